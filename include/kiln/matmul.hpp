@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kiln/plan.hpp"
+#include "kiln/post_ops.hpp"
+
+namespace kiln {
+
+/// dst[.., m, n] = post_ops(sum over k of src[.., m, k] * weights[.., k, n] + bias[.., m, n])
+///
+/// All tensors have one rank. A batch dimension of 1 in `src` or `weights` is broadcast, as is any dimension of 1
+/// in `bias`. Weights with `Layout::any()` get a packed layout that does not depend on M. A dimension of `dst` is
+/// `run_time` exactly where an input's dimension that decides it is.
+struct Matmul {
+  Tensor src;
+  Tensor weights;
+  std::optional<Tensor> bias;
+  Tensor dst;
+  PostOps post_ops;
+};
+
+std::vector<Candidate> implementations(const Matmul& matmul, const Device& device, const PlanOptions& options = {});
+
+}  // namespace kiln

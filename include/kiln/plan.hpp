@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "kiln/device.hpp"
+#include "kiln/tensor.hpp"
+
+namespace kiln {
+
+/// The buffers of one call. Those that the plan's description does not mention are ignored.
+struct Arguments {
+  const void* src = nullptr;
+  const void* weights = nullptr;
+  const void* bias = nullptr;
+  void* dst = nullptr;
+  const void* src_scales = nullptr;
+  const void* dst_scales = nullptr;
+  const void* src_zero_points = nullptr;
+  const void* dst_zero_points = nullptr;
+  /// One buffer for each tensor that the post-ops name, in their order.
+  std::span<const void* const> post_op_inputs;
+  /// All the dimensions of a tensor that was described with some `run_time` ones.
+  std::span<const int64_t> src_dims;
+  std::span<const int64_t> weights_dims;
+  /// `Plan::scratch_bytes()` of memory, at any alignment. If null, the calling thread's own is used.
+  void* scratch = nullptr;
+};
+
+enum class Role : uint8_t { src, weights, bias, dst };
+enum class Listing : uint8_t { ir, assembly };
+
+/// A compiled primitive. It is immutable, cheap to copy, and can run from many threads at once.
+class Plan {
+ public:
+  struct State;
+  explicit Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  /// Once warm, this takes no lock and allocates nothing.
+  void run(const Arguments& arguments) const;
+
+  /// The implementation: "jit:KERNEL:TARGET" or "simple:any".
+  const std::string& name() const;
+  /// A tensor of the description, with `Layout::any()` replaced by Kiln's choice.
+  const Tensor& tensor(Role role) const;
+  /// The same for entry `index` of `Arguments::post_op_inputs`.
+  const Tensor& post_op_input(size_t index) const;
+  int64_t scratch_bytes() const;
+  /// The plan's kernels as text. `simple:any` has no assembly, and shows its IR for both.
+  std::string listing(Listing kind) const;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+struct PlanOptions {
+  /// The most threads to use; 0 asks the executor. Small problems use fewer.
+  int threads = 0;
+  /// Gives the same bits for every thread count.
+  bool deterministic = false;
+  /// `make_plan` passes over the implementations whose name this rejects.
+  std::function<bool(std::string_view name)> filter;
+};
+
+/// One entry of a primitive's ranked list. Listing it compiles nothing.
+class Candidate {
+ public:
+  Candidate(std::string name, std::string why_not, std::function<Plan()> compile)
+      : name_(std::move(name)), why_not_(std::move(why_not)), compile_(std::move(compile)) {}
+
+  const std::string& name() const { return name_; }
+  bool applies() const { return why_not_.empty(); }
+  const std::string& why_not() const { return why_not_; }
+  /// Throws, with the reason, unless it applies.
+  Plan compile() const;
+
+ private:
+  std::string name_;
+  std::string why_not_;
+  std::function<Plan()> compile_;
+};
+
+/// Compiles the first candidate that applies and passes `options.filter`.
+Plan make_plan(std::span<const Candidate> candidates, const PlanOptions& options = {});
+
+/// The best implementation of any primitive, compiled. Each primitive's header declares its `implementations`.
+template <class Description>
+Plan make_plan(const Description& description, const Device& device, const PlanOptions& options = {}) {
+  return make_plan(implementations(description, device, options), options);
+}
+
+}  // namespace kiln

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "kiln/data_type.hpp"
+
+namespace kiln {
+
+/// The code generator that serves a target.
+enum class BackEnd : uint8_t { interpreter, x64 };
+
+/// A multiply-accumulate instruction: each lane of the accumulator gains `depth` products.
+struct DotInstruction {
+  DataType a, b, accumulator;
+  int depth;
+  /// Independent accumulators that keep every unit busy: latency times units.
+  int chains;
+};
+
+/// A chip as plain data. Schedules are formulas over these numbers.
+struct Target {
+  std::string_view name;
+  BackEnd back_end = BackEnd::interpreter;
+
+  int lanes = 0;       ///< 32-bit lanes in a vector.
+  int lane_group = 0;  ///< Shuffles are cheapest inside, or between, aligned groups of this many lanes.
+  int vector_registers = 0;
+  int mask_registers = 0;    ///< Zero where masks are held in vector registers.
+  bool stores_bf16 = false;  ///< One instruction rounds f32 to bf16.
+  std::span<const DotInstruction> dots;
+
+  int64_t cache_line = 64;
+  int64_t l1_bytes = 0;  ///< Per core.
+  int64_t l2_bytes = 0;  ///< Per core.
+  int64_t l3_bytes = 0;  ///< Shared.
+};
+
+/// Every target, best first, with typical cache sizes and no optional feature. The last is the interpreter's, "any".
+std::span<const Target> known_targets();
+const Target& target_named(std::string_view name);
+
+}  // namespace kiln
