@@ -1,0 +1,42 @@
+# libkiln.so, built floor by floor.
+
+set(kiln_floors core ir tile codegen runtime ops)  # Lowest first.
+
+# fmt's implementation, compiled once and hidden. Header-only mode would compile it again in every file that checks
+# an argument, and the system's shared library would become a dependency of every user.
+add_library(kiln_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt_library.cpp)
+target_include_directories(kiln_fmt SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+set_target_properties(kiln_fmt PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+
+add_library(kiln SHARED)
+add_library(kiln::kiln ALIAS kiln)
+target_compile_features(kiln PUBLIC cxx_std_20)
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# Internal functions are exported for the tests. This and -fno-semantic-interposition keep calls to them direct.
+target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(kiln PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+set(kiln_codegen_needs xbyak::xbyak)
+set(kiln_runtime_needs OpenMP::OpenMP_CXX)
+
+# src/ is on no floor's include path. Each floor has a folder that holds one link, to its own sources, and sees only
+# that folder and those of the floors below: including a higher floor's header is a missing file.
+set(visible_folders ${PROJECT_SOURCE_DIR}/include)
+foreach(floor IN LISTS kiln_floors)
+  set(folder ${PROJECT_BINARY_DIR}/floors/${floor})
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${floor} ${folder}/${floor} SYMBOLIC)
+  list(APPEND visible_folders ${folder})
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${floor}/*.cpp)
+  if(sources)
+    add_library(kiln_${floor} OBJECT ${sources})
+    target_include_directories(kiln_${floor} PRIVATE ${visible_folders})
+    target_compile_options(kiln_${floor} PRIVATE -fno-semantic-interposition)
+    target_link_libraries(kiln_${floor} PRIVATE kiln_fmt ${kiln_${floor}_needs})
+    set_target_properties(kiln_${floor} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:kiln_${floor}>)
+  endif()
+endforeach()

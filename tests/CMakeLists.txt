@@ -1,0 +1,32 @@
+# One executable for each floor, from the folder of the same name.
+
+include(GoogleTest)
+
+add_library(kiln_test_settings INTERFACE)
+target_include_directories(kiln_test_settings INTERFACE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_test_settings INTERFACE
+  kiln::kiln kiln_fmt GTest::gtest_main GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
+# Assertion macros take much longer to optimise than to run.
+target_compile_options(kiln_test_settings INTERFACE $<$<CONFIG:Release>:-O1>)
+
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
+if(support_sources)
+  add_library(kiln_test_support OBJECT ${support_sources})
+  target_link_libraries(kiln_test_support PRIVATE kiln_test_settings)
+endif()
+
+foreach(floor IN LISTS kiln_floors)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${floor}/*.cpp)
+  if(sources)
+    add_executable(kiln_${floor}_tests ${sources})
+    target_link_libraries(kiln_${floor}_tests PRIVATE kiln_test_settings)
+    if(support_sources)
+      target_link_libraries(kiln_${floor}_tests PRIVATE kiln_test_support)
+    endif()
+    gtest_discover_tests(kiln_${floor}_tests TEST_PREFIX ${floor}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+  endif()
+endforeach()
+
+if(KILN_BUILD_BENCH AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
