@@ -1,0 +1,18 @@
+#include "core/check.hpp"
+
+#include <string_view>
+
+namespace kiln {
+
+void throw_formatted(Error::Kind kind, fmt::string_view format, fmt::format_args arguments) {
+  throw Error(kind, fmt::vformat(format, arguments));
+}
+
+void throw_internal(const char* expectation, std::source_location where) {
+  const std::string_view path = where.file_name();
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  fail(Error::Kind::internal, "internal error in Kiln, at {}:{}; this should hold: {}", file, where.line(),
+       expectation);
+}
+
+}  // namespace kiln
