@@ -44,7 +44,7 @@ if(KILN_BUILD_BENCH)
 endif()
 
 if(KILN_BUILD_TESTS)
-  find_package(GTest 1.11 CONFIG QUIET)
+  find_package(GTest 1.12 CONFIG QUIET)
   if(NOT TARGET GTest::gmock)
     kiln_fetch(googletest libgmock-dev google/googletest v1.15.2)
     add_subdirectory(${source_dir} ${PROJECT_BINARY_DIR}/googletest EXCLUDE_FROM_ALL)

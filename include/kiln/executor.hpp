@@ -4,7 +4,8 @@
 
 namespace kiln {
 
-/// Runs the parts of a plan on threads. The default uses OpenMP; in a child of `fork` it is serial.
+/// Runs the parts of a plan on threads. The default uses OpenMP. Threads do not survive `fork`, so a child starts with
+/// a serial executor, whichever its parent had; that is also its default, and it may set another.
 class Executor {
  public:
   using Job = void (*)(void* context, int part);

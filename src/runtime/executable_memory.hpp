@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace kiln {
+
+/// A copy of some machine code, in pages of its own that are never writable and executable at once.
+class ExecutableMemory {
+ public:
+  /// `code` is not empty. Throws `Error::Kind::system` if the operating system refuses.
+  explicit ExecutableMemory(std::span<const uint8_t> code);
+  ExecutableMemory(ExecutableMemory&& other) noexcept;
+  ExecutableMemory& operator=(ExecutableMemory&& other) noexcept;
+  ~ExecutableMemory();
+
+  /// The first byte of the code, at the start of a page. A move keeps it.
+  const void* address() const { return address_; }
+  /// The memory held: the size of the code, rounded up to whole pages.
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  void release() noexcept;
+
+  void* address_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+/// False where a policy (SELinux, seccomp, systemd's MemoryDenyWriteExecute) forbids generated code. Probed once.
+bool can_map_executable_memory();
+
+}  // namespace kiln
