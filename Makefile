@@ -1,9 +1,61 @@
 # Short names for the usual jobs. The build itself is CMake's.
+#
+#   make demo        build the library and kiln-bench, then check and time a few real layers
+#   make test        build everything and run the tests; long suites take a seeded sample
+#   make test-full   the same, with every case
+#   make lint        check the C++ with clang-format and clang-tidy
+#   make format      format the C++ in place
+#   make peers       install oneDNN into .peers/, for kiln-bench --vs=onednn
+#
+# On Debian and Ubuntu each job installs the packages that it lacks. Elsewhere CMake names or fetches them.
 
-.PHONY: peers
+BUILD ?= build
+JOBS ?= $(shell nproc)
+# CMake reads this only for a new build folder.
+export CMAKE_GENERATOR ?= Ninja
+
+BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
+                  libgtest-dev libgmock-dev librapidcheck-dev
+DEMO_DRIVERS := matmul reduction reorder
+CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
+
+# clang-tidy borrows GCC's omp.h, since installing Clang's own would remove that of any other Clang version. The macro
+# hides the one attribute in it that Clang lacks.
+TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-arg=-D__malloc__(free)=__malloc__'
+
+.DEFAULT_GOAL := demo
+.NOTPARALLEL:
+.PHONY: configure demo test test-full lint format peers
+
+configure:
+	@tools/install-packages $(BUILD_PACKAGES)
+	cmake -S . -B $(BUILD)
+
+demo: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln-bench
+	@for driver in $(DEMO_DRIVERS); do \
+	  printf '\nChecking %s\n' $$driver; \
+	  $(BUILD)/kiln-bench --$$driver --mode=C --batch=benchmarks/demo/$$driver.batch || exit; \
+	  printf '\nTiming %s\n' $$driver; \
+	  $(BUILD)/kiln-bench --$$driver --mode=P --max-ms-per-prb=200 --batch=benchmarks/demo/$$driver.batch || exit; \
+	done
+
+# Tests share the cores, so a thread that waits must sleep, not spin.
+test test-full: configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+test-full: export KILN_TEST_FULL = 1
+
+lint: configure
+	@tools/install-packages clang-format-19 clang-tidy-19
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS) -source-filter '(?!.*/_deps/)'
+
+format:
+	@tools/install-packages clang-format-19
+	@clang-format-19 -i $(CXX_FILES)
 
 peers:
 	@command -v micromamba >/dev/null || { \
-	  echo "make peers needs micromamba on PATH: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; \
-	  exit 1; }
-	micromamba create -y -p $(CURDIR)/.peers -c conda-forge 'onednn>=3.13=*omp*'
+	  echo "make peers needs micromamba on PATH; see https://mamba.readthedocs.io to install it" >&2; exit 1; }
+	micromamba create -y -p "$(CURDIR)/.peers" -c conda-forge 'onednn>=3.13=*omp*'

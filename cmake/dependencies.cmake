@@ -18,10 +18,13 @@ function(kiln_fetch name debian_package repository revision)
 endfunction()
 
 function(kiln_require_headers name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "TARGET;VERSION;DEBIAN;GITHUB;REVISION;FOLDER" "")
-  if(NOT TARGET ${ARG_TARGET})
-    find_package(${name} ${ARG_VERSION} CONFIG QUIET)
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "TARGET;DEBIAN;GITHUB;REVISION;FOLDER" "VERSIONS")
+  # Some packages answer only to a request for their own major version.
+  foreach(version IN LISTS ARG_VERSIONS)
+    if(NOT TARGET ${ARG_TARGET})
+      find_package(${name} ${version} CONFIG QUIET)
+    endif()
+  endforeach()
   if(NOT TARGET ${ARG_TARGET})
     kiln_fetch(${name} ${ARG_DEBIAN} ${ARG_GITHUB} ${ARG_REVISION})
     add_library(${ARG_TARGET} INTERFACE IMPORTED)
@@ -33,13 +36,13 @@ function(kiln_require_headers name)
 endfunction()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-kiln_require_headers(fmt TARGET fmt::fmt-header-only VERSION 9
+kiln_require_headers(fmt TARGET fmt::fmt-header-only VERSIONS 9
   DEBIAN libfmt-dev GITHUB fmtlib/fmt REVISION 11.2.0 FOLDER include)
-kiln_require_headers(xbyak TARGET xbyak::xbyak VERSION 6.68
+kiln_require_headers(xbyak TARGET xbyak::xbyak VERSIONS 7 6.68
   DEBIAN libxbyak-dev GITHUB herumi/xbyak REVISION v6.68 FOLDER .)
 
 if(KILN_BUILD_BENCH)
-  kiln_require_headers(nlohmann_json TARGET nlohmann_json::nlohmann_json VERSION 3.10
+  kiln_require_headers(nlohmann_json TARGET nlohmann_json::nlohmann_json VERSIONS 3.10
     DEBIAN nlohmann-json3-dev GITHUB nlohmann/json REVISION v3.11.3 FOLDER include)
 endif()
 

@@ -30,3 +30,5 @@ endforeach()
 if(KILN_BUILD_BENCH AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
   add_subdirectory(bench)
 endif()
+
+add_subdirectory(package)

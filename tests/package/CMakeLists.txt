@@ -1,0 +1,18 @@
+# The two ways for another project to use Kiln, each tried by a program outside the checkout.
+
+set(script ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR}
+  CMAKE=${CMAKE_COMMAND} ${CMAKE_CURRENT_SOURCE_DIR}/build-and-run)
+
+if(KILN_INSTALL)
+  add_test(NAME package.find_package COMMAND ${script} installed ${PROJECT_BINARY_DIR})
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
+  add_test(NAME package.fetch_content COMMAND ${script} fetched ${PROJECT_SOURCE_DIR})
+  # It compiles the whole library, so it starts first.
+  set_tests_properties(package.fetch_content PROPERTIES COST 1000)
+endif()
+
+# Never built here: this gives clang-tidy and editors the program's compile command.
+add_executable(kiln_package_program EXCLUDE_FROM_ALL program/main.cpp)
+target_link_libraries(kiln_package_program PRIVATE kiln::kiln)

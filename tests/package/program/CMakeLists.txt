@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.22)
+project(program LANGUAGES CXX)
+
+if(KILN_URL)
+  include(FetchContent)
+  FetchContent_Declare(kiln GIT_REPOSITORY ${KILN_URL} GIT_TAG ${KILN_REVISION})
+  FetchContent_MakeAvailable(kiln)
+  if(TARGET kiln-bench OR TARGET kiln_core_tests OR CMAKE_BUILD_TYPE)
+    message(FATAL_ERROR "As a subproject, Kiln must add only its library and leave the build type alone")
+  endif()
+else()
+  find_package(kiln 0.1 REQUIRED)
+endif()
+
+add_executable(program main.cpp)
+target_link_libraries(program PRIVATE kiln::kiln)

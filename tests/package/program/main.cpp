@@ -1,0 +1,28 @@
+// A user's program: it knows only the public headers and the shared library.
+
+#include <iostream>
+#include <kiln/kiln.hpp>
+
+namespace {
+
+bool describes_a_tensor() {
+  const kiln::Tensor image{kiln::f32, {1, 3, 8, 8}, kiln::Layout::tag("aBcd16b")};
+  return image.bytes() == 4096 && to_string(image.layout) == "aBcd16b";
+}
+
+bool catches_an_error() {
+  try {
+    kiln::Layout::tag("aB");
+  } catch (const kiln::Error& error) {
+    return error.kind() == kiln::Error::Kind::invalid_argument;
+  }
+  return false;
+}
+
+}  // namespace
+
+int main() {
+  const bool works = describes_a_tensor() && catches_an_error();
+  std::cout << (works ? "Kiln works\n" : "Kiln gave a wrong answer\n");
+  return works ? 0 : 1;
+}
