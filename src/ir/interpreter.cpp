@@ -1,0 +1,183 @@
+#include "ir/interpreter.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/check.hpp"
+#include "ir/semantics.hpp"
+
+namespace kiln::ir {
+namespace {
+
+using Value = std::array<Bits, max_lanes>;
+
+float from_f16(uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const auto fraction = static_cast<float>(bits & 1023);
+  float magnitude = std::ldexp(exponent == 0 ? fraction : 1024 + fraction, std::max(exponent, 1) - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+uint16_t to_f16(float value) {
+  const int sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (std::fabs(value) >= 65520) return sign | 0x7c00;
+  const int exponent = std::max(std::ilogb(value), -14);
+  // Rounding up out of the fraction carries into the exponent, as it should.
+  return sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(std::fabs(value), 10 - exponent)));
+}
+
+/// As the instructions do it: subnormals become zero.
+uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (std::isnan(value)) return (bits >> 16) | 0x40;
+  if (std::fpclassify(value) == FP_SUBNORMAL) return (bits >> 16) & 0x8000;
+  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+template <class Element>
+Element read(int64_t address) {
+  Element element;
+  std::memcpy(&element, std::bit_cast<const void*>(address), sizeof element);
+  return element;
+}
+
+template <class Element>
+void write_saturated(int64_t address, Bits value) {
+  using Limits = std::numeric_limits<Element>;
+  const auto element = static_cast<Element>(std::clamp<Bits>(value, Limits::min(), Limits::max()));
+  std::memcpy(std::bit_cast<void*>(address), &element, sizeof element);
+}
+
+Bits load_element(int64_t address, DataType storage, Type type) {
+  if (storage == s8) return static_cast<Bits>(read<uint8_t>(address) ^ 0x80) - 0x80;
+  if (storage == u8) return read<uint8_t>(address);
+  if (size_of(storage) == 4) return read<int32_t>(address);
+  return type == Type::f32 ? bits_of(from_f16(read<uint16_t>(address))) : read<uint16_t>(address);
+}
+
+void store_element(int64_t address, DataType storage, Type type, Bits value) {
+  if (type == Type::f32 && storage == f16) value = to_f16(as_float(value));
+  if (type == Type::f32 && storage == bf16) value = to_bf16(as_float(value));
+  switch (storage) {
+    case s8: return write_saturated<int8_t>(address, value);
+    case u8: return write_saturated<uint8_t>(address, value);
+    case bf16:
+    case f16: return write_saturated<uint16_t>(address, value);
+    case f32:
+    case s32: return write_saturated<int32_t>(address, value);
+  }
+}
+
+class Execution {
+ public:
+  Execution(const Program& program, const std::vector<Id>& closer, const Invocation& invocation, Value* values)
+      : program_(program), closer_(closer), invocation_(invocation), values_(values) {}
+
+  /// Runs the nodes from `id` up to `end`.
+  void run(Id id, Id end) {
+    while (id < end) {
+      const Op op = program_[id].op;
+      if (op == Op::loop) {
+        id = run_loop(id);
+      } else if (op == Op::if_) {
+        id = run_branch(id);
+      } else {
+        evaluate(program_[id], values_[id]);
+        ++id;
+      }
+    }
+  }
+
+ private:
+  bool is(Id id, Op op) const { return id < program_.size() && program_[id].op == op; }
+  const Value& argument(const Node& node, int which) const { return values_[std::max(node.arguments[which], 0)]; }
+
+  Id run_loop(Id loop) {
+    Id body = loop + 1;
+    for (; is(body, Op::carry); ++body) values_[body] = argument(program_[body], 0);
+    // Carries change all at once, through the spare values past the program's own.
+    Value* const next = values_ + program_.size();
+    for (int64_t turn = 0; turn < argument(program_[loop], 0)[0]; ++turn) {
+      values_[loop][0] = turn;
+      run(body, closer_[loop]);
+      for (Id carry = loop + 1; carry < body; ++carry) next[carry] = argument(program_[carry], 1);
+      for (Id carry = loop + 1; carry < body; ++carry) values_[carry] = next[carry];
+    }
+    return closer_[loop] + 1;
+  }
+
+  Id run_branch(Id branch) {
+    const bool taken = argument(program_[branch], 0)[0] != 0;
+    const Id opener = taken ? branch : closer_[branch];
+    run(opener + 1, closer_[opener]);
+    Id id = closer_[closer_[branch]] + 1;
+    for (; is(id, Op::merge); ++id) values_[id] = argument(program_[id], taken ? 0 : 1);
+    return id;
+  }
+
+  void evaluate(const Node& node, Value& out) const {
+    const Value& a = argument(node, 0);
+    const Value& b = argument(node, 1);
+    const Value& c = argument(node, 2);
+    const int lanes = node.op == Op::store || is_vector(node.type) ? program_.lanes : 1;
+    const auto fill = [&](auto lane_value) {
+      for (int lane = 0; lane < lanes; ++lane) out[lane] = lane_value(lane);
+    };
+    const auto active = [&](int lane) { return node.arguments[1] == none || b[lane] != 0; };
+    const auto address = [&](int64_t lane) { return a[0] + node.immediate + lane * size_of(node.storage); };
+
+    switch (node.op) {
+      case Op::constant:
+        return fill([&](int lane) { return node.type == Type::mask ? (node.immediate >> lane) & 1 : node.immediate; });
+      case Op::parameter: return out.fill(invocation_.parameters[node.immediate]);
+      case Op::group: return out.fill(invocation_.group);
+      case Op::groups: return out.fill(invocation_.groups);
+      case Op::workspace: return out.fill(std::bit_cast<Bits>(invocation_.workspace));
+      case Op::lane: return fill([](int lane) { return lane; });
+      case Op::splat: return out.fill(static_cast<int32_t>(a[0]));
+      case Op::shuffle:
+        return fill([&](int lane) {
+          const int source = std::max<int>(program_.patterns[node.immediate][lane], 0);
+          return source < lanes ? a[source] : b[source - lanes];
+        });
+      case Op::load:
+        return fill([&](int lane) { return active(lane) ? load_element(address(lane), node.storage, node.type) : 0; });
+      case Op::load_splat: return out.fill(load_element(address(0), node.storage, node.type));
+      case Op::store:
+        for (int lane = 0; lane < lanes; ++lane) {
+          if (active(lane)) store_element(address(lane), node.storage, program_[node.arguments[2]].type, c[lane]);
+        }
+        return;
+      case Op::prefetch: return;
+      case Op::result: return fill([&](int lane) { return a[lane]; });
+      default:
+        expect(with_lane_function(node, program_[node.arguments[0]].type,
+                                  [&](auto f) { fill([&](int lane) { return f(a[lane], b[lane], c[lane]); }); }),
+               "every other operation works lane by lane");
+    }
+  }
+
+  const Program& program_;
+  const std::vector<Id>& closer_;
+  const Invocation& invocation_;
+  Value* values_;
+};
+
+}  // namespace
+
+Interpreter::Interpreter(const Program& program) : program_(program), closer_(program.nodes.size(), none) {
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    if (node.op == Op::end_loop || node.op == Op::else_ || node.op == Op::end_if) closer_[node.arguments[0]] = id;
+  }
+}
+
+void Interpreter::run(const Invocation& invocation) const {
+  thread_local std::vector<Value> values;
+  values.resize(std::max(values.size(), 2 * program_.nodes.size()));
+  Execution(program_, closer_, invocation, values.data()).run(0, program_.size());
+}
+
+}  // namespace kiln::ir

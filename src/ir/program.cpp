@@ -1,0 +1,115 @@
+#include "ir/program.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+namespace kiln::ir {
+namespace {
+
+constexpr OpInfo symmetric(std::string_view name, std::string_view arguments, std::string_view results) {
+  return {.name = name, .arguments = arguments, .results = results, .commutative = true};
+}
+constexpr OpInfo numbered(std::string_view name, std::string_view arguments, std::string_view results,
+                          Effect effect = Effect::pure) {
+  return {.name = name, .arguments = arguments, .results = results, .effect = effect, .has_immediate = true};
+}
+
+constexpr std::array table{
+    numbered("constant", "", "ibfsm"),
+    numbered("parameter", "", "i"),
+    OpInfo{"group", "", "i"},
+    OpInfo{"groups", "", "i"},
+    OpInfo{"workspace", "", "i"},
+    OpInfo{"lane", "", "s"},
+    symmetric("add", "tt", "ifs"),
+    OpInfo{"sub", "tt", "ifs"},
+    symmetric("mul", "tt", "ifs"),
+    OpInfo{"div", "tt", "if"},
+    OpInfo{"rem", "tt", "i"},
+    OpInfo{"min", "tt", "ifs"},
+    OpInfo{"max", "tt", "ifs"},
+    symmetric("fma", "ttt", "f"),
+    OpInfo{"sqrt", "t", "f"},
+    OpInfo{"round", "t", "f"},
+    symmetric("and", "tt", "ibsm"),
+    symmetric("or", "tt", "ibsm"),
+    symmetric("xor", "tt", "ibsm"),
+    numbered("shift_left", "t", "is"),
+    numbered("shift_right", "t", "is"),
+    numbered("shift_right_signed", "t", "is"),
+    symmetric("equal", "nn", "bm"),
+    symmetric("not_equal", "nn", "bm"),
+    OpInfo{"less", "nn", "bm"},
+    OpInfo{"less_equal", "nn", "bm"},
+    OpInfo{"select", "ctt", "ifs"},
+    OpInfo{"to_float", "s", "f"},
+    OpInfo{"to_int", "f", "s"},
+    OpInfo{"bitcast", "v", "fs"},
+    OpInfo{"splat", "i", "s"},
+    numbered("shuffle", "tt", "fs"),
+    numbered("load", "im", "fs", Effect::reads),
+    numbered("load_splat", "i", "fs", Effect::reads),
+    numbered("store", "imv", "-", Effect::writes),
+    numbered("prefetch", "i", "-", Effect::writes),
+    OpInfo{"loop", "i", "i", Effect::control},
+    OpInfo{"carry", "tt", "ibfsm", Effect::control},
+    OpInfo{"end_loop", "r", "-", Effect::control},
+    OpInfo{"result", "r", "ibfsm", Effect::control},
+    OpInfo{"if", "c", "-", Effect::control},
+    OpInfo{"else", "r", "-", Effect::control},
+    OpInfo{"end_if", "r", "-", Effect::control},
+    OpInfo{"merge", "tt", "ibfsm", Effect::control},
+};
+static_assert(table.size() == static_cast<size_t>(Op::merge) + 1);
+
+std::string immediate_text(const Program& program, const Node& node) {
+  if (node.op == Op::shuffle) {
+    std::string text = "[";
+    for (int lane = 0; lane < program.lanes; ++lane) {
+      const int source = program.patterns[node.immediate][lane];
+      text += (lane > 0 ? " " : "") + (source == any_lane ? "_" : std::to_string(source));
+    }
+    return text + "]";
+  }
+  if (info(node.op).effect != Effect::pure) return fmt::format("{:+}", node.immediate);
+  if (node.type == Type::f32) return fmt::format("{}", std::bit_cast<float>(static_cast<int32_t>(node.immediate)));
+  if (node.type == Type::mask) return fmt::format("{:#x}", node.immediate);
+  return std::to_string(node.immediate);
+}
+
+}  // namespace
+
+const OpInfo& info(Op op) { return table[static_cast<size_t>(op)]; }
+
+std::string_view name_of(Type type) {
+  constexpr std::array<std::string_view, 6> names{"nothing", "index", "flag", "f32", "s32", "mask"};
+  return names[static_cast<size_t>(type)];
+}
+
+std::string to_string(const Program& program) {
+  std::string text = fmt::format("kernel {} ({} lanes)\n", program.name, program.lanes);
+  int depth = 1;
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    const OpInfo& op = info(node.op);
+    if (node.op == Op::end_loop || node.op == Op::else_ || node.op == Op::end_if) --depth;
+    for (int level = 0; level < depth; ++level) text += "  ";
+    if (node.op == Op::loop || node.op == Op::if_ || node.op == Op::else_) ++depth;
+
+    if (node.type != Type::nothing) text += fmt::format("%{}:{} = ", id, name_of(node.type));
+    text += op.name;
+    if (node.op >= Op::load && node.op <= Op::store) text += fmt::format(".{}", kiln::name_of(node.storage));
+    if (node.hint == Hint::distant) text += ".distant";
+    if (op.arguments != "r" || node.op == Op::result) {
+      for (const Id argument : node.arguments) {
+        if (argument != none) text += fmt::format(" %{}", argument);
+      }
+    }
+    if (op.has_immediate) text += " " + immediate_text(program, node);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace kiln::ir

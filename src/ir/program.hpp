@@ -1,0 +1,145 @@
+// Kiln's IR: SSA nodes in execution order, with loops and branches as nested, bracketed regions.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/data_type.hpp"
+
+namespace kiln::ir {
+
+/// A node's position in its program, which also names its value.
+using Id = int32_t;
+inline constexpr Id none = -1;
+inline constexpr int max_lanes = 16;
+
+enum class Type : uint8_t {
+  nothing,
+  index,  ///< One signed 64-bit integer: a size, a counter or an address.
+  flag,   ///< One truth value.
+  f32,    ///< `Program::lanes` floats.
+  s32,    ///< As many 32-bit integers.
+  mask,   ///< As many truth values.
+};
+
+/// `a`, `b` and `c` are a node's arguments. Integer arithmetic wraps; float arithmetic rounds to nearest even.
+enum class Op : uint8_t {
+  constant,   ///< `immediate` holds a scalar, the bits of every lane, or one bit for each lane of a mask.
+  parameter,  ///< Entry `immediate` of the kernel's parameter array.
+  group,      ///< Which of the launch's groups this is.
+  groups,     ///< How many there are.
+  workspace,  ///< The address of scratch memory that no other running group shares.
+  lane,       ///< 0, 1, 2...
+
+  add,
+  sub,
+  mul,
+  div,  ///< For indices, a must not be negative and b must be positive.
+  rem,  ///< Likewise.
+  min,  ///< NaN if either is; else a < b ? a : b.
+  max,  ///< NaN if either is; else a > b ? a : b.
+  fma,  ///< a * b + c, rounded once.
+  sqrt,
+  round,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,  ///< The three shifts move by `immediate` bits.
+  shift_right,
+  shift_right_signed,
+  equal,
+  not_equal,  ///< The one comparison that NaN satisfies.
+  less,
+  less_equal,
+  select,    ///< a ? b : c. A mask selects vectors, a flag indices.
+  to_float,  ///< s32 to f32.
+  to_int,    ///< f32 to s32. NaN and values out of range give any result.
+  bitcast,
+  splat,    ///< The low 32 bits of an index, in every lane.
+  shuffle,  ///< Lane i is lane `patterns[immediate][i]` of a followed by b.
+
+  // Memory is at address a + `immediate`, and holds `storage`. An f32 value converts to and from f16, and to bf16
+  // where the target says so. An s32 value widens and saturates, and treats a 16-bit float as unsigned bits.
+  load,        ///< Consecutive elements. Lanes outside the optional mask b touch no memory, and are zero.
+  load_splat,  ///< One element, in every lane.
+  store,       ///< Writes c, in the lanes of the optional mask b.
+  prefetch,    ///< Never faults.
+
+  loop,      ///< Runs its region a times, if a is positive. Its value counts from 0.
+  carry,     ///< Directly follows `loop`: a at first, then b of the turn before.
+  end_loop,  ///< Closes loop a.
+  result,    ///< Directly follows `end_loop`: the last value of carry a.
+  if_,       ///< Runs the region up to `else_` if a holds, and otherwise the one from there to `end_if`.
+  else_,
+  end_if,
+  merge,  ///< Directly follows `end_if`: a if the first region ran, else b.
+};
+
+/// What a memory operation says to the caches. No hint changes a result.
+enum class Hint : uint8_t {
+  normal,
+  /// A store goes around the caches; its address must be a multiple of its size. A prefetch stops short of L1.
+  distant,
+};
+
+struct Node {
+  Op op = Op::constant;
+  Type type = Type::nothing;
+  DataType storage = DataType::f32;
+  Hint hint = Hint::normal;
+  std::array<Id, 3> arguments{none, none, none};
+  int64_t immediate = 0;
+
+  bool operator==(const Node&) const = default;
+};
+
+/// A shuffle's source for each lane. `any_lane` leaves a lane to the back end.
+using Pattern = std::array<int8_t, max_lanes>;
+inline constexpr int8_t any_lane = -1;
+
+struct Program {
+  std::string name;
+  int lanes = 0;
+  std::vector<Node> nodes;
+  std::vector<Pattern> patterns;
+
+  const Node& operator[](Id id) const { return nodes[id]; }
+  Id size() const { return static_cast<Id>(nodes.size()); }
+  int64_t all_lanes() const { return (int64_t{1} << lanes) - 1; }
+  bool operator==(const Program&) const = default;
+};
+
+/// What one call of a program is given.
+struct Invocation {
+  const int64_t* parameters = nullptr;
+  int64_t group = 0;
+  int64_t groups = 1;
+  void* workspace = nullptr;
+};
+
+enum class Effect : uint8_t { pure, reads, writes, control };
+
+/// One row of the table that drives the builder, printer, verifier and passes.
+struct OpInfo {
+  std::string_view name;
+  /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: f32 or s32;
+  /// `n`: any number, the same for both; `c`: a condition; `m`: a mask or none; `r`: the node that opened a region.
+  std::string_view arguments;
+  /// The types that the node may have, by initial, with `b` for flag and `-` for nothing.
+  std::string_view results;
+  Effect effect = Effect::pure;
+  bool commutative = false;
+  bool has_immediate = false;
+};
+
+const OpInfo& info(Op op);
+std::string_view name_of(Type type);
+inline bool is_vector(Type type) { return type >= Type::f32; }
+
+/// One node to a line, indented by region.
+std::string to_string(const Program& program);
+
+}  // namespace kiln::ir

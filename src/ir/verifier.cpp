@@ -1,0 +1,144 @@
+#include "ir/verifier.hpp"
+
+#include <algorithm>
+
+#include "core/check.hpp"
+
+namespace kiln::ir {
+namespace {
+
+class Verifier {
+ public:
+  explicit Verifier(const Program& program)
+      : program_(program), region_(program.nodes.size(), none), closed_(program.nodes.size(), false) {}
+
+  void run() {
+    for (id_ = 0; id_ < program_.size(); ++id_) {
+      const Node& node = program_[id_];
+      check_types(node);
+      check_immediate(node);
+      check_structure(node);
+    }
+    require(open_.empty(), "a region is still open");
+  }
+
+ private:
+  void require(bool holds, std::string_view fault) const {
+    if (!holds) fail(Error::Kind::internal, "invalid IR in kernel {} at %{}: {}", program_.name, id_, fault);
+  }
+
+  bool is(Id id, Op op) const { return id >= 0 && id < program_.size() && program_[id].op == op; }
+  bool visible(Id value) const { return value < id_ && (region_[value] == none || !closed_[region_[value]]); }
+
+  bool accepts(char letter, const Node& node, Type type) const {
+    const Type first = program_[node.arguments[0]].type;
+    const bool number_vector = type == Type::f32 || type == Type::s32;
+    switch (letter) {
+      case 't': return type == node.type;
+      case 'i': return type == Type::index;
+      case 'f': return type == Type::f32;
+      case 's': return type == Type::s32;
+      case 'v': return number_vector;
+      case 'n': return type == first && (is_vector(node.type) ? number_vector : type == Type::index);
+      case 'c': return type == (is_vector(node.type) ? Type::mask : Type::flag);
+      case 'm': return type == Type::mask;
+      default: return true;
+    }
+  }
+
+  void check_types(const Node& node) const {
+    const OpInfo& op = info(node.op);
+    require(op.results.find("-ibfsm"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
+    for (size_t which = 0; which < node.arguments.size(); ++which) {
+      const Id argument = node.arguments[which];
+      if (which >= op.arguments.size()) {
+        require(argument == none, "too many arguments");
+      } else if (argument != none || op.arguments[which] != 'm') {
+        require(argument >= 0 && argument < program_.size(), "an argument is missing");
+        require(accepts(op.arguments[which], node, program_[argument].type), "wrong argument type");
+      }
+    }
+    if (node.op >= Op::load && node.op <= Op::store) {
+      const bool is_float = (node.op == Op::store ? program_[node.arguments[2]].type : node.type) == Type::f32;
+      const bool converts = node.storage == f16 || (node.storage == bf16 && node.op == Op::store);
+      require(is_float ? node.storage == f32 || converts : node.storage != f32, "value and storage do not match");
+    }
+  }
+
+  void check_immediate(const Node& node) const {
+    const auto below = [&](int64_t limit) { return node.immediate >= 0 && node.immediate < limit; };
+    if (node.op == Op::shuffle) {
+      require(below(std::ssize(program_.patterns)), "no such pattern");
+      const Pattern& pattern = program_.patterns[node.immediate];
+      require(std::ranges::all_of(pattern, [&](int lane) { return lane >= any_lane && lane < 2 * program_.lanes; }),
+              "a pattern names a lane that does not exist");
+    } else if (node.op >= Op::shift_left && node.op <= Op::shift_right_signed) {
+      require(below(node.type == Type::index ? 64 : 32), "the shift is out of range");
+    } else if (node.op >= Op::load && node.op <= Op::prefetch) {
+      require(node.immediate > -(1 << 30) && node.immediate < 1 << 30, "the displacement is out of range");
+    }
+  }
+
+  /// The node before the run of nodes like the current one.
+  Id leader() const {
+    Id id = id_;
+    while (is(id, program_[id_].op)) --id;
+    return id;
+  }
+
+  void close(Id opener, Op expected) {
+    require(!open_.empty() && open_.back() == opener && is(opener, expected), "regions do not nest");
+    closed_[opener] = true;
+    open_.pop_back();
+  }
+
+  void check_structure(const Node& node) {
+    const Id a = node.arguments[0];
+    const Id b = node.arguments[1];
+    switch (node.op) {
+      case Op::carry:
+        require(is(leader(), Op::loop) && a < leader() && visible(a),
+                "a carry must follow its loop, and start outside");
+        break;
+      case Op::end_loop:
+        for (Id carry = a + 1; is(carry, Op::carry); ++carry) {
+          require(visible(program_[carry].arguments[1]), "a carry's next value is out of scope");
+        }
+        close(a, Op::loop);
+        break;
+      case Op::result:
+        require(is(leader(), Op::end_loop) && is(a, Op::carry) && region_[a] == program_[leader()].arguments[0] &&
+                    program_[a].type == node.type,
+                "a result must follow its carry's loop");
+        break;
+      case Op::else_: close(a, Op::if_); break;
+      case Op::end_if: close(a, Op::else_); break;
+      case Op::merge: {
+        require(is(leader(), Op::end_if), "a merge must follow its branch");
+        const Id second = program_[leader()].arguments[0];
+        const Id first = program_[second].arguments[0];
+        require(
+            (region_[a] == first || (a < first && visible(a))) && (region_[b] == second || (b < first && visible(b))),
+            "a merged value is out of scope");
+        break;
+      }
+      default:
+        for (const Id argument : node.arguments)
+          require(argument == none || visible(argument), "a value is out of scope");
+    }
+    if (node.op == Op::loop || node.op == Op::if_ || node.op == Op::else_) open_.push_back(id_);
+    region_[id_] = open_.empty() ? none : open_.back();
+  }
+
+  const Program& program_;
+  std::vector<Id> region_;  // The opener of the region that each value belongs to.
+  std::vector<bool> closed_;
+  std::vector<Id> open_;
+  Id id_ = 0;
+};
+
+}  // namespace
+
+void verify(const Program& program) { Verifier(program).run(); }
+
+}  // namespace kiln::ir

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/target.hpp"
+
+namespace kiln {
+
+/// The targets that this process can run, best first, with this chip's caches and optional features. The last is
+/// the interpreter's. `KILN_MAX_ISA` plays no part.
+std::span<const Target> host_targets();
+/// Those from `isa` down, which `Device::isa()` gave.
+std::span<const Target> host_targets_from(std::string_view isa);
+
+}  // namespace kiln

@@ -1,0 +1,48 @@
+#include "tile/convert.hpp"
+
+#include <cstdint>
+#include <limits>
+
+namespace kiln::tile {
+namespace {
+
+using Limits = std::numeric_limits<int32_t>;
+
+Tile to_bf16_bits(const Tile& value) {
+  const Tile bits = bitcast(value);
+  // Adding just under half a unit, or exactly half where the kept part is odd, sends ties to even.
+  const Tile rounded = shift_right_unsigned(bits + 0x7fff + (shift_right_unsigned(bits, 16) & 1), 16);
+  return select(is_nan(value), 0x7fc0, rounded);
+}
+
+Tile to_integer(const Tile& value, DataType storage) {
+  const Tile number = select(is_nan(value), 0, value);
+  if (storage != s32) return to_int(clamp(number, storage == s8 ? -128 : 0, storage == s8 ? 127 : 255));
+  return select(number >= 0x1p31, Limits::max(), to_int(max(number, -0x1p31)));
+}
+
+/// How many times 2^32 must be added to the low bits. A NaN estimate is infinity times zero, so it needs none.
+Tile wraps(const WideInteger& integer) {
+  return select(is_nan(integer.estimate), 0, round((integer.estimate - to_float(integer.low)) * 0x1p-32));
+}
+
+}  // namespace
+
+Type register_type(DataType storage) { return is_integer(storage) ? Type::s32 : Type::f32; }
+Type load_type(DataType storage) { return storage == bf16 ? Type::s32 : register_type(storage); }
+
+Tile decode(const Tile& loaded, DataType storage) { return storage == bf16 ? bitcast(loaded << 16) : loaded; }
+
+Tile encode(const Tile& value, DataType storage) {
+  if (is_integer(storage)) return value.type() == Type::s32 ? value : to_integer(value, storage);
+  return storage == bf16 && !target().stores_bf16 ? to_bf16_bits(to_float(value)) : to_float(value);
+}
+
+Tile WideInteger::to_float() const { return fma(wraps(*this), 0x1p32, tile::to_float(low)); }
+
+Tile WideInteger::saturated() const {
+  const Tile count = wraps(*this);
+  return select(count > 0, Limits::max(), select(count < 0, Limits::min(), low));
+}
+
+}  // namespace kiln::tile
