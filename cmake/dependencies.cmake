@@ -36,7 +36,7 @@ function(kiln_require_headers name)
 endfunction()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-kiln_require_headers(fmt TARGET fmt::fmt-header-only VERSIONS 9
+kiln_require_headers(fmt TARGET fmt::fmt-header-only VERSIONS 9...<12
   DEBIAN libfmt-dev GITHUB fmtlib/fmt REVISION 11.2.0 FOLDER include)
 kiln_require_headers(xbyak TARGET xbyak::xbyak VERSIONS 7 6.68
   DEBIAN libxbyak-dev GITHUB herumi/xbyak REVISION v6.68 FOLDER .)

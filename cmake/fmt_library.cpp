@@ -6,12 +6,8 @@
 
 FMT_BEGIN_NAMESPACE
 
-#if FMT_VERSION < 120000
 template detail::locale_ref::locale_ref(const std::locale&);
 template std::locale detail::locale_ref::get<std::locale>() const;
-#else
-template std::locale locale_ref::get<std::locale>() const;
-#endif
 
 namespace detail {
 

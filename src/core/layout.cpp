@@ -50,7 +50,7 @@ Layout::Block parse_block(std::string_view tag, std::string_view& rest) {
   }
   int64_t size = 0;
   const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), size);
-  const std::string_view digits(rest.data(), end);
+  const std::string_view digits = rest.substr(0, end - rest.data());
   if (error != std::errc() || size == 0) {
     reject("layout tag \"{}\": a block's size is {}; it must be positive and below 2^63", tag, digits);
   }
