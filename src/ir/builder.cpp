@@ -9,19 +9,6 @@
 #include "ir/verifier.hpp"
 
 namespace kiln::ir {
-namespace {
-
-size_t hash(const Node& node) {
-  uint64_t value = static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type);
-  for (const int64_t part :
-       {int64_t{node.arguments[0]}, int64_t{node.arguments[1]}, int64_t{node.arguments[2]}, node.immediate}) {
-    value = (value ^ static_cast<uint64_t>(part)) * 0x9e3779b97f4a7c15;
-    value ^= value >> 32;
-  }
-  return value;
-}
-
-}  // namespace
 
 Builder::Builder(std::string name, int lanes)
     : program_{.name = std::move(name), .lanes = lanes}, regions_(1), stack_{0}, numbering_(1024, none) {

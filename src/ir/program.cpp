@@ -87,6 +87,22 @@ std::string_view name_of(Type type) {
   return names[static_cast<size_t>(type)];
 }
 
+size_t hash(const Node& node) {
+  uint64_t value = static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type);
+  for (const int64_t part :
+       {int64_t{node.arguments[0]}, int64_t{node.arguments[1]}, int64_t{node.arguments[2]}, node.immediate}) {
+    value = (value ^ static_cast<uint64_t>(part)) * 0x9e3779b97f4a7c15;
+    value ^= value >> 32;
+  }
+  return value;
+}
+
+size_t hash(const Program& program) {
+  size_t value = program.nodes.size();
+  for (const Node& node : program.nodes) value = std::rotl(value, 7) + hash(node);
+  return value;
+}
+
 std::string to_string(const Program& program) {
   std::string text = fmt::format("kernel {} ({} lanes)\n", program.name, program.lanes);
   int depth = 1;

@@ -139,6 +139,9 @@ const OpInfo& info(Op op);
 std::string_view name_of(Type type);
 inline bool is_vector(Type type) { return type >= Type::f32; }
 
+size_t hash(const Node& node);
+size_t hash(const Program& program);
+
 /// One node to a line, indented by region.
 std::string to_string(const Program& program);
 

@@ -1,0 +1,26 @@
+#include "codegen/compile.hpp"
+
+#include "codegen/allocator.hpp"
+#include "codegen/x64/back_end.hpp"
+#include "core/check.hpp"
+
+namespace kiln::codegen {
+namespace {
+
+AllocatedCode lower(const ir::Program& program, const Target& target) {
+  if (target.back_end != BackEnd::x64) reject("target {} has no machine code; it is interpreted", target.name);
+  expect(program.lanes == target.lanes, "a program is compiled for the vector width that it was built for");
+  return allocate(x64::select_instructions(program, target), x64::registers(target));
+}
+
+}  // namespace
+
+Binary compile(const ir::Program& program, const Target& target) { return x64::encode(lower(program, target)); }
+
+std::string listing(const ir::Program& program, const Target& target) {
+  const AllocatedCode code = lower(program, target);
+  return fmt::format("; kernel {} for {}: {} spills, {} of them hot\n{}", program.name, target.name, code.spills.total,
+                     code.spills.hot, x64::print(code));
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+// The instructions that selection may use: X(mnemonic, operands). The letters name the encoder's way of passing them:
+// g a general register, v a vector register, k a mask register, i an immediate, a an address, and x a register or
+// memory. A list of macro calls is the one way to get an enumerator, a name and a call of Xbyak from one line.
+// clang-format off
+#define KILN_X64_OPCODES(X) \
+  X(add, gn) X(sub, gn) X(and_, gn) X(or_, gn) X(xor_, gn) X(cmp, gn) X(shl, gi) X(shr, gi) X(sar, gi) X(mov, gx) \
+  X(prefetcht0, a) X(prefetcht1, a) X(sfence, bare) \
+  X(vaddps, vvx) X(vsubps, vvx) X(vmulps, vvx) X(vdivps, vvx) X(vminps, vvx) X(vmaxps, vvx) X(vsqrtps, vx) \
+  X(vfmadd231ps, vvx) X(vfmadd213ps, vvx) X(vfmadd132ps, vvx) X(vroundps, vxi) X(vrndscaleps, vxi) \
+  X(vpaddd, vvx) X(vpsubd, vvx) X(vpmulld, vvx) X(vpminsd, vvx) X(vpmaxsd, vvx) \
+  X(vpslld, vxi) X(vpsrld, vxi) X(vpsrad, vxi) X(vandps, vvx) X(vandnps, vvx) X(vorps, vvx) X(vxorps, vvx) \
+  X(kandw, kkk) X(korw, kkk) X(kxorw, kkk) \
+  X(vcmpps, either_vxi) X(vpcmpd, kvxi) X(vpcmpeqd, vvx) X(vpcmpgtd, vvx) X(vmovmskps, gv) \
+  X(vblendps, vvxi) X(vblendvps, vvxv) X(vblendmps, vvx) \
+  X(vcvtdq2ps, vx) X(vcvtps2dq, vx) X(vcvtph2ps, vx) X(vcvtps2ph, xvi) X(vcvtneps2bf16, vx) \
+  X(vpmovsxbd, vx) X(vpmovzxbd, vx) X(vpmovzxwd, vx) X(vpmovsdb, xv) X(vpmovusdb, xv) X(vpmovusdw, xv) \
+  X(vpackssdw, vvx) X(vpackusdw, vvx) X(vpacksswb, vvx) X(vpackuswb, vvx) \
+  X(vunpcklps, vvx) X(vunpckhps, vvx) X(vshufps, vvxi) X(vperm2f128, vvxi) X(vshuff32x4, vvxi) \
+  X(vpermps, vvx) X(vpermt2ps, vvx) X(vinsertf128, vvxi) X(vextractf128, xvi) \
+  X(vbroadcastss, vx) X(vpbroadcastb, vx) X(vpbroadcastw, vx) \
+  X(vmovups, transfer) X(vmovdqu8, transfer) X(vmovdqu16, transfer) X(vmovq, transfer) X(vmovd, transfer) \
+  X(vmovntps, av) X(vmaskmovps, masked_transfer) \
+  X(vpinsrb, insert) X(vpinsrw, insert) X(vpinsrd, insert) X(vpextrb, xvi) X(vpextrw, xvi) X(vpextrd, xvi)
+
+// These take more than one call of Xbyak, or a choice between calls. Each is a function of the encoder.
+#define KILN_X64_SEQUENCES(X) \
+  X(lea) X(imul) X(mul_high) X(quotient) X(remainder) X(cmov) X(set) X(vmovd_general)
+// clang-format on
+
+namespace kiln::codegen::x64 {
+
+enum class Opcode : uint8_t {
+#define KILN_ENUMERATOR(mnemonic, ...) mnemonic,
+  KILN_X64_OPCODES(KILN_ENUMERATOR) KILN_X64_SEQUENCES(KILN_ENUMERATOR)
+#undef KILN_ENUMERATOR
+};
+
+/// What `if_`, `cmov` and `set` test after a `cmp`.
+enum class Test : uint8_t { equal, not_equal, less, less_equal };
+
+}  // namespace kiln::codegen::x64

@@ -1,0 +1,91 @@
+#include "runtime/host.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <vector>
+
+#include "core/check.hpp"
+#include "kiln/device.hpp"
+#include "runtime/executable_memory.hpp"
+
+namespace kiln {
+namespace {
+
+/// Whether the chip and the operating system can run the target's code. Fills in its optional features.
+bool detect(Target& target) {
+  if (target.back_end == BackEnd::interpreter) return true;
+#if defined(__x86_64__)
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (target.name == "avx2") return avx2;
+  target.stores_bf16 = __builtin_cpu_supports("avx512bf16");
+  return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+#else
+  return false;
+#endif
+}
+
+/// The kernel's figures are per instance of a cache, where `sysconf` may give a whole package's.
+void measure_caches(Target& target) {
+  for (int index = 0;; ++index) {
+    const std::string folder = fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/", index);
+    int level = 0;
+    std::string type;
+    int64_t kib = 0;
+    std::ifstream(folder + "level") >> level;
+    std::ifstream(folder + "type") >> type;
+    std::ifstream(folder + "size") >> kib;
+    if (kib <= 0 || level > 3) return;
+    if (type != "Instruction")
+      (level == 1 ? target.l1_bytes : level == 2 ? target.l2_bytes : target.l3_bytes) = kib * 1024;
+  }
+}
+
+std::vector<Target> detect_targets() {
+  std::vector<Target> targets;
+  for (Target target : known_targets()) {
+    if (!detect(target) || (target.back_end != BackEnd::interpreter && !can_map_executable_memory())) continue;
+    measure_caches(target);
+    targets.push_back(target);
+  }
+  return targets;
+}
+
+/// Users call the interpreter's level "none".
+std::string_view isa_of(const Target& target) { return target.back_end == BackEnd::interpreter ? "none" : target.name; }
+
+/// The position of an instruction set among the known ones, best first.
+size_t level_of(std::string_view isa, std::string_view given_as) {
+  const std::span<const Target> known = known_targets();
+  const auto found = std::ranges::find(known, isa, isa_of);
+  if (found != known.end()) return found - known.begin();
+  std::string names;
+  for (const Target& target : known) names += (names.empty() ? "" : ", ") + std::string(isa_of(target));
+  reject("{} is '{}'; it must be one of {}", given_as, isa, names);
+}
+
+}  // namespace
+
+std::span<const Target> host_targets() {
+  static const std::vector<Target> targets = detect_targets();
+  return targets;
+}
+
+std::span<const Target> host_targets_from(std::string_view isa) {
+  const size_t level = level_of(isa, "max_isa");
+  std::span<const Target> targets = host_targets();
+  while (level_of(isa_of(targets.front()), "a target") < level) targets = targets.subspan(1);
+  return targets;
+}
+
+Device Device::cpu() { return cpu(isa_of(known_targets().front())); }
+
+Device Device::cpu(std::string_view max_isa) {
+  const char* const variable = std::getenv("KILN_MAX_ISA");  // NOLINT(concurrency-mt-unsafe)
+  const size_t cap = variable != nullptr && *variable != '\0' ? level_of(variable, "KILN_MAX_ISA") : 0;
+  const size_t level = std::max(cap, level_of(max_isa, "max_isa"));
+  return Device(isa_of(host_targets_from(isa_of(known_targets()[level])).front()));
+}
+
+}  // namespace kiln
