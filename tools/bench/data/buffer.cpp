@@ -1,0 +1,146 @@
+#include "data/buffer.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+#include "data/numbers.hpp"
+#include "kiln/error.hpp"
+#include "text.hpp"
+
+namespace kiln::bench {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "an element is the low bytes of its uint32_t");
+
+// Wide enough that an access a whole row too far still lands in it.
+constexpr int64_t guard_bytes = 1 << 20;
+// Up to this size, or to this many times its elements, all of a buffer is poisoned.
+constexpr int64_t always_watched_bytes = 64 << 20;
+constexpr int64_t always_watched_spread = 16;
+
+/// NaN in every float type; in integer types, a value that is neither zero nor a saturated result.
+std::byte poison_for(DataType type) { return format_of(type).is_integer() ? std::byte{0x5A} : std::byte{0xFF}; }
+
+// A copy of constant size is a move; one of variable size is a call.
+void copy_element(void* to, const void* from, int bytes) {
+  if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else if (bytes == 2) {
+    std::memcpy(to, from, 2);
+  } else {
+    std::memcpy(to, from, 1);
+  }
+}
+
+bool holds_only(std::span<const std::byte> bytes, std::byte value) {
+  return bytes.empty() || (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
+std::vector<std::span<std::byte>> pages_to_watch(const Tensor& tensor, const Buffer& buffer) {
+  const IndexMap map(tensor);
+  if (tensor.layout.strides().empty() || buffer.size() <= always_watched_bytes ||
+      map.extent() / always_watched_spread <= map.count()) {
+    return {buffer.pages()};
+  }
+  const int64_t page = page_bytes();
+  const int64_t slack = buffer.data() - buffer.pages().data();
+  std::vector<bool> seen(buffer.pages().size() / page);
+  std::vector<std::span<std::byte>> pages;
+  map.walk(0, map.count(), [&](int64_t /*position*/, int64_t offset) {
+    const int64_t index = (slack + offset * format_of(tensor.type).bytes) / page;
+    if (!seen[index]) pages.push_back(buffer.pages().subspan(index * page, page));
+    seen[index] = true;
+  });
+  return pages;
+}
+
+}  // namespace
+
+int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
+
+int64_t round_up_to_pages(int64_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
+
+Buffer::Buffer(int64_t bytes, Placement placement) : size_(bytes) {
+  const int64_t usable = round_up_to_pages(bytes);
+  const int64_t whole = usable + 2 * guard_bytes;
+  void* mapping = mmap(nullptr, whole, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping != MAP_FAILED) {
+    pages_ = {static_cast<std::byte*>(mapping) + guard_bytes, static_cast<size_t>(usable)};
+    data_ = pages_.data() + (placement == Placement::at_end ? usable - bytes : 0);
+    if (mprotect(pages_.data(), usable, PROT_READ | PROT_WRITE) == 0) return;
+  }
+  const std::string message = fmt::format("cannot map {} bytes: {}", bytes, std::strerror(errno));
+  if (mapping != MAP_FAILED) munmap(mapping, whole);
+  throw Error(Error::Kind::system, message);
+}
+
+Buffer::Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  std::swap(pages_, other.pages_);
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+Buffer::~Buffer() {
+  if (data_ != nullptr) munmap(pages_.data() - guard_bytes, pages_.size() + 2 * guard_bytes);
+}
+
+void Buffer::make_read_only() { mprotect(pages_.data(), pages_.size(), PROT_READ); }
+
+int64_t bytes_of(const Tensor& tensor) { return IndexMap(tensor).extent() * format_of(tensor.type).bytes; }
+
+void scatter(const Tensor& tensor, std::span<const double> values, std::byte* data) {
+  const int64_t count = std::ssize(values);
+  std::vector<uint32_t> bits(count);
+#pragma omp parallel for if (count > 1 << 14)
+  for (int64_t i = 0; i < count; ++i) bits[i] = encode(tensor.type, values[i]);
+
+  const int bytes = format_of(tensor.type).bytes;
+  IndexMap(tensor).for_each([&](int64_t position, int64_t offset) {
+    copy_element(data + offset * bytes, &bits[position < count ? position : position % count], bytes);
+  });
+}
+
+std::vector<double> gather(const Tensor& tensor, const std::byte* data) {
+  const IndexMap map(tensor);
+  const int bytes = format_of(tensor.type).bytes;
+  std::vector<double> values(map.count());
+  map.for_each([&](int64_t position, int64_t offset) {
+    uint32_t bits = 0;
+    copy_element(&bits, data + offset * bytes, bytes);
+    values[position] = decode(tensor.type, bits);
+  });
+  return values;
+}
+
+PoisonedTensor::PoisonedTensor(const Tensor& tensor, std::span<const double> values, Placement placement,
+                               Padding padding)
+    : tensor_(tensor), buffer_(bytes_of(tensor), placement), watched_(pages_to_watch(tensor, buffer_)) {
+  for (std::span<std::byte> bytes : watched_) std::ranges::fill(bytes, poison_for(tensor.type));
+  if (is_blocked() && padding == Padding::zero) std::memset(buffer_.data(), 0, buffer_.size());
+  scatter(tensor, values, buffer_.data());
+}
+
+PoisonedTensor::Damage PoisonedTensor::inspect() {
+  const std::byte poison = poison_for(tensor_.type);
+  const int bytes = format_of(tensor_.type).bytes;
+  const uint32_t blank = is_blocked() ? 0 : std::to_integer<uint32_t>(poison) * 0x01010101;
+  IndexMap(tensor_).for_each(
+      [&](int64_t /*position*/, int64_t offset) { copy_element(buffer_.data() + offset * bytes, &blank, bytes); });
+  if (is_blocked()) {
+    const std::span<std::byte> inside(buffer_.data(), buffer_.size());
+    if (!holds_only(inside, std::byte{0})) return Damage::padding;
+    std::ranges::fill(inside, poison);
+  }
+  const bool intact = std::ranges::all_of(watched_, [&](auto watched) { return holds_only(watched, poison); });
+  return intact ? Damage::none : Damage::outside;
+}
+
+}  // namespace kiln::bench

@@ -1,0 +1,60 @@
+#include "data/fill.hpp"
+
+#include <cmath>
+
+#include "data/numbers.hpp"
+
+namespace kiln::bench {
+
+std::vector<double> generate(const Fill& fill, DataType type, int64_t count, uint64_t seed) {
+  const uint64_t base = Random(seed).next();
+  std::vector<double> values(count);
+#pragma omp parallel for if (count > 1 << 14)
+  for (int64_t position = 0; position < count; ++position) {
+    Random random(base + position);
+    values[position] = round_to(type, fill(position, random));
+  }
+  return values;
+}
+
+Fill constant_fill(double value) {
+  return [value](int64_t, Random&) { return value; };
+}
+
+Fill timing_fill(DataType type) {
+  return [format = format_of(type)](int64_t, Random& random) {
+    const double magnitude = format.is_integer() ? random.whole(1, 127) : random.real(0x1p-10, 1);
+    return format.is_signed() ? magnitude * random.sign() : magnitude;
+  };
+}
+
+Fill operand_fill(DataType type) {
+  return [format = format_of(type)](int64_t, Random& random) {
+    const double magnitude = format.is_integer() ? random.whole(1, 16) : random.whole(1, 64) / 16;
+    return format.is_signed() ? magnitude * random.sign() : magnitude;
+  };
+}
+
+Fill condition_fill() {
+  return [](int64_t, Random& random) { return random.chance(0.5) ? 0 : random.whole(1, 127) * random.sign(); };
+}
+
+Fill scale_fill() {
+  return [](int64_t, Random& random) {
+    const double fraction = random.chance(0.4) ? 1 : random.whole(5, 7) / 4;
+    return fraction * std::exp2(random.whole(-2, 1));
+  };
+}
+
+Fill zero_point_fill(DataType type) {
+  return [least = format_of(type).is_signed() ? -16 : 0](int64_t, Random& random) { return random.whole(least, 16); };
+}
+
+double power_of_two_below(double value) { return std::exp2(std::floor(std::log2(value))); }
+
+double telling_magnitude(DataType type) {
+  const Format& format = format_of(type);
+  return format.is_integer() ? std::fmin(format.highest / 2, 4096) : 4;
+}
+
+}  // namespace kiln::bench

@@ -1,0 +1,72 @@
+#include "data/indexing.hpp"
+
+#include <numeric>
+#include <ranges>
+
+namespace kiln::bench {
+namespace {
+
+Dims row_major_strides(const Dims& dims) {
+  Dims strides(dims.size(), 1);
+  for (size_t axis = dims.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * dims[axis];
+  return strides;
+}
+
+}  // namespace
+
+int64_t count_of(const Dims& dims) {
+  if (std::ranges::find(dims, 0) != dims.end()) return 0;
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1},
+                         [](int64_t count, int64_t size) { return count * size; });
+}
+
+Dims coordinates_of(const Dims& dims, int64_t position) {
+  Dims coordinates(dims.size());
+  for (size_t axis = dims.size(); axis-- > 0; position /= dims[axis]) coordinates[axis] = position % dims[axis];
+  return coordinates;
+}
+
+IndexMap::IndexMap(const Tensor& tensor) : axes_(tensor.dims.size()), count_(count_of(tensor.dims)) {
+  const Layout& layout = tensor.layout;
+  for (size_t axis = 0; axis < axes_.size(); ++axis) axes_[axis].size = tensor.dims[axis];
+
+  if (layout.order().empty()) {
+    const Dims strides = layout.strides().empty() ? row_major_strides(tensor.dims) : layout.strides();
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      axes_[axis].stride = strides[axis];
+      extent_ += (axes_[axis].size - 1) * strides[axis];
+    }
+  } else {
+    // From the fastest place outwards, each is a digit of its axis's index.
+    for (const Layout::Block& block : std::views::reverse(layout.blocks())) {
+      std::vector<int64_t>& offsets = axes_[block.axis].in_block;
+      const std::vector<int64_t> faster = offsets;
+      for (int64_t digit = 1; digit < block.size; ++digit) {
+        for (int64_t offset : faster) offsets.push_back(digit * extent_ + offset);
+      }
+      extent_ *= block.size;
+    }
+    for (int axis : std::views::reverse(layout.order())) {
+      const int64_t block = std::ssize(axes_[axis].in_block);
+      axes_[axis].stride = extent_;
+      extent_ *= (axes_[axis].size + block - 1) / block;
+    }
+  }
+  if (count_ == 0) extent_ = 0;
+  std::erase_if(axes_, [](const Axis& axis) { return axis.size == 1; });
+  if (axes_.empty()) axes_.emplace_back();
+}
+
+IndexMap IndexMap::broadcast(const Dims& dims, const Dims& source) {
+  Dims strides = row_major_strides(source);
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    if (source[axis] == 1) strides[axis] = 0;
+  }
+  return IndexMap({f32, dims, Layout::strided(strides)});
+}
+
+IndexMap IndexMap::corner(const Dims& dims, const Dims& source) {
+  return IndexMap({f32, dims, Layout::strided(row_major_strides(source))});
+}
+
+}  // namespace kiln::bench

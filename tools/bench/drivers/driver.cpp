@@ -1,0 +1,76 @@
+#include "drivers/driver.hpp"
+
+#include "input/attributes.hpp"
+#include "input/tensors.hpp"
+#include "kiln/error.hpp"
+#include "text.hpp"
+
+namespace kiln::bench {
+namespace {
+
+constexpr std::string_view benchdnn_drivers =
+    "binary bnorm brgemm concat conv deconv eltwise gnorm graph ip lnorm lrn matmul pool prelu reduction reorder "
+    "resampling rnn sdpa self shuffle softmax sum zeropad";
+
+/// Where a post-op keeps its tensors, in the order of their buffers.
+std::vector<Tensor*> tensors_of(PostOp& op) {
+  if (auto* binary = std::get_if<Binary>(&op)) return {&binary->operand};
+  if (auto* select = std::get_if<Select>(&op)) return {&select->otherwise, &select->condition};
+  if (auto* prelu = std::get_if<Prelu>(&op)) return {&prelu->slope};
+  return {};
+}
+
+}  // namespace
+
+const std::vector<Driver>& drivers() {
+  static const std::vector<Driver> all = {matmul_driver(), reduction_driver(), reorder_driver()};
+  return all;
+}
+
+const Driver* find_driver(std::string_view name) {
+  std::string known;
+  for (const Driver& driver : drivers()) {
+    if (driver.name == name) return &driver;
+    known += fmt::format(" --{}", driver.name);
+  }
+  if (is_one_of(name, benchdnn_drivers))
+    throw UsageError(fmt::format("Kiln does not implement this driver; it has{}", known));
+  return nullptr;
+}
+
+void require_defaults(const Case& bench_case, std::string_view options) {
+  for (const std::string& option : split(options, ' ')) {
+    if (bench_case.is_default(option)) continue;
+    throw Error(Error::Kind::unimplemented, fmt::format("Kiln has no --{} for this primitive", option));
+  }
+}
+
+PostOps add_outputs(Problem& problem, const Case& bench_case, const Tensor& dst, uint32_t withheld) {
+  // --attr-fpmath and the other accumulation modes only permit less precision, so full precision satisfies them.
+  require_defaults(bench_case, "attr-precomputed-reductions attr-dropout attr-rounding-mode");
+  if (is_one_of(bench_case["attr-acc-mode"], "s32 f16")) require_defaults(bench_case, "attr-acc-mode");
+
+  PostOps post_ops;
+  Fill old_dst;
+  size_t operand_count = 0;
+  for (const PostOpEntry& entry : parse_post_ops(bench_case["attr-post-ops"])) {
+    if (!entry.op) throw Error(Error::Kind::unimplemented, "Kiln has no depthwise post-op");
+    PostOp& op = post_ops.emplace_back(*entry.op);
+    if (auto* sum = std::get_if<Accumulate>(&op)) {
+      if (!entry.sum_type.empty()) problem.sum_type = sum->type = type_named(entry.sum_type);
+      old_dst = operand_fill(problem.sum_type.value_or(dst.type));
+    }
+    for (size_t i = 0; i < entry.inputs.size(); ++i) {
+      const PostOpInput& input = entry.inputs[i];
+      const Tensor tensor = make_tensor(input.type, masked_dims(dst.dims, input.mask), input.tag, input.strides);
+      const bool is_condition = std::holds_alternative<Select>(op) && i == 1;
+      problem.operands.push_back(
+          {Slot::post_op, tensor, is_condition ? condition_fill() : operand_fill(tensor.type), operand_count++});
+      *tensors_of(op)[i] = withhold_dims(tensor, withheld & input.mask);
+    }
+  }
+  problem.operands.push_back({Slot::dst, dst, old_dst});
+  return post_ops;
+}
+
+}  // namespace kiln::bench

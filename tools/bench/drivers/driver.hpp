@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "input/options.hpp"
+#include "oracle/bounds.hpp"
+#include "problem.hpp"
+
+namespace kiln::bench {
+
+/// All that is particular to one primitive.
+struct Driver {
+  std::string_view name;
+  /// Its descriptor's form, such as "SRC:DST".
+  std::string_view form;
+  std::vector<Option> options;
+  /// Its own columns of --perf-template=csv.
+  std::string_view csv_columns;
+
+  /// Why benchdnn skips the case as invalid, or nothing.
+  std::string_view (*why_invalid)(const Case& bench_case, std::string_view engine);
+  /// Throws Error::Kind::unimplemented for what Kiln's interface cannot express. The library judges the rest.
+  Problem (*describe)(const Case& bench_case, Purpose purpose);
+  /// The bounds of each result, in row-major order, before it is converted to the destination's type.
+  std::vector<Bounds> (*oracle)(const Inputs& inputs);
+};
+
+Driver reduction_driver();
+Driver reorder_driver();
+Driver matmul_driver();
+
+const std::vector<Driver>& drivers();
+/// Null if benchdnn has no such driver either. Throws UsageError for one that only Kiln lacks.
+const Driver* find_driver(std::string_view name);
+
+/// Throws Error::Kind::unimplemented if the case sets any of `options`, which are separated by spaces.
+void require_defaults(const Case& bench_case, std::string_view options);
+
+/// Adds the destination and the post-ops' tensors to `problem`, and returns the post-ops. `withheld` marks the
+/// destination's run-time dimensions.
+PostOps add_outputs(Problem& problem, const Case& bench_case, const Tensor& dst, uint32_t withheld = 0);
+
+}  // namespace kiln::bench

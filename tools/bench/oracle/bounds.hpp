@@ -1,0 +1,83 @@
+#pragma once
+
+// Oracles compute in f64 with intervals. Each step that a kernel takes in f32 widens the interval only if its result
+// is not an f32, so exact data is checked exactly, ties included, while a doubtful comparison admits both answers.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <span>
+
+#include "kiln/data_type.hpp"
+
+namespace kiln::bench {
+
+/// The most that rounding to f32 changes a number, relative to its size.
+inline constexpr double unit_roundoff = 0x1p-24;
+/// f32 holds every integer up to this.
+inline constexpr double f32_whole_range = 0x1p24;
+
+/// The values that a right kernel may give: those from `low` to `high`, and perhaps NaN.
+struct Bounds {
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
+  bool nan = false;
+
+  bool has_numbers() const { return low <= high; }
+  bool contains(double value) const { return std::isnan(value) ? nan : low <= value && value <= high; }
+
+  void include(double value) {
+    if (std::isnan(value)) {
+      nan = true;
+    } else {
+      low = std::min(low, value);
+      high = std::max(high, value);
+    }
+  }
+  void include(const Bounds& other) {
+    low = std::min(low, other.low);
+    high = std::max(high, other.high);
+    nan |= other.nan;
+  }
+};
+
+inline Bounds exactly(double value) {
+  Bounds bounds;
+  bounds.include(value);
+  return bounds;
+}
+
+/// `value`, give or take `error`.
+Bounds around(double value, double error);
+
+/// The bounds of `function` over `x`. It must be monotonic on each side of `pivot`, or as good as, over so short a
+/// range.
+template <class Function>
+Bounds image(const Bounds& x, Function&& function, double pivot = 0) {
+  Bounds result;
+  if (x.nan) result.include(function(NAN));
+  if (x.has_numbers()) result.include(function(x.low));
+  if (x.low < x.high) result.include(function(x.high));
+  if (x.low < pivot && pivot < x.high) result.include(function(pivot));
+  return result;
+}
+
+/// Admits the error of holding `x` in f32.
+Bounds rounded(Bounds x);
+
+// One f32 operation each.
+Bounds operator+(const Bounds& x, const Bounds& y);
+Bounds operator*(const Bounds& x, const Bounds& y);
+/// A division, or a multiplication by the rounded reciprocal.
+Bounds operator/(const Bounds& x, double y);
+
+/// The largest power of two that divides every finite one of `values`.
+double quantum_of(std::span<const double> values);
+
+/// A sum of `terms` multiples of `quantum`, added in f32 and in blocks. No partial sum exceeds `reach` in magnitude.
+Bounds f32_sum(double total, int64_t terms, double reach, double quantum);
+
+/// What `x` may become when it is stored as `type`.
+Bounds stored_as(DataType type, Bounds x);
+
+}  // namespace kiln::bench

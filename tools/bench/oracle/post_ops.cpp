@@ -1,0 +1,170 @@
+#include "oracle/post_ops.hpp"
+
+#include <cfloat>
+#include <numbers>
+
+#include "data/indexing.hpp"
+#include "data/numbers.hpp"
+
+namespace kiln::bench {
+namespace {
+
+/// The relative error allowed to a transcendental function: 16 units in the last place of an f32.
+constexpr double function_error = 0x1p-19;
+
+/// A product in which a vanishing factor beats an infinite one, as it does in the limits of these functions.
+double limit_product(double factor, double x) { return factor == 0 && std::isinf(x) ? 0 : factor * x; }
+
+Bounds limit_product(const Bounds& factor, const Bounds& x) {
+  return rounded(image(factor, [&](double a) { return image(x, [&](double b) { return limit_product(a, b); }); }));
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double soft_plus(double x) { return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x)); }
+double maximum(double x, double y) { return std::isnan(x) || x > y ? x : y; }
+double minimum(double x, double y) { return std::isnan(x) || x < y ? x : y; }
+
+/// An approximation of `value`. Where the formula subtracts, its error is relative to the `terms` that cancel.
+Bounds approximately(double value, double terms = 0) {
+  return around(value, function_error * (std::abs(value) + (std::isfinite(terms) ? std::abs(terms) : 0)) + FLT_MIN);
+}
+
+/// An approximation that goes through exp(`exponent`), which magnifies the rounding of its argument.
+Bounds exponentially(double value, double exponent) { return approximately(value, value * exponent / 8); }
+
+Bounds leaky(double x, double slope) { return x > 0 ? exactly(x) : rounded(exactly(limit_product(slope, x))); }
+
+Bounds evaluate_at(const Eltwise& eltwise, double x) {
+  using enum Eltwise::Function;
+  const double alpha = eltwise.alpha;
+  const double beta = eltwise.beta;
+  const auto line = [&] { return limit_product(exactly(alpha), exactly(x)) + exactly(beta); };
+  const auto ramp = [&] { return image(line(), [](double y) { return minimum(maximum(y, 0), 1); }); };
+  switch (eltwise.function) {
+    case abs: return exactly(std::abs(x));
+    case clip: return exactly(minimum(maximum(x, alpha), beta));
+    case elu: return x > 0 ? exactly(x) : approximately(alpha * std::expm1(x), alpha);
+    case exp: return exponentially(std::exp(x), x);
+    case gelu_erf: return approximately(limit_product(std::erfc(-x / std::numbers::sqrt2) / 2, x), x / 2);
+    case gelu_tanh: {
+      const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+      return approximately(limit_product((1 + std::tanh(inner)) / 2, x), x / 2);
+    }
+    case hardsigmoid: return ramp();
+    case hardswish: return limit_product(ramp(), exactly(x));
+    case linear: return line();
+    case log: return approximately(std::log(x));
+    case logistic: return exponentially(bench::logistic(x), x);
+    case mish: return approximately(limit_product(std::tanh(soft_plus(x)), x), x / 2);
+    case pow:
+      return limit_product(exactly(alpha), rounded(exponentially(std::pow(x, beta), beta * std::log(std::abs(x)))));
+    case relu: return leaky(x, alpha);
+    case round: return exactly(std::rint(x));
+    case soft_relu:
+      return image(limit_product(exactly(alpha), exactly(x)),
+                   [&](double y) { return approximately(soft_plus(y) / alpha, 1 / alpha); });
+    case sqrt: return exactly(std::sqrt(x));
+    case square: return exactly(x * x);
+    case swish: {
+      const double scaled = limit_product(alpha, x);
+      return limit_product(rounded(exponentially(bench::logistic(scaled), scaled)), exactly(x));
+    }
+    case tanh: return approximately(std::tanh(x));
+  }
+  return {};
+}
+
+Bounds evaluate(Binary::Operation operation, const Bounds& x, double y) {
+  using enum Binary::Operation;
+  const Bounds operand = rounded(exactly(y));
+  if (operation == div) return x / y;
+  const auto at = [operation](double a, double b) -> double {
+    switch (operation) {
+      case add: return a + b;
+      case sub: return a - b;
+      case mul: return a * b;
+      case div: return a / b;
+      case max: return maximum(a, b);
+      case min: return minimum(a, b);
+      case eq: return a == b ? 1 : 0;
+      case ne: return a != b ? 1 : 0;
+      case lt: return a < b ? 1 : 0;
+      case le: return a <= b ? 1 : 0;
+      case gt: return a > b ? 1 : 0;
+      case ge: return a >= b ? 1 : 0;
+    }
+    return NAN;
+  };
+  return rounded(image(operand, [&](double b) { return image(x, [&](double a) { return at(a, b); }, b); }, y));
+}
+
+/// Visits the post-ops in order, and keeps count of the tensors that they have read.
+class Applier {
+ public:
+  Applier(const Inputs& inputs, std::vector<Bounds>& results) : inputs_(inputs), results_(results) {}
+
+  void operator()(const Accumulate& sum) {
+    const DataType filled_as = inputs_.problem().old_dst_type();
+    const DataType read_as = sum.type.value_or(inputs_.problem().dst().tensor.type);
+    combine(results_, inputs_, inputs_[Slot::dst], [&](const Bounds& x, double old) {
+      const Bounds value = rounded(exactly(decode(read_as, encode(filled_as, old))));
+      return x + exactly(sum.scale) * (value + rounded(exactly(-static_cast<double>(sum.zero_point))));
+    });
+  }
+
+  void operator()(const Eltwise& eltwise) {
+#pragma omp parallel for if (results_.size() > 1 << 12)
+    for (Bounds& x : results_) x = evaluate(eltwise, x);
+  }
+
+  void operator()(const Binary& binary) {
+    combine(results_, inputs_, next_operand(),
+            [&](const Bounds& x, double y) { return evaluate(binary.operation, x, y); });
+  }
+
+  void operator()(const Select& /*select*/) {
+    const Array& otherwise = next_operand();
+    const Array& condition = next_operand();
+    const Dims& dims = inputs_.problem().dst().tensor.dims;
+    const IndexMap otherwise_map = IndexMap::broadcast(dims, otherwise.dims);
+    IndexMap::broadcast(dims, condition.dims).for_each([&](int64_t position, int64_t offset) {
+      if (condition.values[offset] != 0) return;
+      results_[position] = rounded(exactly(otherwise.values[otherwise_map.offset_of(position)]));
+    });
+  }
+
+  void operator()(const Prelu& /*prelu*/) {
+    combine(results_, inputs_, next_operand(),
+            [](const Bounds& x, double slope) { return image(x, [&](double value) { return leaky(value, slope); }); });
+  }
+
+ private:
+  const Array& next_operand() { return *inputs_.find(Slot::post_op, operands_read_++); }
+
+  const Inputs& inputs_;
+  std::vector<Bounds>& results_;
+  size_t operands_read_ = 0;
+};
+
+}  // namespace
+
+Bounds evaluate(const Eltwise& eltwise, const Bounds& x) {
+  return rounded(image(x, [&](double value) { return evaluate_at(eltwise, value); }));
+}
+
+void apply_post_ops(const PostOps& post_ops, const Inputs& inputs, std::vector<Bounds>& results) {
+  if (post_ops.empty()) return;
+  // Post-ops work in f32, so an exact integer result is converted first.
+  for (Bounds& x : results) x = rounded(x);
+  Applier applier(inputs, results);
+  for (const PostOp& post_op : post_ops) std::visit(applier, post_op);
+}
+
+void combine(std::vector<Bounds>& results, const Inputs& inputs, const Array& operand,
+             const std::function<Bounds(const Bounds&, double)>& function) {
+  IndexMap::broadcast(inputs.problem().dst().tensor.dims, operand.dims).for_each([&](int64_t position, int64_t offset) {
+    results[position] = function(results[position], operand.values[offset]);
+  });
+}
+
+}  // namespace kiln::bench

@@ -1,0 +1,170 @@
+// Creates and runs oneDNN's primitives.
+
+#include <omp.h>
+
+#include <algorithm>
+#include <array>
+
+#include "peers/onednn/onednn.hpp"
+
+namespace kiln::bench::onednn {
+namespace {
+
+using Primitive = std::unique_ptr<dnnl_primitive, Destroyer<dnnl_primitive_destroy>>;
+using Memory = std::unique_ptr<dnnl_memory, Destroyer<dnnl_memory_destroy>>;
+
+// In the order of Slot.
+constexpr std::array slot_arguments = {DNNL_ARG_SRC,
+                                       DNNL_ARG_WEIGHTS,
+                                       DNNL_ARG_BIAS,
+                                       DNNL_ARG_DST,
+                                       DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC,
+                                       DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST,
+                                       DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                                       DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_DST};
+
+/// oneDNN takes its thread count from OpenMP, both when it creates a primitive and when it runs one.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads) { omp_set_num_threads(threads); }
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit() { omp_set_num_threads(before_); }
+
+ private:
+  int before_ = omp_get_max_threads();
+};
+
+dnnl_stream_t stream() {
+  static dnnl_stream_t handle = nullptr;
+  if (handle == nullptr) check(dnnl_stream_create(&handle, engine(), dnnl_stream_default_flags));
+  return handle;
+}
+
+Memory wrap(const_dnnl_memory_desc_t descriptor, void* data) {
+  return create<Memory>(dnnl_memory_create, descriptor, engine(), data);
+}
+
+void convert(const_dnnl_memory_desc_t from, void* from_data, const_dnnl_memory_desc_t to, void* to_data) {
+  const auto descriptor =
+      create<PrimitiveDescriptor>(dnnl_reorder_primitive_desc_create, from, engine(), to, engine(), nullptr);
+  const Memory src = wrap(from, from_data);
+  const Memory dst = wrap(to, to_data);
+  const std::array<dnnl_exec_arg_t, 2> arguments = {{{DNNL_ARG_SRC, src.get()}, {DNNL_ARG_DST, dst.get()}}};
+  check(dnnl_primitive_execute(create<Primitive>(dnnl_primitive_create, descriptor.get()).get(), stream(),
+                               arguments.size(), arguments.data()));
+}
+
+class OnednnPlan final : public PeerPlan {
+ public:
+  OnednnPlan(const Problem& problem, int threads) : problem_(problem), threads_(threads) {
+    const ThreadLimit limit(threads);
+    descriptor_ = std::visit([](const auto& description) { return describe(description); }, problem.description);
+    primitive_ = create<Primitive>(dnnl_primitive_create, descriptor_.get());
+  }
+
+  std::string name() const override {
+    const char* text = nullptr;
+    check(dnnl_primitive_desc_query(descriptor_.get(), dnnl_query_impl_info_str, 0, static_cast<void*>(&text)));
+    return text;
+  }
+
+  bool is_optimised() const override {
+    const std::string text = name();
+    return std::ranges::none_of(std::array{"ref", "simple", "ncsp"},
+                                [&](const char* word) { return text.find(word) != std::string::npos; });
+  }
+
+  int64_t bytes(size_t operand) const override {
+    return static_cast<int64_t>(dnnl_memory_desc_get_size(layout_of(operand).get()));
+  }
+
+  void pack(size_t operand, std::byte* row_major, std::byte* packed) const override {
+    convert(row_major_of(operand).get(), row_major, layout_of(operand).get(), packed);
+  }
+
+  void unpack(size_t operand, std::byte* packed, std::byte* row_major) const override {
+    convert(layout_of(operand).get(), packed, row_major_of(operand).get(), row_major);
+  }
+
+  Calls bind(std::span<const BufferSet> sets) const override {
+    const auto memories = std::make_shared<std::vector<Memory>>();
+    std::vector<std::vector<dnnl_exec_arg_t>> arguments(sets.size());
+    for (size_t operand = 0; operand < problem_.operands.size(); ++operand) {
+      const MemoryDescriptor layout = layout_of(operand);
+      for (size_t set = 0; set < sets.size(); ++set) {
+        memories->push_back(wrap(layout.get(), sets[set][operand]));
+        arguments[set].push_back({argument_of(operand), memories->back().get()});
+      }
+    }
+    // With OpenMP a call has finished when it returns, so there is no need to wait for the stream.
+    return [this, memories, arguments, queue = stream()](size_t set, int64_t count) {
+      const ThreadLimit limit(threads_);
+      for (int64_t call = 0; call < count; ++call) {
+        const dnnl_status_t status = dnnl_primitive_execute(
+            primitive_.get(), queue, static_cast<int>(arguments[set].size()), arguments[set].data());
+        if (status != dnnl_success) check(status);
+        if (++set == arguments.size()) set = 0;
+      }
+    };
+  }
+
+ private:
+  int argument_of(size_t index) const {
+    const Operand& operand = problem_.operands[index];
+    if (operand.slot != Slot::post_op) return slot_arguments.at(static_cast<size_t>(operand.slot));
+    return std::visit([](const auto& description) { return post_op_arguments(description.post_ops); },
+                      problem_.description)[operand.index];
+  }
+
+  MemoryDescriptor row_major_of(size_t operand) const {
+    const Tensor& tensor = problem_.operands[operand].tensor;
+    return describe(Tensor{tensor.type, tensor.dims});
+  }
+
+  MemoryDescriptor layout_of(size_t operand) const {
+    const Tensor& tensor = problem_.operands[operand].tensor;
+    if (!tensor.layout.is_any()) return describe(tensor);
+    const auto* chosen = dnnl_primitive_desc_query_md(descriptor_.get(), dnnl_query_exec_arg_md, argument_of(operand));
+    if (dnnl_memory_desc_get_size(chosen) == DNNL_RUNTIME_SIZE_VAL) return row_major_of(operand);
+    return create<MemoryDescriptor>(dnnl_memory_desc_clone, chosen);
+  }
+
+  const Problem& problem_;
+  int threads_;
+  PrimitiveDescriptor descriptor_;
+  Primitive primitive_;
+};
+
+class Onednn final : public Peer {
+ public:
+  Onednn() {
+    check(dnnl_set_primitive_cache_capacity(0));
+    stream();
+  }
+
+  std::string version() const override {
+    const dnnl_version_t& number = *dnnl_version();
+    return "oneDNN " + std::to_string(number.major) + "." + std::to_string(number.minor) + "." +
+           std::to_string(number.patch);
+  }
+
+  std::unique_ptr<PeerPlan> make_plan(const Problem& problem, int threads) const override {
+    return std::make_unique<OnednnPlan>(problem, threads);
+  }
+};
+
+}  // namespace
+
+dnnl_engine_t engine() {
+  static dnnl_engine_t handle = nullptr;
+  if (handle == nullptr) check(dnnl_engine_create(&handle, dnnl_cpu, 0));
+  return handle;
+}
+
+}  // namespace kiln::bench::onednn
+
+const kiln::bench::Peer* kiln::bench::kiln_bench_peer() {
+  static const onednn::Onednn peer;
+  return &peer;
+}

@@ -1,0 +1,45 @@
+#pragma once
+
+// What the oneDNN peer's primitives share. It uses the C interface, which adds nothing to the cost of a call.
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include <memory>
+
+#include "peers/peer.hpp"
+
+namespace kiln::bench::onednn {
+
+template <auto destroy>
+struct Destroyer {
+  void operator()(auto* handle) const { destroy(handle); }
+};
+
+using MemoryDescriptor = std::unique_ptr<dnnl_memory_desc, Destroyer<dnnl_memory_desc_destroy>>;
+using Attributes = std::unique_ptr<dnnl_primitive_attr, Destroyer<dnnl_primitive_attr_destroy>>;
+using PrimitiveDescriptor = std::unique_ptr<dnnl_primitive_desc, Destroyer<dnnl_primitive_desc_destroy>>;
+
+/// Throws PeerDeclined unless `status` is success.
+void check(dnnl_status_t status);
+
+/// Calls one of oneDNN's creation functions, whose first parameter receives the handle.
+template <class Handle, class Function, class... Parameters>
+Handle create(Function function, Parameters... parameters) {
+  typename Handle::pointer handle = nullptr;
+  check(function(&handle, parameters...));
+  return Handle(handle);
+}
+
+dnnl_engine_t engine();
+dnnl_data_type_t type_of(DataType type);
+MemoryDescriptor describe(const Tensor& tensor);
+Attributes attributes_with(const PostOps& post_ops);
+/// The DNNL_ARG_* number of each tensor that the post-ops name.
+std::vector<int> post_op_arguments(const PostOps& post_ops);
+
+// One for each primitive, in its own file.
+PrimitiveDescriptor describe(const Reduction& reduction);
+PrimitiveDescriptor describe(const Reorder& reorder);
+PrimitiveDescriptor describe(const Matmul& matmul);
+
+}  // namespace kiln::bench::onednn

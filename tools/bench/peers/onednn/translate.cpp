@@ -1,0 +1,129 @@
+// Kiln's tensors and post-ops in oneDNN's terms.
+
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+
+#include "peers/onednn/onednn.hpp"
+
+namespace kiln::bench::onednn {
+namespace {
+
+using PostOpChain = std::unique_ptr<dnnl_post_ops, Destroyer<dnnl_post_ops_destroy>>;
+
+static_assert(run_time == DNNL_RUNTIME_DIM_VAL);
+
+// Each table is in the order of Kiln's enumeration.
+constexpr std::array types = {dnnl_f32, dnnl_bf16, dnnl_f16, dnnl_s32, dnnl_s8, dnnl_u8};
+constexpr std::array functions = {
+    dnnl_eltwise_abs,      dnnl_eltwise_clip,      dnnl_eltwise_elu,         dnnl_eltwise_exp,
+    dnnl_eltwise_gelu_erf, dnnl_eltwise_gelu_tanh, dnnl_eltwise_hardsigmoid, dnnl_eltwise_hardswish,
+    dnnl_eltwise_linear,   dnnl_eltwise_log,       dnnl_eltwise_logistic,    dnnl_eltwise_mish,
+    dnnl_eltwise_pow,      dnnl_eltwise_relu,      dnnl_eltwise_round,       dnnl_eltwise_soft_relu,
+    dnnl_eltwise_sqrt,     dnnl_eltwise_square,    dnnl_eltwise_swish,       dnnl_eltwise_tanh};
+constexpr std::array operations = {dnnl_binary_add, dnnl_binary_sub, dnnl_binary_mul, dnnl_binary_div,
+                                   dnnl_binary_max, dnnl_binary_min, dnnl_binary_eq,  dnnl_binary_ne,
+                                   dnnl_binary_lt,  dnnl_binary_le,  dnnl_binary_gt,  dnnl_binary_ge};
+
+std::map<std::string, dnnl_format_tag_t> list_tags() {
+  std::map<std::string, dnnl_format_tag_t> tags;
+  for (int value = dnnl_format_tag_any; value < dnnl_format_tag_last; ++value) {
+    const auto tag = static_cast<dnnl_format_tag_t>(value);
+    tags.emplace(dnnl_fmt_tag2str(tag), tag);
+  }
+  return tags;
+}
+
+// Built when the module loads, so that no case's creation time includes it.
+const std::map<std::string, dnnl_format_tag_t> tags_by_name = list_tags();
+
+MemoryDescriptor describe_strided(const Tensor& tensor, const Dims& strides) {
+  return create<MemoryDescriptor>(dnnl_memory_desc_create_with_strides, tensor.rank(), tensor.dims.data(),
+                                  type_of(tensor.type), strides.data());
+}
+
+/// Visits one post-op.
+struct Appender {
+  dnnl_post_ops_t chain;
+
+  dnnl_status_t operator()(const Accumulate& sum) const {
+    return dnnl_post_ops_append_sum(chain, sum.scale, sum.zero_point,
+                                    sum.type ? type_of(*sum.type) : dnnl_data_type_undef);
+  }
+  dnnl_status_t operator()(const Eltwise& eltwise) const {
+    return dnnl_post_ops_append_eltwise(chain, functions.at(static_cast<size_t>(eltwise.function)), eltwise.alpha,
+                                        eltwise.beta);
+  }
+  dnnl_status_t operator()(const Binary& binary) const {
+    return dnnl_post_ops_append_binary(chain, operations.at(static_cast<size_t>(binary.operation)),
+                                       describe(binary.operand).get());
+  }
+  dnnl_status_t operator()(const Select& select) const {
+    return dnnl_post_ops_append_binary_v2(chain, dnnl_binary_select, describe(select.otherwise).get(),
+                                          describe(select.condition).get());
+  }
+  dnnl_status_t operator()(const Prelu& prelu) const {
+    int mask = 0;
+    for (int axis = 0; axis < prelu.slope.rank(); ++axis) mask |= prelu.slope.dims[axis] != 1 ? 1 << axis : 0;
+    return dnnl_post_ops_append_prelu(chain, mask);
+  }
+};
+
+}  // namespace
+
+void check(dnnl_status_t status) {
+  if (status != dnnl_success) throw PeerDeclined(dnnl_status2str(status));
+}
+
+dnnl_data_type_t type_of(DataType type) { return types.at(static_cast<size_t>(type)); }
+
+MemoryDescriptor describe(const Tensor& tensor) {
+  Layout layout = tensor.layout;
+  if (!layout.strides().empty()) return describe_strided(tensor, layout.strides());
+  if (layout == Layout()) {
+    std::vector<int> order(tensor.rank());
+    std::iota(order.begin(), order.end(), 0);
+    layout = Layout::blocked(order);
+  }
+  const std::string name = layout.is_any() ? dnnl_fmt_tag2str(dnnl_format_tag_any) : to_string(layout);
+  if (const auto tag = tags_by_name.find(name); tag != tags_by_name.end()) {
+    return create<MemoryDescriptor>(dnnl_memory_desc_create_with_tag, tensor.rank(), tensor.dims.data(),
+                                    type_of(tensor.type), tag->second);
+  }
+
+  // oneDNN enumerates its tags. Strides can say the rest, unless they have blocks.
+  if (!layout.blocks().empty() || tensor.has_run_time_dims()) throw PeerDeclined("it has no tag " + name);
+  Dims strides(tensor.rank());
+  int64_t stride = 1;
+  for (int place = tensor.rank() - 1; place >= 0; --place) {
+    const int axis = layout.order()[place];
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(tensor.dims[axis], 1);
+  }
+  return describe_strided(tensor, strides);
+}
+
+Attributes attributes_with(const PostOps& post_ops) {
+  const auto chain = create<PostOpChain>(dnnl_post_ops_create);
+  for (const PostOp& post_op : post_ops) check(std::visit(Appender{chain.get()}, post_op));
+  auto attributes = create<Attributes>(dnnl_primitive_attr_create);
+  check(dnnl_primitive_attr_set_post_ops(attributes.get(), chain.get()));
+  return attributes;
+}
+
+std::vector<int> post_op_arguments(const PostOps& post_ops) {
+  std::vector<int> arguments;
+  for (int i = 0; i < std::ssize(post_ops); ++i) {
+    const int base = DNNL_ARG_ATTR_MULTIPLE_POST_OP(i);
+    const bool is_select = std::holds_alternative<Select>(post_ops[i]);
+    if (is_select || std::holds_alternative<Binary>(post_ops[i])) arguments.push_back(base | DNNL_ARG_SRC_1);
+    if (is_select) arguments.push_back(base | DNNL_ARG_SRC_2);
+    if (std::holds_alternative<Prelu>(post_ops[i])) arguments.push_back(base | DNNL_ARG_WEIGHTS);
+  }
+  return arguments;
+}
+
+}  // namespace kiln::bench::onednn

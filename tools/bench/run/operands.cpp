@@ -1,0 +1,188 @@
+#include "run/operands.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "data/numbers.hpp"
+#include "text.hpp"
+
+namespace kiln::bench {
+namespace {
+
+// A prime, so that the repeats do not line up with rows.
+constexpr int64_t sample_size = 65521;
+
+Dims without_ones(Dims dims) {
+  std::erase(dims, 1);
+  return dims;
+}
+
+std::vector<double> read_operand(const TensorFile& file, const Operand& operand, const Tensor& tensor) {
+  if (!operand.fill) throw UsageError(fmt::format("--input: {} is read only by a sum post-op", file.tensor));
+  Array array = read_npy(file.path);
+  if (without_ones(array.dims) != without_ones(tensor.dims)) {
+    throw UsageError(fmt::format("--input: '{}' is {}, but {} is {}", file.path, to_string(array.dims), file.tensor,
+                                 to_string(tensor.dims)));
+  }
+  for (double& value : array.values) value = round_to(tensor.type, value);
+  return std::move(array.values);
+}
+
+/// Strides may put several elements in one place. This gives each the value that ends up there.
+std::vector<double> as_stored(const Tensor& tensor, std::span<const double> values) {
+  const Buffer buffer(bytes_of(tensor));
+  scatter(tensor, values, buffer.data());
+  return gather(tensor, buffer.data());
+}
+
+/// A destination that is not read still gets values, so that its pages exist before it is timed.
+void fill(const Tensor& tensor, const Inputs& inputs, size_t operand, std::byte* data) {
+  static constexpr std::array<double, 1> ones = {1};
+  const std::span<const double> values = inputs.arrays()[operand].values;
+  scatter(as_filled(inputs.problem(), inputs.problem().operands[operand], tensor), values.empty() ? ones : values,
+          data);
+}
+
+/// Arguments, and the array that they point into.
+struct BoundArguments {
+  BoundArguments(const Problem& problem, const BufferSet& buffers, void* scratch) {
+    arguments.scratch = scratch;
+    for (size_t i = 0; i < buffers.size(); ++i) set(problem.operands[i], buffers[i]);
+    arguments.post_op_inputs = post_op_inputs;
+  }
+
+  void set(const Operand& operand, std::byte* data) {
+    switch (operand.slot) {
+      case Slot::src:
+        arguments.src = data;
+        arguments.src_dims = operand.tensor.dims;
+        break;
+      case Slot::weights:
+        arguments.weights = data;
+        arguments.weights_dims = operand.tensor.dims;
+        break;
+      case Slot::bias: arguments.bias = data; break;
+      case Slot::dst: arguments.dst = data; break;
+      case Slot::src_scales: arguments.src_scales = data; break;
+      case Slot::dst_scales: arguments.dst_scales = data; break;
+      case Slot::src_zero_points: arguments.src_zero_points = data; break;
+      case Slot::dst_zero_points: arguments.dst_zero_points = data; break;
+      case Slot::post_op: post_op_inputs.push_back(data); break;
+    }
+  }
+
+  Arguments arguments;
+  std::vector<const void*> post_op_inputs;
+};
+
+}  // namespace
+
+size_t operand_named(const Problem& problem, const std::string& name) {
+  std::vector<std::string> names;
+  for (const Operand& operand : problem.operands) {
+    if (operand.name() == name) return names.size();
+    names.push_back(operand.name());
+  }
+  throw UsageError(fmt::format("this problem has no tensor '{}'; it has {}", name, join(names, ", ")));
+}
+
+Inputs make_inputs(const Problem& problem, std::span<const TensorFile> files, bool whole) {
+  std::vector<const TensorFile*> sources(problem.operands.size());
+  for (const TensorFile& file : files) sources[operand_named(problem, file.tensor)] = &file;
+
+  std::vector<Array> arrays;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Operand& operand = problem.operands[i];
+    const Tensor tensor = as_filled(problem, operand, operand.tensor);
+    const int64_t count = whole ? count_of(tensor.dims) : std::min(count_of(tensor.dims), sample_size);
+    std::vector<double> values;
+    if (sources[i] != nullptr) {
+      values = read_operand(*sources[i], operand, tensor);
+    } else if (operand.fill) {
+      values = generate(operand.fill, tensor.type, count, static_cast<uint64_t>(operand.slot) + operand.index);
+    }
+    if (whole && !values.empty() && !tensor.layout.strides().empty()) values = as_stored(tensor, values);
+    arrays.push_back({tensor.dims, std::move(values)});
+  }
+  return {problem, std::move(arrays)};
+}
+
+Tensor tensor_for(const Plan& plan, const Operand& operand) {
+  Tensor tensor = operand.tensor;
+  if (!tensor.layout.is_any()) return tensor;
+  constexpr std::array roles = {Role::src, Role::weights, Role::bias, Role::dst};  // In the order of Slot.
+  tensor.layout = operand.slot == Slot::post_op ? plan.post_op_input(operand.index).layout
+                                                : plan.tensor(roles.at(static_cast<size_t>(operand.slot))).layout;
+  return tensor;
+}
+
+Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor) {
+  if (operand.slot == Slot::dst) tensor.type = problem.old_dst_type();
+  return tensor;
+}
+
+Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch) {
+  const auto bound = std::make_shared<std::vector<BoundArguments>>();
+  bound->reserve(sets.size());
+  for (const BufferSet& set : sets) bound->emplace_back(problem, set, scratch);
+  return [plan, bound](size_t set, int64_t count) {
+    const std::span<const BoundArguments> all = *bound;
+    for (int64_t call = 0; call < count; ++call) {
+      plan.run(all[set].arguments);
+      if (++set == all.size()) set = 0;
+    }
+  };
+}
+
+// The spare page is for peers, some of whose kernels read a little past the end.
+Copies::Copies(int64_t bytes, int64_t count)
+    : stride_(round_up_to_pages(bytes)), count_(count), buffer_(stride_ * count + page_bytes()) {}
+
+void Copies::replicate() {
+  for (int64_t copy = 1; copy < count_; ++copy) std::memcpy((*this)[copy], (*this)[0], stride_);
+}
+
+Copies make_copies(const Plan& plan, const Inputs& inputs, size_t operand, int64_t count) {
+  const Tensor tensor = tensor_for(plan, inputs.problem().operands[operand]);
+  Copies copies(bytes_of(tensor), count);
+  fill(tensor, inputs, operand, copies[0]);
+  copies.replicate();
+  return copies;
+}
+
+Copies make_copies(const PeerPlan& plan, const Inputs& inputs, size_t operand, int64_t count) {
+  const Tensor& tensor = inputs.problem().operands[operand].tensor;
+  const bool packs = tensor.layout.is_any();
+  Copies copies(packs ? plan.bytes(operand) : bytes_of(tensor), count);
+  if (packs) {
+    const Tensor plain{tensor.type, tensor.dims};
+    const Copies row_major(bytes_of(plain), 1);
+    fill(plain, inputs, operand, row_major[0]);
+    plan.pack(operand, row_major[0], copies[0]);
+  } else {
+    fill(tensor, inputs, operand, copies[0]);
+  }
+  copies.replicate();
+  return copies;
+}
+
+std::vector<double> run_peer(const PeerPlan& plan, const Inputs& inputs) {
+  const Problem& problem = inputs.problem();
+  std::vector<Copies> operands;
+  BufferSet buffers;
+  for (size_t i = 0; i < problem.operands.size(); ++i) {
+    buffers.push_back(operands.emplace_back(make_copies(plan, inputs, i, 1))[0]);
+  }
+  plan.bind({&buffers, 1})(0, 1);
+
+  const size_t dst = operand_named(problem, "dst");
+  const Tensor& tensor = problem.dst().tensor;
+  if (!tensor.layout.is_any()) return gather(tensor, buffers[dst]);
+  const Tensor plain{tensor.type, tensor.dims};
+  const Copies row_major(bytes_of(plain), 1);
+  plan.unpack(dst, buffers[dst], row_major[0]);
+  return gather(plain, row_major[0]);
+}
+
+}  // namespace kiln::bench
