@@ -148,10 +148,17 @@ void Builder::begin_if(Id condition) { open({.op = Op::if_, .arguments = {condit
 
 void Builder::begin_else() {
   expect(stack_.size() > 1 && program_[current().opener].op == Op::if_, "begin_else follows begin_if");
+  const std::ptrdiff_t start = std::ssize(regions_[stack_[stack_.size() - 2]].body);
   Region& first = close();
+  // The first region waits for the second, so that nodes which rise out of the second still land before the branch.
+  std::vector<Id>& outer = current().body;
+  const std::vector<Id> waiting(outer.begin() + start, outer.end());
+  outer.resize(start);
   std::vector<Tracked> tracked = std::move(first.tracked);
   for (Tracked& each : tracked) each.inside = std::exchange(variables_[each.variable], each.before);
-  open({.op = Op::else_, .arguments = {first.opener, none, none}}).tracked = std::move(tracked);
+  Region& second = open({.op = Op::else_, .arguments = {first.opener, none, none}});
+  second.head.insert(second.head.begin(), waiting.begin(), waiting.end());
+  second.tracked = std::move(tracked);
 }
 
 void Builder::end_if() {

@@ -66,7 +66,7 @@ class Builder {
     int depth = 0;
     int floor = 0;  // Pure nodes rise no higher than this depth: they do not leave a branch.
     bool open = true;
-    std::vector<Id> head;  // The opener and a loop's carries.
+    std::vector<Id> head;  // The opener and a loop's carries. An `else_` comes after its branch's first region.
     std::vector<Id> body;
     std::vector<Tracked> tracked;
     std::vector<Id> inductions;  // Until the loop closes, their second argument is the step.
