@@ -132,7 +132,8 @@ class Access {
                           : size_ == 2          ? vpmovzxwd
                           : node_.storage == s8 ? vpmovsxbd
                                                 : vpmovzxbd;
-    return s_.compute_as_given(opcode, type_, {source});
+    // A short piece has zeroed the rest of its register, which the instruction reads too.
+    return s_.compute_as_given(opcode, type_, {source.in_memory() ? source : packed(source)});
   }
 
   Operand narrow(const Operand& value) {
