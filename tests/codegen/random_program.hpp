@@ -1,0 +1,25 @@
+// Seeded programs for testing a back end against the interpreter. They run on a `ProgramMemory`, and what they write
+// there depends on nothing that the IR leaves open.
+#pragma once
+
+#include <cstdint>
+
+#include "core/target.hpp"
+#include "ir/program.hpp"
+#include "support/random.hpp"
+
+namespace kiln {
+
+/// Anything that the verifier allows. Seeds differ in size, nesting and register pressure.
+ir::Program random_program(uint64_t seed, const Target& target);
+
+/// Loops and branches round more values of one type than any target has registers, and little else: whatever this
+/// spills is of that type.
+ir::Program crowded_program(uint64_t seed, const Target& target, ir::Type type);
+
+/// Often small, or next to a power of two, where encodings change.
+int64_t awkward_integer(Random& random);
+/// Mostly moderate, so that arithmetic on them keeps its information; else special, or a tie for some rounding.
+float awkward_float(Random& random);
+
+}  // namespace kiln

@@ -1,0 +1,171 @@
+// Holds the bounds that math.hpp states. Each test records its worst error as a property, which
+// `--gtest_output=json` shows.
+#include "tile/math.hpp"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "support/accuracy.hpp"
+#include "support/random.hpp"
+
+namespace kiln::tile {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+constexpr double composite_bound = 4e-7;
+constexpr double tail_bound = 2e-5;
+
+double exact_logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double exact_soft_relu(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }
+/// x * gate, where a gate of 0 wins over an infinite x.
+double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
+double exact_gelu_erf(double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }
+
+class Math : public TargetTest {
+ protected:
+  ArrayFunction compile(const ArrayFunction::Function& function) const { return {GetParam(), function}; }
+
+  /// Tries the sample, and in the full tests every `full_stride`-th bit pattern, unless that would be interpreted.
+  void expect_within(double bound, ErrorMeasure measure, const std::string& name,
+                     const ArrayFunction::Function& function, const Reference& reference, int full_stride = 61) const {
+    const ArrayFunction compiled = compile(function);
+    WorstError worst = worst_error(compiled, reference, measure, sampled_floats());
+    if (full_tests() && GetParam().back_end != BackEnd::interpreter) {
+      const WorstError swept = worst_error(compiled, reference, measure, full_stride);
+      if (swept.error > worst.error) worst = swept;
+    }
+    RecordProperty(name, testing::PrintToString(worst));
+    EXPECT_LE(worst.error, bound) << name << ": " << worst;
+  }
+
+  void expect_composite(const std::string& name, const ArrayFunction::Function& function, const Reference& reference,
+                        int full_stride = 61) const {
+    expect_within(composite_bound, mixed_error, name, function, reference, full_stride);
+    expect_within(tail_bound, relative_error, name + " relative", function, reference, full_stride);
+  }
+
+  void expect_as_pow(double exponent) const {
+    const auto power = [=](const Tile& x) { return pow(x, exponent); };
+    const auto exact = [=](double x) { return std::pow(x, exponent); };
+    expect_within(4, ulp_error, fmt::format("pow {}", exponent), power, exact, 1021);
+    for (const float x : {0.0F, -0.0F, 1.0F, -1.0F, INFINITY, -INFINITY}) {
+      if (std::isnan(exact(x))) continue;
+      const float got = compile(power)({x})[0];
+      EXPECT_EQ(got, exact(x)) << x << " to the power " << exponent;
+      EXPECT_EQ(std::signbit(got), std::signbit(exact(x))) << x << " to the power " << exponent;
+    }
+  }
+};
+KILN_TEST_ON_HOST_TARGETS(Math);
+
+TEST_P(Math, ExpIsWithin2Ulp) {
+  expect_within(2, ulp_error, "exp", exp, [](double x) { return std::exp(x); }, 1);
+}
+
+TEST_P(Math, LogIsWithin2Ulp) {
+  // Setting errno for half of all inputs would take most of the time.
+  expect_within(2, ulp_error, "log", log, [](double x) { return x < 0 ? NAN : std::log(x); }, 1);
+}
+
+TEST_P(Math, TanhIsWithin4Ulp) {
+  expect_within(4, ulp_error, "tanh", tanh, [](double x) { return std::tanh(x); });
+}
+
+TEST_P(Math, LogisticIsWithin4Ulp) { expect_within(4, ulp_error, "logistic", logistic, exact_logistic); }
+
+TEST_P(Math, EluIsWithin4Ulp) {
+  for (const float alpha : {1.0F, 1.6732632F, -0.1F}) {
+    expect_within(
+        4, ulp_error, fmt::format("elu {}", alpha), [=](const Tile& x) { return elu(x, alpha); },
+        [=](double x) { return x > 0 ? x : alpha * std::expm1(x); });
+  }
+}
+
+TEST_P(Math, ShortPowersAreAsInC) {
+  for (const double exponent : {0.0, 1.0, 2.0, 3.0, 4.0, -1.0, -2.0, 0.5, -0.5, 1.5}) expect_as_pow(exponent);
+}
+
+TEST_P(Math, SmallPowersAreAsInC) {
+  for (const double exponent : {1e-40, 1e-3, 0.25, 1.0 / 3, -0.75, 0.999, 1.3, -1.5, 1.9999, -1.97}) {
+    expect_as_pow(exponent);
+  }
+}
+
+TEST_P(Math, LargePowersAreAsInC) {
+  for (const double exponent : {2.2, 2.5, -3.0, 5.0, 6.0, -17.3, 100.0, 255.0, -290.7, 12345.678, 16777215.0, -1e9}) {
+    expect_as_pow(exponent);
+  }
+}
+
+TEST_P(Math, ExtremePowersAreAsInC) {
+  for (const double exponent : std::array<double, 6>{0x1p40 + 1, 0x1p40 + 0.5, -1e300, INFINITY, -INFINITY, NAN}) {
+    expect_as_pow(exponent);
+  }
+}
+
+TEST_P(Math, GeluErfKeepsItsBounds) {
+  expect_within(composite_bound, mixed_error, "gelu_erf", gelu_erf, exact_gelu_erf);
+  for (const auto& [from, bound] : {std::pair(-1.0, 1e-6), std::pair(-4.0, 2e-3)}) {
+    expect_within(
+        bound, relative_error, fmt::format("gelu_erf relative from {}", from),
+        [from = from](const Tile& x) { return gelu_erf(max(x, from)); },
+        [from = from](double x) { return exact_gelu_erf(std::max(x, from)); });
+  }
+}
+
+TEST_P(Math, GeluTanhKeepsItsBounds) {
+  expect_composite("gelu_tanh", gelu_tanh, [](double x) {
+    return gated(x, exact_logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  });
+}
+
+TEST_P(Math, MishKeepsItsBounds) {
+  expect_composite("mish", mish, [](double x) { return gated(x, std::tanh(exact_soft_relu(x))); });
+}
+
+TEST_P(Math, SwishKeepsItsBounds) {
+  for (const float alpha : {1.0F, 1.702F, -1.0F, 0.1F, 1e30F}) {
+    expect_composite(
+        fmt::format("swish {}", alpha), [=](const Tile& x) { return swish(x, alpha); },
+        [=](double x) { return gated(x, exact_logistic(alpha * x)); }, 251);
+  }
+}
+
+TEST_P(Math, SoftReluKeepsItsBounds) {
+  for (const float alpha : {1.0F, -1.0F, 0.1F, 20.0F, 3e38F}) {
+    expect_composite(
+        fmt::format("soft_relu {}", alpha), [=](const Tile& x) { return soft_relu(x, alpha); },
+        [=](double x) { return exact_soft_relu(alpha * x) / alpha; }, 251);
+  }
+}
+
+TEST_P(Math, ExactValuesAreExact) {
+  EXPECT_THAT(compile(exp)({0, -0.0F, -INFINITY, -104, 89, INFINITY}), ElementsAre(1, 1, 0, 0, INFINITY, INFINITY));
+  EXPECT_THAT(compile(log)({1, 0, -0.0F, INFINITY}), ElementsAre(0, -INFINITY, -INFINITY, INFINITY));
+  EXPECT_THAT(compile(logistic)({-INFINITY, 0, 18, INFINITY}), ElementsAre(0, 0.5, 1, 1));
+  EXPECT_THAT(compile(tanh)({9.5, 12, 1e30, INFINITY}), Each(1));
+}
+
+TEST_P(Math, TanhIsOddAndNeverBeyondOne) {
+  std::vector<float> inputs = sampled_floats();
+  std::erase_if(inputs, [](float x) { return std::isnan(x); });
+  EXPECT_THAT(compile([](const Tile& x) { return bitcast(tanh(x)) ^ bitcast(-tanh(-x)); })(inputs), Each(0));
+  EXPECT_THAT(compile([](const Tile& x) { return abs(tanh(x)); })(inputs), Each(testing::Le(1)));
+}
+
+TEST(MathCost, GeluErfTakesUnderTwentyOperationsAndNoSelect) {
+  const ArrayFunction function(target_named("any"), gelu_erf);
+  const auto is_arithmetic = [](const ir::Node& node) {
+    return is_vector(node.type) && node.op >= ir::Op::add && node.op < ir::Op::bitcast;
+  };
+  EXPECT_LT(std::ranges::count_if(function.program().nodes, is_arithmetic), 20);
+  EXPECT_EQ(count_of(function.program(), ir::Op::select), 0);
+}
+
+}  // namespace
+}  // namespace kiln::tile
