@@ -35,7 +35,8 @@ Fill operand_fill(DataType type) {
   };
 }
 
-Fill condition_fill() {
+Fill condition_fill(Purpose purpose) {
+  if (purpose != Purpose::check) return [](int64_t, Random& random) { return random.whole(0, 1); };
   return [](int64_t, Random& random) { return random.chance(0.5) ? 0 : random.whole(1, 127) * random.sign(); };
 }
 

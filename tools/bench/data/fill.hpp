@@ -48,7 +48,7 @@ Fill timing_fill(DataType type);
 /// Small non-zero values of few bits, for biases and the operands of post-ops: arithmetic on them is mostly exact.
 Fill operand_fill(DataType type);
 /// Zero and non-zero, evenly.
-Fill condition_fill();
+Fill condition_fill(Purpose purpose);
 /// Values of three bits near 1. Many are powers of two, which keep ties exact.
 Fill scale_fill();
 Fill zero_point_fill(DataType type);

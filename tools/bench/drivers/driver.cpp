@@ -45,7 +45,7 @@ void require_defaults(const Case& bench_case, std::string_view options) {
   }
 }
 
-PostOps add_outputs(Problem& problem, const Case& bench_case, const Tensor& dst, uint32_t withheld) {
+PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, const Tensor& dst, uint32_t withheld) {
   // --attr-fpmath and the other accumulation modes only permit less precision, so full precision satisfies them.
   require_defaults(bench_case, "attr-precomputed-reductions attr-dropout attr-rounding-mode");
   if (is_one_of(bench_case["attr-acc-mode"], "s32 f16")) require_defaults(bench_case, "attr-acc-mode");
@@ -65,7 +65,7 @@ PostOps add_outputs(Problem& problem, const Case& bench_case, const Tensor& dst,
       const Tensor tensor = make_tensor(input.type, masked_dims(dst.dims, input.mask), input.tag, input.strides);
       const bool is_condition = std::holds_alternative<Select>(op) && i == 1;
       problem.operands.push_back(
-          {Slot::post_op, tensor, is_condition ? condition_fill() : operand_fill(tensor.type), operand_count++});
+          {Slot::post_op, tensor, is_condition ? condition_fill(purpose) : operand_fill(tensor.type), operand_count++});
       *tensors_of(op)[i] = withhold_dims(tensor, withheld & input.mask);
     }
   }

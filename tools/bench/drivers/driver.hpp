@@ -39,6 +39,7 @@ void require_defaults(const Case& bench_case, std::string_view options);
 
 /// Adds the destination and the post-ops' tensors to `problem`, and returns the post-ops. `withheld` marks the
 /// destination's run-time dimensions.
-PostOps add_outputs(Problem& problem, const Case& bench_case, const Tensor& dst, uint32_t withheld = 0);
+PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, const Tensor& dst,
+                    uint32_t withheld = 0);
 
 }  // namespace kiln::bench

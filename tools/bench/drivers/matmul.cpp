@@ -115,7 +115,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   Matmul matmul{.src = withhold_dims(known.src, withheld.src),
                 .weights = withhold_dims(known.weights, withheld.weights),
                 .dst = withhold_dims(known.dst, withheld.dst),
-                .post_ops = add_outputs(problem, bench_case, known.dst, withheld.dst)};
+                .post_ops = add_outputs(problem, bench_case, purpose, known.dst, withheld.dst)};
   if (!bench_case.is_default("bia-dt")) {
     const auto mask = static_cast<uint32_t>(parse_integer(bench_case["bia_mask"]));
     const Tensor bias = make_tensor(bench_case["bia-dt"], masked_dims(dst_dims, mask), "abx");

@@ -66,9 +66,9 @@ Fill sum_fill(const Shape& shape) {
   const double exact_limit = shape.wide ? 0x1p30 : f32_whole_range;
   const double resolved = std::min(exact_limit, shape.dst.whole_range());
 
-  const double dense_terms = std::min({shape.terms, exact_limit, cancels ? resolved * resolved / 4 : resolved / 2});
+  const double dense_terms = std::min({shape.terms, exact_limit, cancels ? resolved * resolved / 4 : resolved / 4});
   const double growth = cancels ? std::sqrt(dense_terms) : dense_terms;
-  const double largest_term = std::min(exact_limit / dense_terms, 1.5 * resolved / growth);
+  const double largest_term = std::min(exact_limit / dense_terms, 1.25 * resolved / growth);
   const double amplitude = std::clamp(std::floor(std::pow(largest_term, 1 / power)), 1.0, shape.src.whole_range());
 
   const double typical = amplitude * std::pow(growth, 1 / power) / 2;
@@ -104,8 +104,8 @@ Fill product_fill(const Shape& shape) {
 /// A floor on the losing side of zero, so that padding would win, with a few peaks. The last element is the highest.
 Fill extreme_fill(const Shape& shape) {
   const bool is_max = shape.reduction.algorithm == Algorithm::max;
-  const double step = shape.wide ? 0x1p23 : shape.dst.is_integer() || shape.src.is_integer() ? 1 : 0x1p-4;
-  const double offset = shape.is_signed ? 0 : is_max ? 121 : 45;
+  const double step = shape.wide ? 0x1p23 : shape.dst.is_integer() || shape.src.is_integer() ? 0.75 : 0x1p-4;
+  const double offset = shape.is_signed ? 0 : is_max ? 122 : 45;
   return [=, chance = 3 / shape.terms, last = shape.last_position](int64_t position, Random& random) {
     double height = random.chance(chance) ? random.real(-64, 20) : random.real(-120, -64);
     if (static_cast<double>(position) == last) height = random.real(22, 40);
@@ -152,7 +152,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
                       .eps = parse_real(bench_case["eps"])};
   require_defaults(bench_case, "attr-scales attr-zero-points");
   Problem problem;
-  reduction.post_ops = add_outputs(problem, bench_case, reduction.dst);
+  reduction.post_ops = add_outputs(problem, bench_case, purpose, reduction.dst);
   problem.operands.push_back({Slot::src, reduction.src, source_fill(reduction, purpose)});
   problem.description = reduction;
   return problem;

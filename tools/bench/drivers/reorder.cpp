@@ -99,7 +99,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   problem.operands.push_back({Slot::src, src, source_fill(src.type, dst.type, purpose)});
   Reorder reorder{.src = withhold_dims(src, withheld),
                   .dst = withhold_dims(dst, withheld),
-                  .post_ops = add_outputs(problem, bench_case, dst, withheld)};
+                  .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld)};
   for (const Quantization& entry : parse_scales(bench_case["attr-scales"])) {
     if (entry.policy == "per_oc") throw UsageError("a reorder's scales cannot be per_oc; say per_dim_0 or per_dim_1");
     const bool of_src = entry.argument == "src";
