@@ -24,11 +24,12 @@ Tile elu(const Tile& x, float alpha);
 // Composites. Each is within 4e-7 * max(1, |result|), and so spends nothing on the last digits of a vanishing tail,
 // which becomes 0 near the smallest normal number.
 
-/// x * Phi(x), where Phi is the normal distribution function. The relative error is below 1e-6 from -1 up, and below
-/// 2e-3 from -4 up.
+/// x * Phi(x), where Phi is the normal distribution function. The relative error is below 1.1e-6 from -1 up, and
+/// below 2e-3 from -4 up.
 Tile gelu_erf(const Tile& x);
 
-// The relative error of these four is below 2e-5 wherever the result is above 1e-30.
+// The relative error of these four is below 2e-5 wherever the result is above 1e-30. An alpha smaller than 1
+// stretches the graph, and both bounds then hold for alpha times the result.
 
 /// x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
 Tile gelu_tanh(const Tile& x);

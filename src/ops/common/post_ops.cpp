@@ -1,0 +1,125 @@
+#include "ops/common/post_ops.hpp"
+
+#include <algorithm>
+
+#include "core/check.hpp"
+#include "core/tensor_checks.hpp"
+#include "ops/common/eltwise.hpp"
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using tile::Tile;
+
+std::vector<const Tensor*> inputs_of(const PostOp& post_op) {
+  if (const auto* binary = std::get_if<Binary>(&post_op)) return {&binary->operand};
+  if (const auto* select = std::get_if<Select>(&post_op)) return {&select->otherwise, &select->condition};
+  if (const auto* prelu = std::get_if<Prelu>(&post_op)) return {&prelu->slope};
+  return {};
+}
+
+Tile evaluate(Binary::Operation operation, const Tile& v, const Tile& y) {
+  using enum Binary::Operation;
+  switch (operation) {
+    case add: return v + y;
+    case sub: return v - y;
+    case mul: return v * y;
+    case div: return v / y;
+    case max: return tile::max(v, y);
+    case min: return tile::min(v, y);
+    case eq: return select(v == y, 1, 0);
+    case ne: return select(v != y, 1, 0);
+    case lt: return select(v < y, 1, 0);
+    case le: return select(v <= y, 1, 0);
+    case gt: return select(v > y, 1, 0);
+    case ge: return select(v >= y, 1, 0);
+  }
+  reject("{} is not a binary operation", static_cast<int>(operation));
+}
+
+/// Each call gives the value after one post-op, and takes that post-op's inputs in turn.
+struct Chain {
+  const Space& space;
+  const tile::Block& at;
+  Tile v;
+  int next_slot = slot::first_post_op_input;
+
+  Tile input() { return to_float(space.view(next_slot++).load(at)); }
+
+  Tile operator()(const Accumulate& sum) const {
+    const Tile old = to_float(space.view(slot::dst).as(sum.type.value_or(space.type(slot::dst))).load(at));
+    return fma(old - sum.zero_point, sum.scale, v);
+  }
+  Tile operator()(const Eltwise& eltwise) const { return ops::evaluate(eltwise, v); }
+  Tile operator()(const Binary& binary) { return evaluate(binary.operation, v, input()); }
+  Tile operator()(const Select&) {
+    const Tile otherwise = input();
+    return select(input() != 0, v, otherwise);
+  }
+  Tile operator()(const Prelu&) { return select(v > 0, v, v * input()); }
+};
+
+}  // namespace
+
+void check_broadcast(std::string_view operation, std::string_view name, const Tensor& tensor, const Tensor& dst) {
+  check_tensor(operation, name, tensor);
+  if (!std::ranges::equal(tensor.dims, dst.dims, [](int64_t own, int64_t full) { return own == full || own == 1; })) {
+    reject("{}: {} is {} but dst is {}; it needs dst's rank, and each dimension must be dst's or 1", operation, name,
+           to_string(tensor.dims), to_string(dst.dims));
+  }
+}
+
+void check_post_ops(std::string_view operation, const PostOps& post_ops, const Tensor& dst) {
+  int inputs = 0;
+  for (size_t position = 0; position < post_ops.size(); ++position) {
+    const PostOp& post_op = post_ops[position];
+    for (const Tensor* input : inputs_of(post_op)) {
+      check_broadcast(operation, fmt::format("the tensor of post-op {}", position), *input, dst);
+      ++inputs;
+    }
+    const auto* sum = std::get_if<Accumulate>(&post_op);
+    if (sum != nullptr && sum->type && size_of(*sum->type) != size_of(dst.type)) {
+      reject("{}: post-op {} reads dst, which is {}, as {}; the two types must have the same size", operation, position,
+             name_of(dst.type), name_of(*sum->type));
+    }
+    const auto* eltwise = std::get_if<Eltwise>(&post_op);
+    if (eltwise != nullptr && eltwise->function == Eltwise::Function::clip && eltwise->beta < eltwise->alpha) {
+      reject("{}: post-op {} clips to [{}, {}]; the lower bound must come first", operation, position, eltwise->alpha,
+             eltwise->beta);
+    }
+  }
+  if (inputs > slot::most_post_op_inputs) {
+    reject("{}: the post-ops name {} tensors; the most is {}", operation, inputs, slot::most_post_op_inputs);
+  }
+}
+
+Tensor laid_out_like(Tensor tensor, const Tensor& model) {
+  if (!tensor.layout.is_any()) return tensor;
+  std::vector<int> order = model.layout.order().empty() ? first_axes(model.rank()) : model.layout.order();
+  const Dims& strides = model.layout.strides();
+  if (!strides.empty()) std::ranges::stable_sort(order, std::greater(), [&](int axis) { return strides[axis]; });
+  tensor.layout = std::ranges::is_sorted(order) ? Layout() : Layout::blocked(order);
+  return tensor;
+}
+
+std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, const Tensor& dst,
+                                       std::span<const int> axes) {
+  std::vector<Tensor> inputs;
+  for (const PostOp& post_op : post_ops) {
+    for (const Tensor* input : inputs_of(post_op)) {
+      const int slot = slot::first_post_op_input + static_cast<int>(inputs.size());
+      space.add_tensor(slot, inputs.emplace_back(laid_out_like(*input, dst)), axes);
+    }
+  }
+  return inputs;
+}
+
+Tile apply_post_ops(const PostOps& post_ops, const Space& space, Tile value, const tile::Block& at) {
+  if (post_ops.empty()) return value;
+  Chain chain{space, at, to_float(value)};
+  for (const PostOp& post_op : post_ops) chain.v = std::visit(chain, post_op);
+  return chain.v;
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kiln/post_ops.hpp"
+#include "ops/common/space.hpp"
+
+namespace kiln::ops {
+
+/// Rejects a tensor that does not broadcast to `dst`.
+void check_broadcast(std::string_view operation, std::string_view name, const Tensor& tensor, const Tensor& dst);
+void check_post_ops(std::string_view operation, const PostOps& post_ops, const Tensor& dst);
+
+/// `tensor`, with `any` replaced by a plain layout whose axes are in the order of `model`'s.
+Tensor laid_out_like(Tensor tensor, const Tensor& model);
+
+/// Adds the tensors that the post-ops read to the space, and returns them with their layouts chosen.
+std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, const Tensor& dst,
+                                       std::span<const int> axes);
+
+/// Applies the post-ops to a few registers' worth of results. With none, the tile keeps its type.
+tile::Tile apply_post_ops(const PostOps& post_ops, const Space& space, tile::Tile value, const tile::Block& at);
+
+}  // namespace kiln::ops

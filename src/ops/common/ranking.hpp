@@ -1,0 +1,27 @@
+// The one ranked list that every primitive has.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+
+/// One of a primitive's kernels, as it stands to one problem on one target.
+struct Offer {
+  std::string why_not;  ///< Empty if it applies.
+  std::function<Plan::State()> build;
+};
+
+/// Each kernel on each target that has a back end, best target first, then `simple:any`: the first kernel that
+/// applies, interpreted. `offers` gives an offer for each kernel, in the same order, and is asked only about targets
+/// that the device can run.
+std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
+                            const std::function<std::vector<Offer>(const Target&)>& offers);
+
+/// Traces and compiles a kernel, or finds it in the cache.
+Launch make_launch(std::string_view name, const Target& target, int threads, const std::function<void()>& body);
+
+}  // namespace kiln::ops

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tile/index.hpp"
+
+namespace kiln::ops {
+
+/// An extent or a stride while a plan is being made: a number times any run-time dimensions. Dense layouts need
+/// nothing more, and equal products compare equal, so axes merge whether their sizes are known or not.
+class Size {
+ public:
+  Size(int64_t number = 0) : factor_(number) {}  // NOLINT(google-explicit-constructor)
+  /// `dim`, or else the parameter in `slot` if it is `run_time`.
+  static Size of(int64_t dim, int slot);
+
+  std::optional<int64_t> known() const { return symbols_.empty() ? std::optional(factor_) : std::nullopt; }
+  /// For schedules: each run-time dimension is taken to be fairly large.
+  int64_t nominal() const;
+  /// Inside a kernel.
+  tile::Index index() const;
+
+  /// These two are for a number or a single dimension. The first is how many blocks cover it; the second is 0 where
+  /// it is 1, and otherwise 1.
+  Size blocks(int64_t block) const;
+  Size varies() const;
+
+  friend Size operator*(Size a, const Size& b);
+  bool operator==(const Size&) const = default;
+
+ private:
+  struct Symbol {
+    int slot;
+    int64_t block;  // 0 stands for `varies`.
+    auto operator<=>(const Symbol&) const = default;
+  };
+
+  int64_t factor_;
+  std::vector<Symbol> symbols_;  // Sorted.
+};
+
+}  // namespace kiln::ops

@@ -1,0 +1,203 @@
+#include "ops/common/space.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "core/check.hpp"
+#include "core/tensor_size.hpp"
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using Digit = Space::Digit;
+
+/// A tensor's digits over its own dimensions, fastest first.
+std::vector<Digit> digits_of(const Layout& layout, std::span<const Size> extents) {
+  std::vector<Digit> digits;
+  for (int dim = 0; dim < std::ssize(layout.strides()); ++dim) digits.push_back({dim, 0, layout.strides()[dim]});
+  if (!digits.empty()) return digits;
+
+  Size stride = 1;
+  for (const Layout::Block& block : std::views::reverse(layout.blocks())) {
+    if (block.size > 1) digits.push_back({block.axis, block.size, stride});
+    stride = stride * block.size;
+  }
+  for (int position = static_cast<int>(extents.size()) - 1; position >= 0; --position) {
+    const int dim = layout.order().empty() ? position : layout.order()[position];
+    digits.push_back({dim, 0, stride});
+    stride = stride * extents[dim].blocks(block_product(layout, dim));
+  }
+  return digits;
+}
+
+auto fastest_digit(auto& digits, int axis) { return std::ranges::find(digits, axis, &Digit::axis); }
+
+}  // namespace
+
+std::vector<int> first_axes(int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+int Space::add_axis(const Size& extent, bool reduced, char name) {
+  axes_.push_back({extent, extent, reduced, name});
+  return rank() - 1;
+}
+
+void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents) {
+  std::vector<Size> own(tensor.dims.begin(), tensor.dims.end());
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    Axis& axis = axes_[axes[dim]];
+    if (tensor.dims[dim] == run_time) own[dim] = extents.empty() ? axis.extent : extents[dim];
+    const int64_t block = block_product(tensor.layout, dim);
+    if (slot == slot::dst) axis.padded = own[dim].blocks(block) * block;
+  }
+  Operand operand{slot, tensor.type, {}};
+  for (Digit digit : digits_of(tensor.layout, own)) {
+    const Size& extent = own[digit.axis];
+    digit.axis = axes[digit.axis];
+    const Axis& axis = axes_[digit.axis];
+    // A named axis keeps its digits even at a length of 1, so that slower axes can merge into it.
+    if (extent != axis.extent || (extent == 1 && slot != slot::dst && axis.name == 0)) {
+      digit.stride = digit.stride * extent.varies();
+    }
+    if (digit.stride != 0) operand.digits.push_back(std::move(digit));
+  }
+  operands_.push_back(std::move(operand));
+}
+
+bool Space::split(int axis) {
+  const std::optional<int64_t> extent = axes_[axis].extent.known();
+  const std::optional<int64_t> padded = axes_[axis].padded.known();
+  int64_t block = 0;
+  for (const Operand& operand : operands_) {
+    const auto digit = fastest_digit(operand.digits, axis);
+    if (digit != operand.digits.end()) block = std::gcd(block, digit->extent);
+  }
+  if (block <= 1 || !extent || !padded || *extent % block != 0 || axes_[axis].name != 0) return false;
+
+  const int inner = add_axis(block, axes_[axis].reduced);
+  axes_[axis].extent = *extent / block;
+  axes_[axis].padded = *padded / block;
+  for (Operand& operand : operands_) {
+    const auto digit = fastest_digit(operand.digits, axis);
+    if (digit == operand.digits.end()) continue;
+    const Digit low{inner, 0, digit->stride};
+    digit->extent /= block;
+    digit->stride = digit->stride * block;
+    if (digit->extent == 1) operand.digits.erase(digit);
+    operand.digits.push_back(low);
+  }
+  return true;
+}
+
+bool Space::merge(int outer, int inner) {
+  const Axis& slow = axes_[outer];
+  Axis& fast = axes_[inner];
+  if (outer == inner || slow.name != 0 || slow.reduced != fast.reduced || slow.padded != slow.extent ||
+      fast.padded != fast.extent) {
+    return false;
+  }
+  // A named axis of length 1 takes over the other's strides, provided that each tensor that needs it has it.
+  const bool adopts = fast.extent == 1;
+  for (const Operand& operand : operands_) {
+    const auto high = fastest_digit(operand.digits, outer);
+    const auto low = fastest_digit(operand.digits, inner);
+    const auto none = operand.digits.end();
+    if (high == none && (low == none || adopts)) continue;
+    if (high == none || low == none || high->extent != 0 || low->extent != 0) return false;
+    if (!adopts && high->stride != low->stride * fast.extent) return false;
+  }
+  if (adopts) {
+    for (Operand& operand : operands_) {
+      std::erase_if(operand.digits, [&](const Digit& digit) { return digit.axis == inner; });
+      for (Digit& digit : operand.digits) digit.axis = digit.axis == outer ? inner : digit.axis;
+    }
+  }
+  fast.extent = fast.padded = fast.extent * slow.extent;
+  remove(outer);
+  return true;
+}
+
+void Space::remove(int axis) {
+  axes_.erase(axes_.begin() + axis);
+  for (Operand& operand : operands_) {
+    std::erase_if(operand.digits, [&](const Digit& digit) { return digit.axis == axis; });
+    for (Digit& digit : operand.digits) digit.axis -= digit.axis > axis ? 1 : 0;
+  }
+}
+
+void Space::simplify() {
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    while (split(axis)) {
+    }
+    if (axes_[axis].padded == 1 && axes_[axis].name == 0) remove(axis);
+  }
+  for (int outer = rank() - 1; outer >= 0; --outer) {
+    for (int inner = 0; inner < rank() && !merge(outer, inner);) ++inner;
+  }
+}
+
+int Space::axis_named(char name) const {
+  return static_cast<int>(std::ranges::find(axes_, name, &Axis::name) - axes_.begin());
+}
+
+int64_t Space::volume(std::span<const int> axes) const {
+  double product = 1;
+  for (const int axis : axes) product *= static_cast<double>(length(axis));
+  return static_cast<int64_t>(std::min(product, 0x1p56));
+}
+
+bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }
+
+const Space::Operand& Space::operand(int slot) const {
+  const auto found = std::ranges::find(operands_, slot, &Operand::slot);
+  expect(found != operands_.end(), "a tensor is added to the space before it is used");
+  return *found;
+}
+
+std::vector<Digit> Space::digits(int slot, int axis) const {
+  std::vector<Digit> found = operand(slot).digits;
+  std::erase_if(found, [&](const Digit& digit) { return digit.axis != axis; });
+  return found;
+}
+
+int64_t Space::stride(int slot, int axis) const {
+  const std::vector<Digit>& all = operand(slot).digits;
+  const auto digit = fastest_digit(all, axis);
+  return digit == all.end() ? 0 : digit->stride.nominal();
+}
+
+bool Space::is_contiguous(int slot, int axis) const {
+  const std::vector<Digit>& all = operand(slot).digits;
+  const auto digit = fastest_digit(all, axis);
+  return digit != all.end() && digit->stride == 1;
+}
+
+std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) const {
+  std::vector<int> axes = first_axes(rank());
+  std::erase_if(axes, [&](int axis) { return reduced && axes_[axis].reduced != *reduced; });
+  // A stride of 0 wraps to the largest.
+  std::ranges::stable_sort(axes, std::greater(),
+                           [&](int axis) { return static_cast<uint64_t>(stride(slot, axis) - 1); });
+  return axes;
+}
+
+tile::View Space::view(int slot) const {
+  std::vector<tile::Digit> digits;
+  for (const Digit& digit : operand(slot).digits) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
+  return {tile::parameter(slot), type(slot), std::move(digits)};
+}
+
+tile::Region Space::region(std::span<const int> steps) const {
+  tile::Region region;
+  for (int axis = 0; axis < rank(); ++axis) {
+    region.push_back(tile::Sweep::whole(axis, axes_[axis].extent.index(), axes_[axis].padded.index(), steps[axis]));
+  }
+  return region;
+}
+
+}  // namespace kiln::ops

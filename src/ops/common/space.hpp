@@ -1,0 +1,78 @@
+// A problem as loops: the axes to iterate over, and how each tensor moves along each. Once it is simplified, ranks,
+// tags and broadcasts are gone, and problems that differ only in those get the same kernel.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kiln/tensor.hpp"
+#include "ops/common/size.hpp"
+#include "tile/sweep.hpp"
+#include "tile/view.hpp"
+
+namespace kiln::ops {
+
+struct Axis {
+  Size extent = 1;
+  Size padded = 1;       ///< The extent with the destination's block padding.
+  bool reduced = false;  ///< The destination does not have it.
+  /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
+  char name = 0;
+};
+
+class Space {
+ public:
+  using Digit = tile::DigitOf<Size>;
+
+  int add_axis(const Size& extent, bool reduced = false, char name = 0);
+
+  /// Adds the tensor in parameter `slot`. Its dimension i lies along `axes[i]`, or is broadcast along it if it is 1.
+  /// Run-time dimensions are their axes' extents, unless `extents` gives others, which may turn out to be 1.
+  /// The tensor in `slot::dst` sets the padding.
+  void add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents = {});
+
+  /// Turns blocks into axes of their own where they divide evenly, drops axes of 1, and merges contiguous ones.
+  void simplify();
+
+  int rank() const { return static_cast<int>(axes_.size()); }
+  const Axis& operator[](int axis) const { return axes_[axis]; }
+  int axis_named(char name) const;
+  /// With padding, and nominal where it is not known.
+  int64_t length(int axis) const { return axes_[axis].padded.nominal(); }
+  int64_t volume(std::span<const int> axes) const;
+
+  bool has(int slot) const;
+  DataType type(int slot) const { return operand(slot).type; }
+  std::vector<Digit> digits(int slot, int axis) const;
+  /// The nominal stride of the axis's fastest digit; 0 where the tensor is broadcast.
+  int64_t stride(int slot, int axis) const;
+  /// Whether neighbours along the axis are known to be neighbours in memory.
+  bool is_contiguous(int slot, int axis) const;
+  /// The reduced axes, the others, or all: by falling stride of the tensor, after those that it lacks.
+  std::vector<int> axes_by_stride(int slot, std::optional<bool> reduced = std::nullopt) const;
+
+  // Inside a kernel.
+  tile::View view(int slot) const;
+  /// Every axis whole, with these steps.
+  tile::Region region(std::span<const int> steps) const;
+
+ private:
+  struct Operand {
+    int slot;
+    DataType type;
+    std::vector<Digit> digits;
+  };
+
+  const Operand& operand(int slot) const;
+  bool split(int axis);
+  bool merge(int outer, int inner);
+  void remove(int axis);
+
+  std::vector<Axis> axes_;
+  std::vector<Operand> operands_;
+};
+
+/// 0, 1, ... `count` - 1.
+std::vector<int> first_axes(int count);
+
+}  // namespace kiln::ops

@@ -1,0 +1,201 @@
+#include "ops/families/contract_schedule.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/arithmetic.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/common/tune.hpp"
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+namespace {
+
+constexpr int64_t word = 4;
+/// More rows than this, each a stream of its own, would fight over a cache set when their stride is a power of two.
+constexpr int most_streams = 8;
+
+/// The width of a full tile: it leaves room for about six rows, which balances the loads of the two operands.
+int panel_vectors(const Target& target) { return static_cast<int>(tune("PV", target.vector_registers / 8)); }
+
+/// The longest side that a tile can have when its other side, which is held in registers, is `held`.
+int longest_side(const Target& target, int held) { return (target.vector_registers - held - 1) / held; }
+
+int64_t extent(const Space& space, int axis) { return std::max<int64_t>(1, space[axis].extent.nominal()); }
+
+ContractSchedule with_roles(const Space& space, bool weights_are_columns) {
+  ContractSchedule schedule{.a_slot = slot::src,
+                            .b_slot = slot::weights,
+                            .rows = space.axis_named('m'),
+                            .columns = space.axis_named('n'),
+                            .depth = space.axis_named('k'),
+                            .batches = space.axes_by_stride(slot::dst)};
+  std::erase_if(schedule.batches, [&](int axis) { return space[axis].name != 0; });
+  if (!weights_are_columns) {
+    std::swap(schedule.a_slot, schedule.b_slot);
+    std::swap(schedule.rows, schedule.columns);
+  }
+  schedule.lane_axis = schedule.result_axis = schedule.columns;
+  return schedule;
+}
+
+/// The width of the panels that an operand is stored in along `axis`; 0 unless they are whole vectors.
+int64_t stored_panel(const Space& space, int slot, int axis, const Target& target) {
+  const int64_t width = space.is_contiguous(slot, axis) ? space.digits(slot, axis).front().extent : 0;
+  return width % target.lanes == 0 ? width : 0;
+}
+
+ContractSchedule choose_roles(const Space& space, ContractForm form, const Target& target) {
+  const int m = space.axis_named('m');
+  const int n = space.axis_named('n');
+  // A dot keeps the thin operand in the cache, and streams the other past it.
+  if (form == ContractForm::dot) return with_roles(space, extent(space, n) <= extent(space, m));
+  const bool lanes_suit_m = space.is_contiguous(slot::src, m) &&
+                            extent(space, m) > std::min<int64_t>(target.lanes, extent(space, n)) &&
+                            (space.is_contiguous(slot::dst, m) || extent(space, n) < target.lanes);
+  return with_roles(space, !lanes_suit_m || stored_panel(space, slot::weights, n, target) > 0);
+}
+
+void shape_dot(ContractSchedule& s, const Space& space, const Target& target) {
+  s.lane_axis = s.depth;
+  s.tile_columns = static_cast<int>(even_piece(extent(space, s.columns), target.vector_registers / 4));
+  // A wide tile holds its rows, which are then its shorter side.
+  const int fitting = std::max(longest_side(target, s.tile_columns),
+                               std::min(s.tile_columns - 1, (target.vector_registers - 1) / (s.tile_columns + 1)));
+  s.tile_rows = static_cast<int>(std::min<int64_t>({fitting, tune("MR", most_streams), extent(space, s.rows)}));
+  s.depth_step = static_cast<int>(tune("UNR", 2)) * target.lanes;
+  if (extent(space, s.rows) > s.tile_columns &&
+      (s.tile_rows > s.tile_columns || space.is_contiguous(slot::dst, s.rows))) {
+    s.result_axis = s.rows;
+  }
+  s.packs = !space.is_contiguous(s.b_slot, s.depth);
+  s.column_block = round_up(std::min<int64_t>(extent(space, s.columns), 32), s.tile_columns);
+  s.depth_block = even_piece(extent(space, s.depth), target.l2_bytes / 2 / word / s.column_block, s.depth_step);
+}
+
+void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
+  const int64_t rows = extent(space, s.rows);
+  const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
+  int width = static_cast<int>(std::min<int64_t>(panel_vectors(target), vectors));
+  const int tallest = std::min<int>(longest_side(target, width), tune("MR", 12));
+  s.tile_rows = static_cast<int>(even_piece(rows, tallest));
+  if (rows < tallest && !s.packs) {
+    // Few rows leave room for several panels, and each is one more stream from memory.
+    const int widest =
+        static_cast<int>(std::min<int64_t>({longest_side(target, s.tile_rows), tune("WIDE", most_streams), vectors}));
+    width = std::max(width, widest / width * width);
+  }
+  s.tile_columns = width * target.lanes;
+  s.depth_step = static_cast<int>(tune("UNR", 4));
+}
+
+bool has_few_row_tiles(const ContractSchedule& s, const Space& space, int tiles) {
+  return extent(space, s.rows) <= int64_t{tiles} * s.tile_rows;
+}
+
+void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
+  const int64_t depth = extent(space, s.depth);
+  const int64_t budget = tune("BUDGET", target.l2_bytes / 4) / word;
+  const bool in_panels = s.packs || stored_panel(space, s.b_slot, s.columns, target) > 0;
+  const bool stays_in_cache = depth * extent(space, s.columns) <= 2 * budget;
+  if (!in_panels && !stays_in_cache) {
+    // Long rows are read a few at a time from end to end, in the order of memory.
+    s.depth_block = tune("KC", most_streams);
+    s.column_block = tune("NC", target.l2_bytes / 8 / word / extent(space, s.rows));
+    return;
+  }
+  s.depth_block = even_piece(depth, tune("KC", has_few_row_tiles(s, space, 1) && !s.packs ? 2048 : 512),
+                             s.packs ? target.lanes : s.depth_step);
+  s.column_block = tune("NC", budget / s.depth_block);
+  s.prefetches =
+      tune("PF", !stays_in_cache && !has_few_row_tiles(s, space, 1)) && space.is_contiguous(s.b_slot, s.columns);
+}
+
+/// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
+void divide(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
+  const int64_t rows = extent(space, s.rows);
+  const int64_t columns = extent(space, s.columns);
+  const int64_t depth = extent(space, s.depth);
+  const int64_t batches = space.volume(s.batches);
+  const auto real = [](int64_t size) { return static_cast<double>(size); };
+  s.threads = threads_for(contract_cycles(real(batches), real(rows), real(columns), real(depth), target), thread_limit);
+
+  const int64_t widest = even_piece(columns, s.column_block, s.tile_columns);
+  // The running totals of a block are scratch memory. Without them, its rows of `a` should still stay in L3.
+  const int64_t tallest = tune("MC", depth > s.depth_block || !space[s.depth].extent.known()
+                                         ? target.l2_bytes / word / widest
+                                         : std::max<int64_t>(target.l2_bytes, target.l3_bytes / 8) / word / depth);
+  // A run-time extent may turn out to be short, so it is not counted on to supply pieces.
+  const bool counts_on_rows = space[s.rows].extent.known().has_value();
+  // Fetching or packing an element of `b` costs as much as this many rows of products; fetching one of `a`, columns.
+  const double b_cost = (s.packs ? 3 : 1) * target.lanes;
+  const double a_cost = target.lanes / 2.0;
+  double best = std::numeric_limits<double>::infinity();
+  const int64_t fewest_down = ceil_div(rows, even_piece(rows, tallest, s.tile_rows));
+  const int64_t fewest_across = ceil_div(columns, widest);
+  for (int64_t down = fewest_down; down < fewest_down + (counts_on_rows ? s.threads : 1); ++down) {
+    for (int64_t across = fewest_across; across < fewest_across + s.threads; ++across) {
+      const int64_t height = round_up(ceil_div(rows, down), s.tile_rows);
+      const int64_t width = round_up(ceil_div(columns, across), s.tile_columns);
+      const int64_t pieces = batches * (counts_on_rows ? ceil_div(rows, height) : 1) * ceil_div(columns, width);
+      const double time = real(ceil_div(pieces, s.threads)) * (real(height) + b_cost) * (real(width) + a_cost);
+      if (time < best) std::tie(best, s.row_block, s.column_block) = std::tuple(time, height, width);
+    }
+  }
+  for (const int axis : s.batches) s.cuts.push_back({axis, 1});
+  s.cuts.insert(s.cuts.end(), {{s.rows, s.row_block}, {s.columns, s.column_block}});
+}
+
+}  // namespace
+
+Layout packed_weights_layout(int rank, int64_t n, const Target& target) {
+  std::vector<int> order = first_axes(rank);
+  std::swap(order[rank - 2], order[rank - 1]);
+  // So few columns are best summed along k.
+  if (n != run_time && 2 * n <= target.lanes) return Layout::blocked(order);
+  const int64_t vectors =
+      n == run_time ? panel_vectors(target) : std::min<int64_t>(panel_vectors(target), ceil_div(n, target.lanes));
+  return Layout::blocked(order, {{rank - 1, vectors * target.lanes}});
+}
+
+double contract_cycles(double batches, double m, double n, double k, const Target& target) {
+  return batches * std::max(m * n * k / (2 * target.lanes), cycles_to_move(word * (m * k + k * n + m * n)));
+}
+
+std::string why_not_contract(const Space& space, ContractForm form, const Target& target) {
+  ContractSchedule s = choose_roles(space, form, target);
+  if (form == ContractForm::dot) {
+    if (extent(space, s.columns) > tune("THIN", target.lanes)) return "neither M nor N is thin";
+    if (!space.is_contiguous(s.a_slot, s.depth)) return "the larger operand is not contiguous along K";
+    // Summing the lanes is paid for by full lanes, or by not transposing the weights.
+    const bool fills_lanes = s.b_slot == slot::weights && 2 * extent(space, s.columns) > target.lanes;
+    if (fills_lanes && space.is_contiguous(s.b_slot, s.columns)) return "N fills the lanes";
+    return extent(space, s.depth) < target.lanes ? "K does not fill a vector" : "";
+  }
+  if (form == ContractForm::packed) return "";
+  if (!space.is_contiguous(s.b_slot, s.columns) && extent(space, s.columns) > 1)
+    return "the columns are not contiguous";
+  shape_tile(s, space, target);
+  const int64_t span =
+      std::max(space.stride(s.b_slot, s.depth), extent(space, s.columns)) * extent(space, s.depth) * word;
+  const bool reads_well = stored_panel(space, s.b_slot, s.columns, target) > 0 ||
+                          has_few_row_tiles(s, space, tune("FEW", 2)) || span <= tune("SPAN", target.l2_bytes / 4);
+  return reads_well ? "" : "the columns are reused enough to be worth packing";
+}
+
+ContractSchedule schedule_contract(const Space& space, ContractForm form, const Target& target, int thread_limit,
+                                   int fewer_rows) {
+  ContractSchedule schedule = choose_roles(space, form, target);
+  if (form == ContractForm::dot) {
+    shape_dot(schedule, space, target);
+  } else {
+    schedule.packs = form == ContractForm::packed;
+    shape_tile(schedule, space, target);
+    block_for_caches(schedule, space, target);
+  }
+  schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
+  divide(schedule, space, target, thread_limit);
+  return schedule;
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/target.hpp"
+#include "ops/common/space.hpp"
+
+namespace kiln::ops {
+
+/// The forms of a product. The space has axes named 'm' (which the weights lack), 'n' (which the source lacks) and
+/// 'k' (which is summed); the others are batches.
+enum class ContractForm : uint8_t {
+  dot,     ///< Lanes lie along k, and are summed at the end. For one thin operand and one that is contiguous in k.
+  direct,  ///< Lanes lie along the columns, which are read where they are.
+  packed,  ///< The same, from a copy of each cache block. It suits any problem.
+};
+
+/// One operand, `a`, supplies the rows of the result, and the other, `b`, the columns; either may be the source.
+/// A thread takes a block of the result, and for each block of depth runs every tile of it over a block of `b`.
+struct ContractSchedule {
+  int a_slot = 0, b_slot = 0;
+  int rows = 0, columns = 0, depth = 0;  ///< Axes.
+  std::vector<int> batches;
+  int lane_axis = 0, result_axis = 0;  ///< Where the lanes lie while summing, and when storing.
+
+  int tile_rows = 1, tile_columns = 1;  ///< The accumulators; they and their operands fill the register file.
+  int depth_step = 1;                   ///< One turn of the innermost loop.
+  int64_t row_block = 0;
+  int64_t column_block = 0, depth_block = 0;  ///< A block of `b` of this size, and the next, stay in L2.
+  bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
+  bool prefetches = false;                    ///< The tiles fetch the next block of `b` as they go.
+
+  std::vector<tile::Cut> cuts;
+  int threads = 1;
+};
+
+/// The layout for weights of this rank and N that Kiln may choose. It depends on nothing else.
+Layout packed_weights_layout(int rank, int64_t n, const Target& target);
+
+/// What one thread would take, in cycles.
+double contract_cycles(double batches, double m, double n, double k, const Target& target);
+
+std::string why_not_contract(const Space& space, ContractForm form, const Target& target);
+/// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free.
+ContractSchedule schedule_contract(const Space& space, ContractForm form, const Target& target, int thread_limit,
+                                   int fewer_rows = 0);
+
+}  // namespace kiln::ops

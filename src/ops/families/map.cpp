@@ -1,0 +1,21 @@
+#include "ops/families/map.hpp"
+
+#include "tile/control.hpp"
+
+namespace kiln::ops {
+
+using namespace tile;
+
+void map_program(const Space& space, const MapSchedule& schedule, const View& src, const View& dst,
+                 const std::function<Tile(const Tile&, const Block&)>& element) {
+  const auto write_to = [&](const View& out) {
+    for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
+      for_each_block(Block(space.rank(), schedule.lane_axis), pick(piece, schedule.order),
+                     [&](const Block& block) { out.store(block, map(src.load(block), block, element)); });
+    });
+  };
+  if (!schedule.streams) return write_to(dst);
+  if_(dst.address() % target().cache_line == 0, [&] { write_to(dst.streaming()); }, [&] { write_to(dst); });
+}
+
+}  // namespace kiln::ops

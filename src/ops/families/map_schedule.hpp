@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/target.hpp"
+#include "ops/common/space.hpp"
+
+namespace kiln::ops {
+
+/// How to visit every element of the destination once.
+struct MapSchedule {
+  int lane_axis = 0;
+  std::vector<int> steps;       ///< The block's size along each axis.
+  std::vector<tile::Cut> cuts;  ///< For threads, then for the caches.
+  int shared_cuts = 0;
+  std::vector<int> order;  ///< The loops inside a piece, slowest first.
+  int threads = 1;
+  /// The destination is too large to stay in the caches, and is written in whole, aligned lines if it starts on one.
+  bool streams = false;
+};
+
+/// Lanes and loops follow the destination's memory. It suits any problem.
+MapSchedule schedule_copy(const Space& space, const Target& target, int thread_limit);
+
+/// Blocks span the axis that is contiguous in the source and the one that is in the destination.
+std::string why_not_transpose(const Space& space);
+MapSchedule schedule_transpose(const Space& space, const Target& target, int thread_limit);
+
+}  // namespace kiln::ops

@@ -1,0 +1,150 @@
+#include "kiln/reduction.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/check.hpp"
+#include "core/tensor_checks.hpp"
+#include "ops/common/post_ops.hpp"
+#include "ops/common/ranking.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/families/reduce.hpp"
+#include "tile/convert.hpp"
+#include "tile/math.hpp"
+
+namespace kiln {
+namespace {
+
+using namespace ops;
+using namespace tile;
+using Algorithm = Reduction::Algorithm;
+
+constexpr std::string_view operation = "reduction";
+
+struct Problem {
+  Reduction reduction;
+  int thread_limit;
+  bool deterministic;
+  Space space;
+  Plan::State state;
+  int64_t count = 1;  // Of the elements behind each result.
+};
+
+bool is_norm(Algorithm algorithm) { return algorithm >= Algorithm::norm_lp_max; }
+
+void check(const Reduction& reduction) {
+  const auto& [src, dst] = std::tie(reduction.src, reduction.dst);
+  check_tensor(operation, "src", src);
+  check_tensor(operation, "dst", dst);
+  if (src.has_run_time_dims() || dst.has_run_time_dims()) {
+    fail(Error::Kind::unimplemented, "reduction: src is {} and dst is {}; run-time dimensions are not supported",
+         to_string(src.dims), to_string(dst.dims));
+  }
+  if (!std::ranges::equal(src.dims, dst.dims, [](int64_t from, int64_t to) { return to == from || to == 1; })) {
+    reject("reduction: src is {} but dst is {}; dst needs src's rank, and each dimension must be src's or 1",
+           to_string(src.dims), to_string(dst.dims));
+  }
+  if (is_norm(reduction.algorithm) && !(reduction.p >= 1 && std::isfinite(reduction.p))) {
+    reject("reduction: p is {}; a norm needs a finite p of 1 or more", reduction.p);
+  }
+  check_no_self_overlap(operation, "dst", dst);
+  check_post_ops(operation, reduction.post_ops, dst);
+}
+
+Problem analyse(const Reduction& reduction, const PlanOptions& options) {
+  Problem problem{reduction, thread_limit(operation, options), options.deterministic};
+  const Tensor src = laid_out_like(reduction.src, reduction.dst);
+  const Tensor dst = laid_out_like(reduction.dst, src);
+  Space& space = problem.space;
+
+  // A reduced dimension is two axes, the source's and the destination's, since the second may have padding.
+  std::vector<int> src_axes;
+  std::vector<int> dst_axes;
+  for (int dim = 0; dim < src.rank(); ++dim) {
+    const bool reduced = src.dims[dim] != dst.dims[dim];
+    dst_axes.push_back(space.add_axis(dst.dims[dim]));
+    src_axes.push_back(reduced ? space.add_axis(src.dims[dim], true) : dst_axes.back());
+    if (reduced) problem.count *= src.dims[dim];
+  }
+  space.add_tensor(slot::src, src, src_axes);
+  space.add_tensor(slot::dst, dst, dst_axes);
+  problem.state = {
+      .operation = operation,
+      .tensors = {src, {}, {}, dst},
+      .post_op_inputs = add_post_op_inputs(space, reduction.post_ops, dst, dst_axes),
+      .buffers = 1U << slot::src | 1U << slot::dst,
+      .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? 1U << slot::src : 0}};
+  space.simplify();
+  for (const bool reduced : {false, true}) {
+    if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
+  }
+  return problem;
+}
+
+std::vector<Statistic> statistics(const Problem& problem) {
+  const Reduction& reduction = problem.reduction;
+  const Algorithm algorithm = reduction.algorithm;
+  if (is_norm(algorithm)) {
+    return {{Reducer::sum, Type::f32, [p = reduction.p](const Tile& x) {
+               return std::fmod(p, 2) == 0 ? pow(to_float(x), p) : pow(abs(to_float(x)), p);
+             }}};
+  }
+  const Reducer reducer = algorithm == Algorithm::max   ? Reducer::maximum
+                          : algorithm == Algorithm::min ? Reducer::minimum
+                          : algorithm == Algorithm::mul ? Reducer::product
+                                                        : Reducer::sum;
+  const DataType type = reduction.src.type;
+  std::vector<Statistic> all{{reducer, register_type(type), [](const Tile& x) { return x; }}};
+  // Where s32 may wrap, the same fold in f32 tells how many times it did.
+  const bool large_sum = reducer == Reducer::sum && (type == s32 || problem.count > 1 << 23);
+  if (is_integer(type) && (large_sum || reducer == Reducer::product)) {
+    all.push_back({reducer, Type::f32, [](const Tile& x) { return to_float(x); }});
+  }
+  return all;
+}
+
+Tile result(const Problem& problem, std::span<const Tile> totals) {
+  const Reduction& reduction = problem.reduction;
+  Tile total = totals[0];
+  if (totals.size() == 2) {
+    const WideInteger wide{totals[0], totals[1]};
+    const bool stays_integer =
+        is_integer(reduction.dst.type) && reduction.post_ops.empty() && reduction.algorithm != Algorithm::mean;
+    total = stays_integer ? wide.saturated() : wide.to_float();
+  }
+  switch (reduction.algorithm) {
+    case Algorithm::mean: return to_float(total) / static_cast<double>(problem.count);
+    case Algorithm::norm_lp_max: return pow(max(total, reduction.eps), 1.0 / reduction.p);
+    case Algorithm::norm_lp_sum: return pow(total + reduction.eps, 1.0 / reduction.p);
+    case Algorithm::norm_lp_power_p_max: return max(total, reduction.eps);
+    case Algorithm::norm_lp_power_p_sum: return total + reduction.eps;
+    default: return total;
+  }
+}
+
+Plan::State build(const Problem& problem, std::string_view kernel, ReduceLanes lanes, const Target& target) {
+  const Space& space = problem.space;
+  const Reduce reduce{statistics(problem), [&](std::span<const Tile> totals, const Block& at) {
+                        return apply_post_ops(problem.reduction.post_ops, space, result(problem, totals), at);
+                      }};
+  Plan::State state = problem.state;
+  if (state.workload.threads == 0) return state;
+  add_reduce(state, kernel, reduce, space,
+             schedule_reduce(space, lanes, target, problem.thread_limit, problem.deterministic), target);
+  return state;
+}
+
+}  // namespace
+
+std::vector<Candidate> implementations(const Reduction& reduction, const Device& device, const PlanOptions& options) {
+  static constexpr std::array<std::string_view, 2> kernels{"rows", "columns"};
+  check(reduction);
+  const auto problem = std::make_shared<const Problem>(analyse(reduction, options));
+  return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
+    return {{why_not_rows(problem->space, target),
+             [=, &target] { return build(*problem, kernels[0], ReduceLanes::rows, target); }},
+            {"", [=, &target] { return build(*problem, kernels[1], ReduceLanes::columns, target); }}};
+  });
+}
+
+}  // namespace kiln

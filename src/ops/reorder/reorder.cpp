@@ -1,0 +1,151 @@
+#include "kiln/reorder.hpp"
+
+#include <algorithm>
+
+#include "core/check.hpp"
+#include "core/tensor_checks.hpp"
+#include "ops/common/post_ops.hpp"
+#include "ops/common/ranking.hpp"
+#include "ops/common/run_time_dims.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/families/map.hpp"
+#include "tile/convert.hpp"
+
+namespace kiln {
+namespace {
+
+using namespace ops;
+using namespace tile;
+
+constexpr std::string_view operation = "reorder";
+
+struct Problem {
+  Reorder reorder;
+  int thread_limit;
+  Space space;
+  Plan::State state;
+};
+
+void check(const Reorder& reorder) {
+  for (const auto& [name, tensor] : {std::pair("src", &reorder.src), std::pair("dst", &reorder.dst)}) {
+    check_tensor(operation, name, *tensor);
+    if (tensor->layout.is_any())
+      reject("reorder: {}'s layout is any; name one, or take a plan's from Plan::tensor", name);
+  }
+  if (reorder.src.dims != reorder.dst.dims) {
+    reject("reorder: src is {} but dst is {}; their dimensions must be equal", to_string(reorder.src.dims),
+           to_string(reorder.dst.dims));
+  }
+  check_no_self_overlap(operation, "dst", reorder.dst);
+  check_post_ops(operation, reorder.post_ops, reorder.dst);
+}
+
+/// Adds scales or zero points to the problem, if there are any.
+template <class Values>
+void add_values(Problem& problem, int slot, std::string_view name, const std::optional<Values>& values) {
+  if (!values) return;
+  Tensor tensor{values->type, problem.reorder.src.dims};
+  if (values->mask >> tensor.rank() != 0) {
+    reject("reorder: the mask of {} is {}, which names an axis beyond the tensors' {}", name, values->mask,
+           tensor.rank());
+  }
+  if (std::is_same_v<Values, ZeroPoints> && !is_integer(tensor.type)) {
+    reject("reorder: {} are {}; they must be of an integer type", name, name_of(tensor.type));
+  }
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (((values->mask >> axis) & 1) == 0) tensor.dims[axis] = 1;
+  }
+  problem.space.add_tensor(slot, tensor, first_axes(tensor.rank()));
+  problem.state.buffers |= 1U << slot;
+}
+
+Workload workload(const Tensor& src, const Tensor& dst, std::span<const int64_t> dims, int limit) {
+  const auto elements = static_cast<double>(check_bound_dst(operation, dst, dims));
+  return {elements == 0 ? 0 : threads_for(cycles_to_move(elements * (size_of(src.type) + size_of(dst.type))), limit)};
+}
+
+Problem analyse(const Reorder& reorder, int thread_limit) {
+  const auto& [src, dst] = std::tie(reorder.src, reorder.dst);
+  Problem problem{.reorder = reorder, .thread_limit = thread_limit};
+  Space& space = problem.space;
+  Plan::State& state = problem.state;
+  state = {.operation = operation, .tensors = {src, {}, {}, dst}, .buffers = 1U << slot::src | 1U << slot::dst};
+
+  const std::vector<int> axes = first_axes(src.rank());
+  for (const int axis : axes) space.add_axis(Size::of(src.dims[axis], slot::dim(Role::src, axis)));
+  space.add_tensor(slot::src, src, axes);
+  space.add_tensor(slot::dst, dst, axes);
+  add_values(problem, slot::src_scales, "src_scales", reorder.src_scales);
+  add_values(problem, slot::dst_scales, "dst_scales", reorder.dst_scales);
+  add_values(problem, slot::src_zero_points, "src_zero_points", reorder.src_zero_points);
+  add_values(problem, slot::dst_zero_points, "dst_zero_points", reorder.dst_zero_points);
+  state.post_op_inputs = add_post_op_inputs(space, reorder.post_ops, dst, axes);
+  space.simplify();
+  if (space.rank() == 0) space.add_axis(1);
+
+  if (src.has_run_time_dims()) {
+    state.bind_dims = [src, dst, thread_limit](const Arguments& call, Parameters& parameters) {
+      return workload(src, dst, bind_dims(operation, Role::src, src, call.src_dims, parameters), thread_limit);
+    };
+  } else {
+    state.workload.threads = src.elements() > 0 ? thread_limit : 0;
+  }
+  return problem;
+}
+
+Tile convert(const Problem& problem, const Tile& x, const Block& at) {
+  const Space& space = problem.space;
+  const auto load = [&](int slot, const Tile& absent) { return space.has(slot) ? space.view(slot).load(at) : absent; };
+  const Tile zero = Tile::constant(Type::s32, 0);
+  const Tile one = Tile::constant(Type::f32, 1);
+  const Tile src_zero_point = load(slot::src_zero_points, zero);
+  const Tile dst_zero_point = load(slot::dst_zero_points, zero);
+
+  // Integers that are only shifted stay exact, though f32 cannot hold them all.
+  const bool scaled = space.has(slot::src_scales) || space.has(slot::dst_scales) || !problem.reorder.post_ops.empty();
+  if (x.type() == Type::s32 && is_integer(space.type(slot::dst)) && !scaled) {
+    if (!space.has(slot::src_zero_points) && !space.has(slot::dst_zero_points)) return x;
+    const Tile estimate = to_float(x) - to_float(src_zero_point) + to_float(dst_zero_point);
+    return WideInteger{x - src_zero_point + dst_zero_point, estimate}.saturated();
+  }
+  Tile v = (to_float(x) - to_float(src_zero_point)) * to_float(load(slot::src_scales, one));
+  v = apply_post_ops(problem.reorder.post_ops, space, v, at) / to_float(load(slot::dst_scales, one));
+  return space.has(slot::dst_zero_points) ? v + to_float(dst_zero_point) : v;
+}
+
+Plan::State build(const Problem& problem, std::string_view kernel, const MapSchedule& schedule, const Target& target) {
+  const Space& space = problem.space;
+  Plan::State state = problem.state;
+  if (!state.bind_dims && state.workload.threads == 0) return state;
+  const bool only_moves = space.type(slot::src) == space.type(slot::dst) && problem.reorder.post_ops.empty() &&
+                          state.buffers == (1U << slot::src | 1U << slot::dst);
+  state.launches = {make_launch(kernel, target, schedule.threads, [&] {
+    const View src = space.view(slot::src);
+    const View dst = space.view(slot::dst);
+    if (only_moves) {
+      map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
+    } else {
+      map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
+    }
+  })};
+  return state;
+}
+
+}  // namespace
+
+std::vector<Candidate> implementations(const Reorder& reorder, const Device& device, const PlanOptions& options) {
+  static constexpr std::array<std::string_view, 2> kernels{"transpose", "copy"};
+  check(reorder);
+  const auto problem = std::make_shared<const Problem>(analyse(reorder, thread_limit(operation, options)));
+  return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
+    const auto builder = [&](std::string_view kernel, auto* schedule) {
+      return [=, &target] {
+        return build(*problem, kernel, schedule(problem->space, target, problem->thread_limit), target);
+      };
+    };
+    return {{why_not_transpose(problem->space), builder(kernels[0], schedule_transpose)},
+            {"", builder(kernels[1], schedule_copy)}};
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,57 @@
+// What a primitive hands to the runtime: kernels to launch in order, and how to turn a call into their parameters.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/plan.hpp"
+#include "runtime/kernel.hpp"
+
+namespace kiln {
+
+/// The entries of a kernel's parameter array. The buffers come first, in the order of `Arguments`.
+namespace slot {
+inline constexpr int src = 0, weights = 1, bias = 2, dst = 3;
+inline constexpr int src_scales = 4, dst_scales = 5, src_zero_points = 6, dst_zero_points = 7;
+inline constexpr int shared_scratch = 8;
+/// Dimension `axis` of a tensor with run-time dimensions.
+constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
+inline constexpr int first_post_op_input = dim(Role::dst, max_rank);
+inline constexpr int most_post_op_inputs = 64;
+inline constexpr int count = first_post_op_input + most_post_op_inputs;
+}  // namespace slot
+
+using Parameters = std::array<int64_t, slot::count>;
+
+struct Launch {
+  std::shared_ptr<const Kernel> kernel;
+  int threads = 1;
+};
+
+/// What depends on the sizes of one call.
+struct Workload {
+  int threads = 0;      ///< The most that are worth waking. Zero if there is nothing to write.
+  uint32_t unread = 0;  ///< A bit for each buffer slot that may be null.
+};
+
+struct Plan::State {
+  std::string name;
+  std::string_view operation;
+  std::array<std::optional<Tensor>, 4> tensors;  ///< By role.
+  std::vector<Tensor> post_op_inputs;
+  uint32_t buffers = 0;  ///< A bit for each buffer slot that the kernels use.
+
+  Workload workload;
+  /// With run-time dimensions, replaces `workload`: checks the call's, and writes them to their slots.
+  std::function<Workload(const Arguments&, Parameters&)> bind_dims;
+
+  std::vector<Launch> launches;
+  int64_t shared_bytes = 0;     ///< Scratch memory that passes from one launch to the next.
+  int64_t workspace_bytes = 0;  ///< Scratch memory for each thread.
+};
+
+}  // namespace kiln

@@ -1,0 +1,91 @@
+#include "tile/block.hpp"
+
+#include <algorithm>
+
+namespace kiln::tile {
+namespace {
+
+/// How much of `length` is left after `skipped`, up to `most`.
+Index clip(const Index& length, int skipped, int most) {
+  const std::optional<int64_t> known = length.constant();
+  return known ? std::clamp<int64_t>(*known - skipped, 0, most) : length;
+}
+
+}  // namespace
+
+TileLayout Block::layout() const {
+  TileLayout layout = TileLayout().with_lanes(lane_axis_, target().lanes);
+  for (int axis = 0; axis < axes(); ++axis) {
+    if (registers(axis) > 1) layout = layout.with_registers(axis, registers(axis));
+  }
+  return layout;
+}
+
+bool Block::is_padding() const {
+  return std::ranges::any_of(ranges_, [](const Range& range) { return range.count.is(0); });
+}
+
+Tile Block::inside() const {
+  Tile mask = Tile::constant(Type::mask, 1);
+  for (int axis = 0; axis < axes(); ++axis) {
+    const Range& range = ranges_[axis];
+    if (range.count.is(int64_t{registers(axis)} * unit(axis))) continue;
+    std::vector<ir::Id> values(registers(axis));
+    for (int reg = 0; reg < registers(axis); ++reg) {
+      const Index left = clip(range.count, reg * unit(axis), unit(axis));
+      values[reg] = first_lanes(axis == lane_axis_ ? left : left * target().lanes);
+    }
+    const TileLayout along = TileLayout().with_lanes(axis == lane_axis_ ? axis : no_axis, target().lanes);
+    mask = mask & Tile(along.with_registers(axis, registers(axis)), std::move(values));
+  }
+  return mask;
+}
+
+Block Block::with(int axis, Range range) const {
+  Block block = *this;
+  block.ranges_[axis] = std::move(range);
+  return block;
+}
+
+Block Block::with_lane_axis(int axis) const {
+  Block block = *this;
+  block.lane_axis_ = axis;
+  return block;
+}
+
+Block Block::without_padding() const {
+  Block block = *this;
+  for (Range& range : block.ranges_) range.reach = range.count;
+  return block;
+}
+
+Block Block::slice(int axis, int first, int count) const {
+  const Range& range = ranges_[axis];
+  const int skipped = first * unit(axis);
+  const int size = std::min(count * unit(axis), range.size - skipped);
+  return with(axis, {range.origin + skipped, size, clip(range.count, skipped, size), clip(range.reach, skipped, size)});
+}
+
+ir::Id first_lanes(const Index& count) {
+  ir::Builder& ir = builder();
+  const ir::Id lane = ir.add({.op = ir::Op::lane, .type = Type::s32});
+  return ir.apply(ir::Op::less, lane, ir.apply(ir::Op::splat, count.value()));
+}
+
+Tile map(const Tile& tile, const Block& block, const std::function<Tile(const Tile&, const Block&)>& function) {
+  // Enough chains to hide latency, and few enough that their temporaries find room.
+  const int breadth = std::max(1, target().vector_registers / 8);
+  const TileLayout layout = block.layout();
+  if (layout.registers() <= breadth) return function(tile, block).broadcast(layout);
+
+  const Factor slowest = layout.factors().front();
+  const int step = std::max(1, breadth / layout.stride(slowest.axis));
+  std::vector<Tile> pieces;
+  for (int first = 0; first < slowest.extent; first += step) {
+    const int count = std::min(step, slowest.extent - first);
+    pieces.push_back(map(tile.slice(slowest.axis, first, count), block.slice(slowest.axis, first, count), function));
+  }
+  return concat(slowest.axis, pieces);
+}
+
+}  // namespace kiln::tile

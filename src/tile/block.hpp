@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tile/tile.hpp"
+
+namespace kiln::tile {
+
+/// Where a block lies along one axis. Only along the lanes may `count` and `reach` be unknown until run time, and
+/// then the block is one vector long.
+struct Range {
+  Index origin = 0;
+  int size = 1;     ///< The positions that a tile of the block holds.
+  Index count = 1;  ///< How many of them are inside the tensors. Loads touch no others.
+  Index reach = 1;  ///< How many a store writes: those, then zeros for the destination's padding.
+
+  static Range whole(const Index& origin, int size) { return {origin, size, size, size}; }
+};
+
+/// A register-sized box of an iteration space. Views turn it into a tile, and a tile back into memory.
+class Block {
+ public:
+  /// One element, at the origin.
+  Block(int axes, int lane_axis) : ranges_(axes), lane_axis_(lane_axis) {}
+
+  int axes() const { return static_cast<int>(ranges_.size()); }
+  int lane_axis() const { return lane_axis_; }
+  const Range& operator[](int axis) const { return ranges_[axis]; }
+  /// The positions along `axis` that one register covers.
+  int unit(int axis) const { return axis == lane_axis_ ? target().lanes : 1; }
+  int registers(int axis) const { return (ranges_[axis].size + unit(axis) - 1) / unit(axis); }
+  TileLayout layout() const;
+
+  /// Whether it lies wholly in padding.
+  bool is_padding() const;
+  /// The mask of the positions that are inside the tensors.
+  Tile inside() const;
+
+  Block with(int axis, Range range) const;
+  Block with_lane_axis(int axis) const;
+  /// The block whose stores stop at its counts.
+  Block without_padding() const;
+  /// As `Tile::slice`.
+  Block slice(int axis, int first, int count = 1) const;
+
+ private:
+  std::vector<Range> ranges_;
+  int lane_axis_;
+};
+
+/// The mask of the first `count` lanes, which may be negative or more than there are.
+ir::Id first_lanes(const Index& count);
+
+/// Applies an element-wise function a few registers at a time, passing it each piece and where that lies. Operators
+/// work breadth-first, so a long chain of them over a full register file would spill; this does not.
+Tile map(const Tile& tile, const Block& block, const std::function<Tile(const Tile&, const Block&)>& function);
+
+}  // namespace kiln::tile

@@ -1,0 +1,30 @@
+// Moves between lanes and registers, as networks of two-source shuffles. The patterns keep to the target's lane
+// groups, where hardware has one cheap instruction for each.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "ir/program.hpp"
+
+namespace kiln::tile {
+
+/// Lane j of `rows[i]` becomes lane i of result j, for j below `columns`. Other lanes are unspecified.
+std::vector<ir::Id> transpose(std::span<const ir::Id> rows, int columns);
+
+using Combine = std::function<ir::Id(ir::Id, ir::Id)>;
+/// Combines the lanes of `rows[i]` into lane i of the result.
+ir::Id combine_rows(std::span<const ir::Id> rows, const Combine& combine);
+/// Combines the lanes of `row` into every lane.
+ir::Id combine_lanes(ir::Id row, const Combine& combine);
+
+/// Numbering the lanes of all the inputs, and of all the results, in a row: result lane n is input lane `source[n]`.
+std::vector<ir::Id> rearrange(std::span<const ir::Id> inputs, std::span<const int> source);
+
+/// `base`, but for one lane of `other`.
+ir::Id replace_lane(ir::Id base, ir::Id other, int lane);
+/// A vector whose first lane is that lane of `value`.
+ir::Id lane_to_front(ir::Id value, int lane);
+
+}  // namespace kiln::tile

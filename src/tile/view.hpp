@@ -1,0 +1,63 @@
+#pragma once
+
+#include <vector>
+
+#include "tile/block.hpp"
+
+namespace kiln::tile {
+
+/// Part of an axis's position, and what each unit of it adds to the address. An axis's digits are listed fastest
+/// first; its last has no bound, and its `extent` is 0. A plain stride is one digit, a blocked axis several.
+template <class Stride>
+struct DigitOf {
+  int axis;
+  int64_t extent;
+  Stride stride;  ///< In elements.
+};
+using Digit = DigitOf<Index>;
+
+/// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
+///
+/// Any block of any view can be loaded and stored. The offsets decide how: whole vectors where the lanes are
+/// contiguous, a transposition where another of the block's axes is, and lane by lane only where none is.
+class View {
+ public:
+  View(Index address, DataType type, std::vector<Digit> digits)
+      : address_(std::move(address)), type_(type), digits_(std::move(digits)) {}
+
+  DataType type() const { return type_; }
+  const Index& address() const { return address_; }
+  bool varies_along(int axis) const;
+
+  /// The same memory as another type of the same size.
+  View as(DataType type) const;
+  /// Loads and stores carry the elements' bits in s32 tiles, with no conversion.
+  View bits() const;
+  /// Stores of whole vectors go around the caches. Each must be aligned to its size.
+  View streaming() const;
+  View shifted(const Index& bytes) const;
+  /// The view in which `origin` is the position along `axis` of this one's first element. With blocks on that axis,
+  /// it must be a multiple of their product.
+  View placed_at(int axis, const Index& origin) const { return shifted(0 - offset(axis, origin)); }
+
+  /// An f32 tile for floats, s32 for integers. Positions outside the block's counts are unspecified.
+  Tile load(const Block& block) const;
+  /// Converts as `encode` says.
+  void store(const Block& block, const Tile& value, Where where = Where::current()) const;
+  /// Asks for the cache lines that the block's rows start in, or that it covers along contiguous lanes.
+  void prefetch(const Block& block, ir::Hint hint = ir::Hint::normal) const;
+
+  /// In bytes.
+  Index offset(int axis, const Index& position) const;
+
+ private:
+  class Transfer;
+
+  Index address_;
+  DataType type_;
+  std::vector<Digit> digits_;
+  bool converts_ = true;
+  ir::Hint hint_ = ir::Hint::normal;
+};
+
+}  // namespace kiln::tile
