@@ -67,7 +67,8 @@ class RandomPrograms : public TargetTest {
     return testing::AssertionFailure() << to_string(program) << listing << "seed " << seed << ": " << fault;
   }
 
-  codegen::Spills spills_;  // Of the last program.
+  /// Of the last program.
+  const codegen::Spills& spills() const { return spills_; }
 
  private:
   std::string compare(const Kernel& kernel, const ir::Program& program, uint64_t seed) {
@@ -83,6 +84,7 @@ class RandomPrograms : public TargetTest {
   }
 
   ProgramMemory memory_;
+  codegen::Spills spills_;
 };
 INSTANTIATE_TEST_SUITE_P(Host, RandomPrograms, testing::ValuesIn(with_back_ends(host_targets())),
                          testing::PrintToStringParamName());
@@ -98,7 +100,7 @@ TEST_P(RandomPrograms, SpillEveryTypeAndStillAgree) {
   for (const Type type : value_types) {
     for (const uint64_t seed : seeds(8)) {
       ASSERT_TRUE(agrees_with_interpreter(crowded_program(seed, GetParam(), type), seed)) << name_of(type);
-      ASSERT_GT(spills_.total, 0) << name_of(type) << ", seed " << seed;
+      ASSERT_GT(spills().total, 0) << name_of(type) << ", seed " << seed;
     }
   }
 }
