@@ -64,7 +64,8 @@ void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes
     if (extent != axis.extent || (extent == 1 && slot != slot::dst && axis.name == 0)) {
       digit.stride = digit.stride * extent.varies();
     }
-    if (digit.stride != 0) operand.digits.push_back(std::move(digit));
+    // The destination is never broadcast. Its stride is 0 only along an axis that is 1, or will turn out to be.
+    if (digit.stride != 0 || slot == slot::dst) operand.digits.push_back(std::move(digit));
   }
   operands_.push_back(std::move(operand));
 }

@@ -25,7 +25,8 @@ int natural_lane_axis(const Space& space, const Target& target) {
   return is_short && space[next].extent.nominal() > space[fastest].extent.nominal() ? next : fastest;
 }
 
-int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::clamp<int64_t>(length, 1, limit)); }
+/// At least 1, whatever the two are.
+int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::max<int64_t>(1, std::min(length, limit))); }
 
 void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& target) {
   schedule.lane_axis = natural_lane_axis(space, target);
@@ -36,12 +37,12 @@ void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& targ
   const int rows =
       at_most(tune("ROWS", vectors <= accumulators ? target.lanes : accumulators), space.length(schedule.result_axis));
   schedule.steps[schedule.result_axis] = rows;
-  schedule.chains = at_most(accumulators / rows, vectors / 4);
+  schedule.chains = at_most(std::max(1, accumulators / rows), vectors / 4);
   schedule.steps[schedule.lane_axis] = std::max<int>(schedule.chains, tune("UNR", 2)) * target.lanes;
 
   const int fastest = space.axes_by_stride(slot::src).back();
   if (fastest != schedule.lane_axis && space[fastest].reduced) {
-    schedule.steps[fastest] = static_cast<int>(space.length(fastest));
+    schedule.steps[fastest] = at_most(target.lanes, space.length(fastest));
     schedule.steps[schedule.result_axis] = schedule.chains = 1;
   }
   schedule.ahead_axis = rows > 1 && vectors < 64 ? schedule.result_axis : schedule.lane_axis;
