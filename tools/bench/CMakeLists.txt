@@ -30,11 +30,11 @@ if(onednn_library)
   target_link_libraries(kiln-peer-onednn PRIVATE kiln::kiln OpenMP::OpenMP_CXX ${onednn_library})
   set_target_properties(kiln-peer-onednn PROPERTIES
     PREFIX "" CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
+  # A plain linker option, because CMake warns of a search path that hides a system library.
+  target_link_options(kiln-peer-onednn PRIVATE LINKER:-rpath,${KILN_PEERS_DIR}/lib)
 
   # A process has one libstdc++ and one libgomp, chosen when it starts, so both libraries share a thread pool. oneDNN
-  # needs a newer libstdc++ than some systems have, so a program that may load it starts with the one beside it. The
-  # path is a plain linker option because CMake warns about any that hides a system library.
-  target_link_options(kiln-peer-onednn PRIVATE LINKER:-rpath,${KILN_PEERS_DIR}/lib)
-  target_link_options(kiln_bench INTERFACE LINKER:-rpath,${KILN_PEERS_DIR}/lib)
+  # needs a newer libstdc++ than some systems have, so a program that may load it starts with the one beside it.
+  set_target_properties(kiln-bench PROPERTIES BUILD_RPATH ${KILN_PEERS_DIR}/lib)
   add_dependencies(kiln-bench kiln-peer-onednn)
 endif()

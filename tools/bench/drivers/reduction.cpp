@@ -14,6 +14,9 @@ namespace {
 
 using Algorithm = Reduction::Algorithm;
 
+// With this many results, a few can be spent on saturation, NaN and infinity, which hide other faults.
+constexpr int64_t many_results = 16;
+
 // In the order of the enumeration.
 constexpr std::string_view algorithm_names =
     "sum mean mul max min norm_lp_max norm_lp_sum norm_lp_power_p_max norm_lp_power_p_sum";
@@ -68,7 +71,8 @@ Fill sum_fill(const Shape& shape) {
 
   const double dense_terms = std::min({shape.terms, exact_limit, cancels ? resolved * resolved / 4 : resolved / 4});
   const double growth = cancels ? std::sqrt(dense_terms) : dense_terms;
-  const double largest_term = std::min(exact_limit / dense_terms, 1.25 * resolved / growth);
+  const double boldness = count_of(reduction.dst.dims) < many_results ? 0.6 : 1.25;
+  const double largest_term = std::min(exact_limit / dense_terms, boldness * resolved / growth);
   const double amplitude = std::clamp(std::floor(std::pow(largest_term, 1 / power)), 1.0, shape.src.whole_range());
 
   const double typical = amplitude * std::pow(growth, 1 / power) / 2;
@@ -129,7 +133,7 @@ Fill source_fill(const Reduction& reduction, Purpose purpose) {
   if (algorithm == Algorithm::mean && shape.dst.is_integer()) fill = integer_mean_fill(shape);
   if (algorithm == Algorithm::mul) fill = product_fill(shape);
   if (is_extreme(algorithm)) fill = extreme_fill(shape);
-  if (purpose != Purpose::check || shape.src.is_integer() || count_of(reduction.dst.dims) < 16) return fill;
+  if (purpose != Purpose::check || shape.src.is_integer() || count_of(reduction.dst.dims) < many_results) return fill;
   // About one result in 32 meets a NaN or an infinity.
   return [fill, chance = 1 / (32 * shape.terms)](int64_t position, Random& random) {
     if (!random.chance(chance)) return fill(position, random);

@@ -82,6 +82,7 @@ std::optional<Value> look_up(const std::array<Named<Value>, Size>& table, std::s
 template <class Value, size_t Size>
 std::string names_in(const std::array<Named<Value>, Size>& table) {
   std::vector<std::string> names;
+  names.reserve(Size);
   for (const auto& entry : table) names.emplace_back(entry.first);
   return join(names, " ");
 }

@@ -54,7 +54,7 @@ Bounds evaluate_at(const Eltwise& eltwise, double x) {
     case hardswish: return limit_product(ramp(), exactly(x));
     case linear: return line();
     case log: return approximately(std::log(x));
-    case logistic: return exponentially(bench::logistic(x), x);
+    case logistic: return exponentially(bench::logistic(x), std::min(x, 0.0));
     case mish: return approximately(limit_product(std::tanh(soft_plus(x)), x), x / 2);
     case pow:
       return limit_product(exactly(alpha), rounded(exponentially(std::pow(x, beta), beta * std::log(std::abs(x)))));
@@ -67,7 +67,10 @@ Bounds evaluate_at(const Eltwise& eltwise, double x) {
     case square: return exactly(x * x);
     case swish: {
       const double scaled = limit_product(alpha, x);
-      return limit_product(rounded(exponentially(bench::logistic(scaled), scaled)), exactly(x));
+      const double gate = bench::logistic(scaled);
+      Bounds result = exponentially(limit_product(gate, x), std::min(scaled, 0.0));
+      if (gate < 2 * FLT_MIN) result.include(0);  // The gate may have been flushed.
+      return result;
     }
     case tanh: return approximately(std::tanh(x));
   }

@@ -57,7 +57,7 @@ void Summary::add(const Outcome& outcome) {
 std::string Summary::implementation_text(const Settings& settings) const {
   if (implementations_.empty()) return "";
   std::vector<std::pair<std::string, int64_t>> rows(implementations_.begin(), implementations_.end());
-  std::ranges::stable_sort(rows, [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::ranges::sort(rows, {}, [](const auto& row) { return std::pair(-row.second, row.first); });
   size_t name_width = 0;
   double total = 0;
   for (const auto& [name, uses] : rows) {

@@ -1,0 +1,23 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(kiln_bench_tests ${sources})
+target_link_libraries(kiln_bench_tests PRIVATE kiln_bench GTest::gtest_main GTest::gmock)
+target_compile_definitions(kiln_bench_tests PRIVATE KILN_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
+# The work is done in kiln_bench, and assertion macros are slow to optimise.
+target_compile_options(kiln_bench_tests PRIVATE -O0)
+if(TARGET kiln-peer-onednn)
+  add_dependencies(kiln_bench_tests kiln-peer-onednn)
+  set_target_properties(kiln_bench_tests PROPERTIES BUILD_RPATH ${KILN_PEERS_DIR}/lib)
+  target_compile_definitions(kiln_bench_tests PRIVATE KILN_HAS_ONEDNN)
+endif()
+
+gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench. TEST_FILTER -Suite.* DISCOVERY_MODE PRE_TEST)
+# A suite skips itself on a host that lacks its instruction set.
+foreach(isa avx2 avx512)
+  gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench.${isa}. TEST_FILTER Suite.* DISCOVERY_MODE PRE_TEST
+    PROPERTIES ENVIRONMENT KILN_MAX_ISA=${isa})
+endforeach()
+
+# The one test of the program itself.
+add_test(NAME bench.program COMMAND kiln-bench --reorder --skip-impl='jit' --allow-enum-tags-only=0
+  --sdt=f32 --ddt=f32 --stag=ab --dtag=ba 32x32)
+set_tests_properties(bench.program PROPERTIES PASS_REGULAR_EXPRESSION "^0:PASSED .*simple:any : 1 \\(100%\\)")

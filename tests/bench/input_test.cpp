@@ -1,0 +1,181 @@
+#include <sstream>
+
+#include "harness.hpp"
+#include "input/tensors.hpp"
+
+namespace kiln::bench {
+namespace {
+
+std::vector<std::string> listed(const std::string& command) { return run_bench("--mode=L " + command).cases(); }
+
+TEST(CommandLine, ListsMultiplyInNestingOrderWhateverTheOrderTyped) {
+  EXPECT_THAT(listed("--reduction --attr-post-ops=,relu --alg=MAX,reduction_mean 4x4:1"),
+              ElementsAre("--alg=max 4x4:1x1", "--alg=max --attr-post-ops=relu 4x4:1x1", "--alg=mean 4x4:1x1",
+                          "--alg=mean --attr-post-ops=relu 4x4:1x1"));
+}
+
+TEST(CommandLine, StateLastsUntilItIsReplacedEmptiedOrReset) {
+  EXPECT_THAT(listed("--matmul --wtag=ba --dt=f16 1x1:1x1 --dt=s8:s8:dnnl_s32 2x2:2x2 --dt= 3x3:3x3 --reset 4x4:4x4"),
+              ElementsAre("--dt=f16:f16:f16 --wtag=ba 1x1:1x1", "--dt=s8:s8:s32 --wtag=ba 2x2:2x2", "--wtag=ba 3x3:3x3",
+                          "4x4:4x4"));
+}
+
+TEST(CommandLine, BiasMasksMultiplyOnlyCasesWithABias) {
+  EXPECT_THAT(listed("--matmul --bia-dt=undef,f32 --bia_mask=1,2 2x2:2x2"),
+              ElementsAre("2x2:2x2", "--bia-dt=f32 --bia_mask=1 2x2:2x2", "--bia-dt=f32 2x2:2x2"));
+  EXPECT_THAT(run_bench("--mode=L --matmul --bia_dt=f32 2x2:2x2").err, HasSubstr("--bia_dt is now spelt --bia-dt"));
+}
+
+TEST(CommandLine, MatchDropsCasesBeforeTheyAreNumbered) {
+  const Transcript result = run_bench("--mode=L --matmul --match=fc[12] 1x1:1x1n\"qkv\" 2x2:2x2_n\"enc:fc1*12\"");
+  EXPECT_THAT(result.out, StartsWith("0:LISTED (0 ms) __REPRO: --mode=L --matmul 2x2:2x2_n\"enc:fc1*12\"\ntests:1 "));
+}
+
+TEST(CommandLine, StartSkipsAndRepeatsNumberEachRun) {
+  const Transcript result = run_bench("--start=2 --repeats-per-prb=3 --reorder 2x2");
+  EXPECT_THAT(result.statuses(), ElementsAre("SKIPPED", "SKIPPED", "PASSED"));
+  EXPECT_THAT(result.out, HasSubstr("1:SKIPPED (Skip-start option hit)"));
+}
+
+TEST(CommandLine, AReproducerGivesItsCaseAgain) {
+  for (const std::string command :
+       {"--reorder --ddt=s8 --strides=8x1: --attr-scales=dst:common:0.5 --runtime-dim-mask=1 2x3n7",
+        "--reduction --alg=norm_lp_sum --p=2.5 --eps=0.1 --ctx-exe=1 4x4:4", "--matmul --stag=ba 2x3:3x4"}) {
+    for (const std::string canonical : {"", "--canonical=true "}) {
+      const std::string line = run_bench("--mode=L " + canonical + command).lines_with("__REPRO")[0];
+      EXPECT_EQ(run_bench(line.substr(line.find("--mode"))).cases(), listed(command));
+    }
+  }
+}
+
+TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
+  struct Bad {
+    const char* command;
+    int exit_code;
+    const char* message;
+  };
+  for (const Bad& bad : std::initializer_list<Bad>{
+           {"--frobnicate 2x2", 1, "not a driver"},
+           {"--conv mb1ic1iw1oc1kw1", 1, "does not implement this driver"},
+           {"--batch=x --matmul", 1, "must follow the driver"},
+           {"2x2 --reorder", 1, "must come before"},
+           {"--mode=CP --reorder 2x2", 1, "'CP' is not one of"},
+           {"--reorder --batch=absent", 1, "cannot find the batch file 'absent'"},
+           {"--reorder --batch=/", 1, "directory"},
+           {"--reorder 2x-2", 1, "'-2' is not an integer"},
+           {"--reorder 99999999999999999999", 1, "is not an integer"},
+           {"--reorder 1x1x1x1x1x1x1x1x1x1x1x1x1", 1, "more than 12"},
+           {"--matmul 2x2:2x2:2x2", 1, "MxK"},
+           {"--matmul --dt=f32:f32 2x2:2x2", 1, "1 or 3 parts"},
+           {"--matmul --stag=ab --strides=2x1:: 2x2:2x2", 1, "both give one tensor's layout"},
+           {"--matmul --attr-post-ops=gelu 2x2:2x2", 1, "'gelu' is not one of the post-ops"},
+           {"--matmul --attr-scales=src:common:-1 2x2:2x2", 1, "negative"},
+           {"--matmul --perf-template=%speed% 2x2:2x2", 1, "'speed' is not one of the fields"},
+           {"--matmul --match=\\( 2x2:2x2", 1, "regular expression"},
+           {"--reorder --attr-scales=dst:per_oc 2x2", 1, "per_dim_0"},
+           {"--reorder --cross-engine=cpu2gpu 2x2", 1, "--engine=gpu"},
+           {"--reorder --jsonl=/absent/cases.jsonl 2x2", 1, "cannot write"},
+           {"--reorder --alg=sum 2x2", 2, "not an option of --reorder"},
+           {"--reorder --sdt f32 2x2", 2, "--sdt=VALUE"},
+           {"--reorder --sdt=float 2x2", 2, "'float' is not one of the types"},
+           {"--reorder --stag=aab 2x2", 2, "'aab' is not a tag"},
+           {"--reorder --stag=aB 2x2", 2, "'aB' is not a tag"},
+           {"--reorder --stag=abc 2x2", 2, "has rank 3, but its tensor has rank 2"},
+           {"--reorder --attr-post-ops=add 2x2", 2, "add:f32"},
+           {"--reorder --attr-post-ops=clip:2:1 2x2", 2, "lower bound"},
+           {"--mode-modifier=Q --reorder 2x2", 2, "P and M"},
+           {"--mode=F --max-ms-per-prb=20 --reorder 2x2", 2, "mode F"},
+           {"--mode=S --fix-times-per-prb=2 --reorder 2x2", 2, "mode S"},
+       }) {
+    const Transcript result = run_bench(bad.command);
+    EXPECT_EQ(result.exit_code, bad.exit_code) << bad.command;
+    EXPECT_THAT(result.err, HasSubstr(bad.message)) << bad.command;
+    EXPECT_THAT(result.out, Not(HasSubstr("tests:"))) << bad.command;
+  }
+}
+
+TEST(CommandLine, ATrailingOptionIsWarnedAbout) {
+  EXPECT_THAT(run_bench("--reorder 2x2 --mode=P").err, HasSubstr("no problem follows the last option"));
+  EXPECT_EQ(run_bench("--reorder 2x2").err, "");
+}
+
+TEST(CommandLine, TheExamplesInTheHelpAreWellFormed) {
+  const std::vector<std::string> examples = run_bench("--help").lines_with("  kiln-bench ");
+  ASSERT_GE(examples.size(), 5);
+  for (const std::string& example : examples) {
+    std::vector<std::string> words = split(without_prefix(example, "  kiln-bench "), ' ');
+    std::erase(words, "--vs=onednn");
+    words.insert(words.end() - 1, "--mode=L");
+    EXPECT_THAT(run_bench(join(words, " ")).statuses(), testing::Contains("LISTED")) << example;
+  }
+}
+
+TEST(CommandLine, ProgressGoesToTheTerminalAndIsErased) {
+  std::ostringstream out;
+  std::ostringstream err;
+  run(split("--reorder 2x2", ' '), {out, err, 30});
+  EXPECT_THAT(err.str(), ContainsRegex("^\r\033\\[K\\[case 0, .{20}\r\033\\[K$"));
+  EXPECT_THAT(out.str(), StartsWith("0:PASSED"));
+}
+
+TEST(Batch, FilesGiveTheSameCasesHoweverTheyWereSaved) {
+  const TemporaryFolder folder;
+  const std::string text = "# sizes\n--alg=max, \\\n  # glued\n  min 2x2:1n#1 # no\n--alg=sum \\ ,mul\t3x3:1";
+  for (const std::string line_end : {"\n", "\r\n", "\r"}) {
+    for (const std::string mark : {"", "\xEF\xBB\xBF"}) {
+      EXPECT_THAT(listed("--reduction --batch=" + folder.write("cases", mark + join(split(text, '\n'), line_end))),
+                  ElementsAre("--alg=max 2x2:1x1_n#1", "--alg=min 2x2:1x1_n#1", "3x3:1x1", "--alg=mul 3x3:1x1"));
+    }
+  }
+  const std::string utf16 = folder.write("wide", std::string("\xFF\xFE-\0-\0", 6));
+  EXPECT_THAT(run_bench("--reorder --batch=" + utf16).err, HasSubstr("save it as UTF-8"));
+}
+
+TEST(Batch, AFileFindsItsSiblingsAndItsStateOutlivesIt) {
+  const TemporaryFolder folder;
+  folder.write("suite/shapes", "2x2:1");
+  EXPECT_THAT(listed("--reduction --batch=" + folder.write("suite/test", "--alg=max --batch=shapes") + " 3x3:1"),
+              ElementsAre("--alg=max 2x2:1x1", "--alg=max 3x3:1x1"));
+}
+
+TEST(Batch, AnErrorGivesTheLineAfterEarlierCasesHaveRun) {
+  const TemporaryFolder folder;
+  const Transcript result = run_bench("--reorder --batch=" + folder.write("cases", "2x2\r\n\r\n3by3\r\n"));
+  EXPECT_THAT(result.statuses(), ElementsAre("PASSED"));
+  EXPECT_THAT(result.err, HasSubstr("cases:3: 3by3: "));
+  EXPECT_THAT(run_bench("--reorder --batch=" + folder.write("loop", "--batch=loop")).err, HasSubstr("without end"));
+}
+
+TEST(Tags, RankFreeAndNamedTagsBecomeLetters) {
+  struct Example {
+    const char* tag;
+    int rank;
+    const char* letters;
+  };
+  for (const Example& example : std::initializer_list<Example>{
+           {"abx", 4, "abcd"},
+           {"axb", 4, "acdb"},
+           {"xba", 4, "cdba"},
+           {"aBx16b", 4, "aBcd16b"},
+           {"abxc", 5, "abdec"},
+           {"axb", 2, "ab"},
+           {"aBx16b", 1, "a"},
+           {"x", 1, "a"},
+           {"axb", 12, "acdefghijklb"},
+           {"nwc", 3, "acb"},
+           {"chwn", 4, "bcda"},
+           {"nChw16c", 4, "aBcd16b"},
+           {"io", 2, "ba"},
+           {"OIhw4i16o4i", 4, "ABcd4b16a4b"},
+           {"hwigo", 5, "decab"},
+           {"gOIhw16i16o", 5, "aBCde16c16b"},
+           {"ntc", 3, "bac"},
+           {"ldnc", 4, "abcd"},
+           {"ldgoi", 5, "abdec"},
+       }) {
+    EXPECT_EQ(to_string(layout_of(example.tag, example.rank)), example.letters) << example.tag;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::bench

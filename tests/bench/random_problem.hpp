@@ -1,0 +1,14 @@
+// Seeded, valid command lines for kiln-bench, which mix every feature of a primitive with every other.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace kiln::bench {
+
+// `work` is about the most elements, or for a matmul multiplications, that the problem may have.
+std::string random_reduction(uint64_t seed, int64_t work);
+std::string random_reorder(uint64_t seed, int64_t work);
+std::string random_matmul(uint64_t seed, int64_t work);
+
+}  // namespace kiln::bench

@@ -1,0 +1,47 @@
+// Every implementation that applies must agree with the oracle, whatever the mix of shape, layout, type and post-op.
+#include <algorithm>
+#include <cmath>
+
+#include "../support/random.hpp"
+#include "harness.hpp"
+#include "random_problem.hpp"
+
+namespace kiln::bench {
+namespace {
+
+using Generator = std::string (*)(uint64_t seed, int64_t work);
+
+/// The interpreter sits out problems with more work than this.
+constexpr int64_t most_interpreted = 20000;
+
+void check(const std::string& command) {
+  const Transcript transcript = run_bench("--summary=no-impl+no-failures " + command);
+  // A case is mistrusted when it passes, but with results too much alike to prove a lot.
+  const std::vector<std::string> statuses = transcript.statuses();
+  const bool passed = !statuses.empty() && std::ranges::all_of(statuses, [](const std::string& status) {
+    return status == "PASSED" || status == "MISTRUSTED";
+  });
+  EXPECT_TRUE(passed && transcript.exit_code == 0) << "kiln-bench " << command << '\n'
+                                                   << transcript.out << transcript.err;
+}
+
+/// Checks `count` problems, or twenty times as many in the long form, with work spread from `least` to `most`.
+void check_sample(Generator generator, int count, int64_t least, int64_t most) {
+  for (int which = 0; which < (full_tests() ? 20 * count : count); ++which) {
+    kiln::Random random(most + which);
+    const auto work = static_cast<int64_t>(std::exp(random.uniform(std::log(least), std::log(most))));
+    std::string command = generator(random.bits(), work);
+    command.insert(command.find(' '), work > most_interpreted ? " --impl=all --skip-impl=simple" : " --impl=all");
+    check(command);
+  }
+}
+
+TEST(RandomProblems, SmallReductionsAreRight) { check_sample(random_reduction, 400, 1, 20000); }
+TEST(RandomProblems, LargeReductionsAreRight) { check_sample(random_reduction, 120, 20000, 2000000); }
+TEST(RandomProblems, SmallReordersAreRight) { check_sample(random_reorder, 400, 1, 20000); }
+TEST(RandomProblems, LargeReordersAreRight) { check_sample(random_reorder, 60, 20000, 1000000); }
+TEST(RandomProblems, SmallMatmulsAreRight) { check_sample(random_matmul, 300, 1, 100000); }
+TEST(RandomProblems, LargeMatmulsAreRight) { check_sample(random_matmul, 80, 100000, 100000000); }
+
+}  // namespace
+}  // namespace kiln::bench
