@@ -148,6 +148,7 @@ TEST(Check, AnInconsistentProblemFailsAndTheRunGoesOn) {
 
 TEST(Check, ACaseTooLargeForMemoryIsSkipped) {
   EXPECT_THAT(run_bench("--reorder 1000000x1000000").out, StartsWith("0:SKIPPED (Not enough RAM)"));
+  EXPECT_THAT(run_bench("--reorder --dtag=Ab999999999a 3x9999").out, StartsWith("0:SKIPPED (Not enough RAM)"));
 }
 
 TEST(Implementations, FiltersSelectFromTheWholeList) {

@@ -10,11 +10,12 @@ Outcome compared(const std::string& repro, double ours, double theirs, bool is_o
   return {.repro = repro,
           .impl = "jit:x",
           .phases = {.list = 0.25, .compile = 0.5},
-          .timing = Timing{.median = ours, .rounds = {ours, ours, ours}},
-          .peer = PeerOutcome{.impl = "theirs",
-                              .is_optimised = is_optimised,
-                              .create_ms = 2,
-                              .timing = Timing{.median = theirs, .rounds = {theirs / 2, theirs, theirs * 2}}}};
+          .timing = Timing{.fastest = ours, .median = ours, .rounds = {ours, ours, ours}},
+          .peer = PeerOutcome{
+              .impl = "theirs",
+              .is_optimised = is_optimised,
+              .create_ms = 2,
+              .timing = Timing{.fastest = theirs / 2, .median = theirs, .rounds = {theirs / 2, theirs, theirs * 2}}}};
 }
 
 TEST(Report, TheSummaryIsBenchdnns) {
@@ -79,6 +80,13 @@ TEST(Report, TheComparisonGivesLossesAndMeans) {
             "geometric mean, optimised cases (2): 2.000; each capped at 3: 1.225\n"
             "geometric mean, optimised cases longer than 0.1 ms (1): 0.500; each capped at 3: 0.500\n"
             "median creation time, cache cold: 0.750 ms; the peer's: 2.000 ms\n");
+}
+
+TEST(Report, AMedianFarFromTheFastestTimeIsFlagged) {
+  Outcome outcome = compared("stalled", 1, 8, true);
+  outcome.peer->timing->fastest = 1;
+  EXPECT_THAT(comparison_line(outcome, "peer"), testing::EndsWith("; unsteady"));
+  EXPECT_THAT(comparison_summary({&outcome, 1}, "Peer 1"), HasSubstr("\nunsteady: 1,"));
 }
 
 TEST(Report, JsonHasOneObjectForEachCase) {

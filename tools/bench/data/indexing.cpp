@@ -37,11 +37,11 @@ IndexMap::IndexMap(const Tensor& tensor) : axes_(tensor.dims.size()), count_(cou
       extent_ += (axes_[axis].size - 1) * strides[axis];
     }
   } else {
-    // From the fastest place outwards, each is a digit of its axis's index.
+    // From the fastest place outwards, each is a digit of its axis's index. Digits that no index reaches are left out.
     for (const Layout::Block& block : std::views::reverse(layout.blocks())) {
       std::vector<int64_t>& offsets = axes_[block.axis].in_block;
       const std::vector<int64_t> faster = offsets;
-      for (int64_t digit = 1; digit < block.size; ++digit) {
+      for (int64_t digit = 1; digit < block.size && std::ssize(offsets) < axes_[block.axis].size; ++digit) {
         for (int64_t offset : faster) offsets.push_back(digit * extent_ + offset);
       }
       extent_ *= block.size;

@@ -13,6 +13,12 @@ constexpr double capped_speedup = 3;
 // Beyond this, the cost of making a call no longer decides a case.
 constexpr double long_call_ms = 0.1;
 
+/// When another process takes a core, threads wait out whole time slices, and a median says nothing about the code.
+bool is_unsteady(const Outcome& outcome) {
+  const auto strays = [](const Timing& timing) { return timing.median > 2 * timing.fastest; };
+  return outcome.speedup() && (strays(*outcome.timing) || strays(*outcome.peer->timing));
+}
+
 /// The quartiles of the speed-ups of single rounds.
 std::string spread_of(const Timing& ours, const Timing& theirs) {
   std::vector<double> ratios(ours.rounds.size());
@@ -56,6 +62,9 @@ std::string timing_summary(std::span<const Outcome> outcomes) {
     text +=
         fmt::format("  {:.3f} ({}) {}\n", speedup, spread_of(*outcome->timing, *outcome->peer->timing), outcome->repro);
   }
+  if (const auto unsteady = std::ranges::count_if(outcomes, is_unsteady); unsteady > 0) {
+    text += fmt::format("unsteady: {}, with a median over twice the fastest time; is the machine busy?\n", unsteady);
+  }
   return text + mean_line("all cases", all) + mean_line("optimised cases", optimised) +
          mean_line(fmt::format("optimised cases longer than {:g} ms", long_call_ms), long_optimised) +
          fmt::format("median creation time, cache cold: {:.3f} ms; the peer's: {:.3f} ms\n",
@@ -70,9 +79,9 @@ std::string comparison_line(const Outcome& outcome, std::string_view peer) {
   if (!outcome.speedup()) {
     return fmt::format("vs {}: {}{}", peer, theirs.impl, is_failure(outcome.status) ? " differs" : " agrees");
   }
-  return fmt::format("vs {}: speed-up {:.3f} ({}); {} {:.4g} ms; {} {:.4g} ms", peer, *outcome.speedup(),
+  return fmt::format("vs {}: speed-up {:.3f} ({}); {} {:.4g} ms; {} {:.4g} ms{}", peer, *outcome.speedup(),
                      spread_of(*outcome.timing, *theirs.timing), outcome.impl, outcome.timing->median, theirs.impl,
-                     theirs.timing->median);
+                     theirs.timing->median, is_unsteady(outcome) ? "; unsteady" : "");
 }
 
 std::string comparison_summary(std::span<const Outcome> outcomes, std::string_view peer_version) {

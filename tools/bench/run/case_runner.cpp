@@ -164,7 +164,11 @@ class CaseRunner {
     const auto count = [](const Operand& operand) { return static_cast<double>(count_of(operand.tensor.dims)); };
     double bytes = whole ? count(problem_.dst()) * (sizeof(Bounds) + 3 * sizeof(double)) : 0;
     for (const Operand& operand : problem_.operands) {
-      bytes += logical_bytes(operand.tensor) * (job_.peer != nullptr ? 3 : 1);
+      const Tensor tensor = tensor_for(*plan_, operand);
+      // Block padding is written, but the gaps between strided elements mostly stay unmapped.
+      const bool is_strided = !tensor.layout.strides().empty();
+      bytes +=
+          (is_strided ? logical_bytes(tensor) : static_cast<double>(bytes_of(tensor))) * (job_.peer != nullptr ? 3 : 1);
       if (whole) bytes += count(operand) * (sizeof(double) + sizeof(uint32_t));
     }
     return bytes;
