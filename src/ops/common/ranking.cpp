@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "runtime/float_environment.hpp"
 #include "runtime/host.hpp"
 #include "tile/trace.hpp"
 
@@ -30,6 +31,7 @@ std::string why_unavailable(const Target& target, const Device& device) {
 
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
                             const std::function<std::vector<Offer>(const Target&)>& offers) {
+  const DefaultFloatEnvironment environment;
   const std::span<const Target> usable = host_targets_from(device.isa());
   std::vector<Candidate> candidates;
   for (const Target& known : known_targets()) {

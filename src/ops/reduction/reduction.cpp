@@ -44,6 +44,9 @@ void check(const Reduction& reduction) {
     reject("reduction: src is {} but dst is {}; dst needs src's rank, and each dimension must be src's or 1",
            to_string(src.dims), to_string(dst.dims));
   }
+  if (reduction.algorithm > Algorithm::norm_lp_power_p_sum) {
+    reject("reduction: algorithm is {}; it must be one of Reduction::Algorithm", static_cast<int>(reduction.algorithm));
+  }
   if (is_norm(reduction.algorithm) && !(reduction.p >= 1 && std::isfinite(reduction.p))) {
     reject("reduction: p is {}; a norm needs a finite p of 1 or more", reduction.p);
   }
@@ -93,6 +96,8 @@ std::vector<Statistic> statistics(const Problem& problem) {
                           : algorithm == Algorithm::min ? Reducer::minimum
                           : algorithm == Algorithm::mul ? Reducer::product
                                                         : Reducer::sum;
+  // The identities of max and min are infinite, which only f32 can hold.
+  if (problem.count == 0) return {{reducer, Type::f32, [](const Tile& x) { return to_float(x); }}};
   const DataType type = reduction.src.type;
   std::vector<Statistic> all{{reducer, register_type(type), [](const Tile& x) { return x; }}};
   // Where s32 may wrap, the same fold in f32 tells how many times it did.
