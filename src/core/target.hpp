@@ -35,6 +35,8 @@ struct Target {
   int64_t l1_bytes = 0;  ///< Per core.
   int64_t l2_bytes = 0;  ///< Per core.
   int64_t l3_bytes = 0;  ///< Shared.
+  /// A core reads L3 little faster than memory, as across a server's mesh; so keeping a result there gains little.
+  bool l3_is_far = false;
 };
 
 /// Every target, best first, with typical cache sizes and no optional feature. The last is the interpreter's, "any".

@@ -40,7 +40,7 @@ Id& Builder::numbering_slot(const Node& node) {
 }
 
 Id Builder::add(Node node) {
-  if (info(node.op).effect != Effect::pure) {
+  if (info(node.op).effect != Effect::pure && node.hint != Hint::unchanging) {
     const Id mask = node.arguments[1];
     if (mask != none && constant_value(mask) == program_.all_lanes()) node.arguments[1] = none;
     if (mask != none && constant_value(mask) == 0) return node.op == Op::load ? constant(node.type, 0) : none;

@@ -88,13 +88,9 @@ std::string_view name_of(Type type) {
 }
 
 size_t hash(const Node& node) {
-  uint64_t value = static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type);
-  for (const int64_t part :
-       {int64_t{node.arguments[0]}, int64_t{node.arguments[1]}, int64_t{node.arguments[2]}, node.immediate}) {
-    value = (value ^ static_cast<uint64_t>(part)) * 0x9e3779b97f4a7c15;
-    value ^= value >> 32;
-  }
-  return value;
+  uint64_t value = static_cast<uint64_t>(node.immediate) * 0x9e3779b97f4a7c15 + static_cast<uint64_t>(node.op);
+  for (const Id argument : node.arguments) value = std::rotl(value, 19) + static_cast<uint64_t>(argument);
+  return (value ^ value >> 32) * 0x9e3779b97f4a7c15 >> 32;
 }
 
 size_t hash(const Program& program) {
@@ -116,7 +112,7 @@ std::string to_string(const Program& program) {
     if (node.type != Type::nothing) text += fmt::format("%{}:{} = ", id, name_of(node.type));
     text += op.name;
     if (node.op >= Op::load && node.op <= Op::store) text += fmt::format(".{}", kiln::name_of(node.storage));
-    if (node.hint == Hint::distant) text += ".distant";
+    if (node.hint != Hint::normal) text += node.hint == Hint::distant ? ".distant" : ".unchanging";
     if (op.arguments != "r" || node.op == Op::result) {
       for (const Id argument : node.arguments) {
         if (argument != none) text += fmt::format(" %{}", argument);

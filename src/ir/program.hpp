@@ -78,11 +78,14 @@ enum class Op : uint8_t {
   merge,  ///< Directly follows `end_if`: a if the first region ran, else b.
 };
 
-/// What a memory operation says to the caches. No hint changes a result.
+/// What is known about a memory operation. No hint changes a result.
 enum class Hint : uint8_t {
   normal,
   /// A store goes around the caches; its address must be a multiple of its size. A prefetch stops short of L1.
   distant,
+  /// What `load_splat` reads is there, and stays the same, for the whole call. It is shared and hoisted like
+  /// arithmetic.
+  unchanging,
 };
 
 struct Node {

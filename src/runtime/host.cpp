@@ -17,6 +17,7 @@ bool detect(Target& target) {
   if (target.back_end == BackEnd::interpreter) return true;
 #if defined(__x86_64__)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
   if (target.name == "avx2") return avx2;
   target.stores_bf16 = __builtin_cpu_supports("avx512bf16");
   return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&

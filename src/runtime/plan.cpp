@@ -1,6 +1,7 @@
 #include "kiln/plan.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 #include "core/arithmetic.hpp"
@@ -50,44 +51,67 @@ void* own_scratch(int64_t bytes) {
   return memory.get();
 }
 
+/// Choosing the threads for run-time dimensions takes some floating-point arithmetic.
+Workload bind_dims(const Plan::State& plan, const Arguments& call, Parameters& parameters) {
+  const DefaultFloatEnvironment environment;
+  return plan.bind_dims(call, parameters);
+}
+
+/// One launch of one call. Each thread's scratch memory is a count of its groups that have begun, then its workspace.
 struct Job {
-  const Kernel& kernel;
+  const Launch& launch;
   const int64_t* parameters;
   int threads;
-  int64_t workspaces;
-  int64_t workspace_stride;
+  int64_t scratch;
+  int64_t scratch_stride;
+
+  int& begun(int thread) const { return *std::bit_cast<int*>(scratch + thread * scratch_stride); }
 
   void run(int thread) const {
     const DefaultFloatEnvironment environment;
-    kernel.run({parameters, thread, threads, std::bit_cast<void*>(workspaces + thread * workspace_stride)});
+    void* const workspace = std::bit_cast<void*>(scratch + thread * scratch_stride + scratch_alignment);
+    const int64_t each = launch.groups_per_thread;
+    if (each == 1 || threads == 1) return launch.kernel->run({parameters, thread, threads, workspace});
+    for (int turn = 0; turn < threads; ++turn) {
+      const int owner = (thread + turn) % threads;
+      const std::atomic_ref counter(begun(owner));
+      while (counter.load(std::memory_order_relaxed) < each) {
+        const int next = counter.fetch_add(1, std::memory_order_relaxed);
+        if (next < each) launch.kernel->run({parameters, owner * each + next, threads * each, workspace});
+      }
+    }
+  }
+
+  void run() {
+    if (threads == 1) return run(0);
+    for (int thread = 0; thread < threads && launch.groups_per_thread > 1; ++thread) begun(thread) = 0;
+    current_executor().run(threads, [](void* job, int thread) { static_cast<Job*>(job)->run(thread); }, this);
   }
 };
+
+int64_t bytes_per_thread(const Plan::State& plan) {
+  const bool counts = std::ranges::any_of(plan.launches, [](const Launch& each) { return each.groups_per_thread > 1; });
+  return counts || plan.workspace_bytes > 0 ? scratch_alignment + round_up(plan.workspace_bytes, scratch_alignment) : 0;
+}
 
 }  // namespace
 
 void Plan::run(const Arguments& arguments) const {
   const State& plan = *state_;
   Parameters parameters;  // NOLINT(cppcoreguidelines-pro-type-member-init): kernels read only the slots that are set.
-  const Workload workload = plan.bind_dims ? plan.bind_dims(arguments, parameters) : plan.workload;
+  const Workload workload = plan.bind_dims ? bind_dims(plan, arguments, parameters) : plan.workload;
   if (workload.threads == 0) return;
   bind_buffers(plan, arguments, workload.unread, parameters);
 
   int64_t scratch = 0;
-  if (plan.shared_bytes + plan.workspace_bytes > 0) {
+  const int64_t stride = bytes_per_thread(plan);
+  if (plan.shared_bytes + stride > 0) {
     scratch = address_of(arguments.scratch != nullptr ? arguments.scratch : own_scratch(scratch_bytes()));
-    scratch = parameters[slot::shared_scratch] = round_up(scratch, scratch_alignment);
+    parameters[slot::shared_scratch] = round_up(scratch, scratch_alignment);
+    scratch = parameters[slot::shared_scratch] + round_up(plan.shared_bytes, scratch_alignment);
   }
   for (const Launch& launch : plan.launches) {
-    Job job{.kernel = *launch.kernel,
-            .parameters = parameters.data(),
-            .threads = std::min(launch.threads, workload.threads),
-            .workspaces = scratch + round_up(plan.shared_bytes, scratch_alignment),
-            .workspace_stride = round_up(plan.workspace_bytes, scratch_alignment)};
-    if (job.threads == 1) {
-      job.run(0);
-    } else {
-      current_executor().run(job.threads, [](void* context, int part) { static_cast<Job*>(context)->run(part); }, &job);
-    }
+    Job{launch, parameters.data(), std::min(launch.threads, workload.threads), scratch, stride}.run();
   }
 }
 
@@ -110,8 +134,7 @@ const Tensor& Plan::post_op_input(size_t index) const {
 int64_t Plan::scratch_bytes() const {
   int threads = 0;
   for (const Launch& launch : state_->launches) threads = std::max(threads, launch.threads);
-  const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) +
-                        threads * round_up(state_->workspace_bytes, scratch_alignment);
+  const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) + threads * bytes_per_thread(*state_);
   return bytes > 0 ? bytes + scratch_alignment : 0;
 }
 
@@ -123,6 +146,7 @@ std::string Plan::listing(Listing kind) const {
 
 Plan Candidate::compile() const {
   if (!applies()) fail(Error::Kind::unimplemented, "{} does not apply: {}", name_, why_not_);
+  const DefaultFloatEnvironment environment;  // Constants are computed and folded while tracing.
   return compile_();
 }
 

@@ -30,6 +30,9 @@ using Parameters = std::array<int64_t, slot::count>;
 struct Launch {
   std::shared_ptr<const Kernel> kernel;
   int threads = 1;
+  /// With more than one, a thread that has run its own groups takes those that others have not begun. That is worth
+  /// its cost only for long launches, where it keeps one slow core from holding up the rest.
+  int groups_per_thread = 1;
 };
 
 /// What depends on the sizes of one call.

@@ -218,6 +218,18 @@ Tile exp(const Tile& x) {
   return scale_widely(polynomial(rest, exp_series), rounded);
 }
 
+Tile divide_by_invariant(const Tile& x, const Tile& divisor) {
+  // Scaling both sides keeps the reciprocal normal and finite.
+  const Tile scale = select(abs(divisor) < 0x1p-64, 0x1p64, select(abs(divisor) > 0x1p64, 0x1p-64, 1));
+  const Tile below = divisor * scale;
+  const Tile above = x * scale;
+  const Tile reciprocal = 1 / below;
+  const Tile guess = above * reciprocal;
+  const Tile corrected = fma(fma(guess, -below, above), reciprocal, guess);
+  // An infinity on either side spoils the correction, and needs none.
+  return select(is_nan(corrected), guess, corrected);
+}
+
 Tile log(const Tile& x) {
   const auto [exponent, excess] = split(x);
   const Tile ordinary = fma(exponent, ln2, log_near_one(excess));

@@ -12,6 +12,9 @@ namespace kiln::tile {
 Tile exp(const Tile& x);
 /// Within 2 ULP.
 Tile log(const Tile& x);
+/// x / divisor, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within
+/// an ULP. It beats a division only if the divisor does not change in the loop.
+Tile divide_by_invariant(const Tile& x, const Tile& divisor);
 /// As C's `pow`, for an exponent that is known when the kernel is built. Within 4 ULP.
 Tile pow(const Tile& x, double exponent);
 /// Within 4 ULP, exactly odd, and never beyond 1.

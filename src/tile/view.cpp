@@ -157,7 +157,10 @@ class View::Transfer {
         address);
   }
   Id read_one(Type type, const Index& address) const {
-    return access({.op = Op::load_splat, .type = type, .storage = storage()}, address);
+    const bool may_move = view_.hint_ == ir::Hint::unchanging && lane_axis_ == no_axis;
+    return access(
+        {.op = Op::load_splat, .type = type, .storage = storage(), .hint = may_move ? view_.hint_ : ir::Hint::normal},
+        address);
   }
   void write(const Index& address, const Index& lanes, Id value, ir::Hint hint = ir::Hint::normal) const {
     access({.op = Op::store, .storage = storage(), .hint = hint, .arguments = {ir::none, mask_for(lanes), value}},
@@ -257,6 +260,12 @@ View View::bits() const {
 View View::streaming() const {
   View view = *this;
   view.hint_ = ir::Hint::distant;
+  return view;
+}
+
+View View::unchanging() const {
+  View view = *this;
+  view.hint_ = ir::Hint::unchanging;
   return view;
 }
 

@@ -35,6 +35,8 @@ class View {
   View bits() const;
   /// Stores of whole vectors go around the caches. Each must be aligned to its size.
   View streaming() const;
+  /// Promises that no store of the kernel changes the view, so that a load of one element can leave a loop.
+  View unchanging() const;
   View shifted(const Index& bytes) const;
   /// The view in which `origin` is the position along `axis` of this one's first element. With blocks on that axis,
   /// it must be a multiple of their product.

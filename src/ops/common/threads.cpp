@@ -21,6 +21,13 @@ int threads_for(double cycles, int limit) {
   return static_cast<int>(std::clamp<double>(cycles / least_per_thread, 1, limit));
 }
 
+int groups_per_thread(double cycles, int64_t pieces, int threads) {
+  // Shorter groups would fit in a core's own caches from one call to the next, and so are best left where they are.
+  constexpr double least_per_group = 100000;
+  const double most = std::min(cycles / threads / least_per_group, static_cast<double>(ceil_div(pieces, threads)));
+  return threads == 1 ? 1 : static_cast<int>(std::clamp<double>(most, 1, 256));
+}
+
 Sharing share_out(const Space& space, std::span<const int> axes, std::span<const int64_t> units, int threads) {
   // With this many pieces each, no thread has more than a few percent over its share.
   const int64_t plenty = int64_t{32} * threads;

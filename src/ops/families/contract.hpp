@@ -11,7 +11,7 @@ namespace kiln::ops {
 void contract_program(const Space& space, const ContractSchedule& schedule,
                       const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& finish);
 
-/// The scratch memory that each thread needs: a block of `b`, and a block of running totals, at most.
+/// The scratch memory that each thread needs: a block of `b`, a strip of `a` and a block of running totals, at most.
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule);
 
 }  // namespace kiln::ops

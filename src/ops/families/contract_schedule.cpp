@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
@@ -94,21 +95,40 @@ bool has_few_row_tiles(const ContractSchedule& s, const Space& space, int tiles)
 }
 
 void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
+  const int64_t rows = extent(space, s.rows);
   const int64_t depth = extent(space, s.depth);
-  const int64_t budget = tune("BUDGET", target.l2_bytes / 4) / word;
-  const bool in_panels = s.packs || stored_panel(space, s.b_slot, s.columns, target) > 0;
-  const bool stays_in_cache = depth * extent(space, s.columns) <= 2 * budget;
-  if (!in_panels && !stays_in_cache) {
+  const auto stays_in_cache = [&](int64_t elements) { return elements * word <= target.l2_bytes / 2; };
+  const bool b_stays = stays_in_cache(depth * extent(space, s.columns));
+  const int64_t panel = s.packs ? 0 : stored_panel(space, s.b_slot, s.columns, target);
+  s.reads_panels = panel > 0;
+  if (!s.packs && !s.reads_panels && !b_stays) {
     // Long rows are read a few at a time from end to end, in the order of memory.
     s.depth_block = tune("KC", most_streams);
-    s.column_block = tune("NC", target.l2_bytes / 8 / word / extent(space, s.rows));
+    s.column_block = tune("NC", target.l2_bytes / 8 / word / rows);
     return;
   }
-  s.depth_block = even_piece(depth, tune("KC", has_few_row_tiles(s, space, 1) && !s.packs ? 2048 : 512),
-                             s.packs ? target.lanes : s.depth_step);
-  s.column_block = tune("NC", budget / s.depth_block);
-  s.prefetches =
-      tune("PF", !stays_in_cache && !has_few_row_tiles(s, space, 1)) && space.is_contiguous(s.b_slot, s.columns);
+  // A block of `b` shares L2 with the next, and with the rows of `a` and the totals that pass through.
+  int64_t block_bytes = target.l2_bytes / 4;
+  int64_t deepest = target.l2_bytes >= int64_t{1} << 20 ? 1024 : 512;
+  if (s.reads_panels && has_few_row_tiles(s, space, 1)) {
+    deepest = 2048;  // Nothing is read twice, so only the length of a float sum limits it.
+  } else if (s.reads_panels && !b_stays && has_few_row_tiles(s, space, 4)) {
+    // Memory is the limit. Small blocks keep the prefetches just ahead, and the later tiles in L1.
+    block_bytes = target.l1_bytes * 2 / 3;
+    deepest = 128;
+  }
+  if (!space.is_contiguous(s.a_slot, s.depth) && !stays_in_cache(8 * rows * depth) &&
+      extent(space, s.columns) > s.tile_columns) {
+    // Each column block packs `a` again, so those are made wide.
+    s.row_strip = std::lcm<int64_t>(s.tile_rows, target.cache_line / word);
+    deepest /= 2;
+  }
+  s.depth_block = even_piece(depth, tune("KC", deepest), target.lanes);
+  s.column_block = tune("NC", tune("BUDGET", block_bytes) / word / s.depth_block);
+  s.prefetches_columns = tune("PF", 1) && panel == s.tile_columns && space.stride(s.b_slot, s.depth) == panel &&
+                         !b_stays && !has_few_row_tiles(s, space, 1);
+  s.prefetches_rows = tune("PA", 1) && s.row_strip == 0 && !stays_in_cache(space.volume(s.batches) * rows * depth) &&
+                      depth * word >= tune("PAL", 4) * target.cache_line && !has_few_row_tiles(s, space, 4);
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
@@ -118,7 +138,8 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   const int64_t depth = extent(space, s.depth);
   const int64_t batches = space.volume(s.batches);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
-  s.threads = threads_for(contract_cycles(real(batches), real(rows), real(columns), real(depth), target), thread_limit);
+  const double cycles = contract_cycles(real(batches), real(rows), real(columns), real(depth), target);
+  s.threads = threads_for(cycles, thread_limit);
 
   const int64_t widest = even_piece(columns, s.column_block, s.tile_columns);
   // The running totals of a block are scratch memory. Without them, its rows of `a` should still stay in L3.
@@ -135,13 +156,15 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   const int64_t fewest_across = ceil_div(columns, widest);
   for (int64_t down = fewest_down; down < fewest_down + (counts_on_rows ? s.threads : 1); ++down) {
     for (int64_t across = fewest_across; across < fewest_across + s.threads; ++across) {
-      const int64_t height = round_up(ceil_div(rows, down), s.tile_rows);
+      const int64_t height = round_up(ceil_div(rows, down), std::max<int64_t>(s.tile_rows, s.row_strip));
       const int64_t width = round_up(ceil_div(columns, across), s.tile_columns);
       const int64_t pieces = batches * (counts_on_rows ? ceil_div(rows, height) : 1) * ceil_div(columns, width);
       const double time = real(ceil_div(pieces, s.threads)) * (real(height) + b_cost) * (real(width) + a_cost);
       if (time < best) std::tie(best, s.row_block, s.column_block) = std::tuple(time, height, width);
     }
   }
+  const int64_t pieces = batches * ceil_div(rows, s.row_block) * ceil_div(columns, s.column_block);
+  s.groups_per_thread = tune("STEAL", 1) ? groups_per_thread(cycles, pieces, s.threads) : 1;
   for (const int axis : s.batches) s.cuts.push_back({axis, 1});
   s.cuts.insert(s.cuts.end(), {{s.rows, s.row_block}, {s.columns, s.column_block}});
 }
@@ -191,9 +214,9 @@ ContractSchedule schedule_contract(const Space& space, ContractForm form, const 
   } else {
     schedule.packs = form == ContractForm::packed;
     shape_tile(schedule, space, target);
-    block_for_caches(schedule, space, target);
   }
   schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
+  if (form != ContractForm::dot) block_for_caches(schedule, space, target);
   divide(schedule, space, target, thread_limit);
   return schedule;
 }

@@ -29,10 +29,13 @@ struct ContractSchedule {
   int64_t row_block = 0;
   int64_t column_block = 0, depth_block = 0;  ///< A block of `b` of this size, and the next, stay in L2.
   bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
-  bool prefetches = false;                    ///< The tiles fetch the next block of `b` as they go.
+  bool reads_panels = false;                  ///< `b` lies that way already, in padded panels of whole vectors.
+  int64_t row_strip = 0;  ///< If not 0, `a` is not contiguous in depth, and is copied this many rows at a time.
+  bool prefetches_columns = false, prefetches_rows = false;  ///< The tiles fetch the next block of `b`, or rows of `a`.
 
   std::vector<tile::Cut> cuts;
   int threads = 1;
+  int groups_per_thread = 1;  ///< As in `Launch`.
 };
 
 /// The layout for weights of this rank and N that Kiln may choose. It depends on nothing else.

@@ -41,6 +41,7 @@ void divide(MapSchedule& schedule, const Space& space, const Target& target, std
   };
   const auto last = std::ranges::find_if(schedule.order.rbegin(), schedule.order.rend(), is_blocked).base();
   for (auto axis = schedule.order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
+  if (tune("IN", 0)) std::swap(schedule.order.back(), schedule.order[schedule.order.size() - 2]);
 
   const int64_t run = int64_t{schedule.steps[schedule.lane_axis]} * size_of(space.type(slot::dst));
   schedule.streams = tune("STREAM", bytes_moved(space) > static_cast<double>(target.l3_bytes)) &&
@@ -75,7 +76,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
     // Lanes along so short an axis would be mostly empty, so the store does the transposing.
     schedule.lane_axis = read;
     blocks[read] = schedule.steps[read] = target.lanes;
-    blocks[written] = schedule.steps[written] = static_cast<int>(space.length(written));
+    blocks[written] = schedule.steps[written] = std::max(1, static_cast<int>(space.length(written)));
     schedule.order.insert(schedule.order.end(), {read, written});
   } else {
     schedule.lane_axis = written;

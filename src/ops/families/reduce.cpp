@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.hpp"
 #include "ops/common/ranking.hpp"
+#include "ops/common/tune.hpp"
 #include "ops/families/stages.hpp"
 #include "tile/control.hpp"
 
@@ -86,7 +87,8 @@ class Programs {
     if (schedule_.ahead == 0) return;
     const Index offset = src.offset(block.lane_axis(), block[block.lane_axis()].origin);
     if (offset.form().constant % target().cache_line != 0) return;
-    src.shifted(src.offset(schedule_.ahead_axis, schedule_.ahead)).prefetch(block);
+    src.shifted(src.offset(schedule_.ahead_axis, schedule_.ahead))
+        .prefetch(block, tune("H", 0) ? ir::Hint::distant : ir::Hint::normal);
   }
 
   void reduce_by_slabs(const Region& piece) const {

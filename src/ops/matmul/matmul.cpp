@@ -108,6 +108,7 @@ Plan::State build(const Problem& problem, std::string_view kernel, ContractForm 
     const ContractSchedule schedule = schedule_contract(space, form, target, problem.thread_limit, fewer_rows);
     state.launches = {
         make_launch(kernel, target, schedule.threads, [&] { contract_program(space, schedule, finish); })};
+    state.launches[0].groups_per_thread = schedule.groups_per_thread;
     state.workspace_bytes = contract_workspace(space, schedule);
     if (state.launches[0].kernel->spills().hot == 0 || schedule.tile_rows == 1 || fewer_rows == 2) return state;
   }

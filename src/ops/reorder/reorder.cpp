@@ -8,8 +8,10 @@
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/common/tune.hpp"
 #include "ops/families/map.hpp"
 #include "tile/convert.hpp"
+#include "tile/math.hpp"
 
 namespace kiln {
 namespace {
@@ -95,7 +97,9 @@ Problem analyse(const Reorder& reorder, int thread_limit) {
 
 Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   const Space& space = problem.space;
-  const auto load = [&](int slot, const Tile& absent) { return space.has(slot) ? space.view(slot).load(at) : absent; };
+  const auto load = [&](int slot, const Tile& absent) {
+    return space.has(slot) ? space.view(slot).unchanging().load(at) : absent;
+  };
   const Tile zero = Tile::constant(Type::s32, 0);
   const Tile one = Tile::constant(Type::f32, 1);
   const Tile src_zero_point = load(slot::src_zero_points, zero);
@@ -109,7 +113,13 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
     return WideInteger{x - src_zero_point + dst_zero_point, estimate}.saturated();
   }
   Tile v = (to_float(x) - to_float(src_zero_point)) * to_float(load(slot::src_scales, one));
-  v = apply_post_ops(problem.reorder.post_ops, space, v, at) / to_float(load(slot::dst_scales, one));
+  v = apply_post_ops(problem.reorder.post_ops, space, v, at);
+  if (space.has(slot::dst_scales)) {
+    const Tile scale = to_float(load(slot::dst_scales, one));
+    v = scale.layout().factors().empty() && is_integer(space.type(slot::dst)) && tune("RCP", 1)
+            ? divide_by_invariant(v, scale)
+            : v / scale;
+  }
   return space.has(slot::dst_zero_points) ? v + to_float(dst_zero_point) : v;
 }
 
