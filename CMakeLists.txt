@@ -33,7 +33,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 include(cmake/library.cmake)
 
-if(KILN_BUILD_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/tools/bench/CMakeLists.txt)
+if(KILN_BUILD_BENCH)
   add_subdirectory(tools/bench)
 endif()
 if(KILN_BUILD_TESTS)

@@ -27,7 +27,7 @@ foreach(floor IN LISTS kiln_floors)
   endif()
 endforeach()
 
-if(KILN_BUILD_BENCH AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
+if(KILN_BUILD_BENCH)
   add_subdirectory(bench)
 endif()
 

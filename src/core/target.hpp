@@ -27,8 +27,9 @@ struct Target {
   int lanes = 0;       ///< 32-bit lanes in a vector.
   int lane_group = 0;  ///< Shuffles are cheapest inside, or between, aligned groups of this many lanes.
   int vector_registers = 0;
-  int mask_registers = 0;    ///< Zero where masks are held in vector registers.
-  bool stores_bf16 = false;  ///< One instruction rounds f32 to bf16.
+  int mask_registers = 0;       ///< Zero where masks are held in vector registers.
+  bool stores_bf16 = false;     ///< One instruction rounds f32 to bf16.
+  bool divides_slowly = false;  ///< A vector division takes as long as twenty multiplications.
   std::span<const DotInstruction> dots;
 
   int64_t cache_line = 64;

@@ -10,6 +10,15 @@
 
 namespace kiln::ir {
 
+namespace {
+
+bool is_positive(const Program& program, Id id) {
+  const Node& node = program[id];
+  return node.op == Op::max ? is_positive(program, node.arguments[0]) : node.op == Op::constant && node.immediate > 0;
+}
+
+}  // namespace
+
 Builder::Builder(std::string name, int lanes)
     : program_{.name = std::move(name), .lanes = lanes}, regions_(1), stack_{0}, numbering_(1024, none) {
   expect(lanes > 0 && lanes <= max_lanes, "a vector has between 1 and max_lanes lanes");
@@ -64,8 +73,8 @@ Id Builder::add(Node node) {
     if (argument != none) depth = std::max(depth, depth_of(argument));
   }
   // A loop that never turns may be all that keeps a divisor of zero from being used.
-  const bool may_trap =
-      node.type == Type::index && (node.op == Op::div || node.op == Op::rem) && !constant_value(node.arguments[1]);
+  const bool may_trap = node.type == Type::index && (node.op == Op::div || node.op == Op::rem) &&
+                        !is_positive(program_, node.arguments[1]);
   slot = append(node, may_trap ? current().depth : std::min(depth, current().depth));
   return slot;
 }

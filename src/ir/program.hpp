@@ -56,7 +56,7 @@ enum class Op : uint8_t {
   less_equal,
   select,    ///< a ? b : c. A mask selects vectors, a flag indices.
   to_float,  ///< s32 to f32.
-  to_int,    ///< f32 to s32. NaN and values out of range give any result.
+  to_int,    ///< f32 to s32. Values below the range give its lowest; NaN and values above it, any result.
   bitcast,
   splat,    ///< The low 32 bits of an index, in every lane.
   shuffle,  ///< Lane i is lane `patterns[immediate][i]` of a followed by b.

@@ -19,6 +19,7 @@ bool detect(Target& target) {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
   if (target.name == "avx2") return avx2;
+  target.divides_slowly = __builtin_cpu_is("intel");
   target.stores_bf16 = __builtin_cpu_supports("avx512bf16");
   return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");

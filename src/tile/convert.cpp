@@ -17,8 +17,8 @@ Tile to_bf16_bits(const Tile& value) {
 
 Tile to_integer(const Tile& value, DataType storage) {
   const Tile number = select(is_nan(value), 0, value);
-  if (storage != s32) return to_int(clamp(number, storage == s8 ? -128 : 0, storage == s8 ? 127 : 255));
-  return select(number >= 0x1p31, Limits::max(), to_int(max(number, -0x1p31)));
+  if (storage != s32) return to_int(min(number, storage == s8 ? 127 : 255));
+  return select(number >= 0x1p31, Limits::max(), to_int(number));
 }
 
 /// How many times 2^32 must be added to the low bits. A NaN estimate is infinity times zero, so it needs none.

@@ -89,7 +89,7 @@ Tile select(Operand mask, Operand if_true, Operand if_false);
 
 /// An f32 tile stays as it is.
 Tile to_float(Operand a);
-/// Rounds to nearest even. NaN and values out of range give any result; `convert` defines them.
+/// Rounds to nearest even. NaN and values above the range give any result; `encode` defines them.
 Tile to_int(Operand a);
 /// f32 as s32, or s32 as f32.
 Tile bitcast(Operand a);

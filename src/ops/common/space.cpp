@@ -70,19 +70,20 @@ void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes
   operands_.push_back(std::move(operand));
 }
 
-bool Space::split(int axis) {
-  const std::optional<int64_t> extent = axes_[axis].extent.known();
-  const std::optional<int64_t> padded = axes_[axis].padded.known();
+int64_t Space::even_block(int axis) const {
   int64_t block = 0;
   for (const Operand& operand : operands_) {
     const auto digit = fastest_digit(operand.digits, axis);
     if (digit != operand.digits.end()) block = std::gcd(block, digit->extent);
   }
-  if (block <= 1 || !extent || !padded || *extent % block != 0 || axes_[axis].name != 0) return false;
+  const std::optional<int64_t> extent = axes_[axis].extent.known();
+  return extent && axes_[axis].name == 0 && block > 1 && *extent % block == 0 ? block : 1;
+}
 
+void Space::split(int axis, int64_t block) {
   const int inner = add_axis(block, axes_[axis].reduced);
-  axes_[axis].extent = *extent / block;
-  axes_[axis].padded = *padded / block;
+  axes_[axis].extent = axes_[axis].extent.blocks(block);
+  axes_[axis].padded = axes_[axis].padded.blocks(block);
   for (Operand& operand : operands_) {
     const auto digit = fastest_digit(operand.digits, axis);
     if (digit == operand.digits.end()) continue;
@@ -92,7 +93,6 @@ bool Space::split(int axis) {
     if (digit->extent == 1) operand.digits.erase(digit);
     operand.digits.push_back(low);
   }
-  return true;
 }
 
 bool Space::merge(int outer, int inner) {
@@ -133,13 +133,22 @@ void Space::remove(int axis) {
 
 void Space::simplify() {
   for (int axis = rank() - 1; axis >= 0; --axis) {
-    while (split(axis)) {
-    }
+    while (even_block(axis) > 1) split(axis, even_block(axis));
     if (axes_[axis].padded == 1 && axes_[axis].name == 0) remove(axis);
   }
   for (int outer = rank() - 1; outer >= 0; --outer) {
     for (int inner = 0; inner < rank() && !merge(outer, inner);) ++inner;
   }
+}
+
+Space Space::assuming(int axis, int64_t length) const {
+  Space space = *this;
+  space.axes_[axis].assumed = length;
+  return space;
+}
+
+bool Space::is_known() const {
+  return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.extent.known().has_value(); });
 }
 
 int Space::axis_named(char name) const {

@@ -16,8 +16,9 @@ struct Axis {
   Size extent = 1;
   Size padded = 1;       ///< The extent with the destination's block padding.
   bool reduced = false;  ///< The destination does not have it.
-  /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
+                         /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
   char name = 0;
+  std::optional<int64_t> assumed;  ///< Replaces the nominal extent.
 };
 
 class Space {
@@ -34,11 +35,19 @@ class Space {
   /// Turns blocks into axes of their own where they divide evenly, drops axes of 1, and merges contiguous ones.
   void simplify();
 
+  /// Makes the fastest `block` positions of an axis a new, last axis. `block` divides its extent and any block of it.
+  void split(int axis, int64_t block);
+  /// The same space, but schedules take a run-time axis to be this long.
+  Space assuming(int axis, int64_t length) const;
+
   int rank() const { return static_cast<int>(axes_.size()); }
   const Axis& operator[](int axis) const { return axes_[axis]; }
+  /// Whether no extent waits for run time. If one does, each call decides how many threads it is worth.
+  bool is_known() const;
   int axis_named(char name) const;
-  /// With padding, and nominal where it is not known.
-  int64_t length(int axis) const { return axes_[axis].padded.nominal(); }
+  /// For schedules, without padding and with it: nominal where they are not known.
+  int64_t extent(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].extent.nominal()); }
+  int64_t length(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].padded.nominal()); }
   int64_t volume(std::span<const int> axes) const;
 
   bool has(int slot) const;
@@ -64,7 +73,7 @@ class Space {
   };
 
   const Operand& operand(int slot) const;
-  bool split(int axis);
+  int64_t even_block(int axis) const;
   bool merge(int outer, int inner);
   void remove(int axis);
 

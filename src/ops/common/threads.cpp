@@ -1,6 +1,7 @@
 #include "ops/common/threads.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/arithmetic.hpp"
@@ -21,10 +22,10 @@ int threads_for(double cycles, int limit) {
   return static_cast<int>(std::clamp<double>(cycles / least_per_thread, 1, limit));
 }
 
-int groups_per_thread(double cycles, int64_t pieces, int threads) {
+int groups_per_thread(double cycles, double pieces, int threads) {
   // Shorter groups would fit in a core's own caches from one call to the next, and so are best left where they are.
   constexpr double least_per_group = 100000;
-  const double most = std::min(cycles / threads / least_per_group, static_cast<double>(ceil_div(pieces, threads)));
+  const double most = std::min(cycles / threads / least_per_group, std::ceil(pieces / threads));
   return threads == 1 ? 1 : static_cast<int>(std::clamp<double>(most, 1, 256));
 }
 

@@ -16,7 +16,7 @@ int thread_limit(std::string_view operation, const PlanOptions& options);
 /// The threads, up to `limit`, worth waking for what would take one thread this many cycles.
 int threads_for(double cycles, int limit);
 /// How finely to deal out that work, which comes in `pieces`, so that threads can take over each other's.
-int groups_per_thread(double cycles, int64_t pieces, int threads);
+int groups_per_thread(double cycles, double pieces, int threads);
 /// About what a thread takes to move this much through its caches.
 inline double cycles_to_move(double bytes) { return bytes / 16; }
 

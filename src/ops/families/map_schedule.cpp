@@ -4,7 +4,6 @@
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
-#include "ops/common/tune.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -29,23 +28,27 @@ bool rows_start_on_lines(const Space& space, const Target& target, int lane_axis
   return true;
 }
 
-/// Sets the threads and their cuts, then cuts each axis whose `block` is longer than its step.
-void divide(MapSchedule& schedule, const Space& space, const Target& target, std::span<const int64_t> blocks,
-            int limit) {
-  schedule.threads = threads_for(cycles_to_move(bytes_moved(space)), limit);
-  schedule.cuts = share_out(space, schedule.order, blocks, schedule.threads).cuts;
-  schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
+/// Sets the threads, and whether to stream, once the steps are known.
+void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, int thread_limit) {
+  const double moved = bytes_moved(space);
+  schedule.threads = space.is_known() ? threads_for(cycles_to_move(moved), thread_limit) : thread_limit;
+  const int size = size_of(space.type(slot::dst));
+  const double written = static_cast<double>(space.volume(first_axes(space.rank()))) * size;
+  const bool outgrows_caches = moved > static_cast<double>(target.l3_bytes) ||
+                               (target.l3_is_far && written > static_cast<double>(schedule.threads * target.l2_bytes));
+  schedule.streams = outgrows_caches && int64_t{schedule.steps[schedule.lane_axis]} * size % target.cache_line == 0 &&
+                     rows_start_on_lines(space, target, schedule.lane_axis);
+}
 
+/// Cuts the axes, in the order given, for the threads; then into `blocks`, where those are longer than the steps.
+void divide(MapSchedule& schedule, const Space& space, std::span<const int> order, std::span<const int64_t> blocks) {
+  schedule.cuts = share_out(space, order, blocks, schedule.threads).cuts;
+  schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
   const auto is_blocked = [&](int axis) {
     return blocks[axis] > schedule.steps[axis] && blocks[axis] < space.length(axis);
   };
-  const auto last = std::ranges::find_if(schedule.order.rbegin(), schedule.order.rend(), is_blocked).base();
-  for (auto axis = schedule.order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
-  if (tune("IN", 0)) std::swap(schedule.order.back(), schedule.order[schedule.order.size() - 2]);
-
-  const int64_t run = int64_t{schedule.steps[schedule.lane_axis]} * size_of(space.type(slot::dst));
-  schedule.streams = tune("STREAM", bytes_moved(space) > static_cast<double>(target.l3_bytes)) &&
-                     run % target.cache_line == 0 && rows_start_on_lines(space, target, schedule.lane_axis);
+  const auto last = std::find_if(order.rbegin(), order.rend(), is_blocked).base();
+  for (auto axis = order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
 }
 
 }  // namespace
@@ -55,7 +58,8 @@ MapSchedule schedule_copy(const Space& space, const Target& target, int thread_l
   schedule.lane_axis = schedule.order.back();
   schedule.steps[schedule.lane_axis] = 4 * target.lanes;
   const std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
-  divide(schedule, space, target, blocks, thread_limit);
+  plan_traffic(schedule, space, target, thread_limit);
+  divide(schedule, space, schedule.order, blocks);
   return schedule;
 }
 
@@ -70,26 +74,35 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
   const int written = fastest_axis(space, slot::dst);
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
-  std::vector<int64_t> blocks(space.rank(), 1);
+  schedule.order.insert(schedule.order.end(), {read, written});
+  const int line = static_cast<int>(target.cache_line) / 4;
 
-  if (2 * space.length(written) <= target.lanes && space.length(read) > space.length(written)) {
-    // Lanes along so short an axis would be mostly empty, so the store does the transposing.
-    schedule.lane_axis = read;
-    blocks[read] = schedule.steps[read] = target.lanes;
-    blocks[written] = schedule.steps[written] = std::max(1, static_cast<int>(space.length(written)));
-    schedule.order.insert(schedule.order.end(), {read, written});
+  // Lanes along a very short axis would be mostly empty, so then the store does the transposing.
+  const bool writes_few = 2 * space.length(written) <= target.lanes && space.length(read) > space.length(written);
+  schedule.lane_axis = writes_few ? read : written;
+  schedule.steps[read] = target.lanes;
+  schedule.steps[written] = writes_few ? static_cast<int>(std::max<int64_t>(1, space.length(written))) : line;
+  plan_traffic(schedule, space, target, thread_limit);
+
+  std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
+  std::vector<int> block_order = schedule.order;
+  const bool narrows = size_of(space.type(slot::dst)) == 1;
+  if (writes_few) {
+    // Both tensors are walked in order already.
+  } else if (schedule.streams || narrows) {
+    // Streaming stores cost the same anywhere, and bytes fill few lines. So follow the source, in bands of rows.
+    std::swap(block_order.back(), block_order[block_order.size() - 2]);
+    blocks[written] = int64_t{2} * line;
+    blocks[read] = int64_t{4} * line;
+    if (narrows) schedule.order = block_order;
   } else {
-    schedule.lane_axis = written;
-    schedule.steps[read] = static_cast<int>(tune("SR", target.lanes));
-    schedule.steps[written] = static_cast<int>(tune("SW", target.cache_line / 4));
-    blocks[read] = round_up(tune("BR", 64), schedule.steps[read]);
-    blocks[written] = round_up(tune("BW", 64), schedule.steps[written]);
-    if (tune("ORD", 0))
-      schedule.order.insert(schedule.order.end(), {written, read});
-    else
-      schedule.order.insert(schedule.order.end(), {read, written});
+    // Rows that share cache sets do not survive until the next block, so each block takes whole lines of them.
+    const bool rows_collide = space.stride(slot::src, written) * size_of(space.type(slot::src)) % 1024 == 0;
+    if (rows_collide) schedule.steps[read] = line;
+    blocks[written] = blocks[read] = int64_t{8} * line;
+    schedule.prefetch_bytes = bytes_moved(space) > static_cast<double>(target.l1_bytes) ? 2 * target.cache_line : 0;
   }
-  divide(schedule, space, target, blocks, thread_limit);
+  divide(schedule, space, block_order, blocks);
   return schedule;
 }
 

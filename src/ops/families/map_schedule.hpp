@@ -18,6 +18,8 @@ struct MapSchedule {
   int threads = 1;
   /// The destination is too large to stay in the caches, and is written in whole, aligned lines if it starts on one.
   bool streams = false;
+  /// How far past each row of a block to prefetch the destination, whose misses would stall the stores. Or 0.
+  int64_t prefetch_bytes = 0;
 };
 
 /// Lanes and loops follow the destination's memory. It suits any problem.

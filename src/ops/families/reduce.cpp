@@ -2,7 +2,7 @@
 
 #include "core/arithmetic.hpp"
 #include "ops/common/ranking.hpp"
-#include "ops/common/tune.hpp"
+
 #include "ops/families/stages.hpp"
 #include "tile/control.hpp"
 
@@ -73,22 +73,11 @@ class Programs {
     for (const Statistic& statistic : reduce_.statistics) {
       const Folding folding{statistic.reducer, statistic.type, schedule_.grain, schedule_.chains};
       const Tile total = fold(folding, at.with_lane_axis(schedule_.lane_axis), pick(piece, schedule_.reduced),
-                              [&](const Block& block) {
-                                prefetch(src, block);
-                                return statistic.term(src.load(block));
-                              });
+                              [&](const Block& block) { return statistic.term(src.load(block)); });
       const bool across_lanes = schedule_.lane_axis != schedule_.result_axis;
       totals.push_back(across_lanes ? reduce_lanes_into(statistic.reducer, total, schedule_.result_axis) : total);
     }
     return totals;
-  }
-
-  void prefetch(const View& src, const Block& block) const {
-    if (schedule_.ahead == 0) return;
-    const Index offset = src.offset(block.lane_axis(), block[block.lane_axis()].origin);
-    if (offset.form().constant % target().cache_line != 0) return;
-    src.shifted(src.offset(schedule_.ahead_axis, schedule_.ahead))
-        .prefetch(block, tune("H", 0) ? ir::Hint::distant : ir::Hint::normal);
   }
 
   void reduce_by_slabs(const Region& piece) const {

@@ -5,7 +5,6 @@
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
-#include "ops/common/tune.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -21,8 +20,8 @@ int natural_lane_axis(const Space& space, const Target& target) {
   const std::vector<int> axes = space.axes_by_stride(slot::src);
   const int fastest = axes.back();
   const int next = axes[axes.size() - 2];
-  const bool is_short = 2 * space[fastest].extent.nominal() <= target.lanes;
-  return is_short && space[next].extent.nominal() > space[fastest].extent.nominal() ? next : fastest;
+  const bool is_short = 2 * space.extent(fastest) <= target.lanes;
+  return is_short && space.extent(next) > space.extent(fastest) ? next : fastest;
 }
 
 /// At least 1, whatever the two are.
@@ -34,19 +33,22 @@ void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& targ
   schedule.reduced.push_back(schedule.lane_axis);
   // Short rows spend much of their time finishing, which is best done on a whole vector of results.
   const int64_t vectors = ceil_div(space.length(schedule.lane_axis), target.lanes);
-  const int rows =
-      at_most(tune("ROWS", vectors <= accumulators ? target.lanes : accumulators), space.length(schedule.result_axis));
+  const int rows = at_most(vectors <= accumulators ? target.lanes : accumulators, space.length(schedule.result_axis));
   schedule.steps[schedule.result_axis] = rows;
-  schedule.chains = at_most(std::max(1, accumulators / rows), vectors / 4);
-  schedule.steps[schedule.lane_axis] = std::max<int>(schedule.chains, tune("UNR", 2)) * target.lanes;
+  // With few results, the next reduced axis supplies the other streams.
+  int streams = rows;
+  if (schedule.reduced.size() > 1 && vectors > accumulators) {
+    const int outer = schedule.reduced[schedule.reduced.size() - 2];
+    streams *= schedule.steps[outer] = at_most(accumulators / rows, space.length(outer));
+  }
+  schedule.chains = at_most(accumulators / streams, vectors / 4);
+  schedule.steps[schedule.lane_axis] = std::max(schedule.chains, 2) * target.lanes;
 
   const int fastest = space.axes_by_stride(slot::src).back();
   if (fastest != schedule.lane_axis && space[fastest].reduced) {
     schedule.steps[fastest] = at_most(target.lanes, space.length(fastest));
     schedule.steps[schedule.result_axis] = schedule.chains = 1;
   }
-  schedule.ahead_axis = rows > 1 && vectors < 64 ? schedule.result_axis : schedule.lane_axis;
-  schedule.ahead = tune("AHEAD", 0);
 }
 
 void shape_columns(ReduceSchedule& schedule, const Space& space, const Target& target) {
@@ -63,11 +65,9 @@ void shape_columns(ReduceSchedule& schedule, const Space& space, const Target& t
   schedule.steps[schedule.lane_axis] = width * target.lanes;
   schedule.steps[last] = schedule.chains = accumulators / width;
   if (vectors > 2 * int64_t{width}) {
-    schedule.chunk = even_piece(space.length(schedule.lane_axis), tune("CHUNK", target.l1_bytes / 8),
-                                schedule.steps[schedule.lane_axis]);
+    schedule.chunk =
+        even_piece(space.length(schedule.lane_axis), target.l1_bytes / 8, schedule.steps[schedule.lane_axis]);
   }
-  schedule.ahead_axis = last;
-  schedule.ahead = tune("AHEAD", 0);
 }
 
 /// The first reduced axis that has enough steps to go round, or else the one with most.
@@ -83,13 +83,22 @@ void choose_slabs(ReduceSchedule& schedule, const Space& space) {
   const int64_t rows_per_position = std::max<int64_t>(1, space.volume(schedule.reduced) / std::max<int64_t>(1, length));
   // Adding more slabs than this into one running result would cost accuracy.
   constexpr int64_t most_slabs = 2048;
-  schedule.slab =
-      round_up(std::max(ceil_div(tune("SLAB", accumulators), rows_per_position), ceil_div(length, most_slabs)),
-               schedule.steps[schedule.split_axis]);
+  schedule.slab = round_up(std::max(ceil_div(accumulators, rows_per_position), ceil_div(length, most_slabs)),
+                           schedule.steps[schedule.split_axis]);
   if (schedule.slab >= length) schedule.slab = schedule.chunk = 0;
 }
 
 }  // namespace
+
+void split_into_streams(Space& space) {
+  const std::vector<int> reduced = space.axes_by_stride(slot::src, true);
+  const int axis = reduced.back();
+  const int64_t pieces = std::gcd<int64_t>(space.extent(axis), accumulators);
+  const bool is_one_stream = reduced.size() == 1 && space.volume(space.axes_by_stride(slot::src, false)) == 1;
+  if (is_one_stream && space.extent(axis) >= 1 << 16 && pieces > 1 && space.digits(slot::src, axis).size() == 1) {
+    space.split(axis, space.extent(axis) / pieces);
+  }
+}
 
 std::string why_not_rows(const Space& space, const Target& target) {
   if (space[natural_lane_axis(space, target)].reduced) return "";

@@ -33,10 +33,10 @@ struct ReduceSchedule {
   /// Wide columns are read a slab of a few rows at a time, so that memory is walked in order; the running results
   /// of `chunk` columns wait in the workspace. Zero for neither.
   int64_t slab = 0, chunk = 0;
-  /// How far ahead of each load to prefetch, in positions along `ahead_axis`; zero for not at all.
-  int ahead_axis = 0;
-  int64_t ahead = 0;
 };
+
+/// Makes one long run of the source several, since a core reads memory faster from several places at once.
+void split_into_streams(Space& space);
 
 std::string why_not_rows(const Space& space, const Target& target);
 /// With `deterministic`, the order of every sum is the same for any `thread_limit`.

@@ -1,5 +1,7 @@
 #include "kiln/matmul.hpp"
 
+#include <algorithm>
+
 #include "core/check.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
@@ -7,6 +9,7 @@
 #include "ops/common/threads.hpp"
 #include "ops/families/contract.hpp"
 #include "ops/matmul/checks.hpp"
+#include "tile/control.hpp"
 #include "tile/dot.hpp"
 
 namespace kiln {
@@ -15,6 +18,8 @@ namespace {
 using namespace ops;
 using namespace ops::matmul;
 using namespace tile;
+
+constexpr std::array forms{ContractForm::dot, ContractForm::direct, ContractForm::packed};
 
 struct Problem {
   PostOps post_ops;
@@ -95,23 +100,49 @@ Problem analyse(Matmul matmul, const Target& target, int thread_limit) {
   return {std::move(post_ops), thread_limit, std::move(space), std::move(state)};
 }
 
-Plan::State build(const Problem& problem, std::string_view kernel, ContractForm form, const Target& target) {
+/// The form that would be chosen if nothing were filtered.
+ContractForm best_form(const Space& space, const Target& target) {
+  return *std::ranges::find_if(forms, [&](ContractForm form) { return why_not_contract(space, form, target).empty(); });
+}
+
+/// Compiles the product, with tiles that are `fewer_rows` short of the largest.
+void compile(Plan::State& state, const Problem& problem, std::string_view kernel, ContractForm form,
+             const Target& target, int fewer_rows) {
   const Space& space = problem.space;
-  Plan::State state = problem.state;
-  if (!state.bind_dims && state.workload.threads == 0) return state;
   const auto finish = [&](const Tile& sums, const Block& at) {
     const Tile biased = space.has(slot::bias) ? sums + to_float(space.view(slot::bias).load(at)) : sums;
     return apply_post_ops(problem.post_ops, space, biased, at);
   };
+  const ContractSchedule schedule = schedule_contract(space, form, target, problem.thread_limit, fewer_rows);
+  state.workspace_bytes = contract_workspace(space, schedule);
+  // Few rows are bound by memory, and need schedules of their own. With a run-time M the kernel has them all.
+  const int m = space.axis_named('m');
+  const auto thin_case = [&](int64_t rows, bool allow_twice) {
+    const Space thin = space.assuming(m, rows);
+    ContractSchedule own = schedule_contract(thin, best_form(thin, target), target, schedule.threads, fewer_rows);
+    own.threads = schedule.threads;
+    state.workspace_bytes = std::max(state.workspace_bytes, contract_workspace(thin, own));
+    return Case{space[m].extent.index() <= (allow_twice ? 2 * rows : rows),
+                [=] { contract_program(thin, own, finish); }};
+  };
+  const auto program = [&] {
+    std::vector<Case> cases;
+    if (!space[m].extent.known()) cases = {thin_case(1, false), thin_case(4, schedule.packs)};
+    branch(cases, [&] { contract_program(space, schedule, finish); });
+  };
+  state.launches = {make_launch(kernel, target, schedule.threads, program)};
+  state.launches[0].groups_per_thread = schedule.groups_per_thread;
+}
+
+Plan::State build(const Problem& problem, std::string_view kernel, ContractForm form, const Target& target) {
+  Plan::State state = problem.state;
+  if (!state.bind_dims && state.workload.threads == 0) return state;
   // A spill in the innermost loop costs more than a smaller tile does.
-  for (int fewer_rows = 0;; ++fewer_rows) {
-    const ContractSchedule schedule = schedule_contract(space, form, target, problem.thread_limit, fewer_rows);
-    state.launches = {
-        make_launch(kernel, target, schedule.threads, [&] { contract_program(space, schedule, finish); })};
-    state.launches[0].groups_per_thread = schedule.groups_per_thread;
-    state.workspace_bytes = contract_workspace(space, schedule);
-    if (state.launches[0].kernel->spills().hot == 0 || schedule.tile_rows == 1 || fewer_rows == 2) return state;
+  for (int fewer_rows = 0; fewer_rows <= 2; ++fewer_rows) {
+    compile(state, problem, kernel, form, target, fewer_rows);
+    if (state.launches[0].kernel->spills().hot == 0) break;
   }
+  return state;
 }
 
 }  // namespace
@@ -128,7 +159,7 @@ std::vector<Candidate> implementations(const Matmul& matmul, const Device& devic
     }
     const auto problem = std::make_shared<const Problem>(analyse(matmul, target, threads));
     std::vector<Offer> offers;
-    for (const ContractForm form : {ContractForm::dot, ContractForm::direct, ContractForm::packed}) {
+    for (const ContractForm form : forms) {
       offers.push_back({why_not_contract(problem->space, form, target),
                         [=, &target] { return build(*problem, kernels[static_cast<int>(form)], form, target); }});
     }

@@ -81,6 +81,7 @@ Problem analyse(const Reduction& reduction, const PlanOptions& options) {
   for (const bool reduced : {false, true}) {
     if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
   }
+  split_into_streams(space);
   return problem;
 }
 

@@ -8,7 +8,7 @@
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
-#include "ops/common/tune.hpp"
+
 #include "ops/families/map.hpp"
 #include "tile/convert.hpp"
 #include "tile/math.hpp"
@@ -116,9 +116,9 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   v = apply_post_ops(problem.reorder.post_ops, space, v, at);
   if (space.has(slot::dst_scales)) {
     const Tile scale = to_float(load(slot::dst_scales, one));
-    v = scale.layout().factors().empty() && is_integer(space.type(slot::dst)) && tune("RCP", 1)
-            ? divide_by_invariant(v, scale)
-            : v / scale;
+    const bool multiplies =
+        target().divides_slowly && scale.layout().factors().empty() && is_integer(space.type(slot::dst));
+    v = multiplies ? divide_by_invariant(v, scale) : v / scale;
   }
   return space.has(slot::dst_zero_points) ? v + to_float(dst_zero_point) : v;
 }
