@@ -24,7 +24,8 @@ Selector::Selector(const ir::Program& program, const Target& target)
   code_.values.reserve(program.nodes.size() * 5 / 4);
   for (const ir::Node& node : program.nodes) {
     for (const Id argument : node.arguments) {
-      if (argument != ir::none) ++uses_[argument];
+      // A result names its carry, but reads it only once the loop is over.
+      if (argument != ir::none && node.op != Op::result) ++uses_[argument];
     }
   }
   find_deferred_loads();

@@ -174,7 +174,7 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   const bool counts_on_rows = space[s.rows].extent.known().has_value();
   // Fetching or packing an element of `b` costs as much as this many rows of products; fetching one of `a`, columns.
   const double b_cost = (s.packs ? 3 : 1) * target.lanes;
-  const double a_cost = target.lanes / 2.0;
+  const double a_cost = target.lanes;
   double best = std::numeric_limits<double>::infinity();
   const int64_t fewest_across = ceil_div(columns, widest);
   const bool needs_short_blocks = !counts_on_rows && ceil_div(columns, s.tile_columns) < int64_t{4} * s.threads;
