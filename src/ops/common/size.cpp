@@ -40,6 +40,12 @@ Size Size::blocks(int64_t block) const {
 
 Size Size::varies() const { return symbols_.empty() ? Size(factor_ == 1 ? 0 : 1) : blocks(0); }
 
+Size Size::divided_by(int64_t number) const {
+  Size size = *this;
+  size.factor_ /= number;
+  return size;
+}
+
 Size operator*(Size a, const Size& b) {
   a.factor_ *= b.factor_;
   if (a.factor_ == 0) return 0;

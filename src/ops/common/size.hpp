@@ -28,6 +28,11 @@ class Size {
   Size blocks(int64_t block) const;
   Size varies() const;
 
+  /// Whatever the run-time dimensions turn out to be.
+  bool is_multiple_of(int64_t number) const { return factor_ % number == 0; }
+  /// For a number that it is a multiple of.
+  Size divided_by(int64_t number) const;
+
   friend Size operator*(Size a, const Size& b);
   bool operator==(const Size&) const = default;
 

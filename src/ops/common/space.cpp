@@ -141,6 +141,31 @@ void Space::simplify() {
   }
 }
 
+void Space::join_into_words() {
+  const int64_t count = size_of(s32) / size_of(type(slot::dst));
+  const int axis = axes_by_stride(slot::dst).back();
+  const auto fills_words = [&](const Size& size) { return size.is_multiple_of(count); };
+  if (!fills_words(axes_[axis].extent) || !fills_words(axes_[axis].padded)) return;
+  for (const Operand& operand : operands_) {
+    const auto run = fastest_digit(operand.digits, axis);
+    if (!is_contiguous(operand.slot, axis) || run->extent % count != 0) return;
+    for (const Digit& digit : operand.digits) {
+      if (&digit != &*run && !fills_words(digit.stride)) return;
+    }
+  }
+  for (Operand& operand : operands_) {
+    const auto run = fastest_digit(operand.digits, axis);
+    operand.type = s32;
+    run->extent /= count;
+    for (Digit& digit : operand.digits) {
+      if (&digit != &*run) digit.stride = digit.stride.divided_by(count);
+    }
+    if (run->extent == 1) operand.digits.erase(run);
+  }
+  axes_[axis].extent = axes_[axis].extent.divided_by(count);
+  axes_[axis].padded = axes_[axis].padded.divided_by(count);
+}
+
 Space Space::assuming(int axis, int64_t length) const {
   Space space = *this;
   space.axes_[axis].assumed = length;

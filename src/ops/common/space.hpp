@@ -37,6 +37,9 @@ class Space {
 
   /// Makes the fastest `block` positions of an axis a new, last axis. `block` divides its extent and any block of it.
   void split(int axis, int64_t block);
+  /// For tensors of one type whose bits are only moved: where each is made of runs that fill 32-bit words, takes
+  /// the words as its elements.
+  void join_into_words();
   /// The same space, but schedules take a run-time axis to be this long.
   Space assuming(int axis, int64_t length) const;
 

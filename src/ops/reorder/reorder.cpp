@@ -26,6 +26,7 @@ struct Problem {
   int thread_limit;
   Space space;
   Plan::State state;
+  bool only_moves = false;  // No arithmetic is done, so even a NaN keeps its bits.
 };
 
 void check(const Reorder& reorder) {
@@ -83,6 +84,12 @@ Problem analyse(const Reorder& reorder, int thread_limit) {
   add_values(problem, slot::dst_zero_points, "dst_zero_points", reorder.dst_zero_points);
   state.post_op_inputs = add_post_op_inputs(space, reorder.post_ops, dst, axes);
   space.simplify();
+  problem.only_moves =
+      src.type == dst.type && reorder.post_ops.empty() && state.buffers == (1U << slot::src | 1U << slot::dst);
+  if (problem.only_moves && space.rank() > 0) {
+    space.join_into_words();
+    space.simplify();
+  }
   if (space.rank() == 0) space.add_axis(1);
 
   if (src.has_run_time_dims()) {
@@ -127,12 +134,10 @@ Plan::State build(const Problem& problem, std::string_view kernel, const MapSche
   const Space& space = problem.space;
   Plan::State state = problem.state;
   if (!state.bind_dims && state.workload.threads == 0) return state;
-  const bool only_moves = space.type(slot::src) == space.type(slot::dst) && problem.reorder.post_ops.empty() &&
-                          state.buffers == (1U << slot::src | 1U << slot::dst);
   state.launches = {make_launch(kernel, target, schedule.threads, [&] {
     const View src = space.view(slot::src);
     const View dst = space.view(slot::dst);
-    if (only_moves) {
+    if (problem.only_moves) {
       map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
     } else {
       map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
