@@ -17,10 +17,10 @@ class OverlapSearch {
  public:
   enum class Verdict : uint8_t { disjoint, overlapping, undecided };
 
-  explicit OverlapSearch(const Tensor& tensor) {
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      if (tensor.dims[axis] <= 1) continue;
-      const Axis entry{.stride = tensor.layout.strides()[axis], .longest_move = tensor.dims[axis] - 1};
+  OverlapSearch(std::span<const int64_t> dims, const Layout& layout) {
+    for (int axis = 0; axis < std::ssize(dims); ++axis) {
+      if (dims[axis] <= 1) continue;
+      const Axis entry{.stride = layout.strides()[axis], .longest_move = dims[axis] - 1};
       int position = count_++;
       for (; position > 0 && axes_[position - 1].stride > entry.stride; --position) {
         axes_[position] = axes_[position - 1];
@@ -98,12 +98,13 @@ void check_tensor(std::string_view operation, std::string_view name, const Tenso
   }
 }
 
-void check_no_self_overlap(std::string_view operation, std::string_view name, const Tensor& tensor) {
-  if (tensor.layout.strides().empty() || std::ranges::count(tensor.dims, 0) != 0) return;
-  const OverlapSearch::Verdict verdict = OverlapSearch(tensor).run();
+void check_no_self_overlap(std::string_view operation, std::string_view name, std::span<const int64_t> dims,
+                           const Layout& layout) {
+  if (layout.strides().empty() || std::ranges::count(dims, 0) != 0) return;
+  const OverlapSearch::Verdict verdict = OverlapSearch(dims, layout).run();
   if (verdict == OverlapSearch::Verdict::disjoint) return;
   reject("{}: {} is {} with {}, which {} two elements at one address; make each stride step over all the smaller ones",
-         operation, name, to_string(tensor.dims), to_string(tensor.layout),
+         operation, name, to_string(dims), to_string(layout),
          verdict == OverlapSearch::Verdict::overlapping ? "puts" : "may put");
 }
 

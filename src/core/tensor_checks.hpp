@@ -18,6 +18,10 @@ void check_tensor(std::string_view operation, std::string_view name, const Tenso
 ///
 /// A run-time dimension counts as 1, so check again once it is known. Axes may interleave, as 3x2 with strides 2x3
 /// does; strides so entangled that a bounded search cannot clear them are rejected too.
-void check_no_self_overlap(std::string_view operation, std::string_view name, const Tensor& tensor);
+void check_no_self_overlap(std::string_view operation, std::string_view name, std::span<const int64_t> dims,
+                           const Layout& layout);
+inline void check_no_self_overlap(std::string_view operation, std::string_view name, const Tensor& tensor) {
+  check_no_self_overlap(operation, name, tensor.dims, tensor.layout);
+}
 
 }  // namespace kiln

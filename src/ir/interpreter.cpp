@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/check.hpp"
+#include "core/thread_scratch.hpp"
 #include "ir/semantics.hpp"
 
 namespace kiln::ir {
@@ -174,10 +175,12 @@ Interpreter::Interpreter(const Program& program) : program_(program), closer_(pr
   }
 }
 
-void Interpreter::run(const Invocation& invocation) const {
-  thread_local std::vector<Value> values;
-  values.resize(std::max(values.size(), 2 * program_.nodes.size()));
-  Execution(program_, closer_, invocation, values.data()).run(0, program_.size());
+int64_t Interpreter::memory_bytes() const { return (2 * int64_t{program_.size()} + 1) * int64_t{sizeof(Value)}; }
+
+void Interpreter::run(const Invocation& invocation, void* memory) const {
+  const ThreadScratch own(memory == nullptr ? memory_bytes() : 0);
+  Execution(program_, closer_, invocation, static_cast<Value*>(memory != nullptr ? memory : own.data()))
+      .run(0, program_.size());
 }
 
 }  // namespace kiln::ir

@@ -12,7 +12,10 @@ class Interpreter {
   /// `program` must outlive this.
   explicit Interpreter(const Program& program);
 
-  void run(const Invocation& invocation) const;
+  /// What a run needs for the program's values.
+  int64_t memory_bytes() const;
+  /// `memory` is that much, aligned to 8 bytes. If null, it is borrowed from the thread.
+  void run(const Invocation& invocation, void* memory = nullptr) const;
 
  private:
   const Program& program_;

@@ -16,7 +16,7 @@ namespace {
 bool detect(Target& target) {
   if (target.back_end == BackEnd::interpreter) return true;
 #if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
   if (target.name == "avx2") return avx2;
   target.divides_slowly = __builtin_cpu_is("intel");

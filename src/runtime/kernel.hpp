@@ -19,11 +19,15 @@ class Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
-  void run(const ir::Invocation& call) const {
+  /// The interpreter's memory for one call; machine code needs none.
+  int64_t memory_bytes() const { return interpreter_ ? interpreter_->memory_bytes() : 0; }
+
+  /// `memory` is as for `ir::Interpreter::run`.
+  void run(const ir::Invocation& call, void* memory = nullptr) const {
     if (entry_ != nullptr) {
       entry_(call.parameters, call.group, call.groups, call.workspace);
     } else {
-      interpreter_->run(call);  // NOLINT(bugprone-unchecked-optional-access)
+      interpreter_->run(call, memory);  // NOLINT(bugprone-unchecked-optional-access)
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
+#include "core/thread_scratch.hpp"
 #include "kiln/executor.hpp"
 #include "runtime/float_environment.hpp"
 #include "runtime/plan_state.hpp"
@@ -41,23 +42,14 @@ void bind_buffers(const Plan::State& plan, const Arguments& call, uint32_t unrea
   }
 }
 
-void* own_scratch(int64_t bytes) {
-  thread_local std::unique_ptr<std::byte[]> memory;  // NOLINT(modernize-avoid-c-arrays)
-  thread_local int64_t size = 0;
-  if (size < bytes) {
-    memory = std::make_unique_for_overwrite<std::byte[]>(bytes);  // NOLINT(modernize-avoid-c-arrays)
-    size = bytes;
-  }
-  return memory.get();
-}
-
 /// Choosing the threads for run-time dimensions takes some floating-point arithmetic.
 Workload bind_dims(const Plan::State& plan, const Arguments& call, Parameters& parameters) {
   const DefaultFloatEnvironment environment;
   return plan.bind_dims(call, parameters);
 }
 
-/// One launch of one call. Each thread's scratch memory is a count of its groups that have begun, then its workspace.
+/// One launch of one call. Each thread's scratch memory is a count of its groups that have begun, the kernel's
+/// own memory, then the workspace.
 struct Job {
   const Launch& launch;
   const int64_t* parameters;
@@ -69,15 +61,19 @@ struct Job {
 
   void run(int thread) const {
     const DefaultFloatEnvironment environment;
-    void* const workspace = std::bit_cast<void*>(scratch + thread * scratch_stride + scratch_alignment);
+    const int64_t memory = scratch + thread * scratch_stride + scratch_alignment;
+    const int64_t workspace = memory + round_up(launch.kernel->memory_bytes(), scratch_alignment);
+    const auto run_group = [&](int64_t group, int64_t groups) {
+      launch.kernel->run({parameters, group, groups, std::bit_cast<void*>(workspace)}, std::bit_cast<void*>(memory));
+    };
     const int64_t each = launch.groups_per_thread;
-    if (each == 1 || threads == 1) return launch.kernel->run({parameters, thread, threads, workspace});
+    if (each == 1 || threads == 1) return run_group(thread, threads);
     for (int turn = 0; turn < threads; ++turn) {
       const int owner = (thread + turn) % threads;
       const std::atomic_ref counter(begun(owner));
       while (counter.load(std::memory_order_relaxed) < each) {
         const int next = counter.fetch_add(1, std::memory_order_relaxed);
-        if (next < each) launch.kernel->run({parameters, owner * each + next, threads * each, workspace});
+        if (next < each) run_group(owner * each + next, threads * each);
       }
     }
   }
@@ -90,8 +86,13 @@ struct Job {
 };
 
 int64_t bytes_per_thread(const Plan::State& plan) {
-  const bool counts = std::ranges::any_of(plan.launches, [](const Launch& each) { return each.groups_per_thread > 1; });
-  return counts || plan.workspace_bytes > 0 ? scratch_alignment + round_up(plan.workspace_bytes, scratch_alignment) : 0;
+  int64_t most = 0;
+  for (const Launch& launch : plan.launches) {
+    const int64_t bytes =
+        round_up(launch.kernel->memory_bytes(), scratch_alignment) + round_up(plan.workspace_bytes, scratch_alignment);
+    if (bytes > 0 || launch.groups_per_thread > 1) most = std::max(most, scratch_alignment + bytes);
+  }
+  return most;
 }
 
 }  // namespace
@@ -105,8 +106,10 @@ void Plan::run(const Arguments& arguments) const {
 
   int64_t scratch = 0;
   const int64_t stride = bytes_per_thread(plan);
-  if (plan.shared_bytes + stride > 0) {
-    scratch = address_of(arguments.scratch != nullptr ? arguments.scratch : own_scratch(scratch_bytes()));
+  const bool needs_scratch = plan.shared_bytes + stride > 0;
+  const ThreadScratch own(needs_scratch && arguments.scratch == nullptr ? scratch_bytes() : 0);
+  if (needs_scratch) {
+    scratch = address_of(arguments.scratch != nullptr ? arguments.scratch : own.data());
     parameters[slot::shared_scratch] = round_up(scratch, scratch_alignment);
     scratch = parameters[slot::shared_scratch] + round_up(plan.shared_bytes, scratch_alignment);
   }

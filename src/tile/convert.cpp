@@ -15,6 +15,11 @@ Tile to_bf16_bits(const Tile& value) {
   return select(is_nan(value), 0x7fc0, rounded);
 }
 
+/// Where f32 would round, folds the low byte into one sticky bit. A later rounding to fewer bits is then the only one.
+Tile round_to_odd(const Tile& integer) {
+  return select(abs(integer) < 1 << 24, integer, (integer | ((integer & 0xff) + 0xff)) & ~0xff);
+}
+
 Tile to_integer(const Tile& value, DataType storage) {
   const Tile number = select(is_nan(value), 0, value);
   if (storage != s32) return to_int(min(number, storage == s8 ? 127 : 255));
@@ -35,7 +40,15 @@ Tile decode(const Tile& loaded, DataType storage) { return storage == bf16 ? bit
 
 Tile encode(const Tile& value, DataType storage) {
   if (is_integer(storage)) return value.type() == Type::s32 ? value : to_integer(value, storage);
-  return storage == bf16 && !target().stores_bf16 ? to_bf16_bits(to_float(value)) : to_float(value);
+  const Tile number = to_float(storage == bf16 && value.type() == Type::s32 ? round_to_odd(value) : value);
+  return storage == bf16 && !target().stores_bf16 ? to_bf16_bits(number) : number;
+}
+
+WideInteger WideInteger::from_halves(const WideInteger& upper, const WideInteger& lower) {
+  // The two may cancel, so they are added exactly, in units of 2^16, before anything is rounded.
+  const WideInteger units{upper.low + (to_int(wraps(lower)) << 16) + (lower.low >> 16),
+                          upper.estimate + lower.estimate * 0x1p-16};
+  return {(upper.low << 16) + lower.low, units.to_float() * 0x1p16};
 }
 
 Tile WideInteger::to_float() const { return fma(wraps(*this), 0x1p32, tile::to_float(low)); }

@@ -22,6 +22,9 @@ struct WideInteger {
   Tile low;
   Tile estimate;
 
+  /// upper * 2^16 + lower
+  static WideInteger from_halves(const WideInteger& upper, const WideInteger& lower);
+
   Tile to_float() const;
   /// Exact, or the nearest s32.
   Tile saturated() const;

@@ -32,6 +32,16 @@ TEST(Reduction, EachAlgorithmFollowsItsFormula) {
   expect(norm_lp_power_p_sum, 3, 93, 1.125);
 }
 
+TEST(Reduction, AHugeIntegerSumThatCancelsIsExact) {
+  std::vector<int32_t> src(1 << 22, 2147450000);
+  for (size_t at = src.size() / 2; at < src.size(); at += 2)
+    std::tie(src[at], src[at + 1]) = std::pair(lowest, -2147416352);
+  src[5] -= 12345;
+  const auto to = [](DataType type) { return Reduction{{s32, {1 << 22}}, {type, {1}}}; };
+  expect_result<int32_t>(to(s32), {.src = src.data()}, ElementsAre(-12345), {.filter = is_fast});
+  expect_result(to(f32), {.src = src.data()}, ElementsAre(-12345), {.filter = is_fast});
+}
+
 TEST(Reduction, AnEmptyAxisGivesTheIdentityAndNeedsNoSource) {
   for (const Dims& dims : {Dims{0, 6, 3}, Dims{3, 6, 0}, Dims{3, 0, 6}}) {
     const auto expect = [&](Reduction::Algorithm algorithm, const auto& matcher) {

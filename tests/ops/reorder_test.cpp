@@ -32,6 +32,16 @@ TEST(Reorder, LeavesTheGapsBetweenInterleavedStridesUntouched) {
   expect_result(Reorder{tensor, tensor}, {.src = src.data()}, ElementsAreArray(expected));
 }
 
+TEST(Reorder, RoundsALargeIntegerOnce) {
+  // 2^24 + 2^16 is halfway between two bf16 values, and f32 cannot tell its neighbours from it.
+  const std::vector<int32_t> src{16842753, 16842752, -16842753, 257, lowest};
+  expect_result<uint16_t>(Reorder{{s32, {5}}, {bf16, {5}}}, {.src = src.data()},
+                          ElementsAre(0x4b81, 0x4b80, 0xcb81, 0x4380, 0xcf00));
+  const int32_t zero_point = 16842752;
+  expect_result(Reorder{.src = {s32, {2}}, .dst = {f32, {2}}, .src_zero_points = ZeroPoints{}},
+                {.src = src.data(), .src_zero_points = &zero_point}, ElementsAre(1, 0));
+}
+
 TEST(Reorder, RoundsTiesToEvenSaturatesAndTurnsNanIntoZero) {
   const Floats src{0.5, 1.5, -2.5, 300, -300, 3e9, -infinity, not_a_number};
   const auto to = [](DataType type) { return Reorder{{f32, {8}}, {type, {8}}}; };

@@ -36,6 +36,8 @@ class Plans : public testing::Test {
   static std::vector<Plan> large_plans(int threads) {
     const PlanOptions options{.threads = threads};
     return {make_plan(product(60, 700, 130), Device::cpu(), options),
+            make_plan(product(500, 1000, 500), Device::cpu(), options),  // Long enough for threads to share out groups.
+
             make_plan(Reduction{{f32, {1 << 19}}, {f32, {1}}}, Device::cpu(), options),
             make_plan(Reduction{{f32, {500, 1000}}, {f32, {1, 1000}}}, Device::cpu(), options),
             make_plan(Reorder{{f32, {500, 1000}}, {f32, {500, 1000}, Layout::tag("ba")}}, Device::cpu(), options)};
@@ -128,6 +130,9 @@ TEST_F(Plans, ScratchIsBoundedByTheCachesAndNotByTheTensors) {
     EXPECT_LE(scratch(Reorder{{f32, {huge, other}}, {f32, {huge, other}, Layout::tag("ba")}}), bound) << other;
   }
   EXPECT_LE(scratch(product(1 << 18, 1 << 18, 1 << 18)), bound);
+  for (const int64_t kept : {266240, 449 * 1024, 449 * 4096}) {
+    EXPECT_LE(scratch(Reduction{{f32, {512, kept}}, {f32, {1, kept}}}, true), bound) << kept;
+  }
 }
 
 TEST_F(Plans, SmallProblemsNeverReachTheExecutor) {
@@ -167,6 +172,64 @@ TEST_F(Plans, PartsMayRunInAnyOrderOnOneThread) {
     const RecordedParts parts(1);
     EXPECT_EQ(result_of(plan, inputs), expected) << plan.name();
   }
+}
+
+/// Runs only the first part, and then whatever it was given, as a pool does while it waits.
+class BusyExecutor : public Executor {
+ public:
+  BusyExecutor(std::function<void()> other_work, bool finishes)
+      : other_work_(std::move(other_work)), finishes_(finishes) {}
+
+  int threads() const override { return 2; }
+  void run(int parts, Job job, void* context) override {
+    job(context, 0);
+    if (other_work_) std::exchange(other_work_, nullptr)();
+    for (int part = 1; part < parts && finishes_; ++part) job(context, part);
+  }
+
+ private:
+  std::function<void()> other_work_;
+  bool finishes_;
+};
+
+TEST_F(Plans, AnExecutorMayRunAnotherPlanWhileItWaits) {
+  for (const Plan& plan : large_plans(2)) {
+    const Floats expected = result_of(plan, inputs);
+    set_executor(
+        std::make_shared<BusyExecutor>([&] { result_of(plan, {.src = weights.data(), .weights = src.data()}); }, true));
+    EXPECT_EQ(result_of(plan, inputs), expected) << plan.name();
+    set_executor(nullptr);
+  }
+}
+
+TEST_F(Plans, OneThreadTakesOverTheWorkOfOneThatNeverStarts) {
+  const Plan plan = make_plan(product(500, 1000, 500), Device::cpu(), {.threads = 2});
+  const Floats expected = result_of(plan, inputs);
+  set_executor(std::make_shared<BusyExecutor>(nullptr, false));
+  EXPECT_EQ(result_of(plan, inputs), expected);
+  set_executor(nullptr);
+}
+
+TEST_F(Plans, APlanRunsWhileItsThreadIsEnding) {
+  struct Late {
+    std::function<void()> work;
+    ~Late() { work(); }
+  };
+  const Plan plan = large_plans(1).front();
+  Floats early;
+  Floats late;
+  std::thread([&] {
+    // Made before the first run, so destroyed after whatever that run makes.
+    thread_local const Late last{[&] { late = result_of(plan, inputs); }};
+    early = result_of(plan, inputs);
+  }).join();
+  EXPECT_EQ(late, early);
+}
+
+TEST_F(Plans, AnAbsurdThreadLimitCostsNoMemory) {
+  const Plan plan =
+      make_plan(product(run_time, 4096, 4096), Device::cpu(), {.threads = std::numeric_limits<int>::max()});
+  EXPECT_LT(plan.scratch_bytes(), int64_t{1} << 31);
 }
 
 TEST_F(Plans, OnePlanRunsFromManyThreadsAtOnce) {

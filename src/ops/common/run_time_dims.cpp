@@ -37,12 +37,7 @@ std::span<const int64_t> bind_dims(std::string_view operation, Role role, const 
 
 int64_t check_bound_dst(std::string_view operation, const Tensor& dst, std::span<const int64_t> dims) {
   const int64_t elements = check_size(operation, "dst", dst, dims);
-  if (!dst.layout.strides().empty()) {
-    thread_local Tensor bound;  // Assigning to it reuses its memory.
-    bound = dst;
-    bound.dims.assign(dims.begin(), dims.end());
-    check_no_self_overlap(operation, "dst", bound);
-  }
+  check_no_self_overlap(operation, "dst", dims, dst.layout);
   return elements;
 }
 

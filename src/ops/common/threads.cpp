@@ -13,7 +13,9 @@ namespace kiln::ops {
 int thread_limit(std::string_view operation, const PlanOptions& options) {
   if (options.threads < 0)
     reject("{}: threads is {}; it must be positive, or 0 for the default", operation, options.threads);
-  return options.threads > 0 ? options.threads : std::max(1, current_executor().threads());
+  // Scratch memory grows with the limit, so one that no machine could use is not taken at its word.
+  const int usual = std::max(1, current_executor().threads());
+  return options.threads > 0 ? std::min(options.threads, std::max(usual, 256)) : usual;
 }
 
 int threads_for(double cycles, int limit) {

@@ -180,8 +180,9 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   const bool needs_short_blocks = !counts_on_rows && ceil_div(columns, s.tile_columns) < int64_t{4} * s.threads;
   const int64_t fewest_down =
       ceil_div(rows, even_piece(rows, needs_short_blocks ? std::min<int64_t>(tallest, 96) : tallest, s.tile_rows));
-  for (int64_t down = fewest_down; down < fewest_down + (counts_on_rows ? s.threads : 1); ++down) {
-    for (int64_t across = fewest_across; across < fewest_across + s.threads; ++across) {
+  const int extra = std::min(s.threads, 64);
+  for (int64_t down = fewest_down; down < fewest_down + (counts_on_rows ? extra : 1); ++down) {
+    for (int64_t across = fewest_across; across < fewest_across + extra; ++across) {
       const int64_t height = round_up(ceil_div(rows, down), std::max<int64_t>(s.tile_rows, s.row_strip));
       const int64_t width = round_up(ceil_div(columns, across), s.tile_columns);
       const double pieces =

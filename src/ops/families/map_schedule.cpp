@@ -33,9 +33,10 @@ void plan_traffic(MapSchedule& schedule, const Space& space, const Target& targe
   const double moved = bytes_moved(space);
   schedule.threads = space.is_known() ? threads_for(cycles_to_move(moved), thread_limit) : thread_limit;
   const int size = size_of(space.type(slot::dst));
-  const double written = static_cast<double>(space.volume(first_axes(space.rank()))) * size;
-  const bool outgrows_caches = moved > static_cast<double>(target.l3_bytes) ||
-                               (target.l3_is_far && written > static_cast<double>(schedule.threads * target.l2_bytes));
+  int64_t fitting = target.l3_bytes / (size_of(space.type(slot::src)) + size);
+  if (target.l3_is_far) fitting = std::min(fitting, schedule.threads * target.l2_bytes / size);
+  schedule.most_cached = fitting;
+  const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > fitting;
   schedule.streams = outgrows_caches && int64_t{schedule.steps[schedule.lane_axis]} * size % target.cache_line == 0 &&
                      rows_start_on_lines(space, target, schedule.lane_axis);
 }
@@ -89,7 +90,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
   const bool narrows = size_of(space.type(slot::dst)) == 1;
   if (writes_few) {
     // Both tensors are walked in order already.
-  } else if (schedule.streams || narrows) {
+  } else if ((schedule.streams && space.is_known()) || narrows) {
     // Streaming stores cost the same anywhere, and bytes fill few lines. So follow the source, in bands of rows.
     std::swap(block_order.back(), block_order[block_order.size() - 2]);
     blocks[written] = int64_t{2} * line;

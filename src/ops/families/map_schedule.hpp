@@ -16,8 +16,10 @@ struct MapSchedule {
   int shared_cuts = 0;
   std::vector<int> order;  ///< The loops inside a piece, slowest first.
   int threads = 1;
-  /// The destination is too large to stay in the caches, and is written in whole, aligned lines if it starts on one.
+  /// The destination is written in whole cache lines. They go around the caches if it starts on one, and has more
+  /// elements than `most_cached`.
   bool streams = false;
+  int64_t most_cached = 0;
   /// How far past each row of a block to prefetch the destination, whose misses would stall the stores. Or 0.
   int64_t prefetch_bytes = 0;
 };

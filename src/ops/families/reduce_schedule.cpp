@@ -127,7 +127,10 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   // Parts are worth a second kernel if whole results would leave threads idle for over an eighth of the time.
   if (8 * round_up(sharing.pieces, shares) > 9 * sharing.pieces) {
     const int64_t length = space.length(schedule.split_axis);
-    const int64_t wanted = shares / std::gcd<int64_t>(sharing.pieces, shares);
+    // The parts' results are scratch memory, which one thread reads back.
+    const int64_t affordable = target.l2_bytes / size_of(f32) / space.volume(schedule.kept);
+    const int64_t wanted =
+        std::max<int64_t>(1, std::min(shares / std::gcd<int64_t>(sharing.pieces, shares), affordable));
     const int64_t unit = schedule.slab > 0 ? schedule.slab : schedule.steps[schedule.split_axis];
     schedule.part_length = std::max(unit, round_up(ceil_div(length, wanted), unit));
     schedule.parts = std::max<int64_t>(1, ceil_div(length, schedule.part_length));

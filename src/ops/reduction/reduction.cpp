@@ -100,11 +100,19 @@ std::vector<Statistic> statistics(const Problem& problem) {
   // The identities of max and min are infinite, which only f32 can hold.
   if (problem.count == 0) return {{reducer, Type::f32, [](const Tile& x) { return to_float(x); }}};
   const DataType type = reduction.src.type;
-  std::vector<Statistic> all{{reducer, register_type(type), [](const Tile& x) { return x; }}};
+  std::vector<Statistic> all;
   // Where s32 may wrap, the same fold in f32 tells how many times it did.
-  const bool large_sum = reducer == Reducer::sum && (type == s32 || problem.count > 1 << 23);
-  if (is_integer(type) && (large_sum || reducer == Reducer::product)) {
-    all.push_back({reducer, Type::f32, [](const Tile& x) { return to_float(x); }});
+  const auto add = [&](bool may_wrap, Tile (*term)(const Tile&)) {
+    all.push_back({reducer, register_type(type), term});
+    if (may_wrap) all.push_back({reducer, Type::f32, [term](const Tile& x) { return to_float(term(x)); }});
+  };
+  if (type == s32 && reducer == Reducer::sum && problem.count > 1 << 13) {
+    // An f32 sum of so many large terms could be off by more than a wrap. Sums of their halves cannot.
+    add(true, [](const Tile& x) { return x >> 16; });
+    add(true, [](const Tile& x) { return x & 0xffff; });
+  } else {
+    const bool large_sum = reducer == Reducer::sum && (type == s32 || problem.count > 1 << 23);
+    add(is_integer(type) && (large_sum || reducer == Reducer::product), [](const Tile& x) { return x; });
   }
   return all;
 }
@@ -112,8 +120,9 @@ std::vector<Statistic> statistics(const Problem& problem) {
 Tile result(const Problem& problem, std::span<const Tile> totals) {
   const Reduction& reduction = problem.reduction;
   Tile total = totals[0];
-  if (totals.size() == 2) {
-    const WideInteger wide{totals[0], totals[1]};
+  if (totals.size() > 1) {
+    WideInteger wide{totals[0], totals[1]};
+    if (totals.size() > 2) wide = WideInteger::from_halves(wide, {totals[2], totals[3]});
     const bool stays_integer =
         is_integer(reduction.dst.type) && reduction.post_ops.empty() && reduction.algorithm != Algorithm::mean;
     total = stays_integer ? wide.saturated() : wide.to_float();

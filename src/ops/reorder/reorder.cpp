@@ -114,12 +114,15 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
 
   // Integers that are only shifted stay exact, though f32 cannot hold them all.
   const bool scaled = space.has(slot::src_scales) || space.has(slot::dst_scales) || !problem.reorder.post_ops.empty();
+  const bool is_wide = space.type(slot::src) == s32;
+  const bool shifted = space.has(slot::src_zero_points) || space.has(slot::dst_zero_points);
+  if (is_wide && !scaled && !shifted) return x;
+  Tile v = to_float(x) - to_float(src_zero_point);
   if (x.type() == Type::s32 && is_integer(space.type(slot::dst)) && !scaled) {
-    if (!space.has(slot::src_zero_points) && !space.has(slot::dst_zero_points)) return x;
-    const Tile estimate = to_float(x) - to_float(src_zero_point) + to_float(dst_zero_point);
-    return WideInteger{x - src_zero_point + dst_zero_point, estimate}.saturated();
+    return shifted ? WideInteger{x - src_zero_point + dst_zero_point, v + to_float(dst_zero_point)}.saturated() : x;
   }
-  Tile v = (to_float(x) - to_float(src_zero_point)) * to_float(load(slot::src_scales, one));
+  if (is_wide && space.has(slot::src_zero_points)) v = WideInteger{x - src_zero_point, v}.to_float();
+  v = v * to_float(load(slot::src_scales, one));
   v = apply_post_ops(problem.reorder.post_ops, space, v, at);
   if (space.has(slot::dst_scales)) {
     const Tile scale = to_float(load(slot::dst_scales, one));

@@ -102,6 +102,14 @@ void scatter(const Tensor& tensor, std::span<const double> values, std::byte* da
 #pragma omp parallel for if (count > 1 << 14)
   for (int64_t i = 0; i < count; ++i) bits[i] = encode(tensor.type, values[i]);
 
+  // Pages tend to get consecutive frames in the order that they are first touched. In logical order, each panel of a
+  // blocked tensor could get frames of one cache colour, which no reorder or allocator would leave it with.
+  if (!tensor.layout.blocks().empty()) {
+    for (int64_t at = 0, end = bytes_of(tensor); at < end; at += page_bytes()) {
+      volatile std::byte& first = data[at];
+      first = std::byte{first};
+    }
+  }
   const int bytes = format_of(tensor.type).bytes;
   IndexMap(tensor).for_each([&](int64_t position, int64_t offset) {
     copy_element(data + offset * bytes, &bits[position < count ? position : position % count], bytes);
