@@ -101,6 +101,9 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
     const bool rows_collide = space.stride(slot::src, written) * size_of(space.type(slot::src)) % 1024 == 0;
     if (rows_collide) schedule.steps[read] = line;
     blocks[written] = blocks[read] = int64_t{8} * line;
+    // Threads should own whole rows of the destination, or their prefetches take each other's lines.
+    const int64_t rows = space.volume(std::span(block_order).first(block_order.size() - 1));
+    while (blocks[read] > line && rows / blocks[read] < int64_t{2} * schedule.threads) blocks[read] /= 2;
     const int64_t ahead = 2 * target.cache_line;
     const bool rows_are_apart = space.stride(slot::dst, read) * size_of(space.type(slot::dst)) > ahead;
     if (rows_are_apart && bytes_moved(space) > static_cast<double>(target.l1_bytes)) schedule.prefetch_bytes = ahead;
