@@ -90,13 +90,17 @@ Division divide(Builder& builder, const Affine& a, const Affine& b) {
 Id materialize(Builder& builder, const Affine& form) {
   std::vector<Term> terms = form.terms;
   std::ranges::sort(terms, {}, [&](Term term) { return std::pair(builder.depth_of(term.value), term.value); });
-  Id sum = builder.index(0);
-  for (const Term& term : terms) {
-    const bool subtracts = term.coefficient == -1;
-    const Id scaled = subtracts ? term.value : builder.apply(Op::mul, term.value, builder.index(term.coefficient));
-    sum = builder.apply(subtracts ? Op::sub : Op::add, sum, scaled);
+  Id sum = none;
+  const auto add = [&](Id value) { sum = sum == none ? value : builder.apply(Op::add, sum, value); };
+  for (const auto& [value, coefficient] : terms) {
+    if (coefficient == -1 && sum != none) {
+      sum = builder.apply(Op::sub, sum, value);
+    } else {
+      add(coefficient == 1 ? value : builder.apply(Op::mul, value, builder.index(coefficient)));
+    }
   }
-  return builder.apply(Op::add, sum, builder.index(form.constant));
+  if (form.constant != 0 || sum == none) add(builder.index(form.constant));
+  return sum;
 }
 
 Address address(Builder& builder, const Affine& form) {

@@ -78,7 +78,9 @@ class View::Transfer {
     std::vector<Index>& offsets = offsets_[axis];
     offsets.resize(length(axis).constant().value_or(block_[axis].size));
     if (offsets.size() <= 1) return;
-    const bool one_digit = std::ranges::count(view_.digits_, axis, &Digit::axis) == 1;
+    // Within the fastest digit, offsets are multiples of one step.
+    const int64_t extent = std::ranges::find(view_.digits_, axis, &Digit::axis)->extent;
+    const bool one_digit = extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
     const Index step = view_.offset(axis, 1);
     for (int position = 1; position < std::ssize(offsets); ++position) {
       offsets[position] = one_digit ? step * position : view_.offset(axis, block_[axis].origin + position) - first;
