@@ -1,24 +1,50 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln {
 
-/// Where a plan runs.
+class Gpu;
+
+/// Where a plan runs. It is a handle, cheap to copy. GPU drivers are loaded when they are first asked for.
 class Device {
  public:
+  enum class Kind : uint8_t { cpu, cuda, opencl };
+
   /// This machine's processor, with the best instruction set that it has and `KILN_MAX_ISA` allows.
   static Device cpu();
   /// The same, capped further: "avx512", "avx2", or "none" for no generated code.
   static Device cpu(std::string_view max_isa);
 
-  /// The best instruction set that plans on this device use.
+  // These throw, with the driver's words, if there is no such device.
+  /// It uses the device's primary context, as CUDA's runtime and PyTorch do.
+  static Device cuda(int index = 0);
+  /// The devices of all platforms are numbered in a row, GPUs first.
+  static Device opencl(int index = 0);
+  /// A `cl_device_id` in the caller's `cl_context`, which Kiln retains.
+  static Device opencl(void* context, void* device);
+  /// Counts the CUDA devices, then the OpenCL ones.
+  static Device gpu(int index = 0);
+  /// The CPU, and every device whose driver loads.
+  static std::vector<Device> all();
+
+  Kind kind() const;
+  /// As its maker gives it.
+  std::string name() const;
+  /// The best target that plans on this device use: "avx2", "sm_90", "opencl"...
   std::string_view isa() const { return isa_; }
 
+  /// For Kiln's own use. Null for the CPU.
+  Gpu* driver() const { return gpu_; }
+
  private:
-  explicit Device(std::string_view isa) : isa_(isa) {}
+  explicit Device(std::string_view isa, Gpu* gpu = nullptr) : isa_(isa), gpu_(gpu) {}
 
   std::string_view isa_;  // Points at a literal.
+  Gpu* gpu_;              // Lives until the process ends.
 };
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kiln/buffer.hpp"
 #include "kiln/cache.hpp"
 #include "kiln/data_type.hpp"
 #include "kiln/device.hpp"

@@ -15,7 +15,8 @@
 
 namespace kiln {
 
-/// The buffers of one call. Those that the plan's description does not mention are ignored.
+/// The buffers of one call: addresses on the CPU, device pointers on CUDA, and `cl_mem` handles on OpenCL. Those that
+/// the plan's description does not mention are ignored.
 struct Arguments {
   const void* src = nullptr;
   const void* weights = nullptr;
@@ -30,8 +31,12 @@ struct Arguments {
   /// All the dimensions of a tensor that was described with some `run_time` ones.
   std::span<const int64_t> src_dims;
   std::span<const int64_t> weights_dims;
-  /// `Plan::scratch_bytes()` of memory, at any alignment. If null, the calling thread's own is used.
+  /// `Plan::scratch_bytes()` of memory, at any alignment. If null, the calling thread's own is used, or on a GPU the
+  /// stream's.
   void* scratch = nullptr;
+  /// On a GPU, the `CUstream` or in-order `cl_command_queue` to run on, or null for the device's default stream.
+  /// The call returns once the work is queued.
+  void* stream = nullptr;
 };
 
 enum class Role : uint8_t { src, weights, bias, dst };

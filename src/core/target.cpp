@@ -42,15 +42,42 @@ constexpr std::array targets{
            .l3_bytes = 16384 * kib},
 };
 
+constexpr DotInstruction widening(DataType type) {
+  return {.a = type, .b = type, .accumulator = f32, .depth = 1, .chains = 4};
+}
+constexpr DotInstruction tensor_core(DataType type) {
+  return {.a = type, .b = type, .accumulator = f32, .depth = 16, .chains = 4};
+}
+constexpr std::array widening_fma{widening(f32), widening(bf16), widening(f16)};
+constexpr std::array tensor_cores{widening(f32), tensor_core(bf16), tensor_core(f16)};
+
+constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const DotInstruction> dots,
+                     int buffer_alignment) {
+  return {.name = name,
+          .back_end = back_end,
+          .lanes = 32,
+          .lane_group = 1,
+          .vector_registers = 255,
+          .dots = dots,
+          .processors = 108,
+          .buffer_alignment = buffer_alignment,
+          .cache_line = 128};
+}
+constexpr std::array gpus{gpu("sm_90", BackEnd::ptx, tensor_cores, 1), gpu("sm_80", BackEnd::ptx, tensor_cores, 1),
+                          gpu("opencl", BackEnd::opencl, widening_fma, 16)};
+
 }  // namespace
 
 std::span<const Target> known_targets() { return targets; }
+std::span<const Target> gpu_targets() { return gpus; }
 
 const Target& target_named(std::string_view name) {
   std::string names;
-  for (const Target& target : targets) {
-    if (target.name == name) return target;
-    names += (names.empty() ? "" : ", ") + std::string(target.name);
+  for (const std::span<const Target> kind : {known_targets(), gpu_targets()}) {
+    for (const Target& target : kind) {
+      if (target.name == name) return target;
+      names += (names.empty() ? "" : ", ") + std::string(target.name);
+    }
   }
   reject("there is no target named '{}'; the targets are {}", name, names);
 }

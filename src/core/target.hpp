@@ -9,7 +9,7 @@
 namespace kiln {
 
 /// The code generator that serves a target.
-enum class BackEnd : uint8_t { interpreter, x64 };
+enum class BackEnd : uint8_t { interpreter, x64, ptx, opencl };
 
 /// A multiply-accumulate instruction: each lane of the accumulator gains `depth` products.
 struct DotInstruction {
@@ -32,6 +32,11 @@ struct Target {
   bool divides_slowly = false;  ///< A vector division takes as long as twenty multiplications.
   std::span<const DotInstruction> dots;
 
+  // A GPU's lanes are the threads of a warp, and a group is one warp.
+  bool is_gpu() const { return back_end == BackEnd::ptx || back_end == BackEnd::opencl; }
+  int processors = 1;        ///< Multiprocessors, or compute units.
+  int buffer_alignment = 1;  ///< What every buffer's address is a multiple of.
+
   int64_t cache_line = 64;
   int64_t l1_bytes = 0;  ///< Per core.
   int64_t l2_bytes = 0;  ///< Per core.
@@ -40,8 +45,12 @@ struct Target {
   bool l3_is_far = false;
 };
 
-/// Every target, best first, with typical cache sizes and no optional feature. The last is the interpreter's, "any".
+/// Every CPU target, best first, with typical cache sizes and no optional feature. The last is the interpreter's,
+/// "any".
 std::span<const Target> known_targets();
+/// "sm_90", "sm_80" and "opencl", with a typical count of processors.
+std::span<const Target> gpu_targets();
+/// Of either kind.
 const Target& target_named(std::string_view name);
 
 }  // namespace kiln

@@ -52,7 +52,10 @@ Id Builder::add(Node node) {
   if (info(node.op).effect != Effect::pure && node.hint != Hint::unchanging) {
     const Id mask = node.arguments[1];
     if (mask != none && constant_value(mask) == program_.all_lanes()) node.arguments[1] = none;
-    if (mask != none && constant_value(mask) == 0) return node.op == Op::load ? constant(node.type, 0) : none;
+    if (mask != none && constant_value(mask) == 0) {
+      if (node.type == Type::nothing) return none;
+      if (node.type < Type::pair) return constant(node.type, 0);
+    }
     return append(node);
   }
   const std::variant<Id, Node> folded = fold(program_, node);
@@ -82,8 +85,9 @@ Id Builder::add(Node node) {
 Id Builder::apply(Op op, Id a, Id b, Id c) {
   Type type = program_[op == Op::select ? b : a].type;
   if (op >= Op::equal && op <= Op::less_equal) type = is_vector(type) ? Type::mask : Type::flag;
-  if (op == Op::to_float) type = Type::f32;
-  if (op == Op::to_int || op == Op::splat) type = Type::s32;
+  if (op == Op::join) type = type == Type::pair ? Type::quad : Type::pair;
+  if (op == Op::to_float || op == Op::from_f16) type = Type::f32;
+  if (op == Op::to_int || op == Op::to_f16 || op == Op::splat) type = Type::s32;
   if (op == Op::bitcast) type = type == Type::f32 ? Type::s32 : Type::f32;
   return add({.op = op, .type = type, .arguments = {a, b, c}});
 }

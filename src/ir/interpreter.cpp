@@ -132,6 +132,7 @@ class Execution {
     switch (node.op) {
       case Op::constant:
         return fill([&](int lane) { return node.type == Type::mask ? (node.immediate >> lane) & 1 : node.immediate; });
+      case Op::buffer:
       case Op::parameter: return out.fill(invocation_.parameters[node.immediate]);
       case Op::group: return out.fill(invocation_.group);
       case Op::groups: return out.fill(invocation_.groups);

@@ -18,6 +18,7 @@ constexpr OpInfo numbered(std::string_view name, std::string_view arguments, std
 constexpr std::array table{
     numbered("constant", "", "ibfsm"),
     numbered("parameter", "", "i"),
+    numbered("buffer", "", "i"),
     OpInfo{"group", "", "i"},
     OpInfo{"groups", "", "i"},
     OpInfo{"workspace", "", "i"},
@@ -52,6 +53,14 @@ constexpr std::array table{
     numbered("load_splat", "i", "fs", Effect::reads),
     numbered("store", "imv", "-", Effect::writes),
     numbered("prefetch", "i", "-", Effect::writes),
+    OpInfo{"thread", "", "i"},
+    numbered("load_own", "im", "spq", Effect::reads),
+    numbered("store_own", "imw", "-", Effect::writes),
+    OpInfo{"join", "ww", "pq"},
+    numbered("word", "w", "s"),
+    OpInfo{"from_f16", "s", "f"},
+    OpInfo{"to_f16", "f", "s"},
+    OpInfo{"mma", "tpt", "q"},
     OpInfo{"loop", "i", "i", Effect::control},
     OpInfo{"carry", "tt", "ibfsm", Effect::control},
     OpInfo{"end_loop", "r", "-", Effect::control},
@@ -83,7 +92,7 @@ std::string immediate_text(const Program& program, const Node& node) {
 const OpInfo& info(Op op) { return table[static_cast<size_t>(op)]; }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 6> names{"nothing", "index", "flag", "f32", "s32", "mask"};
+  constexpr std::array<std::string_view, 8> names{"nothing", "index", "flag", "f32", "s32", "mask", "pair", "quad"};
   return names[static_cast<size_t>(type)];
 }
 
@@ -111,7 +120,7 @@ std::string to_string(const Program& program) {
 
     if (node.type != Type::nothing) text += fmt::format("%{}:{} = ", id, name_of(node.type));
     text += op.name;
-    if (node.op >= Op::load && node.op <= Op::store) text += fmt::format(".{}", kiln::name_of(node.storage));
+    if (has_storage(node.op)) text += fmt::format(".{}", kiln::name_of(node.storage));
     if (node.hint != Hint::normal) text += node.hint == Hint::distant ? ".distant" : ".unchanging";
     if (op.arguments != "r" || node.op == Op::result) {
       for (const Id argument : node.arguments) {

@@ -14,7 +14,7 @@ namespace kiln::ir {
 /// A node's position in its program, which also names its value.
 using Id = int32_t;
 inline constexpr Id none = -1;
-inline constexpr int max_lanes = 16;
+inline constexpr int max_lanes = 32;
 
 enum class Type : uint8_t {
   nothing,
@@ -23,12 +23,15 @@ enum class Type : uint8_t {
   f32,    ///< `Program::lanes` floats.
   s32,    ///< As many 32-bit integers.
   mask,   ///< As many truth values.
+  pair,   ///< Two 32-bit words in each lane.
+  quad,   ///< Four.
 };
 
 /// `a`, `b` and `c` are a node's arguments. Integer arithmetic wraps; float arithmetic rounds to nearest even.
 enum class Op : uint8_t {
   constant,   ///< `immediate` holds a scalar, the bits of every lane, or one bit for each lane of a mask.
   parameter,  ///< Entry `immediate` of the kernel's parameter array.
+  buffer,     ///< The same, for an entry that is a buffer: its address.
   group,      ///< Which of the launch's groups this is.
   groups,     ///< How many there are.
   workspace,  ///< The address of scratch memory that no other running group shares.
@@ -67,6 +70,22 @@ enum class Op : uint8_t {
   load_splat,  ///< One element, in every lane.
   store,       ///< Writes c, in the lanes of the optional mask b.
   prefetch,    ///< Never faults.
+
+  // For GPUs, where a group's lanes are threads. An index made from `thread` differs from lane to lane, and must not
+  // decide a loop or a branch. The other memory operations keep their order across lanes; `load_own` and `store_own`
+  // keep it only within one.
+  thread,  ///< The lane's number, as an index.
+  /// Each lane in the optional mask b reads at its own a + `immediate`, which is aligned to what it reads: as s32, one
+  /// element of `storage`, widened; or a pair or a quad. The others get zero.
+  load_own,
+  store_own,  ///< Writes c likewise. An element is c's low bits.
+  join,       ///< Two s32 as a pair, or two pairs as a quad.
+  word,       ///< Word `immediate` of a pair or a quad.
+  from_f16,   ///< The low 16 bits of an s32, as f32.
+  to_f16,     ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
+  /// c + a x b on tensor cores, for a 16x16 quad and a 16x8 pair of `storage`, and a 16x8 quad of f32. They are spread
+  /// over the lanes as PTX's mma.m16n8k16 has them.
+  mma,
 
   loop,      ///< Runs its region a times, if a is positive. Its value counts from 0.
   carry,     ///< Directly follows `loop`: a at first, then b of the turn before.
@@ -125,11 +144,19 @@ struct Invocation {
 
 enum class Effect : uint8_t { pure, reads, writes, control };
 
+/// Whether the node has an address, and whether `storage` means something to it.
+inline bool has_address(Op op) {
+  return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
+}
+inline bool has_storage(Op op) { return (has_address(op) && op != Op::prefetch) || op == Op::mma; }
+inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::mma; }
+
 /// One row of the table that drives the builder, printer, verifier and passes.
 struct OpInfo {
   std::string_view name;
   /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: f32 or s32;
-  /// `n`: any number, the same for both; `c`: a condition; `m`: a mask or none; `r`: the node that opened a region.
+  /// `w`: s32, pair or quad; `p`: pair; `n`: any number, the same for both; `c`: a condition; `m`: a mask or none; `r`:
+  /// the node that opened a region.
   std::string_view arguments;
   /// The types that the node may have, by initial, with `b` for flag and `-` for nothing.
   std::string_view results;

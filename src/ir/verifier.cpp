@@ -41,6 +41,8 @@ class Verifier {
       case 'v': return number_vector;
       case 'n': return type == first && (is_vector(node.type) ? number_vector : type == Type::index);
       case 'c': return type == (is_vector(node.type) ? Type::mask : Type::flag);
+      case 'w': return type == Type::s32 || type == Type::pair || type == Type::quad;
+      case 'p': return type == Type::pair;
       case 'm': return type == Type::mask;
       default: return true;
     }
@@ -48,7 +50,7 @@ class Verifier {
 
   void check_types(const Node& node) const {
     const OpInfo& op = info(node.op);
-    require(op.results.find("-ibfsm"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
+    require(op.results.find("-ibfsmpq"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
     for (size_t which = 0; which < node.arguments.size(); ++which) {
       const Id argument = node.arguments[which];
       if (which >= op.arguments.size()) {
@@ -57,6 +59,10 @@ class Verifier {
         require(argument >= 0 && argument < program_.size(), "an argument is missing");
         require(accepts(op.arguments[which], node, program_[argument].type), "wrong argument type");
       }
+    }
+    if (node.op == Op::join) {
+      const Type half = node.type == Type::quad ? Type::pair : Type::s32;
+      require(program_[node.arguments[0]].type == half && program_[node.arguments[1]].type == half, "wrong halves");
     }
     if (node.op >= Op::load && node.op <= Op::store) {
       const bool is_float = (node.op == Op::store ? program_[node.arguments[2]].type : node.type) == Type::f32;
@@ -74,7 +80,10 @@ class Verifier {
               "a pattern names a lane that does not exist");
     } else if (node.op >= Op::shift_left && node.op <= Op::shift_right_signed) {
       require(below(node.type == Type::index ? 64 : 32), "the shift is out of range");
-    } else if (node.op >= Op::load && node.op <= Op::prefetch) {
+    } else if (node.op == Op::word) {
+      const Type whole = program_[node.arguments[0]].type;
+      require(below(whole == Type::quad ? 4 : whole == Type::pair ? 2 : 0), "no such word");
+    } else if (has_address(node.op)) {
       require(node.immediate > -(1 << 30) && node.immediate < 1 << 30, "the displacement is out of range");
     }
   }

@@ -29,7 +29,7 @@ using Parameters = std::array<int64_t, slot::count>;
 
 struct Launch {
   std::shared_ptr<const Kernel> kernel;
-  int threads = 1;
+  int threads = 1;  ///< On a GPU, the groups that it has work for; more or fewer give the same result.
   /// With more than one, a thread that has run its own groups takes those that others have not begun. That is worth
   /// its cost only for long launches, where it keeps one slow core from holding up the rest.
   int groups_per_thread = 1;
@@ -46,6 +46,7 @@ struct Plan::State {
   std::string_view operation;
   std::array<std::optional<Tensor>, 4> tensors;  ///< By role.
   std::vector<Tensor> post_op_inputs;
+  Device device = Device::cpu();
   uint32_t buffers = 0;  ///< A bit for each buffer slot that the kernels use.
 
   Workload workload;

@@ -42,6 +42,7 @@ class Walk {
       case Op::carry:
       case Op::result:
       case Op::merge: return;  // Made at their first use, or with their region.
+      case Op::buffer:
       case Op::parameter:
         return s_.bind(
             id, s_.compute(mov, Type::index,

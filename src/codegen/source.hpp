@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/target.hpp"
+#include "ir/program.hpp"
+
+namespace kiln::codegen {
+
+/// A kernel as text for a GPU's driver: PTX, or OpenCL C 1.2. It is launched over one dimension.
+struct Source {
+  struct Argument {
+    int slot;        ///< In the parameter array.
+    bool is_buffer;  ///< A pointer to global memory; otherwise a 64-bit integer.
+  };
+
+  std::string text;
+  std::string entry;
+  std::vector<Argument> arguments;  ///< In the order that the kernel takes them.
+  /// A thread block, or work-group, is this many of the program's groups, each of `Target::lanes` threads.
+  int groups_per_block = 1;
+};
+
+/// Works for any GPU target, on any host.
+Source emit_source(const ir::Program& program, const Target& target);
+
+}  // namespace kiln::codegen
