@@ -3,13 +3,16 @@
 #include "codegen/allocator.hpp"
 #include "codegen/x64/back_end.hpp"
 #include "core/check.hpp"
+#include "ir/verifier.hpp"
 
 namespace kiln::codegen {
 namespace {
 
 AllocatedCode lower(const ir::Program& program, const Target& target) {
+  if (target.is_gpu()) reject("target {} has no machine code; its driver compiles source", target.name);
   if (target.back_end != BackEnd::x64) reject("target {} has no machine code; it is interpreted", target.name);
   expect(program.lanes == target.lanes, "a program is compiled for the vector width that it was built for");
+  ir::reject_gpu_operations(program, target.name);
   return allocate(x64::select_instructions(program, target), x64::registers(target));
 }
 

@@ -22,7 +22,7 @@ struct Source {
   int groups_per_block = 1;
 };
 
-/// Works for any GPU target, on any host.
+/// Works for any GPU target, on any host. A GPU needs each element that is read or written to be aligned to its size.
 Source emit_source(const ir::Program& program, const Target& target);
 
 }  // namespace kiln::codegen

@@ -6,6 +6,7 @@
 #include "core/check.hpp"
 #include "core/thread_scratch.hpp"
 #include "ir/semantics.hpp"
+#include "ir/verifier.hpp"
 
 namespace kiln::ir {
 namespace {
@@ -170,6 +171,7 @@ class Execution {
 }  // namespace
 
 Interpreter::Interpreter(const Program& program) : program_(program), closer_(program.nodes.size(), none) {
+  reject_gpu_operations(program, "the interpreter");
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     if (node.op == Op::end_loop || node.op == Op::else_ || node.op == Op::end_if) closer_[node.arguments[0]] = id;

@@ -150,4 +150,11 @@ class Verifier {
 
 void verify(const Program& program) { Verifier(program).run(); }
 
+void reject_gpu_operations(const Program& program, std::string_view runner) {
+  const auto found = std::ranges::find_if(program.nodes, is_for_gpus, &Node::op);
+  if (found == program.nodes.end()) return;
+  fail(Error::Kind::unimplemented, "kernel {} uses {}, which {} cannot run; it needs a GPU", program.name,
+       info(found->op).name, runner);
+}
+
 }  // namespace kiln::ir

@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "codegen/reciprocal.hpp"
 #include "codegen/x64/back_end.hpp"
 #include "codegen/x64/selector.hpp"
 #include "core/check.hpp"
@@ -147,10 +148,9 @@ class Walk {
 
   Operand divide(const Operand& a, uint64_t divisor) {
     if (std::has_single_bit(divisor)) return update(shr, a, immediate(std::countr_zero(divisor)));
-    // A dividend below 2^63 leaves room for a reciprocal that is exact when rounded up.
-    const int shift = static_cast<int>(std::bit_width(divisor)) - 1;
-    const auto reciprocal = static_cast<int64_t>((__uint128_t{1} << (64 + shift)) / divisor + 1);
-    return update(shr, s_.compute_as_given(mul_high, Type::index, {a, immediate(reciprocal)}), immediate(shift));
+    const auto [multiplier, shift] = reciprocal_of(divisor);
+    const Operand reciprocal = immediate(static_cast<int64_t>(multiplier));
+    return update(shr, s_.compute_as_given(mul_high, Type::index, {a, reciprocal}), immediate(shift));
   }
 
   Operand scalar_operation(Id id, const ir::Node& node) {

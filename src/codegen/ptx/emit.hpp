@@ -1,0 +1,18 @@
+// IR to PTX, nearly node for node: the driver's assembler allocates registers and schedules.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "codegen/source.hpp"
+
+namespace kiln::codegen::ptx {
+
+/// One for each scheduler of a multiprocessor. Blocks of a single warp would run out before its warps did.
+inline constexpr int warps_per_block = 4;
+
+std::string emit(const ir::Program& program, const Target& target, std::string_view entry,
+                 std::span<const Source::Argument> arguments);
+
+}  // namespace kiln::codegen::ptx
