@@ -3,7 +3,7 @@
 #   make demo        build the library and kiln-bench, then check and time a few real layers
 #   make test        build everything and run the tests; long suites take a seeded sample
 #   make test-full   the same, with every case
-#   make lint        check the C++ with clang-format and clang-tidy
+#   make lint        check the C++ with clang-format and clang-tidy, and the Python with ruff and mypy
 #   make format      format the C++ in place
 #   make peers       install oneDNN into .peers/, for kiln-bench --vs=onednn
 #
@@ -16,8 +16,12 @@ export CMAKE_GENERATOR ?= Ninja
 
 BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
                   libgtest-dev libgmock-dev librapidcheck-dev
+# PoCL runs the GPU kernels on the CPU.
+TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1
 DEMO_DRIVERS := matmul reduction reorder
 CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
+VENV = $(BUILD)/venv
+PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*
 
 # clang-tidy borrows GCC's omp.h, since installing Clang's own would remove that of any other Clang version. The macro
 # hides the one attribute in it that Clang lacks.
@@ -25,7 +29,7 @@ TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
-.PHONY: configure demo test test-full lint format peers
+.PHONY: configure demo test test-full lint lint-python format peers
 
 configure:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -42,14 +46,27 @@ demo: configure
 
 # Tests share the cores, so a thread that waits must sleep, not spin.
 test test-full: configure
+	@tools/install-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+test test-full: export KILN_CACHE_DIR =
+test test-full: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
 test-full: export KILN_TEST_FULL = 1
 
-lint: configure
+lint: configure lint-python
 	@tools/install-packages clang-format-19 clang-tidy-19
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS) -source-filter '(?!.*/_deps/)'
+
+lint-python: $(VENV)/bin/mypy
+	$(VENV)/bin/ruff check --no-cache .
+	$(VENV)/bin/ruff format --no-cache --check .
+	$(VENV)/bin/mypy --cache-dir $(BUILD)/mypy-cache
+
+$(VENV)/bin/mypy:
+	@tools/install-packages python3-venv
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet $(PYTHON_LINTERS)
 
 format:
 	@tools/install-packages clang-format-19

@@ -19,7 +19,7 @@ set_target_properties(kiln PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 set(kiln_codegen_needs xbyak::xbyak)
-set(kiln_runtime_needs OpenMP::OpenMP_CXX)
+set(kiln_runtime_needs OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # src/ is on no floor's include path. Each floor has a folder that holds one link, to its own sources, and sees only
 # that folder and those of the floors below: including a higher floor's header is a missing file.

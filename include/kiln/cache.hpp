@@ -5,7 +5,8 @@
 namespace kiln {
 
 // Compiled kernels are shared between plans through one cache, which drops the least recently used first.
-// A plan keeps its own kernels alive, whatever the cache does.
+// A plan keeps its own kernels alive, whatever the cache does. GPU kernels are also kept on disk, under
+// `KILN_CACHE_DIR`; nothing here affects those files.
 
 struct CacheStatistics {
   int64_t budget_bytes = 0;

@@ -28,7 +28,7 @@ class Device {
   static Device opencl(void* context, void* device);
   /// Counts the CUDA devices, then the OpenCL ones.
   static Device gpu(int index = 0);
-  /// The CPU, and every device whose driver loads.
+  /// The CPU, and every device that Kiln can use.
   static std::vector<Device> all();
 
   Kind kind() const;
@@ -42,6 +42,7 @@ class Device {
 
  private:
   explicit Device(std::string_view isa, Gpu* gpu = nullptr) : isa_(isa), gpu_(gpu) {}
+  explicit Device(Gpu& gpu);
 
   std::string_view isa_;  // Points at a literal.
   Gpu* gpu_;              // Lives until the process ends.

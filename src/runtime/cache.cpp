@@ -29,18 +29,18 @@ class Cache {
     return *cache;
   }
 
-  Entry get(ir::Program program, const Target& target) {
+  Entry get(ir::Program program, const Target& target, const Device& device) {
     const size_t hash = ir::hash(program);
     {
       const std::scoped_lock lock(mutex_);
-      const Entry hit = find(hash, program, target);
+      const Entry hit = find(hash, program, target, device);
       ++(hit ? statistics_.hits : statistics_.misses);
       if (hit) return hit;
     }
     // Compiling takes no lock, so another thread may add the same kernel meanwhile.
-    Entry kernel = std::make_shared<const Kernel>(std::move(program), target);
+    Entry kernel = std::make_shared<const Kernel>(std::move(program), target, device);
     const std::scoped_lock lock(mutex_);
-    if (const Entry twin = find(hash, kernel->program(), target)) return twin;
+    if (const Entry twin = find(hash, kernel->program(), target, device)) return twin;
     if (kernel->bytes() > statistics_.budget_bytes) return kernel;
     by_age_.push_front({hash, kernel});
     by_hash_.emplace(hash, by_age_.begin());
@@ -72,10 +72,11 @@ class Cache {
     Entry kernel;
   };
 
-  Entry find(size_t hash, const ir::Program& program, const Target& target) {
+  Entry find(size_t hash, const ir::Program& program, const Target& target, const Device& device) {
     for (auto [at, end] = by_hash_.equal_range(hash); at != end; ++at) {
       const Entry& kernel = at->second->kernel;
-      if (kernel->target().name != target.name || kernel->program() != program) continue;
+      if (kernel->target().name != target.name || kernel->device().driver() != device.driver()) continue;
+      if (kernel->program() != program) continue;
       by_age_.splice(by_age_.begin(), by_age_, at->second);
       return kernel;
     }
@@ -101,8 +102,8 @@ class Cache {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target) {
-  return Cache::instance().get(std::move(program), target);
+std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target, const Device& device) {
+  return Cache::instance().get(std::move(program), target, device);
 }
 
 void set_cache_budget(int64_t bytes) {

@@ -9,20 +9,21 @@
 #include "ir/interpreter.hpp"
 #include "kiln/plan.hpp"
 #include "runtime/executable_memory.hpp"
+#include "runtime/gpu.hpp"
 
 namespace kiln {
 
-/// A program that is ready to run: as machine code, or in the interpreter if its target has no back end.
+/// A program that is ready to run: as machine code, on a GPU, or in the interpreter if its target has no back end.
 class Kernel {
  public:
-  Kernel(ir::Program program, const Target& target);
+  Kernel(ir::Program program, const Target& target, const Device& device = Device::cpu());
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
   /// The interpreter's memory for one call; machine code needs none.
   int64_t memory_bytes() const { return interpreter_ ? interpreter_->memory_bytes() : 0; }
 
-  /// `memory` is as for `ir::Interpreter::run`.
+  /// On the CPU. `memory` is as for `ir::Interpreter::run`.
   void run(const ir::Invocation& call, void* memory = nullptr) const {
     if (entry_ != nullptr) {
       entry_(call.parameters, call.group, call.groups, call.workspace);
@@ -31,6 +32,11 @@ class Kernel {
     }
   }
 
+  /// On a GPU: queues `groups` groups, rounded up to whole blocks and cut down to the largest grid. A buffer's slot
+  /// holds its device pointer or `cl_mem`.
+  void launch(const int64_t* parameters, int64_t groups, void* stream) const;
+
+  const Device& device() const { return device_; }
   const ir::Program& program() const { return program_; }
   const Target& target() const { return target_; }
   const codegen::Spills& spills() const { return spills_; }
@@ -44,12 +50,16 @@ class Kernel {
   Entry entry_ = nullptr;
   ir::Program program_;
   Target target_;
+  Device device_;
   codegen::Spills spills_;
   std::optional<ExecutableMemory> code_;
   std::optional<ir::Interpreter> interpreter_;
+  codegen::Source source_;
+  std::unique_ptr<GpuKernel> on_gpu_;
 };
 
-/// The kernel for this program and target: from the cache, or compiled and added to it.
-std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target);
+/// The kernel for this program, target and device: from the cache, or compiled and added to it.
+std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target,
+                                            const Device& device = Device::cpu());
 
 }  // namespace kiln

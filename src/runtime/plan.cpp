@@ -95,6 +95,22 @@ int64_t bytes_per_thread(const Plan::State& plan) {
   return most;
 }
 
+/// Kept out of line, so that it costs a call on the CPU one test.
+[[gnu::noinline]] void run_on_gpu(const Plan::State& plan, const Arguments& call, Parameters& parameters) {
+  Gpu::Scratch own;
+  int64_t scratch = address_of(call.scratch);
+  if (plan.shared_bytes == 0) {
+    scratch = 0;
+  } else if (call.scratch == nullptr) {
+    own = plan.device.driver()->scratch(round_up(plan.shared_bytes, scratch_alignment), call.stream);
+    scratch = address_of(own.handle);
+  } else if (plan.device.kind() == Device::Kind::cuda) {
+    scratch = round_up(scratch, scratch_alignment);
+  }
+  parameters[slot::shared_scratch] = scratch;
+  for (const Launch& launch : plan.launches) launch.kernel->launch(parameters.data(), launch.threads, call.stream);
+}
+
 }  // namespace
 
 void Plan::run(const Arguments& arguments) const {
@@ -103,6 +119,7 @@ void Plan::run(const Arguments& arguments) const {
   const Workload workload = plan.bind_dims ? bind_dims(plan, arguments, parameters) : plan.workload;
   if (workload.threads == 0) return;
   bind_buffers(plan, arguments, workload.unread, parameters);
+  if (plan.device.driver() != nullptr) return run_on_gpu(plan, arguments, parameters);
 
   int64_t scratch = 0;
   const int64_t stride = bytes_per_thread(plan);
@@ -137,7 +154,8 @@ const Tensor& Plan::post_op_input(size_t index) const {
 int64_t Plan::scratch_bytes() const {
   int threads = 0;
   for (const Launch& launch : state_->launches) threads = std::max(threads, launch.threads);
-  const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) + threads * bytes_per_thread(*state_);
+  const int64_t each = state_->device.driver() != nullptr ? 0 : bytes_per_thread(*state_);
+  const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) + threads * each;
   return bytes > 0 ? bytes + scratch_alignment : 0;
 }
 

@@ -1,0 +1,252 @@
+// NVIDIA's GPUs, through the driver API.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <limits>
+
+#include "runtime/cuda_api.hpp"
+#include "runtime/gpu.hpp"
+
+namespace kiln {
+namespace cuda {
+namespace {
+
+/// While it lives, a context is this thread's current one. It does not throw, so that deleters can use it: if the
+/// context is unusable, so is whatever comes next, and that call reports why.
+class Current {
+ public:
+  explicit Current(void* context) : pushed_(api().context_push.call(context) == success) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    void* popped = nullptr;
+    if (pushed_) api().context_pop.call(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+/// The same, for calls that manage resources. By default CUDA forbids those while any thread captures a graph, but
+/// a stream's first run, which allocates its scratch memory, is often the captured one.
+class Managing {
+ public:
+  explicit Managing(void* context) : current_(context) { api().exchange_capture_mode.call(&mode_); }
+  Managing(const Managing&) = delete;
+  Managing& operator=(const Managing&) = delete;
+  ~Managing() { api().exchange_capture_mode.call(&mode_); }
+
+ private:
+  Current current_;
+  int mode_ = capture_mode_relaxed;
+};
+
+std::shared_ptr<void> owned(void* handle, const Api::Function<void*>& release, void* context) {
+  return {handle, [call = release.call, context](void* released) {
+            const Managing managing(context);
+            call(released);
+          }};
+}
+
+class CudaKernel final : public GpuKernel {
+ public:
+  CudaKernel(void* context, const codegen::Source& source, int lanes, std::string cubin)
+      : context_(context),
+        cubin_(std::move(cubin)),
+        arguments_(source.arguments),
+        block_threads_(source.groups_per_block * lanes) {
+    expect(arguments_.size() <= most_arguments, "a kernel's arguments fit a launch");
+    const Managing managing(context_);
+    void* module = nullptr;
+    api().check(api().module_load_data, &module, cubin_.data());
+    module_ = owned(module, api().module_unload, context_);
+    api().check(api().module_get_function, &function_, module, source.entry.c_str());
+  }
+
+  void launch(const int64_t* parameters, int64_t blocks, void* stream) const override {
+    std::array<void*, most_arguments> values;  // The driver reads as many as the kernel takes, and only reads them.
+    for (size_t which = 0; which < arguments_.size(); ++which) {
+      values[which] = const_cast<int64_t*>(parameters + arguments_[which].slot);
+    }
+    const auto grid = static_cast<unsigned>(std::min<int64_t>(blocks, std::numeric_limits<int32_t>::max()));
+    const Current current(context_);
+    api().check(api().launch_kernel, function_, grid, 1, 1, block_threads_, 1, 1, 0, stream, values.data(), nullptr);
+  }
+
+  std::string binary() const override { return cubin_; }
+
+ private:
+  static constexpr size_t most_arguments = 4096 / sizeof(int64_t);
+
+  void* context_;
+  std::string cubin_;
+  std::vector<codegen::Source::Argument> arguments_;
+  unsigned block_threads_;
+  std::shared_ptr<void> module_;
+  void* function_ = nullptr;
+};
+
+Gpu::Description describe(int device) {
+  const auto attribute = [&](Attribute which) {
+    int value = 0;
+    api().check(api().device_get_attribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  api().check(api().device_get_name, name.data(), name.size() - 1, device);
+  const int major = attribute(compute_capability_major);
+  if (major < 8) {
+    fail(Error::Kind::unimplemented, "CUDA: {} has compute capability {}.{}; Kiln needs 8.0 or more, or else OpenCL",
+         name.data(), major, attribute(compute_capability_minor));
+  }
+  Target target = target_named(major >= 9 ? "sm_90" : "sm_80");
+  target.processors = attribute(multiprocessor_count);
+  target.l2_bytes = attribute(l2_cache_size);
+  int version = 0;
+  api().check(api().driver_get_version, &version);
+  return {Device::Kind::cuda, name.data(), fmt::format("CUDA {}", version), target};
+}
+
+class CudaGpu final : public Gpu {
+ public:
+  explicit CudaGpu(int device) : Gpu(describe(device)), device_(device) {}
+
+  std::shared_ptr<void> allocate(int64_t bytes) override {
+    const Managing managing(context());
+    void* memory = nullptr;
+    const Result result = api().memory_allocate.call(&memory, bytes);
+    if (result != success) {
+      fail(Error::Kind::system, "cannot allocate {} bytes on {}: {}", bytes, description().name,
+           api().words_for(result));
+    }
+    return owned(memory, api().memory_free, context());
+  }
+
+  void write(void* buffer, int64_t offset, std::span<const std::byte> from, void* stream) override {
+    const Current current(context());
+    api().check(api().copy_to_device, static_cast<std::byte*>(buffer) + offset, from.data(), from.size(), stream);
+    api().check(api().stream_synchronize, stream);
+  }
+
+  void read(void* buffer, int64_t offset, std::span<std::byte> to, void* stream) override {
+    const Current current(context());
+    api().check(api().copy_to_host, to.data(), static_cast<std::byte*>(buffer) + offset, to.size(), stream);
+    api().check(api().stream_synchronize, stream);
+  }
+
+  void* create_stream() override {
+    const Current current(context());
+    void* stream = nullptr;
+    api().check(api().stream_create, &stream, stream_non_blocking);
+    return stream;
+  }
+
+  void wait(void* stream) override {
+    const Current current(context());
+    api().check(api().stream_synchronize, stream);
+  }
+
+  double time(const std::function<void()>& work, void* stream) override {
+    const Current current(context());
+    const std::shared_ptr<void> start = create_event();
+    const std::shared_ptr<void> stop = create_event();
+    api().check(api().event_record, start.get(), stream);
+    work();
+    api().check(api().event_record, stop.get(), stream);
+    api().check(api().event_synchronize, stop.get());
+    float milliseconds = 0;
+    api().check(api().event_elapsed_time, &milliseconds, start.get(), stop.get());
+    return milliseconds;
+  }
+
+  std::unique_ptr<GpuKernel> compile(const codegen::Source& source) override { return load(source, assemble(source)); }
+
+  std::unique_ptr<GpuKernel> load(const codegen::Source& source, const std::string& binary) override {
+    return std::make_unique<CudaKernel>(context(), source, description().target.lanes, binary);
+  }
+
+ private:
+  /// A context takes hundreds of megabytes, so listing devices makes none. Threads that race retain the same one.
+  void* context() {
+    void* primary = context_.load();
+    if (primary == nullptr) {
+      api().check(api().primary_context_retain, &primary, device_);
+      context_.store(primary);
+    }
+    return primary;
+  }
+
+  std::shared_ptr<void> create_event() {
+    void* event = nullptr;
+    api().check(api().event_create, &event, 0);
+    return owned(event, api().event_destroy, context());
+  }
+
+  /// Loading the PTX directly would give no cubin to keep.
+  std::string assemble(const codegen::Source& source) {
+    const Managing managing(context());
+    // The linker refers to these until it is destroyed.
+    std::string log(size_t{1} << 14, '\0');
+    std::array options{jit_error_log_buffer, jit_error_log_buffer_size_bytes};
+    std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+    void* state = nullptr;
+    api().check(api().link_create, options.size(), options.data(), values.data(), &state);
+    const std::shared_ptr<void> linker = owned(state, api().link_destroy, context());
+
+    void* cubin = nullptr;
+    size_t bytes = 0;
+    Result result = api().link_add_data.call(state, jit_input_ptx, source.text.c_str(), source.text.size() + 1,
+                                             source.entry.c_str(), 0, nullptr, nullptr);
+    if (result == success) result = api().link_complete.call(state, &cubin, &bytes);
+    if (result != success) {
+      fail(Error::Kind::system, "cannot compile {} for {}: {}\n{}", source.entry, description().name,
+           api().words_for(result), log.c_str());
+    }
+    return {static_cast<const char*>(cubin), bytes};
+  }
+
+  const void* identity_of(void* stream) const override {
+    thread_local char this_thread = 0;
+    if (stream == std::bit_cast<void*>(stream_per_thread)) return &this_thread;
+    return stream != nullptr ? stream : std::bit_cast<void*>(stream_legacy);
+  }
+
+  bool is_capturing(void* stream) override {
+    const Current current(context());
+    int status = capture_status_none;
+    api().check(api().stream_is_capturing, stream, &status);
+    return status != capture_status_none;
+  }
+
+  void release_stream(void* stream) noexcept override {
+    const Managing managing(context_.load());
+    api().stream_synchronize.call(stream);
+    api().stream_destroy.call(stream);
+  }
+
+  int device_;
+  std::atomic<void*> context_ = nullptr;
+};
+
+}  // namespace
+}  // namespace cuda
+
+int cuda_device_count() {
+  int count = 0;
+  cuda::api().check(cuda::api().device_get_count, &count);
+  return count;
+}
+
+Gpu& cuda_device(int index) {
+  const int count = cuda_device_count();
+  if (index < 0 || index >= count) reject("there is no CUDA device {}; the driver has {}", index, count);
+  static std::mutex mutex;
+  static auto& devices = *new std::map<int, cuda::CudaGpu>;
+  int device = 0;
+  cuda::api().check(cuda::api().device_get, &device, index);
+  const std::scoped_lock lock(mutex);
+  return devices.try_emplace(device, device).first->second;
+}
+
+}  // namespace kiln
