@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <istream>
 #include <memory>
 #include <optional>
 #include <ostream>
+#include <utility>
 
 #include "input/batch.hpp"
 #include "kiln/error.hpp"
@@ -87,8 +89,13 @@ class Session {
 
   void read_batch(const std::string& name) {
     if (++batch_depth_ > deepest_batch_nesting) throw UsageError("batch files include each other without end");
-    const std::string path = finder_.find(name, driver_->name);
-    read(tokenize(read_file(path), path));
+    if (name == "-" && environment_.in != nullptr) {
+      // A line runs as soon as it arrives, so that a script can do its own work between cases.
+      for (std::string line; std::getline(*environment_.in, line);) read(tokenize(line, "standard input"));
+    } else {
+      const std::string path = finder_.find(name, driver_->name);
+      read(tokenize(read_file(path), path));
+    }
     --batch_depth_;
   }
 
@@ -102,6 +109,7 @@ class Session {
     const std::optional value =
         equals == std::string_view::npos ? std::nullopt : std::optional(token.substr(equals + 1));
     if (settings_.set(name, value)) {
+      reject_what_needs_the_cpu();
       if (name == "vs") peer_ = settings_.peer.empty() ? nullptr : &load_peer(settings_.peer);
     } else if (driver_ == nullptr) {
       choose_driver(name, value.has_value());
@@ -110,6 +118,23 @@ class Session {
     } else if (!value || !apply_driver_option(name, *value)) {
       reject_option(name, value.has_value());
     }
+  }
+
+  void reject_what_needs_the_cpu() const {
+    if (settings_.engine == "cpu" || (settings_.peer.empty() && !settings_.roofline)) return;
+    throw UsageError(fmt::format("{} needs --engine=cpu; for a GPU, use benchmarks/versus_pytorch.py",
+                                 settings_.roofline ? "--roofline" : "--vs"));
+  }
+
+  /// Listing cases needs no device.
+  const Engine& engine() {
+    const std::string name = settings_.mode == Mode::list ? "cpu" : settings_.engine;
+    if (!engine_ || engine_->name != name) {
+      const std::string place = std::exchange(place_, "");  // A missing device is not the problem's fault.
+      engine_.emplace(name);
+      place_ = place;
+    }
+    return *engine_;
   }
 
   void choose_driver(std::string_view name, bool has_value) {
@@ -164,7 +189,7 @@ class Session {
   void run_case(const Case& bench_case) {
     using Kind = ImplementationFilter::Kind;
     const ImplementationFilter& filter = settings_.filter.kind != Kind::none ? settings_.filter : state_->filter;
-    Job job{*driver_, bench_case, settings_, filter, peer_, environment_.tamper};
+    Job job{*driver_, bench_case, settings_, engine(), filter, peer_, environment_.tamper};
     const bool runs_each = filter.kind == Kind::each && settings_.mode != Mode::list;
     const std::vector<std::string> names = runs_each ? applicable_implementations(job) : std::vector<std::string>();
     for (const std::string& name : names) {
@@ -206,6 +231,7 @@ class Session {
   BatchFinder finder_;
   const Driver* driver_ = nullptr;
   const Peer* peer_ = nullptr;
+  std::optional<Engine> engine_;
   std::optional<DriverState> state_;
   std::optional<PerfTemplate> perf_template_;
   std::string place_;  // The token being handled and where it came from, for errors.
@@ -227,6 +253,10 @@ int run(std::span<const std::string> arguments, const Environment& environment) 
   } catch (const Error& error) {
     environment.err << "kiln-bench: " << error.what() << '\n';
     return 1;
+  }
+  if (std::ranges::find(arguments, "--list-devices") != arguments.end()) {
+    environment.out << device_table();
+    return 0;
   }
   return Session(environment).run(arguments);
 }

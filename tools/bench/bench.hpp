@@ -15,6 +15,8 @@ struct Environment {
   /// The width of the terminal that `err` is, or 0 for no progress line.
   int progress_columns = 0;
   Tamper tamper;
+  /// What --batch=- reads, if anything.
+  std::istream* in = nullptr;
 };
 
 /// All of kiln-bench. `arguments` omits the program's name, and the result is the exit code.

@@ -19,6 +19,7 @@ Examples:
   kiln-bench --reduction --alg=sum,max --mode=P --roofline 1024x1024:1x1024
   kiln-bench --reorder --stag=nchw --dtag=nhwc --mode=P --vs=onednn 8x64x56x56
   kiln-bench --reorder --stag=ab --dtag=ba --list-impls --impl=all 32x32
+  kiln-bench --engine=cuda --matmul --dt=bf16 --mode=P 4096x4096:4096x4096
   kiln-bench --matmul --mode=I --dump=asm 8x8:8x8
   kiln-bench --matmul --input=src:a.npy+wei:b.npy --output=dst:c.npy 2x3:3x4
 
@@ -27,7 +28,7 @@ Drivers, with their problems and their options' defaults:
 
 constexpr std::string_view common_options = R"(
 Options of every driver:
-  --batch=FILE                 Read options and problems from FILE
+  --batch=FILE                 Read options and problems from FILE; - is standard input, a line at a time
   --reset                      Restore the driver's options
   --match=REGEX                Run only the cases whose reproducer matches
   --impl=A,B                   Use the first implementation whose name contains A or B
@@ -42,11 +43,13 @@ Options of every driver:
 Global options:
   --mode=C                     C checks results, P times, F times briefly, S times one call, B checks that runs
                                repeat bit for bit, R runs unchecked, I only creates plans, L lists the cases
+  --engine=cpu                 The device: cpu, cuda[:N], opencl[:N], or gpu[:N], which counts CUDA's devices first
+  --list-devices               Show the devices, and stop
   --vs=onednn                  Compare times (mode P) or results (mode C) with oneDNN; needs `make peers`
   --roofline                   Show each timed case's share of the FMA peak or of the bandwidth
-  --jsonl=FILE                 Write one JSON object for each case
+  --jsonl=FILE                 Write one JSON object for each case; - is standard output
   --list-impls                 Show every implementation, and why it declines
-  --dump=ir|asm                Show the kernels
+  --dump=ir|asm                Show the kernels; a GPU's assembly is PTX or OpenCL C
   --input=TENSOR:FILE.npy+...  Use your own data for src, wei, bia, ...
   --output=dst:FILE.npy        Save the result
   --max-ms-per-prb=3000        The time for each timed case

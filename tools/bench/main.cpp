@@ -20,5 +20,5 @@ int terminal_columns() {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  return kiln::bench::run(arguments, {std::cout, std::cerr, terminal_columns()});
+  return kiln::bench::run(arguments, {std::cout, std::cerr, terminal_columns(), {}, &std::cin});
 }

@@ -23,9 +23,6 @@ constexpr int64_t guard_bytes = 1 << 20;
 constexpr int64_t always_watched_bytes = 64 << 20;
 constexpr int64_t always_watched_spread = 16;
 
-/// NaN in every float type; in integer types, a value that is neither zero nor a saturated result.
-std::byte poison_for(DataType type) { return format_of(type).is_integer() ? std::byte{0x5A} : std::byte{0xFF}; }
-
 // A copy of constant size is a move; one of variable size is a call.
 void copy_element(void* to, const void* from, int bytes) {
   if (bytes == 4) {
@@ -41,7 +38,7 @@ bool holds_only(std::span<const std::byte> bytes, std::byte value) {
   return bytes.empty() || (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
-std::vector<std::span<std::byte>> pages_to_watch(const Tensor& tensor, const Buffer& buffer) {
+std::vector<std::span<std::byte>> pages_to_watch(const Tensor& tensor, const HostBuffer& buffer) {
   const IndexMap map(tensor);
   if (tensor.layout.strides().empty() || buffer.size() <= always_watched_bytes ||
       map.extent() / always_watched_spread <= map.count()) {
@@ -65,7 +62,7 @@ int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 
 int64_t round_up_to_pages(int64_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
 
-Buffer::Buffer(int64_t bytes, Placement placement) : size_(bytes) {
+HostBuffer::HostBuffer(int64_t bytes, Placement placement) : size_(bytes) {
   const int64_t usable = round_up_to_pages(bytes);
   const int64_t whole = usable + 2 * guard_bytes;
   void* mapping = mmap(nullptr, whole, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -79,20 +76,20 @@ Buffer::Buffer(int64_t bytes, Placement placement) : size_(bytes) {
   throw Error(Error::Kind::system, message);
 }
 
-Buffer::Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+HostBuffer::HostBuffer(HostBuffer&& other) noexcept { *this = std::move(other); }
 
-Buffer& Buffer::operator=(Buffer&& other) noexcept {
+HostBuffer& HostBuffer::operator=(HostBuffer&& other) noexcept {
   std::swap(pages_, other.pages_);
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
   return *this;
 }
 
-Buffer::~Buffer() {
+HostBuffer::~HostBuffer() {
   if (data_ != nullptr) munmap(pages_.data() - guard_bytes, pages_.size() + 2 * guard_bytes);
 }
 
-void Buffer::make_read_only() { mprotect(pages_.data(), pages_.size(), PROT_READ); }
+void HostBuffer::make_read_only() { mprotect(pages_.data(), pages_.size(), PROT_READ); }
 
 int64_t bytes_of(const Tensor& tensor) { return IndexMap(tensor).extent() * format_of(tensor.type).bytes; }
 
@@ -127,6 +124,8 @@ std::vector<double> gather(const Tensor& tensor, const std::byte* data) {
   });
   return values;
 }
+
+std::byte poison_for(DataType type) { return format_of(type).is_integer() ? std::byte{0x5A} : std::byte{0xFF}; }
 
 PoisonedTensor::PoisonedTensor(const Tensor& tensor, std::span<const double> values, Placement placement,
                                Padding padding)

@@ -18,14 +18,14 @@ int64_t round_up_to_pages(int64_t bytes);
 enum class Placement : uint8_t { at_start, at_end };
 
 /// Zeroed memory between two unmapped guards. Pages cost nothing until they are touched.
-class Buffer {
+class HostBuffer {
  public:
-  explicit Buffer(int64_t bytes = 0, Placement placement = Placement::at_start);
-  Buffer(Buffer&& other) noexcept;
-  Buffer& operator=(Buffer&& other) noexcept;
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer();
+  explicit HostBuffer(int64_t bytes = 0, Placement placement = Placement::at_start);
+  HostBuffer(HostBuffer&& other) noexcept;
+  HostBuffer& operator=(HostBuffer&& other) noexcept;
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  ~HostBuffer();
 
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
@@ -47,6 +47,9 @@ void scatter(const Tensor& tensor, std::span<const double> values, std::byte* da
 /// The tensor's values in row-major order.
 std::vector<double> gather(const Tensor& tensor, const std::byte* data);
 
+/// NaN in every float type; in integer types, a value that is neither zero nor a saturated result.
+std::byte poison_for(DataType type);
+
 /// A tensor whose gaps and surroundings hold poison: bytes that spoil any result they enter, and show if overwritten.
 class PoisonedTensor {
  public:
@@ -55,7 +58,9 @@ class PoisonedTensor {
   PoisonedTensor(const Tensor& tensor, std::span<const double> values, Placement placement, Padding padding);
 
   const Tensor& tensor() const { return tensor_; }
-  Buffer& buffer() { return buffer_; }
+  HostBuffer& buffer() { return buffer_; }
+  /// The pages that hold elements or poison.
+  std::span<const std::span<std::byte>> watched() const { return watched_; }
 
   enum class Damage : uint8_t { none, outside, padding };
   /// Looks for overwritten poison, and for block padding that is not zero. This erases the elements.
@@ -65,7 +70,7 @@ class PoisonedTensor {
   bool is_blocked() const { return !tensor_.layout.blocks().empty(); }
 
   Tensor tensor_;
-  Buffer buffer_;
+  HostBuffer buffer_;
   std::vector<std::span<std::byte>> watched_;  // Of a tensor with vast gaps, only the pages that hold elements.
 };
 

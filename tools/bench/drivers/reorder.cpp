@@ -59,7 +59,7 @@ Fill source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
 std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
   if (!bench_case.is_default("cross-engine")) {
     if (engine == "cpu") throw UsageError("--cross-engine needs --engine=gpu");
-    return "a copy between engines, of which there is only one kind";
+    return "a copy between engines, which in Kiln is not a reorder";
   }
   const bool has_sum = std::ranges::any_of(parse_post_ops(bench_case["attr-post-ops"]), [](const PostOpEntry& entry) {
     return entry.op && std::holds_alternative<Accumulate>(*entry.op);

@@ -23,7 +23,7 @@ void set_modifiers(Settings& settings, Text text) {
 
 void set_engine(Settings& settings, Text text) {
   const size_t colon = text.find(':');
-  settings.engine = parse_word(text.substr(0, colon), "cpu gpu");
+  settings.engine = parse_word(text.substr(0, colon), "cpu cuda opencl gpu");
   const int64_t index = colon == Text::npos ? 0 : parse_integer(text.substr(colon + 1));
   if (index != 0 && settings.engine == "cpu") throw UsageError("there is only one CPU engine, cpu:0");
   if (index != 0) settings.engine += fmt::format(":{}", index);

@@ -19,7 +19,7 @@ void Reporter::start_case(int64_t number, const std::string& repro) {
   if (settings_.verbosity >= 1) print("run: " + repro);
   if (settings_.jsonl != jsonl_path_) {
     jsonl_path_ = settings_.jsonl;
-    jsonl_ = jsonl_path_.empty() ? std::ofstream() : std::ofstream(jsonl_path_);
+    jsonl_ = jsonl_path_.empty() || jsonl_path_ == "-" ? std::ofstream() : std::ofstream(jsonl_path_);
     if (!jsonl_) throw UsageError(fmt::format("cannot write '{}': {}", jsonl_path_, std::strerror(errno)));
   }
   if (environment_.progress_columns > 0) {
@@ -63,8 +63,9 @@ void Reporter::print(std::string_view line) {
 
 void Reporter::write_json(const Outcome& outcome) {
   if (jsonl_path_.empty()) return;
-  jsonl_ << json_line(outcome, !settings_.peer.empty()) << '\n' << std::flush;
-  if (!jsonl_) throw UsageError(fmt::format("cannot write '{}': {}", jsonl_path_, std::strerror(errno)));
+  std::ostream& stream = jsonl_path_ == "-" ? environment_.out : jsonl_;
+  stream << json_line(outcome, !settings_.peer.empty()) << '\n' << std::flush;
+  if (!stream) throw UsageError(fmt::format("cannot write '{}': {}", jsonl_path_, std::strerror(errno)));
 }
 
 }  // namespace kiln::bench

@@ -24,6 +24,16 @@ constexpr size_t most_errors_shown = 10;
 constexpr int64_t most_cold_copies = 8192;
 constexpr double fast_budget_ms = 10;
 
+// Four times the largest L2 cache, whose replacement policy may keep part of a working set that is only a little
+// larger.
+constexpr int64_t gpu_uncached_bytes = int64_t{256} << 20;
+// Each copy is an allocation and a transfer of its own.
+constexpr int64_t most_gpu_copies = 1024;
+// The GPU idles for some microseconds between the first time stamp and the first kernel.
+constexpr double least_gpu_batch_ms = 1;
+// A call with nothing to do queues nothing, and no number of those need take any of the GPU's time.
+constexpr int64_t most_gpu_batch_calls = 1024;
+
 /// Adds the time until it goes out of scope to a phase.
 class Stopwatch {
  public:
@@ -47,11 +57,7 @@ Purpose purpose_of(const Job& job) {
   return job.peer != nullptr ? Purpose::compare : Purpose::check;
 }
 
-Problem describe(const Job& job, const Case& bench_case) {
-  Problem problem = job.driver.describe(bench_case, purpose_of(job));
-  if (job.settings.engine != "cpu") throw Error(Error::Kind::unimplemented, "Kiln has no GPU engine");
-  return problem;
-}
+Problem describe(const Job& job, const Case& bench_case) { return job.driver.describe(bench_case, purpose_of(job)); }
 
 PlanOptions options_of(const Job& job) {
   return {.threads = job.bench_case.threads(),
@@ -59,8 +65,8 @@ PlanOptions options_of(const Job& job) {
           .filter = [&job](std::string_view name) { return job.filter.accepts(name); }};
 }
 
-std::vector<Candidate> candidates_for(const Problem& problem, const PlanOptions& options) {
-  return std::visit([&](const auto& description) { return implementations(description, Device::cpu(), options); },
+std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
+  return std::visit([&](const auto& description) { return implementations(description, device, options); },
                     problem.description);
 }
 
@@ -88,6 +94,7 @@ class CaseRunner {
       return;
     }
     problem_ = describe(job_, job_.bench_case);
+    record_problem();
     create_plan();
     if (outcome_.status != Status::passed) return;
     if (settings_.mode == Mode::initialize) {
@@ -106,6 +113,8 @@ class CaseRunner {
       check(inputs);
     } else if (settings_.mode == Mode::bitwise) {
       check_repeatable(inputs);
+    } else if (job_.engine.is_gpu()) {
+      measure_on_gpu(inputs);
     } else {
       measure(inputs);
     }
@@ -125,20 +134,25 @@ class CaseRunner {
  private:
   Phases& phases() { return outcome_.phases; }
 
+  void record_problem() {
+    outcome_.operations = problem_.operations;
+    outcome_.output_bytes = logical_bytes(problem_.dst().tensor);
+    for (const Operand& operand : problem_.operands) {
+      outcome_.tensors.emplace_back(operand.name(), operand.tensor);
+      if (operand.fill) outcome_.input_bytes += logical_bytes(operand.tensor);
+    }
+  }
+
   void create_plan() {
     const PlanOptions options = options_of(job_);
     clear_cache();
-    const std::vector<Candidate> candidates = timed(phases().list, [&] { return candidates_for(problem_, options); });
+    const std::vector<Candidate> candidates =
+        timed(phases().list, [&] { return candidates_for(problem_, job_.engine.device, options); });
     if (settings_.list_impls) list(candidates);
     plan_ = timed(phases().compile, [&] { return make_plan(candidates, options); });
 
     outcome_.impl = plan_->name();
     outcome_.threads = options.threads > 0 ? options.threads : current_executor().threads();
-    outcome_.operations = problem_.operations;
-    outcome_.output_bytes = logical_bytes(problem_.dst().tensor);
-    for (const Operand& operand : problem_.operands) {
-      if (operand.fill) outcome_.input_bytes += logical_bytes(operand.tensor);
-    }
     if (settings_.verbosity >= shows_implementation) outcome_.notes.push_back("implementation: " + outcome_.impl);
     if (!settings_.dump.empty()) {
       outcome_.notes.push_back(plan_->listing(settings_.dump == "ir" ? Listing::ir : Listing::assembly));
@@ -147,7 +161,7 @@ class CaseRunner {
     if (settings_.check_ref_impl && outcome_.impl.find("ref") != std::string::npos) fail("Ref Impl Not Expected");
     if (settings_.check_same_impl) {
       const Problem plain = describe(job_, job_.bench_case.without_attributes());
-      const std::string name = make_plan(candidates_for(plain, options), options).name();
+      const std::string name = make_plan(candidates_for(plain, job_.engine.device, options), options).name();
       if (name != outcome_.impl) fail(fmt::format("Without attributes the implementation is {}", name));
     }
   }
@@ -175,7 +189,8 @@ class CaseRunner {
   }
 
   GuardedResult run_once(const Inputs& inputs, std::span<const Bounds> expected, Placement placement) {
-    return timed(phases().execute, [&] { return run_guarded(*plan_, inputs, expected, placement, job_.tamper); });
+    return timed(phases().execute,
+                 [&] { return run_guarded(job_.engine, *plan_, inputs, expected, placement, job_.tamper); });
   }
 
   void write_outputs(const Inputs& inputs) {
@@ -305,8 +320,8 @@ class CaseRunner {
       outcome_.working_set_bytes +=
           logical_bytes(operand.tensor) * static_cast<double>(is_cold(operand) ? set_count : 1);
     }
-    const Buffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : plan_->scratch_bytes());
-    const Calls calls = bind_calls(*plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr);
+    const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : plan_->scratch_bytes());
+    const Calls calls = bind_calls(*plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
 
     const auto time = [&](const std::vector<Calls>& rivals) {
       return timed(phases().execute, [&] { return time_in_turns(rivals, timing_policy(set_count)); });
@@ -326,6 +341,36 @@ class CaseRunner {
       outcome_.peer->timing = timings[1];
     });
     if (!compared) outcome_.timing = time({calls})[0];
+  }
+
+  void measure_on_gpu(const Inputs& inputs) {
+    const Engine& engine = job_.engine;
+    int64_t bytes = 1;
+    for (const Operand& operand : problem_.operands) bytes += bytes_of(tensor_for(*plan_, operand));
+    const int64_t wanted_bytes = gpu_uncached_bytes + settings_.cold_cache.extra_bytes;
+    TimingPolicy policy = timing_policy(std::min(wanted_bytes / bytes + 1, most_gpu_copies));
+    if (!policy.warm_up) policy.sets = 1;
+    policy.timer = [&](const std::function<void()>& batch) { return engine.stream.time(batch); };
+    policy.least_batch_ms = least_gpu_batch_ms;
+    policy.most_batch_calls = most_gpu_batch_calls;
+
+    std::vector<BufferSet> sets(policy.sets);
+    std::vector<std::vector<Buffer>> memory;
+    for (size_t i = 0; i < problem_.operands.size(); ++i) {
+      const Stopwatch stopwatch(phases().fill);
+      memory.push_back(make_copies(engine, *plan_, inputs, i, std::ssize(sets)));
+      for (size_t set = 0; set < sets.size(); ++set)
+        sets[set].push_back(static_cast<std::byte*>(memory[i][set].handle()));
+    }
+    const Buffer scratch(engine.device, job_.bench_case.is_default("attr-scratchpad") ? 0 : plan_->scratch_bytes());
+    const Calls calls = bind_calls(*plan_, problem_, sets, scratch.handle(), engine.stream.handle());
+
+    const Timing timing = timed(phases().execute, [&] { return time_in_turns({&calls, 1}, policy)[0]; });
+    if (settings_.mode == Mode::run) {
+      outcome_.status = Status::executed;
+    } else {
+      outcome_.timing = timing;
+    }
   }
 
   const Job& job_;
@@ -361,7 +406,8 @@ std::vector<std::string> applicable_implementations(const Job& job) {
   std::vector<std::string> names;
   if (!job.driver.why_invalid(job.bench_case, job.settings.engine).empty()) return names;
   try {
-    for (const Candidate& candidate : candidates_for(describe(job, job.bench_case), options_of(job))) {
+    for (const Candidate& candidate :
+         candidates_for(describe(job, job.bench_case), job.engine.device, options_of(job))) {
       if (candidate.applies()) names.push_back(candidate.name());
     }
   } catch (const Error&) {

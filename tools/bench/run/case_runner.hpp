@@ -16,6 +16,7 @@ struct Job {
   const Driver& driver;
   const Case& bench_case;
   const Settings& settings;
+  const Engine& engine;
   ImplementationFilter filter;
   const Peer* peer = nullptr;
   const Tamper& tamper;

@@ -1,7 +1,9 @@
 #include "run/check.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "data/mirror.hpp"
 #include "data/numbers.hpp"
 #include "run/operands.hpp"
 #include "text.hpp"
@@ -29,33 +31,74 @@ PoisonedTensor make_destination(const Tensor& tensor, const Inputs& inputs, std:
   return {as_filled(problem, problem.dst(), tensor), values, placement, PoisonedTensor::Padding::poison};
 }
 
+/// NaN, however it is read.
+constexpr std::byte scratch_poison{0xFF};
+
+void run_on_cpu(const Plan& plan, const Problem& problem, std::span<PoisonedTensor> tensors,
+                const HostBuffer& scratch) {
+  BufferSet buffers;
+  for (PoisonedTensor& tensor : tensors) buffers.push_back(tensor.buffer().data());
+  bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch.data() : nullptr, nullptr)(0, 1);
+}
+
+/// Runs on copies of the tensors, and brings the destination back. Returns what else was written, or nothing.
+std::string run_on_gpu(const Engine& engine, const Plan& plan, const Problem& problem,
+                       std::span<PoisonedTensor> tensors, const HostBuffer& scratch, Placement placement) {
+  const int64_t skew = placement == Placement::at_end ? 1 : 0;
+  std::vector<Mirror> mirrors;
+  BufferSet buffers;
+  for (PoisonedTensor& tensor : tensors) {
+    const DataType type = tensor.tensor().type;
+    mirrors.emplace_back(engine.stream, tensor.buffer(), tensor.watched(), poison_for(type),
+                         skew * format_of(type).bytes);
+    buffers.push_back(mirrors.back().handle());
+  }
+  const Mirror scratch_mirror(engine.stream, scratch, std::array{scratch.pages()}, scratch_poison, skew);
+  bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch_mirror.handle() : nullptr,
+             engine.stream.handle())(0, 1);
+  engine.stream.wait();
+
+  const size_t dst = operand_named(problem, "dst");
+  mirrors[dst].fetch();
+  if (!mirrors[dst].has_intact_margins()) return "Wrote outside the destination";
+  if (!scratch_mirror.has_intact_margins()) return "Wrote outside the scratch memory";
+  for (size_t i = 0; i < mirrors.size(); ++i) {
+    if (i == dst || (mirrors[i].equals_host() && mirrors[i].has_intact_margins())) continue;
+    return "Wrote to or around " + problem.operands[i].name();
+  }
+  return "";
+}
+
 }  // namespace
 
-GuardedResult run_guarded(const Plan& plan, const Inputs& inputs, std::span<const Bounds> expected, Placement placement,
-                          const Tamper& tamper) {
+GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& inputs,
+                          std::span<const Bounds> expected, Placement placement, const Tamper& tamper) {
   const Problem& problem = inputs.problem();
-  const Tensor dst_tensor = tensor_for(plan, problem.dst());
-  PoisonedTensor dst = make_destination(dst_tensor, inputs, expected, placement);
-  std::vector<PoisonedTensor> sources;
-  BufferSet buffers;
+  std::vector<PoisonedTensor> tensors;
   for (size_t i = 0; i < problem.operands.size(); ++i) {
+    const Tensor tensor = tensor_for(plan, problem.operands[i]);
     if (problem.operands[i].slot == Slot::dst) {
-      buffers.push_back(dst.buffer().data());
-      continue;
+      tensors.push_back(make_destination(tensor, inputs, expected, placement));
+    } else {
+      tensors.emplace_back(tensor, inputs.arrays()[i].values, placement, PoisonedTensor::Padding::zero);
+      tensors.back().buffer().make_read_only();
     }
-    sources.emplace_back(tensor_for(plan, problem.operands[i]), inputs.arrays()[i].values, placement,
-                         PoisonedTensor::Padding::zero);
-    sources.back().buffer().make_read_only();
-    buffers.push_back(sources.back().buffer().data());
   }
 
-  // One placement tries the caller's scratch memory, full of NaN, and the other Kiln's own.
-  const Buffer scratch(placement == Placement::at_end ? plan.scratch_bytes() : 0, placement);
-  std::ranges::fill(scratch.pages(), std::byte{0xFF});
-  bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch.data() : nullptr)(0, 1);
-  if (tamper) tamper(dst_tensor, dst.buffer().data());
+  // One placement tries the caller's scratch memory, and the other Kiln's own.
+  const HostBuffer scratch(placement == Placement::at_end ? plan.scratch_bytes() : 0, placement);
+  std::ranges::fill(scratch.pages(), scratch_poison);
+  GuardedResult result;
+  if (engine.is_gpu()) {
+    result.damage = run_on_gpu(engine, plan, problem, tensors, scratch, placement);
+  } else {
+    run_on_cpu(plan, problem, tensors, scratch);
+  }
 
-  GuardedResult result{gather(dst_tensor, dst.buffer().data())};
+  const Tensor dst_tensor = tensor_for(plan, problem.dst());
+  PoisonedTensor& dst = tensors[operand_named(problem, "dst")];
+  if (tamper) tamper(dst_tensor, dst.buffer().data());
+  result.values = gather(dst_tensor, dst.buffer().data());
   const PoisonedTensor::Damage damage = dst.inspect();
   if (damage == PoisonedTensor::Damage::outside) result.damage = "Wrote outside the destination";
   if (damage == PoisonedTensor::Damage::padding) result.damage = "Block padding is not zero";

@@ -8,6 +8,7 @@
 #include "data/buffer.hpp"
 #include "oracle/bounds.hpp"
 #include "problem.hpp"
+#include "run/engine.hpp"
 
 namespace kiln::bench {
 
@@ -21,9 +22,10 @@ struct GuardedResult {
 };
 
 /// Runs `plan` once, with read-only inputs and every buffer against a guard. Unless the destination is read, it starts
-/// with values outside `expected`, if that is given, so that an element left unwritten is wrong.
-GuardedResult run_guarded(const Plan& plan, const Inputs& inputs, std::span<const Bounds> expected, Placement placement,
-                          const Tamper& tamper);
+/// with values outside `expected`, if that is given, so that an element left unwritten is wrong. On a GPU,
+/// margins of poison stand in for the guards, and `Placement::at_end` gives CUDA pointers aligned only to an element.
+GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& inputs,
+                          std::span<const Bounds> expected, Placement placement, const Tamper& tamper);
 
 /// The positions at which `values` are out of bounds.
 std::vector<int64_t> find_errors(std::span<const double> values, std::span<const Bounds> expected);

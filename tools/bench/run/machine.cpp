@@ -156,7 +156,7 @@ double probe_bandwidth(int threads, int64_t bytes) {
   constexpr double budget_ms = 40;
   const int64_t share = round_up_to_pages(bytes / threads + 1);
   const int64_t passes = least_traffic / share + 1;
-  const Buffer buffer(share * threads);
+  const HostBuffer buffer(share * threads);
   std::memset(buffer.data(), 0x3C, buffer.size());
 
   const Loops loops = best_loops();

@@ -12,6 +12,8 @@ namespace {
 
 // A prime, so that the repeats do not line up with rows.
 constexpr int64_t sample_size = 65521;
+// This many samples go to a GPU at a time: enough for a copy to run at full speed.
+constexpr int64_t samples_per_write = 32;
 
 Dims without_ones(Dims dims) {
   std::erase(dims, 1);
@@ -31,7 +33,7 @@ std::vector<double> read_operand(const TensorFile& file, const Operand& operand,
 
 /// Strides may put several elements in one place. This gives each the value that ends up there.
 std::vector<double> as_stored(const Tensor& tensor, std::span<const double> values) {
-  const Buffer buffer(bytes_of(tensor));
+  const HostBuffer buffer(bytes_of(tensor));
   scatter(tensor, values, buffer.data());
   return gather(tensor, buffer.data());
 }
@@ -46,8 +48,9 @@ void fill(const Tensor& tensor, const Inputs& inputs, size_t operand, std::byte*
 
 /// Arguments, and the array that they point into.
 struct BoundArguments {
-  BoundArguments(const Problem& problem, const BufferSet& buffers, void* scratch) {
+  BoundArguments(const Problem& problem, const BufferSet& buffers, void* scratch, void* stream) {
     arguments.scratch = scratch;
+    arguments.stream = stream;
     for (size_t i = 0; i < buffers.size(); ++i) set(problem.operands[i], buffers[i]);
     arguments.post_op_inputs = post_op_inputs;
   }
@@ -122,10 +125,11 @@ Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor) 
   return tensor;
 }
 
-Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch) {
+Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
+                 void* stream) {
   const auto bound = std::make_shared<std::vector<BoundArguments>>();
   bound->reserve(sets.size());
-  for (const BufferSet& set : sets) bound->emplace_back(problem, set, scratch);
+  for (const BufferSet& set : sets) bound->emplace_back(problem, set, scratch, stream);
   return [plan, bound](size_t set, int64_t count) {
     const std::span<const BoundArguments> all = *bound;
     for (int64_t call = 0; call < count; ++call) {
@@ -164,6 +168,27 @@ Copies make_copies(const PeerPlan& plan, const Inputs& inputs, size_t operand, i
     fill(tensor, inputs, operand, copies[0]);
   }
   copies.replicate();
+  return copies;
+}
+
+std::vector<Buffer> make_copies(const Engine& engine, const Plan& plan, const Inputs& inputs, size_t operand,
+                                int64_t count) {
+  const Tensor tensor = tensor_for(plan, inputs.problem().operands[operand]);
+  const int64_t bytes = bytes_of(tensor);
+  // A sample has no order to keep. Unless there is block padding, which must be zero, a short run of it is repeated.
+  const Tensor run{tensor.type, {sample_size * samples_per_write}};
+  const bool repeats = tensor.layout.blocks().empty() && std::ssize(inputs.arrays()[operand].values) <= sample_size &&
+                       count_of(tensor.dims) > count_of(run.dims);
+  const HostBuffer host(repeats ? bytes_of(run) : bytes);
+  fill(repeats ? run : tensor, inputs, operand, host.data());
+
+  std::vector<Buffer> copies;
+  for (int64_t copy = 0; copy < count; ++copy) {
+    const Buffer& buffer = copies.emplace_back(engine.device, bytes);
+    for (int64_t offset = 0; offset < bytes; offset += host.size()) {
+      buffer.write(host.pages().first(std::min(host.size(), bytes - offset)), engine.stream, offset);
+    }
+  }
   return copies;
 }
 

@@ -10,6 +10,7 @@
 #include "input/settings.hpp"
 #include "peers/peer.hpp"
 #include "problem.hpp"
+#include "run/engine.hpp"
 
 namespace kiln::bench {
 
@@ -26,7 +27,8 @@ Tensor tensor_for(const Plan& plan, const Operand& operand);
 Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor);
 
 /// Builds Kiln's arguments for each set. `problem` must outlive the result.
-Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch);
+Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
+                 void* stream);
 
 /// Page-aligned copies of one operand, for Kiln or a peer alike.
 class Copies {
@@ -40,12 +42,16 @@ class Copies {
  private:
   int64_t stride_;
   int64_t count_;
-  Buffer buffer_;
+  HostBuffer buffer_;
 };
 
 /// `count` copies of an operand, in the layout that `plan` takes.
 Copies make_copies(const Plan& plan, const Inputs& inputs, size_t operand, int64_t count);
 Copies make_copies(const PeerPlan& plan, const Inputs& inputs, size_t operand, int64_t count);
+
+/// The same on a GPU.
+std::vector<Buffer> make_copies(const Engine& engine, const Plan& plan, const Inputs& inputs, size_t operand,
+                                int64_t count);
 
 /// Runs the peer once, and returns its results in row-major order.
 std::vector<double> run_peer(const PeerPlan& plan, const Inputs& inputs);

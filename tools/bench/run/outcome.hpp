@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "kiln/tensor.hpp"
 #include "run/timing.hpp"
 
 namespace kiln::bench {
@@ -59,6 +61,9 @@ struct Outcome {
   int64_t compared = 0;
   /// Lines that go before the result: wrong elements, listings, and what -v asks for.
   std::vector<std::string> notes;
+
+  /// The operands, by name, as the case gives them.
+  std::vector<std::pair<std::string, Tensor>> tensors;
 
   std::string impl;
   int threads = 0;

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <optional>
 
 namespace kiln::bench {
 namespace {
 
-// Reading the clock takes tens of nanoseconds, so calls are timed in batches at least this long.
-constexpr double least_sample_ms = 0.02;
 // A longer call refills the caches in a small part of its time, and needs no warm-up in each round.
 constexpr double longest_warmed_ms = 50;
 constexpr int least_rounds = 5;
@@ -35,9 +34,9 @@ class Contest {
     if (sample(rival, 1) > longest_warmed_ms) return;
     // One interruption must not pass for a long call, so a size has to be long enough twice.
     const auto is_long_enough = [&] {
-      return sample(rival, rival.batch) * static_cast<double>(rival.batch) >= least_sample_ms;
+      return sample(rival, rival.batch) * static_cast<double>(rival.batch) >= policy_.least_batch_ms;
     };
-    for (int streak = 0; streak < 2;) {
+    for (int streak = 0; streak < 2 && rival.batch < policy_.most_batch_calls;) {
       streak = is_long_enough() ? streak + 1 : 0;
       if (streak == 0) rival.batch *= 2;
     }
@@ -68,12 +67,18 @@ class Contest {
  private:
   double sample(Rival& rival, int64_t count) {
     const double start = policy_.clock();
-    (*rival.calls)(next_set_, count);
+    const auto batch = [&] { (*rival.calls)(next_set_, count); };
+    std::optional<double> stamped;
+    if (policy_.timer) {
+      stamped = policy_.timer(batch);
+    } else {
+      batch();
+    }
     const double elapsed = policy_.clock() - start;
     // Rivals share buffers, so they share the rotation: neither gets a set that the other has just warmed.
     next_set_ = (next_set_ + count) % policy_.sets;
     rival.spent_ms += elapsed;
-    return rival.latest_ms = elapsed / static_cast<double>(count);
+    return rival.latest_ms = stamped.value_or(elapsed) / static_cast<double>(count);
   }
 
   const TimingPolicy& policy_;

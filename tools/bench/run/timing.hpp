@@ -36,6 +36,11 @@ struct TimingPolicy {
   /// How many buffer sets the calls go round.
   size_t sets = 1;
   std::function<double()> clock = now_ms;
+  /// If set, it times each batch in place of the clock, which still keeps the budget: a GPU has its own time stamps.
+  std::function<double(const std::function<void()>& batch)> timer;
+  /// Calls are timed in batches at least this long, so that reading the time, tens of nanoseconds, does not count.
+  double least_batch_ms = 0.02;
+  int64_t most_batch_calls = INT64_MAX;
 };
 
 /// Times each of `rivals`; the first is Kiln. They share the budget.
