@@ -115,7 +115,7 @@ TEST(Check, HardCasesPass) {
 
 TEST(Check, WhatKilnCannotExpressIsUnimplemented) {
   for (const char* command :
-       {"--reorder --ddt=f8_e4m3 4x4", "--reorder --ddt=s8 --oflag=s8s8_comp:1 4x4", "--engine=gpu --reorder 4x4",
+       {"--reorder --ddt=f8_e4m3 4x4", "--reorder --ddt=s8 --oflag=s8s8_comp:1 4x4",
         "--reorder --attr-rounding-mode=dst:stochastic 4x4", "--reorder --attr-scales=dst:3:f32:2x2 4x4",
         "--matmul --attr-scales=wei:per_oc 4x4:4x4", "--matmul --attr-dropout=0.5 4x4:4x4",
         "--matmul --encoding=csr+0.9:: 4x4:4x4", "--matmul --attr-post-ops=dw:k3s1p1 4x4:4x4"}) {

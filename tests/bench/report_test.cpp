@@ -92,7 +92,8 @@ TEST(Report, AMedianFarFromTheFastestTimeIsFlagged) {
 TEST(Report, JsonHasOneObjectForEachCase) {
   EXPECT_EQ(json_line(compared("1x1_n\"a\"", 2, 1, true), true),
             R"({"repro":"1x1_n\"a\"","status":"PASSED","reason":"","impl":"jit:x","ms":2.0,"create_ms":0.75,)"
-            R"("peer_impl":"theirs","peer_ms":1.0,"peer_create_ms":2.0,"speedup":0.5})");
+            R"("peer_impl":"theirs","peer_ms":1.0,"peer_create_ms":2.0,"speedup":0.5,)"
+            R"("operations":0.0,"bytes":0.0,"tensors":{}})");
   const TemporaryFolder folder;
   run_bench("--jsonl=" + folder.path("cases") + " --reorder --ddt=f32,s4 4n\xFF");
   EXPECT_THAT(
