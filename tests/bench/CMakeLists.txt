@@ -17,7 +17,14 @@ foreach(isa avx2 avx512)
     PROPERTIES ENVIRONMENT KILN_MAX_ISA=${isa})
 endforeach()
 
-# The one test of the program itself.
+find_package(Python3 3.11 COMPONENTS Interpreter QUIET)
+if(Python3_FOUND)
+  add_test(NAME bench.python COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/kiln_bench_test.py)
+  set_tests_properties(bench.python PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/benchmarks;KILN_BENCH=$<TARGET_FILE:kiln-bench>")
+endif()
+
+# The other tests call the library; this one starts the program.
 add_test(NAME bench.program COMMAND kiln-bench --reorder --skip-impl='jit' --allow-enum-tags-only=0
   --sdt=f32 --ddt=f32 --stag=ab --dtag=ba 32x32)
 set_tests_properties(bench.program PROPERTIES PASS_REGULAR_EXPRESSION "^0:PASSED .*simple:any : 1 \\(100%\\)")

@@ -34,6 +34,24 @@ TEST_F(Turns, TheClocksCostDoesNotShowInShortCalls) {
   EXPECT_NEAR(contest({rival('k', 20e-6)}, {.budget_ms = 10})[0].median, 20e-6, 0.1e-6);
 }
 
+TEST_F(Turns, ADevicesTimerGivesTheTimesWhileTheClockKeepsTheBudget) {
+  const auto half = [this](const std::function<void()>& batch) {
+    const double start = time;
+    batch();
+    return (time - start) / 2;
+  };
+  EXPECT_NEAR(contest({rival('k', 1)}, {.budget_ms = 100, .timer = half})[0].median, 0.5, 1e-6);
+  EXPECT_LT(time, 110);
+}
+
+TEST_F(Turns, CallsThatTakeNoneOfADevicesTimeStillEnd) {
+  const auto idle = [](const std::function<void()>& batch) {
+    batch();
+    return 0.0;
+  };
+  EXPECT_EQ(contest({rival('k', 0.01)}, {.budget_ms = 10, .timer = idle, .most_batch_calls = 16})[0].median, 0);
+}
+
 TEST_F(Turns, DriftFallsOnBothRivals) {
   slowness = [](double now) { return 1 + now / 1000; };
   const std::vector<Timing> timings = contest({rival('k', 1), rival('p', 2)}, {.budget_ms = 1000});

@@ -1,0 +1,185 @@
+// kiln-bench on every CUDA and OpenCL device. PoCL takes seconds to compile a kernel, so the samples are small.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <functional>
+
+#include "../support/random.hpp"
+#include "data/mirror.hpp"
+#include "harness.hpp"
+#include "random_problem.hpp"
+#include "run/engine.hpp"
+
+namespace kiln::bench {
+namespace {
+
+using Generator = std::string (*)(uint64_t seed, int64_t work);
+
+class GpuEngines : public testing::Test {
+ protected:
+  void SetUp() override {
+    setenv("KILN_CACHE_DIR", "", 1);
+    for (const auto& [engine, device] : named_devices()) {
+      if (device.kind() != Device::Kind::cpu) engines.push_back(engine);
+    }
+    if (engines.empty()) GTEST_SKIP() << "no CUDA or OpenCL device";
+  }
+
+  static int sample_size(int count) { return full_tests() ? 10 * count : count; }
+
+  /// Every implementation that applies must pass. A mistrusted case passed, with results too much alike to prove a lot.
+  void check(std::string command) const {
+    command.insert(command.find(' '), " --impl=all");
+    for (const std::string& engine : engines) {
+      const std::string line = fmt::format("--engine={} --summary=no-impl+no-failures {}", engine, command);
+      const Transcript transcript = run_bench(line);
+      const std::vector<std::string> statuses = transcript.statuses();
+      const bool passed = !statuses.empty() && std::ranges::all_of(statuses, [](const std::string& status) {
+        return status == "PASSED" || status == "MISTRUSTED";
+      });
+      EXPECT_TRUE(passed) << "kiln-bench " << line << '\n' << transcript.out << transcript.err;
+    }
+  }
+
+  void check_random(Generator generator, int count, int64_t most_work) const {
+    for (int which = 0; which < sample_size(count); ++which) {
+      kiln::Random random(most_work + which);
+      const auto work = static_cast<int64_t>(std::exp(random.uniform(std::log(100), std::log(most_work))));
+      check(generator(random.bits(), work));
+    }
+  }
+
+  /// Samples the cases of oneDNN's smoke suite, if it is there, that are valid and that `is_supported` accepts.
+  void check_smoke(const std::string& driver, int count,
+                   bool (*is_supported)(const std::string& text) = nullptr) const {
+    const std::string file = fmt::format("{0}/benchdnn-inputs/{1}/test_{1}_smoke", KILN_SHARED_DIR, driver);
+    if (access(file.c_str(), R_OK) != 0) return;
+    std::vector<std::string> cases = run_bench(fmt::format("--mode=L --{} --batch={}", driver, file)).cases();
+    if (is_supported != nullptr) std::erase_if(cases, std::not_fn(is_supported));
+    ASSERT_FALSE(cases.empty());
+    kiln::Random random(cases.size());
+    for (int left = sample_size(count); left > 0;) {
+      const std::string command = fmt::format("--{} {}", driver, random.pick(cases));
+      if (!run_bench("--mode=I " + command).lines_with("(Invalid case)").empty()) continue;
+      check(command);
+      --left;
+    }
+  }
+
+  std::vector<std::string> engines;
+};
+
+/// Draws the factors' type too. The destination often has the same.
+std::string random_matmul_of_any_float(uint64_t seed, int64_t work) {
+  kiln::Random random(~seed);
+  const std::string type = random.pick({"f32", "bf16", "f16"});
+  std::string command = random_matmul(seed, work);
+  const std::string f32_types =
+      random.one_in(2) && command.find("f32:f32:f32") != std::string::npos ? "f32:f32:f32" : "f32:f32";
+  const std::string types = join(std::vector(split(f32_types, ':').size(), type), ":");
+  return command.replace(command.find("--dt=") + 5, f32_types.size(), types);
+}
+
+bool has_float_factors(const std::string& text) {
+  const size_t place = text.find("--dt=");
+  if (place == std::string::npos) return true;
+  const std::vector<std::string> types = split(text.substr(place + 5), ':');
+  return types[0] == types[1] && is_one_of(types[0], "f32 bf16 f16");
+}
+
+// Random problems are seldom dense and aligned, as those of the fastest kernels are, so each test starts with some.
+
+TEST_F(GpuEngines, ReductionsAreRight) {
+  check("--reduction --sdt=bf16 300x2048:300x1 300x2048:1x2048 300x2048:1x1 8x24x28x28:1x24x1x1");
+  check_random(random_reduction, 8, 1000000);
+  check_smoke("reduction", 3);
+}
+
+TEST_F(GpuEngines, ReordersAreRight) {
+  check("--reorder --sdt=bf16 --ddt=bf16 --stag=ab --dtag=ba 256x384");
+  check("--reorder --ddt=f32,bf16 --stag=abcd --dtag=acdb 2x64x28x28");
+  check_random(random_reorder, 8, 500000);
+  check_smoke("reorder", 3);
+}
+
+TEST_F(GpuEngines, MatmulsAreRight) {
+  check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab 1x1024:1024x200 130x101:101x203");
+  check(
+      "--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --bia-dt=bf16 --attr-post-ops=gelu_erf+add:bf16:per_tensor:ab "
+      "264x448:448x520");
+  check("--matmul --dt=f32,f16 --stag=ab --wtag=ab --dtag=ab 256x320:320x256");
+  check_random(random_matmul_of_any_float, 6, 30000000);
+  check_smoke("matmul", 2, has_float_factors);
+}
+
+TEST_F(GpuEngines, EveryModeRuns) {
+  for (const std::string& engine : engines) {
+    const auto run = [&](const char* options) {
+      return run_bench(fmt::format("--engine={} {} --reorder --dtag=ba 512x512", engine, options));
+    };
+    EXPECT_THAT(run("--mode=B").statuses(), ElementsAre("PASSED")) << engine;
+    EXPECT_THAT(run("--mode=R").statuses(), ElementsAre("EXECUTED")) << engine;
+    EXPECT_THAT(run("--mode=I --dump=asm").out, HasSubstr(engine.starts_with("cuda") ? ".entry" : "kernel")) << engine;
+    for (const char* options : {"--mode=S --jsonl=-", "--mode=F --jsonl=-"}) {
+      EXPECT_THAT(run(options).out, ContainsRegex(R"("status":"PASSED".*"ms":[0-9])")) << engine << ' ' << options;
+    }
+  }
+}
+
+TEST_F(GpuEngines, WrongResultsAndWrittenGapsFail) {
+  for (const std::string& engine : engines) {
+    const auto run = [&](int64_t offset) {
+      return run_bench(fmt::format("--engine={} --reorder --stag=ab --strides=:8x1 4x4", engine),
+                       [offset](const Tensor&, std::byte* data) { data[offset] ^= std::byte{1}; });
+    };
+    EXPECT_THAT(run(0).out, HasSubstr("(errors:1 total:16)")) << engine;
+    EXPECT_THAT(run(16).out, HasSubstr("FAILED (Wrote outside the destination)")) << engine;
+  }
+}
+
+TEST_F(GpuEngines, AMirrorShowsWhatWasWrittenToIt) {
+  for (const std::string& name : engines) {
+    const Engine engine(name);
+    const HostBuffer host(16);
+    const Mirror mirror(engine.stream, host, std::array{host.pages()}, std::byte{0x5A}, 1);
+    EXPECT_TRUE(mirror.equals_host() && mirror.has_intact_margins()) << name;
+
+    // One element too many.
+    const Tensor tensor{u8, {17}};
+    const Buffer ones(engine.device, 17);
+    ones.write(std::vector(17, std::byte{1}), engine.stream);
+    make_plan(Reorder{tensor, tensor}, engine.device)
+        .run({.src = ones.handle(), .dst = mirror.handle(), .stream = engine.stream.handle()});
+    EXPECT_FALSE(mirror.equals_host()) << name;
+    EXPECT_FALSE(mirror.has_intact_margins()) << name;
+    mirror.fetch();
+    EXPECT_EQ(std::ranges::count(host.pages(), std::byte{1}), 16) << name;
+  }
+}
+
+TEST(Engines, TheListStartsWithTheCpuAndHasEveryDevice) {
+  const Transcript result = run_bench("--list-devices");
+  EXPECT_THAT(result.out, StartsWith("cpu:0 "));
+  EXPECT_EQ(std::ranges::count(result.out, '\n'), std::ssize(Device::all()));
+}
+
+TEST(Engines, AMissingDeviceEndsTheRunUnlessCasesAreOnlyListed) {
+  for (const std::string engine : {"--engine=cuda:999", "--engine=opencl:999", "--engine=gpu:999"}) {
+    const Transcript result = run_bench(engine + " --reorder 4x4");
+    EXPECT_THAT(result.err, StartsWith("kiln-bench: cannot use " + engine + ": "));
+    EXPECT_EQ(result.exit_code, 1);
+    EXPECT_THAT(run_bench(engine + " --mode=L --reorder 4x4").statuses(), ElementsAre("LISTED"));
+  }
+}
+
+TEST(Engines, ThePeerAndTheRooflineNeedTheCpu) {
+  EXPECT_THAT(run_bench("--engine=gpu --vs=onednn --reorder 4x4").err, HasSubstr("--vs needs --engine=cpu"));
+  EXPECT_THAT(run_bench("--roofline --engine=cuda --reorder 4x4").err, HasSubstr("--roofline needs --engine=cpu"));
+}
+
+}  // namespace
+}  // namespace kiln::bench
