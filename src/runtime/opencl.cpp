@@ -194,10 +194,13 @@ std::vector<void*> find_devices() {
     devices.resize(devices.size() + count);
     check(api().get_devices, platform, device_type_all, count, devices.data() + devices.size() - count, nullptr);
   }
-  std::ranges::stable_partition(devices, [](void* device) {
+  const auto is_gpu = [](void* device) {
     return (value_of<Flags>(api().get_device_info, device, device_type) & device_type_gpu) != 0;
-  });
-  return devices;
+  };
+  std::vector<void*> gpus_first;
+  std::ranges::copy_if(devices, std::back_inserter(gpus_first), is_gpu);
+  std::ranges::remove_copy_if(devices, std::back_inserter(gpus_first), is_gpu);
+  return gpus_first;
 }
 
 const std::vector<void*>& all_devices() {

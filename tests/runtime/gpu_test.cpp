@@ -154,7 +154,7 @@ TEST_F(Cuda, TheCallersContextIsLeftAsItWas) {
     const Buffer data = upload(counting_from(0, 2), stream);
     adding_eleven(device, 2).run({.src = data.handle(), .dst = data.handle(), .stream = stream.handle()});
     stream.wait();
-    void* context = &context;
+    void* context = this;
     call("cuCtxGetCurrent", &context);
     EXPECT_EQ(context, nullptr);
   }).join();
