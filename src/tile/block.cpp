@@ -14,7 +14,7 @@ Index clip(const Index& length, int skipped, int most) {
 }  // namespace
 
 TileLayout Block::layout() const {
-  TileLayout layout = TileLayout().with_lanes(lane_axis_, target().lanes);
+  TileLayout layout = spread_;
   for (int axis = 0; axis < axes(); ++axis) {
     if (registers(axis) > 1) layout = layout.with_registers(axis, registers(axis));
   }
@@ -30,15 +30,28 @@ Tile Block::inside() const {
   for (int axis = 0; axis < axes(); ++axis) {
     const Range& range = ranges_[axis];
     if (range.count.is(int64_t{registers(axis)} * unit(axis))) continue;
-    std::vector<ir::Id> values(registers(axis));
-    for (int reg = 0; reg < registers(axis); ++reg) {
-      const Index left = clip(range.count, reg * unit(axis), unit(axis));
-      values[reg] = first_lanes(axis == lane_axis_ ? left : left * target().lanes);
-    }
-    const TileLayout along = TileLayout().with_lanes(axis == lane_axis_ ? axis : no_axis, target().lanes);
-    mask = mask & Tile(along.with_registers(axis, registers(axis)), std::move(values));
+    const TileLayout along = TileLayout()
+                                 .with(spread_.factor(axis, Place::lane))
+                                 .with(spread_.factor(axis, Place::run))
+                                 .with_registers(axis, registers(axis));
+    std::vector<ir::Id> values(along.registers());
+    for (int reg = 0; reg < along.registers(); ++reg)
+      values[reg] = lanes_within(axis, range.count - along.first_position(reg, axis));
+    mask = mask & Tile(along, std::move(values));
   }
   return mask;
+}
+
+Index Block::lane_offset(int axis) const {
+  const Factor lanes = spread_.factor(axis, Place::lane);
+  return lanes.extent == 1 ? 0 : thread() / lanes.spacing % lanes.extent * spread_.factor(axis, Place::run).extent;
+}
+
+ir::Id Block::lanes_within(int axis, const Index& length) const {
+  const int last_offset = unit(axis) - spread_.factor(axis, Place::run).extent;
+  const std::optional<int64_t> known = length.constant();
+  if (known && (*known <= 0 || *known > last_offset)) return first_lanes(*known > 0 ? target().lanes : 0);
+  return target().is_gpu() ? (Tile::splat(lane_offset(axis)) < Tile::splat(length)).values()[0] : first_lanes(length);
 }
 
 Block Block::with(int axis, Range range) const {
@@ -47,9 +60,9 @@ Block Block::with(int axis, Range range) const {
   return block;
 }
 
-Block Block::with_lane_axis(int axis) const {
+Block Block::with_spread(const TileLayout& spread) const {
   Block block = *this;
-  block.lane_axis_ = axis;
+  block.spread_ = spread;
   return block;
 }
 
@@ -74,9 +87,10 @@ ir::Id first_lanes(const Index& count) {
 
 Tile map(const Tile& tile, const Block& block, const std::function<Tile(const Tile&, const Block&)>& function) {
   // Enough chains to hide latency, and few enough that their temporaries find room.
-  const int breadth = std::max(1, target().vector_registers / 8);
+  const int breadth = std::clamp(target().vector_registers / 8, 1, 8);
   const TileLayout layout = block.layout();
-  if (layout.registers() <= breadth) return function(tile, block).broadcast(layout);
+  if (layout.registers() <= breadth || layout.factors().front().place != Place::reg)
+    return function(tile, block).broadcast(layout);
 
   const Factor slowest = layout.factors().front();
   const int step = std::max(1, breadth / layout.stride(slowest.axis));

@@ -21,14 +21,16 @@ struct Range {
 /// A register-sized box of an iteration space. Views turn it into a tile, and a tile back into memory.
 class Block {
  public:
-  /// One element, at the origin.
-  Block(int axes, int lane_axis) : ranges_(axes), lane_axis_(lane_axis) {}
+  /// One element, at the origin. `spread` has the lane and run factors of the block's tiles.
+  Block(int axes, const TileLayout& spread) : ranges_(axes), spread_(spread) {}
+  Block(int axes, int lane_axis) : Block(axes, TileLayout().with_lanes(lane_axis, target().lanes)) {}
 
   int axes() const { return static_cast<int>(ranges_.size()); }
-  int lane_axis() const { return lane_axis_; }
+  const TileLayout& spread() const { return spread_; }
+  int lane_axis() const { return spread_.lane_axis(); }
   const Range& operator[](int axis) const { return ranges_[axis]; }
-  /// The positions along `axis` that one register covers.
-  int unit(int axis) const { return axis == lane_axis_ ? target().lanes : 1; }
+  /// The positions along `axis` that its lanes and its run cover. `registers` and `slice` count in these.
+  int unit(int axis) const { return spread_.unit(axis); }
   int registers(int axis) const { return (ranges_[axis].size + unit(axis) - 1) / unit(axis); }
   TileLayout layout() const;
 
@@ -37,8 +39,14 @@ class Block {
   /// The mask of the positions that are inside the tensors.
   Tile inside() const;
 
+  /// The mask of the lanes whose first position along `axis` is below `length`.
+  ir::Id lanes_within(int axis, const Index& length) const;
+  /// On a GPU, that position.
+  Index lane_offset(int axis) const;
+
   Block with(int axis, Range range) const;
-  Block with_lane_axis(int axis) const;
+  Block with_spread(const TileLayout& spread) const;
+  Block with_lane_axis(int axis) const { return with_spread(spread_.with_lanes(axis, target().lanes)); }
   /// The block whose stores stop at its counts.
   Block without_padding() const;
   /// As `Tile::slice`.
@@ -46,7 +54,7 @@ class Block {
 
  private:
   std::vector<Range> ranges_;
-  int lane_axis_;
+  TileLayout spread_;
 };
 
 /// The mask of the first `count` lanes, which may be negative or more than there are.

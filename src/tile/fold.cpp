@@ -86,11 +86,18 @@ Tile combine(Reducer reducer, const Tile& a, const Tile& b) {
 }
 
 Tile reduce(Reducer reducer, const Tile& tile, int axis) {
-  Tile rows = reduce_registers(reducer, tile, axis);
-  if (rows.layout().lane_axis() != axis) return rows;
-  std::vector<ir::Id> values;
-  for (const ir::Id row : rows.values()) values.push_back(combine_lanes(row, on_registers(reducer)));
-  return {rows.layout().with_lanes(no_axis, 0), std::move(values)};
+  const Tile rows = reduce_registers(reducer, tile, axis);
+  const TileLayout& from = rows.layout();
+  const TileLayout to = from.without(axis);
+  const Factor lanes = from.factor(axis, Place::lane);
+  const Combine join = on_registers(reducer);
+  std::vector<ir::Id> values(to.registers(), ir::none);
+  for (int reg = 0; reg < from.registers(); ++reg) {
+    ir::Id& value = values[to.register_for(from, reg)];
+    value = value == ir::none ? rows.values()[reg] : join(value, rows.values()[reg]);
+  }
+  for (ir::Id& value : values) value = combine_lanes(value, lanes.extent, lanes.spacing, join);
+  return {to, std::move(values)};
 }
 
 Tile reduce_lanes_into(Reducer reducer, const Tile& tile, int new_lane_axis) {
@@ -132,7 +139,7 @@ Tile accumulate(const Folding& folding, const Block& block, std::span<const Swee
 
 Tile fold(const Folding& folding, const Block& block, std::span<const Sweep> sweeps,
           const std::function<Tile(const Block&)>& element) {
-  const bool sweeps_lanes = std::ranges::find(sweeps, block.lane_axis(), &Sweep::axis) != sweeps.end();
+  const bool sweeps_lanes = std::ranges::any_of(sweeps, [&](const Sweep& sweep) { return block.unit(sweep.axis) > 1; });
   return accumulate(folding, block, sweeps, [&](const Tile& total, const Block& at) {
     Tile value = element(at).broadcast(at.layout());
     if (sweeps_lanes) value = select(at.inside(), value, identity(folding.reducer, folding.type));

@@ -13,7 +13,7 @@ enum class Reducer : uint8_t { sum, product, maximum, minimum };
 Tile identity(Reducer reducer, Type type);
 Tile combine(Reducer reducer, const Tile& a, const Tile& b);
 
-/// Combines the tile's registers along `axis`, and its lanes if they lie along it.
+/// Combines all that the tile holds along `axis`, in registers and in lanes.
 Tile reduce(Reducer reducer, const Tile& tile, int axis);
 /// Combines the lanes of each register. The results for its registers along `new_lane_axis` become lanes.
 Tile reduce_lanes_into(Reducer reducer, const Tile& tile, int new_lane_axis);
@@ -27,7 +27,8 @@ struct Folding {
 };
 
 /// Streams the blocks of the sweeps through `update(accumulator, block)`, from the identity, and combines the
-/// accumulators. Lanes along a swept axis stay apart. Long float sums are made of short ones, so they do not stall.
+/// accumulators. Lanes and runs along a swept axis stay apart. Long float sums are made of short ones, so they do not
+/// stall.
 Tile accumulate(const Folding& folding, const Block& block, std::span<const Sweep> sweeps,
                 const std::function<Tile(const Tile&, const Block&)>& update);
 

@@ -76,6 +76,8 @@ Index select(Condition condition, const Index& if_true, const Index& if_false) {
 }
 
 Index parameter(int slot) { return builtin(Op::parameter, slot); }
+Index buffer(int slot) { return builtin(Op::buffer, slot); }
+Index thread() { return builtin(Op::thread); }
 Index group() { return builtin(Op::group); }
 Index groups() { return builtin(Op::groups); }
 Index workspace() { return builtin(Op::workspace); }

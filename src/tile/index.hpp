@@ -59,6 +59,10 @@ Index select(Condition condition, const Index& if_true, const Index& if_false);
 
 /// Entry `slot` of the kernel's parameter array.
 Index parameter(int slot);
+/// The same, for the address of a buffer.
+Index buffer(int slot);
+/// On a GPU, the lane's number. It is for the language's own use: no loop or branch may depend on it.
+Index thread();
 /// Which of the launch's groups this is, and how many there are.
 Index group();
 Index groups();

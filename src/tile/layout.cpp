@@ -6,67 +6,85 @@
 #include "core/check.hpp"
 
 namespace kiln::tile {
+namespace {
+
+/// A bit for each bit of a lane's number that the factor uses.
+int lane_bits(const Factor& factor) { return factor.place == Place::lane ? (factor.extent - 1) * factor.spacing : 0; }
+
+}  // namespace
+
+Factor TileLayout::factor(int axis, Place place) const {
+  for (const Factor& each : factors()) {
+    if (each.axis == axis && each.place == place) return each;
+  }
+  return {axis, 1, place};
+}
 
 int TileLayout::lane_axis() const {
   return count_ > 0 && factors_[count_ - 1].place == Place::lane ? factors_[count_ - 1].axis : no_axis;
 }
 
-int TileLayout::registers() const { return stride(no_axis); }
-
-int TileLayout::registers_along(int axis) const {
-  for (const Factor& factor : factors()) {
-    if (factor.axis == axis && factor.place == Place::reg) return factor.extent;
-  }
-  return 1;
-}
-
-int TileLayout::stride(int axis) const {
+int TileLayout::stride(int axis, Place place) const {
   int stride = 1;
-  for (const Factor& factor : factors()) {
-    if (factor.place == Place::reg) stride = factor.axis == axis ? 1 : stride * factor.extent;
+  for (const Factor& each : factors()) {
+    if (each.place != Place::lane) stride = each.axis == axis && each.place == place ? 1 : stride * each.extent;
   }
   return stride;
 }
 
-TileLayout TileLayout::with(Place place, int replaced_axis, Factor factor) const {
+int TileLayout::register_for(const TileLayout& wider, int reg) const {
+  int own = 0;
+  for (const Factor& each : factors()) {
+    if (each.place != Place::lane) own = own * each.extent + wider.position(reg, each.axis, each.place);
+  }
+  return own;
+}
+
+template <class Drop>
+TileLayout TileLayout::edited(const Drop& drop, const Factor& added) const {
   TileLayout result;
   for (const Factor& old : factors()) {
-    if (old.place != place || old.axis != replaced_axis) result.factors_[result.count_++] = old;
+    if (!drop(old)) result.factors_[result.count_++] = old;
   }
-  if (factor.axis != no_axis && (factor.extent > 1 || place == Place::lane)) {
+  if (added.axis != no_axis && added.extent > 1) {
     if (result.count_ == std::ssize(factors_)) reject("a tile spans too many axes: {}", to_string(*this));
-    result.factors_[result.count_++] = factor;
+    result.factors_[result.count_++] = added;
   }
   const std::span<Factor> all = std::span(result.factors_).first(result.count_);
-  const auto lanes = std::ranges::find(all, Place::lane, &Factor::place);
-  const int lane_axis = lanes == all.end() ? no_axis : lanes->axis;
-  std::ranges::sort(all, {}, [&](const Factor& f) { return std::tuple(f.place, f.axis == lane_axis, f.axis); });
+  const auto fastest = std::ranges::find_if(all, [](const Factor& each) { return lane_bits(each) % 2 != 0; });
+  const int lane_axis = fastest == all.end() ? no_axis : fastest->axis;
+  std::ranges::sort(all, {},
+                    [&](const Factor& each) { return std::tuple(each.place, each.axis == lane_axis, each.axis); });
   return result;
 }
 
-TileLayout TileLayout::with_registers(int axis, int count) const {
-  return with(Place::reg, axis, {axis, count, Place::reg});
+TileLayout TileLayout::with(const Factor& factor) const {
+  return edited([&](const Factor& old) { return old.axis == factor.axis && old.place == factor.place; }, factor);
 }
 
 TileLayout TileLayout::with_lanes(int axis, int lanes) const {
-  return with(Place::lane, lane_axis(), {axis, lanes, Place::lane});
+  return edited([](const Factor& old) { return old.place == Place::lane; }, {axis, lanes, Place::lane});
 }
 
+TileLayout TileLayout::without(int axis) const {
+  return edited([&](const Factor& old) { return old.axis == axis; }, {});
+}
+
+bool TileLayout::operator==(const TileLayout& other) const { return std::ranges::equal(factors(), other.factors()); }
+
 std::optional<TileLayout> TileLayout::common(const TileLayout& a, const TileLayout& b) {
-  if (a == b || b.count_ == 0) return a;
+  if (b.count_ == 0 || a == b) return a;
   if (a.count_ == 0) return b;
-  const auto spans = [](const TileLayout& layout, int axis) {
-    return std::ranges::find(layout.factors(), axis, &Factor::axis) != layout.factors().end();
-  };
-  if (a.lane_axis() != no_axis && b.lane_axis() != no_axis && a.lane_axis() != b.lane_axis()) return std::nullopt;
   TileLayout result = a;
   for (const Factor& factor : b.factors()) {
-    if (!spans(a, factor.axis)) {
-      result = factor.place == Place::lane ? result.with_lanes(factor.axis, factor.extent)
-                                           : result.with_registers(factor.axis, factor.extent);
-    } else if (a.registers_along(factor.axis) != b.registers_along(factor.axis) ||
-               (a.lane_axis() == factor.axis) != (b.lane_axis() == factor.axis)) {
+    const auto differs = [&](Place place) { return a.factor(factor.axis, place) != b.factor(factor.axis, place); };
+    if (std::ranges::find(a.factors(), factor.axis, &Factor::axis) != a.factors().end()) {
+      if (differs(Place::reg) || differs(Place::run) || differs(Place::lane)) return std::nullopt;
+    } else if (std::ranges::any_of(a.factors(),
+                                   [&](const Factor& own) { return (lane_bits(own) & lane_bits(factor)) != 0; })) {
       return std::nullopt;
+    } else {
+      result = result.with(factor);
     }
   }
   return result;
@@ -75,8 +93,9 @@ std::optional<TileLayout> TileLayout::common(const TileLayout& a, const TileLayo
 std::string to_string(const TileLayout& layout) {
   std::string text;
   for (const Factor& factor : layout.factors()) {
+    constexpr std::array places{"registers", "in a run", "lanes"};
     text += fmt::format("{}axis {}: {} {}", text.empty() ? "" : ", ", factor.axis, factor.extent,
-                        factor.place == Place::lane ? "lanes" : "registers");
+                        places[static_cast<int>(factor.place)]);
   }
   return "[" + text + "]";
 }

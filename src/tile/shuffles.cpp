@@ -111,7 +111,12 @@ Id combine_rows(std::span<const Id> rows, const Combine& combine) {
   return values[0];
 }
 
-Id combine_lanes(Id row, const Combine& combine) { return combine_rows({&row, 1}, combine); }
+Id combine_lanes(Id row, int count, int spacing, const Combine& combine) {
+  for (int bit = spacing; bit < count * spacing; bit *= 2) {
+    row = combine(row, shuffle(row, row, [&](int lane) { return lane ^ bit; }));
+  }
+  return row;
+}
 
 std::vector<Id> rearrange(std::span<const Id> inputs, std::span<const int> source) {
   const int lanes = builder().lanes();

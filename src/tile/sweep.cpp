@@ -104,11 +104,15 @@ void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
     counts.push_back(count.constant() ? count : Index::of(count.value()));
     total = total * counts.back();
   }
-  const Index first = shared > 0 ? total * group() / groups() : 0;
-  const Index last = shared > 0 ? total * (group() + 1) / groups() : total;
-  loop(last - first, [&](const Index& turn) {
+  // A core takes a run of pieces, to stay in its own caches. A GPU's groups share theirs, and take pieces in turn.
+  const bool in_turn = shared > 0 && target().is_gpu();
+  const Index first = shared == 0 ? 0 : in_turn ? group() : total * group() / groups();
+  const Index turns = shared == 0 ? total
+                      : in_turn   ? ceil_div(total - first, groups())
+                                  : total * (group() + 1) / groups() - first;
+  loop(turns, [&](const Index& turn) {
     Region piece = region;
-    Index rest = first + turn;
+    Index rest = first + (in_turn ? turn * groups() : turn);
     for (size_t which = fused.size(); which-- > 0;) {
       Sweep& sweep = piece[fused[which].axis];
       sweep = sweep.piece(which == 0 ? rest : rest % counts[which], fused[which].length);

@@ -38,7 +38,7 @@ struct Cut {
 };
 
 /// Runs `body` for each piece; the first cut varies slowest. The pieces of the first `shared` cuts, whose axes must
-/// differ, are dealt out among the launch's groups in runs.
+/// differ, are dealt out among the launch's groups.
 void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
                     const std::function<void(const Region&)>& body);
 

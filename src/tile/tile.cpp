@@ -13,15 +13,6 @@ namespace {
 using ir::Id;
 using ir::Op;
 
-/// The register of `from` that holds what register `reg` of `to` does.
-int source_register(const TileLayout& from, const TileLayout& to, int reg) {
-  int source = 0;
-  for (const Factor& factor : from.factors()) {
-    if (factor.place == Place::reg) source = source * factor.extent + to.position(reg, factor.axis);
-  }
-  return source;
-}
-
 /// The types that an operation takes.
 enum class Takes : uint8_t { f32, s32, numbers, bits };
 
@@ -76,7 +67,7 @@ Tile zip(std::string_view name, Type type, std::span<const Operand> operands, co
     for (size_t which = 0; which < operands.size(); ++which) {
       if (const Tile* tile = operands[which].tile) {
         const bool whole = tile->values().size() == values.size() && tile->layout() == layout;
-        arguments[which] = tile->values()[whole ? reg : source_register(tile->layout(), layout, reg)];
+        arguments[which] = tile->values()[whole ? reg : tile->layout().register_for(layout, reg)];
       }
     }
     values[reg] = make(arguments);
@@ -128,7 +119,7 @@ Tile Tile::broadcast(const TileLayout& layout, Where where) const {
     misuse(where, "cannot broadcast {} to {}", to_string(layout_), to_string(layout));
   }
   std::vector<Id> values(layout.registers());
-  for (int reg = 0; reg < std::ssize(values); ++reg) values[reg] = values_[source_register(layout_, layout, reg)];
+  for (int reg = 0; reg < std::ssize(values); ++reg) values[reg] = values_[layout_.register_for(layout, reg)];
   return {layout, std::move(values)};
 }
 

@@ -5,6 +5,7 @@
 #include "tile/control.hpp"
 #include "tile/convert.hpp"
 #include "tile/shuffles.hpp"
+#include "tile/thread_transfer.hpp"
 
 namespace kiln::tile {
 
@@ -80,7 +81,8 @@ class View::Transfer {
     if (offsets.size() <= 1) return;
     // Within the fastest digit, offsets are multiples of one step.
     const int64_t extent = std::ranges::find(view_.digits_, axis, &Digit::axis)->extent;
-    const bool one_digit = extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
+    const bool one_digit =
+        extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
     const Index step = view_.offset(axis, 1);
     for (int position = 1; position < std::ssize(offsets); ++position) {
       offsets[position] = one_digit ? step * position : view_.offset(axis, block_[axis].origin + position) - first;
@@ -280,8 +282,9 @@ View View::shifted(const Index& bytes) const {
 Tile View::load(const Block& block) const {
   const Type type = converts_ ? load_type(type_) : Type::s32;
   if (block.is_padding()) return Tile::constant(converts_ ? register_type(type_) : type, 0);
-  const Transfer transfer(*this, block, &Range::count);
-  const Tile loaded(transfer.layout(), transfer.load(type));
+  const auto load_by = [&](const auto& transfer) { return Tile(transfer.layout(), transfer.load(type)); };
+  const Tile loaded = target().is_gpu() ? load_by(ThreadTransfer(*this, block, &Range::count))
+                                        : load_by(Transfer(*this, block, &Range::count));
   return converts_ ? decode(loaded, type_) : loaded;
 }
 
@@ -289,17 +292,21 @@ void View::store(const Block& block, const Tile& value, Where where) const {
   bool pads = false;
   for (int axis = 0; axis < block.axes(); ++axis) pads = pads || !block[axis].reach.is(block[axis].count);
   const Tile padded = pads ? select(block.inside(), value, 0) : value;
-  const Transfer transfer(*this, block, &Range::reach);
+
   // Converting a few registers at a time keeps the temporaries few.
   const Tile encoded = !converts_ || (type_ == f32 && padded.type() == Type::f32)
                            ? padded
                            : map(padded, block, [&](const Tile& piece, const Block&) { return encode(piece, type_); });
-  // Along a lane axis that the view does not have, the block is one position long, which is the first lane.
-  const TileLayout& layout = transfer.layout();
-  const Tile whole = encoded.broadcast(layout.with_lanes(block.lane_axis(), target().lanes), where);
-  transfer.store(whole.values());
+  // Along an axis that the view does not have, the block is one position long, which is the first lane.
+  const auto store_by = [&](const auto& transfer) {
+    transfer.store(encoded.broadcast(block.layout(), where).values());
+  };
+  target().is_gpu() ? store_by(ThreadTransfer(*this, block, &Range::reach))
+                    : store_by(Transfer(*this, block, &Range::reach));
 }
 
-void View::prefetch(const Block& block, ir::Hint hint) const { Transfer(*this, block, &Range::count).prefetch(hint); }
+void View::prefetch(const Block& block, ir::Hint hint) const {
+  if (!target().is_gpu()) Transfer(*this, block, &Range::count).prefetch(hint);
+}
 
 }  // namespace kiln::tile

@@ -18,7 +18,7 @@ using Digit = DigitOf<Index>;
 
 /// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
 ///
-/// Any block of any view can be loaded and stored. The offsets decide how: whole vectors where the lanes are
+/// Any block of any view can be loaded and stored. On a CPU the offsets decide how: whole vectors where the lanes are
 /// contiguous, a transposition where another of the block's axes is, and lane by lane only where none is.
 class View {
  public:
@@ -27,6 +27,8 @@ class View {
 
   DataType type() const { return type_; }
   const Index& address() const { return address_; }
+  /// False for `bits`.
+  bool converts() const { return converts_; }
   bool varies_along(int axis) const;
 
   /// The same memory as another type of the same size.

@@ -4,8 +4,9 @@
 
 #include "core/check.hpp"
 #include "runtime/float_environment.hpp"
+#include "runtime/gpu.hpp"
 #include "runtime/host.hpp"
-#include "tile/trace.hpp"
+#include "tile/control.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -27,11 +28,25 @@ std::string why_unavailable(const Target& target, const Device& device) {
                                      : "this process may not map executable memory";
 }
 
+std::vector<Candidate> rank_on_gpu(std::span<const std::string_view> kernels, const Target& target,
+                                   const std::function<std::vector<Offer>(const Target&)>& offers) {
+  std::vector<Candidate> candidates;
+  candidates.reserve(kernels.size() + 1);
+  for (Offer& offer : offers(target)) {
+    candidates.push_back(
+        candidate(fmt::format("jit:{}:{}", kernels[candidates.size()], target.name), std::move(offer)));
+  }
+  const std::string& why_not = candidates.back().why_not();
+  candidates.push_back(candidate("simple:any", {why_not.empty() ? "the interpreter runs only on the CPU" : why_not}));
+  return candidates;
+}
+
 }  // namespace
 
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
                             const std::function<std::vector<Offer>(const Target&)>& offers) {
   const DefaultFloatEnvironment environment;
+  if (device.kind() != Device::Kind::cpu) return rank_on_gpu(kernels, target_of_gpu(device), offers);
   const std::span<const Target> usable = host_targets_from(device.isa());
   std::vector<Candidate> candidates;
   for (const Target& known : known_targets()) {
@@ -51,8 +66,16 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
   return candidates;
 }
 
-Launch make_launch(std::string_view name, const Target& target, int threads, const std::function<void()>& body) {
-  return {cached_kernel(tile::trace(std::string(name), target, body), target), threads};
+Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, int threads,
+                   const std::function<void()>& body) {
+  std::vector<int> slots;
+  for (int slot = 0; slot < slot::first_post_op_input + std::ssize(plan.post_op_inputs); ++slot) {
+    if (slot >= slot::first_post_op_input || (slot < slot::shared_scratch && ((plan.buffers >> slot) & 1) != 0))
+      slots.push_back(slot);
+  }
+  // A GPU's wide accesses must be aligned, where a CPU's need not be.
+  const auto program = [&] { tile::with_alignment_known(slots, target.is_gpu() ? 16 : 1, body); };
+  return {cached_kernel(tile::trace(std::string(name), target, program), target, plan.device), threads};
 }
 
 }  // namespace kiln::ops

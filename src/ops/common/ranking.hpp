@@ -15,13 +15,14 @@ struct Offer {
   std::function<Plan::State()> build;
 };
 
-/// Each kernel on each target that has a back end, best target first, then `simple:any`: the first kernel that
-/// applies, interpreted. `offers` gives an offer for each kernel, in the same order, and is asked only about targets
-/// that the device can run.
+/// Each kernel on each target of the device's kind, best target first, then `simple:any`: the first kernel that
+/// applies, interpreted on the CPU. `offers` gives an offer for each kernel, in the same order, and is asked only about
+/// targets that the device can run.
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
                             const std::function<std::vector<Offer>(const Target&)>& offers);
 
-/// Traces and compiles a kernel, or finds it in the cache.
-Launch make_launch(std::string_view name, const Target& target, int threads, const std::function<void()>& body);
+/// Traces a kernel for the plan's device and buffers, and compiles it or finds it in the cache.
+Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, int threads,
+                   const std::function<void()>& body);
 
 }  // namespace kiln::ops

@@ -224,7 +224,7 @@ std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) co
 tile::View Space::view(int slot) const {
   std::vector<tile::Digit> digits;
   for (const Digit& digit : operand(slot).digits) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
-  return {tile::parameter(slot), type(slot), std::move(digits)};
+  return {tile::buffer(slot), type(slot), std::move(digits)};
 }
 
 tile::Region Space::region(std::span<const int> steps) const {

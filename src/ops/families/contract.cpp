@@ -146,7 +146,7 @@ class Stage {
             if (s_.prefetches_columns) prefetch_columns(at, done / depth.step, depth.step);
             if (s_.prefetches_rows && !is_edge) prefetch_rows(at);
           }
-          return dot(total, a_, b_, at, s_.rows, s_.columns);
+          return dot(total, a_, b_, at, {s_.rows, s_.columns, s_.depth});
         });
     return sums_lanes() ? reduce_lanes_into(Reducer::sum, sums, s_.result_axis) : sums;
   }

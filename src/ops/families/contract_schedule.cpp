@@ -8,6 +8,7 @@
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/dot.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -201,9 +202,11 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
 
 }  // namespace
 
-Layout packed_weights_layout(int rank, int64_t n, const Target& target) {
+Layout packed_weights_layout(int rank, int64_t n, DataType type, const Target& target) {
   std::vector<int> order = first_axes(rank);
   std::swap(order[rank - 2], order[rank - 1]);
+  // Tensor cores take runs along k, and a GPU's other products runs along n.
+  if (target.is_gpu()) return tile::find_dot(target, type, type)->depth > 1 ? Layout::blocked(order) : Layout();
   // So few columns are best summed along k.
   if (n != run_time && 2 * n <= target.lanes) return Layout::blocked(order);
   const int64_t vectors =

@@ -38,8 +38,8 @@ struct ContractSchedule {
   int groups_per_thread = 1;  ///< As in `Launch`.
 };
 
-/// The layout for weights of this rank and N that Kiln may choose. It depends on nothing else.
-Layout packed_weights_layout(int rank, int64_t n, const Target& target);
+/// The layout for weights of this rank, N and type that Kiln may choose. It depends on nothing else.
+Layout packed_weights_layout(int rank, int64_t n, DataType type, const Target& target);
 
 /// What one thread would take, in cycles.
 double contract_cycles(double batches, double m, double n, double k, const Target& target);

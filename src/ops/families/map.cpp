@@ -10,7 +10,7 @@ void map_program(const Space& space, const MapSchedule& schedule, const View& sr
                  const std::function<Tile(const Tile&, const Block&)>& element) {
   const auto write_to = [&](const View& out) {
     for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
-      for_each_block(Block(space.rank(), schedule.lane_axis), pick(piece, schedule.order), [&](const Block& block) {
+      for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& block) {
         if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
         out.store(block, map(src.load(block), block, element));
       });

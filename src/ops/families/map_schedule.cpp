@@ -1,9 +1,11 @@
 #include "ops/families/map_schedule.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -37,8 +39,9 @@ void plan_traffic(MapSchedule& schedule, const Space& space, const Target& targe
   if (target.l3_is_far) fitting = std::min(fitting, schedule.threads * target.l2_bytes / size);
   schedule.most_cached = fitting;
   const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > fitting;
-  schedule.streams = outgrows_caches && int64_t{schedule.steps[schedule.lane_axis]} * size % target.cache_line == 0 &&
-                     rows_start_on_lines(space, target, schedule.lane_axis);
+  schedule.streams = outgrows_caches &&
+                     int64_t{schedule.steps[schedule.spread.lane_axis()]} * size % target.cache_line == 0 &&
+                     rows_start_on_lines(space, target, schedule.spread.lane_axis());
 }
 
 /// Cuts the axes, in the order given, for the threads; then into `blocks`, where those are longer than the steps.
@@ -52,12 +55,44 @@ void divide(MapSchedule& schedule, const Space& space, std::span<const int> orde
   for (auto axis = order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
 }
 
+/// On a GPU each lane reads a run along `read` and writes one along `written`. Where those differ it holds a small
+/// square, and transposes it in its own registers.
+MapSchedule schedule_warps(const Space& space, const Target& target, int read, int written) {
+  MapSchedule schedule{.order = space.axes_by_stride(slot::dst)};
+  std::erase(schedule.order, read);
+  schedule.order.push_back(read);
+  const int read_run = widest_run(space, slot::src, read);
+  const int written_run = widest_run(space, slot::dst, written);
+  Spread spread(target);
+  if (read == written) {
+    spread.add(read, space[read].padded, std::max(read_run, written_run));
+  } else {
+    const int64_t lanes_for_read = std::bit_ceil<uint64_t>(std::clamp<int64_t>(space.length(read) / read_run, 1, 4));
+    spread.add(written, space[written].padded, written_run, static_cast<int>(target.lanes / lanes_for_read));
+    spread.add(read, space[read].padded, read_run);
+  }
+  const auto next = std::find_if(schedule.order.rbegin(), schedule.order.rend(),
+                                 [&](int axis) { return axis != read && axis != written; });
+  if (next != schedule.order.rend()) spread.add(*next, space[*next].padded);
+  schedule.spread = spread.layout();
+  schedule.steps = spread.steps(space.rank());
+  // About 128 bytes a lane keep enough loads in flight.
+  const int bytes = schedule.spread.registers() * size_of(space.type(slot::src));
+  schedule.steps[read] = units_of(space, read, schedule.steps[read], std::clamp(128 / bytes, 1, 4));
+  schedule.cuts = cut_into_blocks(schedule.order, schedule.steps);
+  schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
+  schedule.threads = groups_for(space, schedule.cuts, target);
+  return schedule;
+}
+
 }  // namespace
 
 MapSchedule schedule_copy(const Space& space, const Target& target, int thread_limit) {
+  if (target.is_gpu())
+    return schedule_warps(space, target, fastest_axis(space, slot::dst), fastest_axis(space, slot::dst));
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
-  schedule.lane_axis = schedule.order.back();
-  schedule.steps[schedule.lane_axis] = 4 * target.lanes;
+  schedule.spread = schedule.spread.with_lanes(schedule.order.back(), target.lanes);
+  schedule.steps[schedule.spread.lane_axis()] = 4 * target.lanes;
   const std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
   plan_traffic(schedule, space, target, thread_limit);
   divide(schedule, space, schedule.order, blocks);
@@ -73,6 +108,7 @@ std::string why_not_transpose(const Space& space) {
 MapSchedule schedule_transpose(const Space& space, const Target& target, int thread_limit) {
   const int read = fastest_axis(space, slot::src);
   const int written = fastest_axis(space, slot::dst);
+  if (target.is_gpu()) return schedule_warps(space, target, read, written);
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
   schedule.order.insert(schedule.order.end(), {read, written});
@@ -80,7 +116,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
 
   // Lanes along a very short axis would be mostly empty, so then the store does the transposing.
   const bool writes_few = 2 * space.length(written) <= target.lanes && space.length(read) > space.length(written);
-  schedule.lane_axis = writes_few ? read : written;
+  schedule.spread = schedule.spread.with_lanes(writes_few ? read : written, target.lanes);
   schedule.steps[read] = target.lanes;
   schedule.steps[written] = writes_few ? static_cast<int>(std::max<int64_t>(1, space.length(written))) : line;
   plan_traffic(schedule, space, target, thread_limit);

@@ -10,7 +10,7 @@ namespace kiln::ops {
 
 /// How to visit every element of the destination once.
 struct MapSchedule {
-  int lane_axis = 0;
+  tile::TileLayout spread;      ///< The block's lanes and runs.
   std::vector<int> steps;       ///< The block's size along each axis.
   std::vector<tile::Cut> cuts;  ///< For threads, then for the caches.
   int shared_cuts = 0;

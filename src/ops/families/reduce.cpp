@@ -28,33 +28,49 @@ class Programs {
   void reduce_source() const {
     std::vector<Cut> cuts = schedule_.cuts;
     if (schedule_.slab > 0) {
-      for (const int axis : schedule_.kept) cuts.push_back({axis, axis == schedule_.lane_axis ? schedule_.chunk : 1});
+      for (const int axis : schedule_.kept)
+        cuts.push_back({axis, axis == schedule_.spread.lane_axis() ? schedule_.chunk : 1});
     }
     for_each_piece(space_.region(schedule_.steps), cuts, static_cast<int>(schedule_.cuts.size()),
                    [&](const Region& piece) {
                      if (schedule_.slab > 0) return reduce_by_slabs(piece);
-                     for_each_result(piece, [&](const Block& at) { deliver(piece, at, totals(piece, at)); });
+                     for_each_result(schedule_, piece, [&](const Block& at) { deliver(piece, at, totals(piece, at)); });
                    });
   }
 
   /// Combines the parts, in order, into the destination.
-  void reduce_parts() const {
-    for_each_result(space_.region(schedule_.steps), [&](const Block& at) {
-      const Sweep all = Sweep::whole(schedule_.split_axis, schedule_.parts, schedule_.parts);
-      Totals totals;
-      for (size_t which = 0; which < reduce_.statistics.size(); ++which) {
-        const Statistic& statistic = reduce_.statistics[which];
-        const View view = parts(which);
-        totals.push_back(fold({statistic.reducer, statistic.type}, at, {&all, 1},
-                              [&](const Block& part) { return view.load(part); }));
-      }
-      finish(at, totals);
-    });
+  void reduce_parts(const ReduceSchedule& second) const {
+    const int axis = schedule_.split_axis;
+    const Sweep all = Sweep::whole(axis, schedule_.parts, schedule_.parts, second.steps[axis]);
+    for_each_piece(space_.region(second.steps), second.cuts, static_cast<int>(second.cuts.size()),
+                   [&](const Region& piece) {
+                     for_each_result(second, piece, [&](const Block& at) {
+                       Totals totals;
+                       for (size_t which = 0; which < reduce_.statistics.size(); ++which) {
+                         const Statistic& statistic = reduce_.statistics[which];
+                         const View view = parts(which);
+                         const Tile total = fold({statistic.reducer, statistic.type}, at.with_spread(second.spread),
+                                                 {&all, 1}, [&](const Block& part) { return view.load(part); });
+                         totals.push_back(reduce(statistic.reducer, total, axis));
+                       }
+                       finish(at, totals);
+                     });
+                   });
   }
 
  private:
-  void for_each_result(const Region& piece, const std::function<void(const Block&)>& body) const {
-    for_each_block(Block(space_.rank(), schedule_.result_axis), pick(piece, schedule_.kept), body);
+  void for_each_result(const ReduceSchedule& schedule, const Region& piece,
+                       const std::function<void(const Block&)>& body) const {
+    for_each_block(Block(space_.rank(), schedule.results), pick(piece, schedule.kept), body);
+  }
+
+  /// Combines what is still apart along the reduced axes.
+  Tile gather(Reducer reducer, Tile total) const {
+    // A CPU's results want the lanes that this frees.
+    const int axis = schedule_.results.lane_axis();
+    if (axis != no_axis && schedule_.spread.unit(axis) == 1) return reduce_lanes_into(reducer, total, axis);
+    for (const int reduced : schedule_.reduced) total = reduce(reducer, total, reduced);
+    return total;
   }
 
   /// One statistic's results, with the parts along the split axis.
@@ -63,7 +79,7 @@ class Programs {
     int64_t stride = space_.volume(schedule_.kept);
     for (const int axis : schedule_.kept) digits.push_back({axis, 0, stride /= space_.length(axis)});
     const int64_t offset = static_cast<int64_t>(which) * schedule_.parts * part_stride() * word;
-    return {parameter(slot::shared_scratch) + offset, storage_of(reduce_.statistics[which]), std::move(digits)};
+    return {buffer(slot::shared_scratch) + offset, storage_of(reduce_.statistics[which]), std::move(digits)};
   }
 
   /// Each statistic over the piece's stretch of the reduced axes.
@@ -72,10 +88,9 @@ class Programs {
     Totals totals;
     for (const Statistic& statistic : reduce_.statistics) {
       const Folding folding{statistic.reducer, statistic.type, schedule_.grain, schedule_.chains};
-      const Tile total = fold(folding, at.with_lane_axis(schedule_.lane_axis), pick(piece, schedule_.reduced),
+      const Tile total = fold(folding, at.with_spread(schedule_.spread), pick(piece, schedule_.reduced),
                               [&](const Block& block) { return statistic.term(src.load(block)); });
-      const bool across_lanes = schedule_.lane_axis != schedule_.result_axis;
-      totals.push_back(across_lanes ? reduce_lanes_into(statistic.reducer, total, schedule_.result_axis) : total);
+      totals.push_back(gather(statistic.reducer, total));
     }
     return totals;
   }
@@ -83,7 +98,7 @@ class Programs {
   void reduce_by_slabs(const Region& piece) const {
     std::vector<RunningTotal> running;
     for (const Statistic& statistic : reduce_.statistics) {
-      const int axis = schedule_.lane_axis;
+      const int axis = schedule_.spread.lane_axis();
       const View view(workspace() + std::ssize(running) * schedule_.chunk * word, storage_of(statistic),
                       {{axis, 0, 1}});
       running.push_back({statistic.reducer, view.placed_at(axis, piece[axis].begin)});
@@ -93,7 +108,7 @@ class Programs {
     loop(slabs, [&](const Index& slab) {
       Region part = piece;
       part[rows.axis] = rows.piece(slab, schedule_.slab);
-      for_each_result(part, [&](const Block& at) {
+      for_each_result(schedule_, part, [&](const Block& at) {
         add_stage(slab, slabs, running, at, totals(part, at), [&](const Totals& all) { deliver(piece, at, all); });
       });
     });
@@ -107,14 +122,15 @@ class Programs {
   }
 
   void finish(const Block& at, const Totals& totals) const {
+    const int axis = schedule_.kept.back();
     std::vector<Tile> results;
-    for (int reg = 0; reg < at.registers(at.lane_axis()); ++reg) {
+    for (int reg = 0; reg < at.registers(axis); ++reg) {
       Totals slices;
-      for (const Tile& total : totals) slices.push_back(total.slice(at.lane_axis(), reg));
-      const Block slice = at.slice(at.lane_axis(), reg);
+      for (const Tile& total : totals) slices.push_back(total.slice(axis, reg));
+      const Block slice = at.slice(axis, reg);
       results.push_back(reduce_.finish(slices, slice).broadcast(slice.layout()));
     }
-    space_.view(slot::dst).store(at, concat(at.lane_axis(), results));
+    space_.view(slot::dst).store(at, concat(axis, results));
   }
 
   const Reduce& reduce_;
@@ -128,10 +144,11 @@ void add_reduce(Plan::State& plan, std::string_view name, const Reduce& reduce, 
                 const ReduceSchedule& schedule, const Target& target) {
   const Programs programs(reduce, space, schedule);
   const int64_t statistics = std::ssize(reduce.statistics);
-  plan.launches.push_back(make_launch(name, target, schedule.threads, [&] { programs.reduce_source(); }));
+  plan.launches.push_back(make_launch(plan, name, target, schedule.threads, [&] { programs.reduce_source(); }));
   plan.workspace_bytes = statistics * schedule.chunk * word;
   if (schedule.parts == 1) return;
-  plan.launches.push_back(make_launch("parts", target, 1, [&] { programs.reduce_parts(); }));
+  const ReduceSchedule second = schedule_parts(schedule, space, target);
+  plan.launches.push_back(make_launch(plan, "parts", target, second.threads, [&] { programs.reduce_parts(second); }));
   plan.shared_bytes = statistics * schedule.parts * programs.part_stride() * word;
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -28,13 +30,13 @@ int natural_lane_axis(const Space& space, const Target& target) {
 int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::max<int64_t>(1, std::min(length, limit))); }
 
 void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& target) {
-  schedule.lane_axis = natural_lane_axis(space, target);
-  std::erase(schedule.reduced, schedule.lane_axis);
-  schedule.reduced.push_back(schedule.lane_axis);
+  schedule.spread = schedule.spread.with_lanes(natural_lane_axis(space, target), target.lanes);
+  std::erase(schedule.reduced, schedule.spread.lane_axis());
+  schedule.reduced.push_back(schedule.spread.lane_axis());
   // Short rows spend much of their time finishing, which is best done on a whole vector of results.
-  const int64_t vectors = ceil_div(space.length(schedule.lane_axis), target.lanes);
-  const int rows = at_most(vectors <= accumulators ? target.lanes : accumulators, space.length(schedule.result_axis));
-  schedule.steps[schedule.result_axis] = rows;
+  const int64_t vectors = ceil_div(space.length(schedule.spread.lane_axis()), target.lanes);
+  const int rows = at_most(vectors <= accumulators ? target.lanes : accumulators, space.length(schedule.kept.back()));
+  schedule.steps[schedule.kept.back()] = rows;
   // With few results, the next reduced axis supplies the other streams.
   int streams = rows;
   if (schedule.reduced.size() > 1 && vectors > accumulators) {
@@ -42,31 +44,31 @@ void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& targ
     streams *= schedule.steps[outer] = at_most(accumulators / rows, space.length(outer));
   }
   schedule.chains = at_most(accumulators / streams, vectors / 4);
-  schedule.steps[schedule.lane_axis] = std::max(schedule.chains, 2) * target.lanes;
+  schedule.steps[schedule.spread.lane_axis()] = std::max(schedule.chains, 2) * target.lanes;
 
   const int fastest = space.axes_by_stride(slot::src).back();
-  if (fastest != schedule.lane_axis && space[fastest].reduced) {
+  if (fastest != schedule.spread.lane_axis() && space[fastest].reduced) {
     schedule.steps[fastest] = at_most(target.lanes, space.length(fastest));
-    schedule.steps[schedule.result_axis] = schedule.chains = 1;
+    schedule.steps[schedule.kept.back()] = schedule.chains = 1;
   }
 }
 
 void shape_columns(ReduceSchedule& schedule, const Space& space, const Target& target) {
-  schedule.lane_axis = schedule.result_axis;
+  schedule.spread = schedule.results;
   const int last = schedule.reduced.back();
-  const int64_t vectors = ceil_div(space.length(schedule.lane_axis), target.lanes);
+  const int64_t vectors = ceil_div(space.length(schedule.spread.lane_axis()), target.lanes);
   if (space.is_contiguous(slot::src, last) && space.length(last) > 1) {
     // Each load transposes a vector's worth of rows.
-    schedule.steps[schedule.lane_axis] = target.lanes;
+    schedule.steps[schedule.spread.lane_axis()] = target.lanes;
     schedule.steps[last] = schedule.grain = target.lanes;
     return;
   }
   const int width = at_most(accumulators, vectors);
-  schedule.steps[schedule.lane_axis] = width * target.lanes;
+  schedule.steps[schedule.spread.lane_axis()] = width * target.lanes;
   schedule.steps[last] = schedule.chains = accumulators / width;
   if (vectors > 2 * int64_t{width}) {
-    schedule.chunk =
-        even_piece(space.length(schedule.lane_axis), target.l1_bytes / 8, schedule.steps[schedule.lane_axis]);
+    schedule.chunk = even_piece(space.length(schedule.spread.lane_axis()), target.l1_bytes / 8,
+                                schedule.steps[schedule.spread.lane_axis()]);
   }
 }
 
@@ -88,7 +90,55 @@ void choose_slabs(ReduceSchedule& schedule, const Space& space) {
   if (schedule.slab >= length) schedule.slab = schedule.chunk = 0;
 }
 
+/// On a GPU the lanes follow the source's memory over as many axes as they need, and each warp makes one block of
+/// results, or one part of it.
+ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, ReduceLanes lanes, const Target& target) {
+  std::vector<int> axes = space.axes_by_stride(slot::src);
+  if (lanes == ReduceLanes::columns) std::ranges::rotate(axes, std::ranges::find(axes, schedule.kept.back()) + 1);
+  Spread spread(target);
+  for (const int axis : axes | std::views::reverse | std::views::take(3)) {
+    spread.add(axis, space[axis].padded, axis == axes.back() ? widest_run(space, slot::src, axis) : 1);
+  }
+  schedule.results = schedule.spread = spread.layout();
+  for (const int axis : schedule.reduced) schedule.results = schedule.results.without(axis);
+  schedule.steps = spread.steps(space.rank());
+  const int last = schedule.reduced.back();
+  schedule.steps[last] = units_of(space, last, schedule.steps[last], accumulators);
+  schedule.cuts = cut_into_blocks(schedule.kept, schedule.steps);
+
+  const int wanted = 32 * target.processors / groups_for(space, schedule.cuts, target);
+  schedule.split_axis = choose_split_axis(schedule, space, std::max(1, wanted / 8));
+  const int64_t length = space.length(schedule.split_axis);
+  const int64_t step = schedule.steps[schedule.split_axis];
+  // A second launch costs as much as several turns of a warp's loop.
+  const int64_t turns = space.volume(schedule.reduced) / schedule.steps[last];
+  if (const int64_t parts = std::min<int64_t>(wanted, turns / 2); parts > 1 && turns > 8 && length > step) {
+    schedule.part_length = round_up(ceil_div(length, parts), step);
+    schedule.parts = ceil_div(length, schedule.part_length);
+    if (schedule.parts > 1) schedule.cuts.insert(schedule.cuts.begin(), {schedule.split_axis, schedule.part_length});
+  }
+  schedule.threads = groups_for(space, schedule.cuts, target);
+  return schedule;
+}
+
 }  // namespace
+
+ReduceSchedule schedule_parts(const ReduceSchedule& first, const Space& space, const Target& target) {
+  ReduceSchedule schedule{.spread = first.results, .results = first.results, .steps = first.steps, .kept = first.kept};
+  schedule.steps[first.split_axis] = 1;
+  if (!target.is_gpu()) return schedule;
+  // There may be thousands of parts, so most lanes go to them.
+  Spread spread(target);
+  spread.add(first.kept.back(), space[first.kept.back()].padded, 1, first.parts > 16 ? 4 : target.lanes);
+  schedule.results = spread.layout();
+  spread.add(first.split_axis, first.parts);
+  schedule.spread = spread.layout();
+  schedule.steps = spread.steps(space.rank());
+  schedule.steps[first.split_axis] *= 4 * accumulators;
+  schedule.cuts = cut_into_blocks(schedule.kept, schedule.steps);
+  schedule.threads = groups_for(space, schedule.cuts, target);
+  return schedule;
+}
 
 void split_into_streams(Space& space) {
   const std::vector<int> reduced = space.axes_by_stride(slot::src, true);
@@ -101,7 +151,8 @@ void split_into_streams(Space& space) {
 }
 
 std::string why_not_rows(const Space& space, const Target& target) {
-  if (space[natural_lane_axis(space, target)].reduced) return "";
+  if (space[target.is_gpu() ? space.axes_by_stride(slot::src).back() : natural_lane_axis(space, target)].reduced)
+    return "";
   return space[space.axes_by_stride(slot::src).back()].reduced ? "the rows are too short to fill a vector"
                                                                : "src's fastest axis is not reduced";
 }
@@ -111,7 +162,8 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   ReduceSchedule schedule{.steps = std::vector(space.rank(), 1),
                           .kept = space.axes_by_stride(slot::src, false),
                           .reduced = space.axes_by_stride(slot::src, true)};
-  schedule.result_axis = schedule.kept.back();
+  if (target.is_gpu()) return schedule_warps(std::move(schedule), space, lanes, target);
+  schedule.results = schedule.results.with_lanes(schedule.kept.back(), target.lanes);
   (lanes == ReduceLanes::rows ? shape_rows : shape_columns)(schedule, space, target);
 
   const double cycles = cycles_to_move(static_cast<double>(space.volume(first_axes(space.rank()))) *
@@ -122,7 +174,7 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   choose_slabs(schedule, space);
 
   std::vector<int64_t> units(schedule.steps.begin(), schedule.steps.end());
-  if (schedule.chunk > 0) units[schedule.lane_axis] = schedule.chunk;
+  if (schedule.chunk > 0) units[schedule.spread.lane_axis()] = schedule.chunk;
   Sharing sharing = share_out(space, schedule.kept, units, shares);
   // Parts are worth a second kernel if whole results would leave threads idle for over an eighth of the time.
   if (8 * round_up(sharing.pieces, shares) > 9 * sharing.pieces) {

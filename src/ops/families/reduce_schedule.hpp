@@ -17,8 +17,8 @@ enum class ReduceLanes : uint8_t {
 
 /// How to reduce the source over a space that has a reduced axis and a kept one.
 struct ReduceSchedule {
-  int lane_axis = 0;
-  int result_axis = 0;             ///< The kept axis that the results' lanes lie along.
+  tile::TileLayout spread;         ///< The lanes and runs of the blocks that are loaded,
+  tile::TileLayout results;        ///< and of those that are stored.
   std::vector<int> steps;          ///< The block's size along each axis.
   std::vector<int> kept, reduced;  ///< The loops, slowest first.
   int grain = 1, chains = 1;       ///< As in `tile::Folding`.
@@ -42,5 +42,7 @@ std::string why_not_rows(const Space& space, const Target& target);
 /// With `deterministic`, the order of every sum is the same for any `thread_limit`.
 ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Target& target, int thread_limit,
                                bool deterministic);
+/// For the kernel that combines the parts, which lie along the split axis.
+ReduceSchedule schedule_parts(const ReduceSchedule& first, const Space& space, const Target& target);
 
 }  // namespace kiln::ops

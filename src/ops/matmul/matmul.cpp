@@ -8,6 +8,7 @@
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/families/contract.hpp"
+#include "ops/families/contract_gpu.hpp"
 #include "ops/matmul/checks.hpp"
 #include "tile/control.hpp"
 #include "tile/dot.hpp"
@@ -71,10 +72,12 @@ void add_tensors(Space& space, const Matmul& matmul) {
   if (matmul.bias) space.add_tensor(slot::bias, *matmul.bias, axes);
 }
 
-Problem analyse(Matmul matmul, const Target& target, int thread_limit) {
+Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit) {
   auto& [src, weights, bias, dst, post_ops] = matmul;
   if (src.layout.is_any()) src.layout = {};
-  if (weights.layout.is_any()) weights.layout = packed_weights_layout(weights.rank(), weights.dims.back(), target);
+  if (weights.layout.is_any()) {
+    weights.layout = packed_weights_layout(weights.rank(), weights.dims.back(), weights.type, target);
+  }
   if (dst.layout.is_any()) dst.layout = {};
   if (bias) bias = laid_out_like(*bias, dst);
 
@@ -83,6 +86,7 @@ Problem analyse(Matmul matmul, const Target& target, int thread_limit) {
   Plan::State state{.operation = operation,
                     .tensors = {src, weights, bias, dst},
                     .post_op_inputs = add_post_op_inputs(space, post_ops, dst, first_axes(dst.rank())),
+                    .device = device,
                     .buffers = 1U << slot::src | 1U << slot::weights | 1U << slot::dst | (bias ? 1U << slot::bias : 0)};
   space.simplify();
   if (src.has_run_time_dims() || weights.has_run_time_dims()) {
@@ -100,6 +104,24 @@ Problem analyse(Matmul matmul, const Target& target, int thread_limit) {
   return {std::move(post_ops), thread_limit, std::move(space), std::move(state)};
 }
 
+/// What becomes of the sums before they are stored.
+auto finisher(const Problem& problem) {
+  return [&problem](const Tile& sums, const Block& at) {
+    const Space& space = problem.space;
+    const Tile biased = space.has(slot::bias) ? sums + to_float(space.view(slot::bias).load(at)) : sums;
+    return apply_post_ops(problem.post_ops, space, biased, at);
+  };
+}
+
+Plan::State build_for_gpu(const Problem& problem, std::string_view kernel, bool on_tensor_cores, const Target& target) {
+  Plan::State state = problem.state;
+  if (!state.bind_dims && state.workload.threads == 0) return state;
+  const WarpContractSchedule schedule = schedule_warp_contract(problem.space, on_tensor_cores, target);
+  state.launches = {make_launch(state, kernel, target, schedule.groups,
+                                [&] { warp_contract_program(problem.space, schedule, finisher(problem)); })};
+  return state;
+}
+
 /// The form that would be chosen if nothing were filtered.
 ContractForm best_form(const Space& space, const Target& target) {
   return *std::ranges::find_if(forms, [&](ContractForm form) { return why_not_contract(space, form, target).empty(); });
@@ -109,10 +131,7 @@ ContractForm best_form(const Space& space, const Target& target) {
 void compile(Plan::State& state, const Problem& problem, std::string_view kernel, ContractForm form,
              const Target& target, int fewer_rows) {
   const Space& space = problem.space;
-  const auto finish = [&](const Tile& sums, const Block& at) {
-    const Tile biased = space.has(slot::bias) ? sums + to_float(space.view(slot::bias).load(at)) : sums;
-    return apply_post_ops(problem.post_ops, space, biased, at);
-  };
+  const auto finish = finisher(problem);
   const ContractSchedule schedule = schedule_contract(space, form, target, problem.thread_limit, fewer_rows);
   state.workspace_bytes = contract_workspace(space, schedule);
   // Few rows are bound by memory, and need schedules of their own. With a run-time M the kernel has them all.
@@ -130,7 +149,7 @@ void compile(Plan::State& state, const Problem& problem, std::string_view kernel
     if (!space[m].extent.known()) cases = {thin_case(1, false), thin_case(4, schedule.packs)};
     branch(cases, [&] { contract_program(space, schedule, finish); });
   };
-  state.launches = {make_launch(kernel, target, schedule.threads, program)};
+  state.launches = {make_launch(state, kernel, target, schedule.threads, program)};
   state.launches[0].groups_per_thread = schedule.groups_per_thread;
 }
 
@@ -148,16 +167,25 @@ Plan::State build(const Problem& problem, std::string_view kernel, ContractForm 
 }  // namespace
 
 std::vector<Candidate> implementations(const Matmul& matmul, const Device& device, const PlanOptions& options) {
-  static constexpr std::array<std::string_view, 3> kernels{"dot", "direct", "packed"};
+  static constexpr std::array<std::string_view, 3> cpu_kernels{"dot", "direct", "packed"};
+  static constexpr std::array<std::string_view, 2> gpu_kernels{"tensor", "direct"};
+  const auto kernels =
+      device.kind() == Device::Kind::cpu ? std::span<const std::string_view>(cpu_kernels) : gpu_kernels;
   check(matmul);
   const int threads = thread_limit(operation, options);
   return rank(kernels, device, [&](const Target& target) {
     if (find_dot(target, matmul.src.type, matmul.weights.type) == nullptr) {
-      const std::string why_not = fmt::format("src is {} and weights is {}, but only f32 products are implemented",
-                                              name_of(matmul.src.type), name_of(matmul.weights.type));
+      std::string why_not = fmt::format("src is {} and weights is {}, but the products implemented are",
+                                        name_of(matmul.src.type), name_of(matmul.weights.type));
+      for (const DotInstruction& each : target.dots) why_not += fmt::format(" {}:{}", name_of(each.a), name_of(each.b));
       return std::vector(kernels.size(), Offer{why_not});
     }
-    const auto problem = std::make_shared<const Problem>(analyse(matmul, target, threads));
+    const auto problem = std::make_shared<const Problem>(analyse(matmul, device, target, threads));
+    if (target.is_gpu()) {
+      return std::vector<Offer>{{why_not_tensor_cores(problem->space, target),
+                                 [=, &target] { return build_for_gpu(*problem, kernels[0], true, target); }},
+                                {"", [=, &target] { return build_for_gpu(*problem, kernels[1], false, target); }}};
+    }
     std::vector<Offer> offers;
     for (const ContractForm form : forms) {
       offers.push_back({why_not_contract(problem->space, form, target),

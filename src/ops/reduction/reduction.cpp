@@ -54,7 +54,7 @@ void check(const Reduction& reduction) {
   check_post_ops(operation, reduction.post_ops, dst);
 }
 
-Problem analyse(const Reduction& reduction, const PlanOptions& options) {
+Problem analyse(const Reduction& reduction, const Device& device, const PlanOptions& options) {
   Problem problem{reduction, thread_limit(operation, options), options.deterministic};
   const Tensor src = laid_out_like(reduction.src, reduction.dst);
   const Tensor dst = laid_out_like(reduction.dst, src);
@@ -75,13 +75,14 @@ Problem analyse(const Reduction& reduction, const PlanOptions& options) {
       .operation = operation,
       .tensors = {src, {}, {}, dst},
       .post_op_inputs = add_post_op_inputs(space, reduction.post_ops, dst, dst_axes),
+      .device = device,
       .buffers = 1U << slot::src | 1U << slot::dst,
       .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? 1U << slot::src : 0}};
   space.simplify();
   for (const bool reduced : {false, true}) {
     if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
   }
-  split_into_streams(space);
+  if (device.kind() == Device::Kind::cpu) split_into_streams(space);
   return problem;
 }
 
@@ -154,7 +155,7 @@ Plan::State build(const Problem& problem, std::string_view kernel, ReduceLanes l
 std::vector<Candidate> implementations(const Reduction& reduction, const Device& device, const PlanOptions& options) {
   static constexpr std::array<std::string_view, 2> kernels{"rows", "columns"};
   check(reduction);
-  const auto problem = std::make_shared<const Problem>(analyse(reduction, options));
+  const auto problem = std::make_shared<const Problem>(analyse(reduction, device, options));
   return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
     return {{why_not_rows(problem->space, target),
              [=, &target] { return build(*problem, kernels[0], ReduceLanes::rows, target); }},

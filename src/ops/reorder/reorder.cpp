@@ -67,12 +67,15 @@ Workload workload(const Tensor& src, const Tensor& dst, std::span<const int64_t>
   return {elements == 0 ? 0 : threads_for(cycles_to_move(elements * (size_of(src.type) + size_of(dst.type))), limit)};
 }
 
-Problem analyse(const Reorder& reorder, int thread_limit) {
+Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) {
   const auto& [src, dst] = std::tie(reorder.src, reorder.dst);
   Problem problem{.reorder = reorder, .thread_limit = thread_limit};
   Space& space = problem.space;
   Plan::State& state = problem.state;
-  state = {.operation = operation, .tensors = {src, {}, {}, dst}, .buffers = 1U << slot::src | 1U << slot::dst};
+  state = {.operation = operation,
+           .tensors = {src, {}, {}, dst},
+           .device = device,
+           .buffers = 1U << slot::src | 1U << slot::dst};
 
   const std::vector<int> axes = first_axes(src.rank());
   for (const int axis : axes) space.add_axis(Size::of(src.dims[axis], slot::dim(Role::src, axis)));
@@ -137,7 +140,7 @@ Plan::State build(const Problem& problem, std::string_view kernel, const MapSche
   const Space& space = problem.space;
   Plan::State state = problem.state;
   if (!state.bind_dims && state.workload.threads == 0) return state;
-  state.launches = {make_launch(kernel, target, schedule.threads, [&] {
+  state.launches = {make_launch(state, kernel, target, schedule.threads, [&] {
     const View src = space.view(slot::src);
     const View dst = space.view(slot::dst);
     if (problem.only_moves) {
@@ -154,7 +157,7 @@ Plan::State build(const Problem& problem, std::string_view kernel, const MapSche
 std::vector<Candidate> implementations(const Reorder& reorder, const Device& device, const PlanOptions& options) {
   static constexpr std::array<std::string_view, 2> kernels{"transpose", "copy"};
   check(reorder);
-  const auto problem = std::make_shared<const Problem>(analyse(reorder, thread_limit(operation, options)));
+  const auto problem = std::make_shared<const Problem>(analyse(reorder, device, thread_limit(operation, options)));
   return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
     const auto builder = [&](std::string_view kernel, auto* schedule) {
       return [=, &target] {

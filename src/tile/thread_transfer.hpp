@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tile/view.hpp"
+
+namespace kiln::tile {
+
+/// One load or store of a block on a GPU, where each lane computes its own addresses. So no layout needs a shuffle:
+/// what matters is only that a lane moves as many neighbours as it can, up to 16 bytes, in one aligned access.
+class ThreadTransfer {
+ public:
+  /// `length` is how far along each axis to go: `Range::count` or `Range::reach`.
+  ThreadTransfer(const View& view, const Block& block, Index Range::* length);
+
+  const TileLayout& layout() const { return layout_; }
+
+  /// Each element as the IR's `load` would give it as `type`; zero beyond the lengths.
+  std::vector<ir::Id> load(Type type) const;
+  /// As the IR's `store`.
+  void store(std::span<const ir::Id> values) const;
+
+ private:
+  /// The registers that move together: `width` of them, `stride` apart.
+  struct Grouping {
+    int width = 1, stride = 1;
+  };
+
+  Grouping choose_grouping() const;
+  bool fits(Grouping grouping, int axis) const;
+  ir::Id mask_of(int reg) const;
+  ir::Id access(ir::Node node, int reg, ir::Id mask) const;
+
+  const View& view_;
+  const Block& block_;
+  Index Range::* length_;
+  int size_;
+  TileLayout layout_;
+  std::vector<Index> addresses_;  // By register.
+};
+
+/// The word whose fields, lowest first, are the low bits of these elements.
+ir::Id pack_word(std::span<const ir::Id> elements);
+/// One, two or four words as an s32, a pair or a quad.
+ir::Id join_words(std::span<const ir::Id> words);
+ir::Id word_of(ir::Id words, int which);
+
+}  // namespace kiln::tile
