@@ -67,7 +67,7 @@ std::string immediate_text(const Program& program, const Node& node) {
   if (node.op == Op::shuffle) {
     std::string text = "[";
     for (int lane = 0; lane < program.lanes; ++lane) {
-      const int source = program.patterns[node.immediate][lane];
+      const int8_t source = program.patterns[node.immediate][lane];
       text += (lane > 0 ? " " : "") + (source == any_lane ? "_" : std::to_string(source));
     }
     return text + "]";

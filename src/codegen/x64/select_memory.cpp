@@ -89,8 +89,9 @@ class Access {
       return;
     }
     Operand guard = s_.compute_as_given(vmovmskps, Type::index, {s_.reg(mask_)});
-    for (; guard.offset < s_.target().lanes; ++guard.offset) {
-      visit(guard.offset * size_, size_);
+    for (int lane = 0; lane < s_.target().lanes; ++lane) {
+      visit(lane * size_, size_);
+      guard.offset = static_cast<uint8_t>(lane);
       s_.last().operands[Instruction::predicate] = guard;
     }
   }
