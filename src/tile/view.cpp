@@ -80,7 +80,8 @@ class View::Transfer {
     if (offsets.size() <= 1) return;
     // Within the fastest digit, offsets are multiples of one step.
     const int64_t extent = std::ranges::find(view_.digits_, axis, &Digit::axis)->extent;
-    const bool one_digit = extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
+    const bool one_digit =
+        extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
     const Index step = view_.offset(axis, 1);
     for (int position = 1; position < std::ssize(offsets); ++position) {
       offsets[position] = one_digit ? step * position : view_.offset(axis, block_[axis].origin + position) - first;

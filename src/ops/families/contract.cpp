@@ -106,9 +106,13 @@ class Stage {
                                                  : rows_.pieces(s_.tile_rows);
     const Index share = (tile[s_.rows].origin - rows_.begin) / s_.tile_rows;
     const Index bytes_per_turn = ceil_div(b_.offset(s_.depth, step), shares);
-    const int positions = static_cast<int>(ceil_div(step, shares.constant().value_or(2)));
+    // Only as many lines as a turn's share can span: a few rows of the panel, or the start of one.
+    const int64_t elements = ceil_div(int64_t{step} * s_.tile_columns, shares.constant().value_or(2));
+    const Block lines =
+        tile.with(s_.depth, Range::whole(depth_.begin, static_cast<int>(ceil_div(elements, s_.tile_columns))))
+            .slice(s_.columns, 0, static_cast<int>(ceil_div(elements, target().lanes)));
     b_.shifted(next + share * (b_.offset(s_.depth, s_.depth_block) / shares) + turn * bytes_per_turn)
-        .prefetch(tile.with(s_.depth, Range::whole(depth_.begin, positions)), ir::Hint::distant);
+        .prefetch(lines, ir::Hint::distant);
   }
 
   /// The tiles along one row share out the rows of `a` that the next row of tiles will need.
