@@ -36,6 +36,12 @@ Pending accesses_in_loop(const ir::Program& program, Id loop) {
   return all;
 }
 
+/// Whether `store` lies wholly above `earlier`, as the stores of one tile do.
+bool lies_above(const ir::Node& store, const ir::Node& earlier) {
+  return store.arguments[0] == earlier.arguments[0] &&
+         store.immediate >= earlier.immediate + warp_lanes * size_of(earlier.storage);
+}
+
 }  // namespace
 
 void Text::append_line(fmt::string_view format, fmt::format_args arguments) {
@@ -87,6 +93,7 @@ std::vector<bool> synchronisation_points(const ir::Program& program) {
   if (!uses(program, Op::store)) return waits;
   Pending pending;
   std::vector<Pending> other_paths;  // For each open region, what is pending if it does not run.
+  Id highest = ir::none;             // Set while all that is pending is a rising run of stores.
   for (Id id = 0; id < program.size(); ++id) {
     const ir::Node& node = program[id];
     if (node.op == Op::loop || node.op == Op::if_) other_paths.push_back(pending);
@@ -97,7 +104,10 @@ std::vector<bool> synchronisation_points(const ir::Program& program) {
       other_paths.pop_back();
     }
     const Pending access = access_of(node);
-    waits[id] = (pending.writes && (access.reads || access.writes)) || (pending.reads && access.writes);
+    const bool continues_run = access.writes && highest != ir::none && lies_above(node, program[highest]);
+    waits[id] = access.writes ? (pending.reads || pending.writes) && !continues_run : access.reads && pending.writes;
+    if (access.writes) highest = id;
+    if (access.reads || info(node.op).effect == ir::Effect::control) highest = ir::none;
     pending = waits[id] ? access : pending | access;
   }
   return waits;

@@ -53,6 +53,13 @@ ir::Invocation ProgramMemory::reset(uint64_t seed) {
           .workspace = scratch_.bytes().data()};
 }
 
+std::span<std::byte> ProgramMemory::bytes(Slot slot) const {
+  if (slot == floats) return floats_.bytes();
+  if (slot == scratch) return scratch_.bytes();
+  if (slot == scratch_end) return {};
+  return results_.bytes().subspan(static_cast<size_t>(slot - f32_results) * result_bytes, result_bytes);
+}
+
 ProgramMemory::Snapshot ProgramMemory::snapshot() const {
   Snapshot bytes(results_.bytes().begin(), results_.bytes().end());
   const auto results = [&](Slot slot) {

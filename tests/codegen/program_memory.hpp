@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,11 +31,15 @@ class ProgramMemory {
   /// The least size of the inputs and of the scratch memory, and the size of each kind of results.
   static constexpr int input_bytes = 4096;
   static constexpr int result_bytes = 128 * 1024;
+  /// On a GPU, how far apart the groups' copies of a slot's memory lie in its buffer.
+  static constexpr int group_stride = result_bytes;
 
   using Snapshot = std::vector<std::byte>;
 
   /// Puts everything in the state that the seed decides.
   ir::Invocation reset(uint64_t seed);
+  /// The memory that starts at an address slot; none at `scratch_end`.
+  std::span<std::byte> bytes(Slot slot) const;
   /// All that a program may write, with NaN results made alike.
   Snapshot snapshot() const;
   /// Says where two snapshots first differ. It is empty if they do not.

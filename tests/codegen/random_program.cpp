@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <unordered_set>
 
 #include "codegen/program_memory.hpp"
@@ -64,6 +65,15 @@ class Generator {
     return builder_.add({.op = op, .type = type, .immediate = immediate});
   }
   Id parameter(int slot) { return leaf(Op::parameter, Type::index, slot); }
+  /// On a GPU each group has its own copy of the memory, and only the start of a buffer can be passed.
+  Id start_of(Slot slot) {
+    if (!target_.is_gpu()) return leaf(Op::buffer, Type::index, slot);
+    if (slot == Slot::scratch_end) return with(Op::add, start_of(Slot::scratch), ProgramMemory::input_bytes);
+    const Id offset = with(Op::mul, leaf(Op::group, Type::index), ProgramMemory::group_stride);
+    return apply(Op::add, leaf(Op::buffer, Type::index, slot), offset);
+  }
+  int64_t all_lanes() const { return (int64_t{1} << target_.lanes) - 1; }
+  int64_t lane_set(int least) { return least + static_cast<int64_t>(random_.bits() % (all_lanes() - least + 1)); }
   Id is_odd(Id index) { return with(Op::equal, with(Op::bit_and, index, 1), 1); }
   Id absolute(Id value) { return apply(Op::bitcast, with(Op::bit_and, apply(Op::bitcast, value), 0x7fffffff)); }
   Type any_type() { return random_.one_in(3) ? favourite_ : random_.pick(all_types); }
@@ -79,7 +89,7 @@ class Generator {
       case Type::s32: return builder_.constant(type, static_cast<int32_t>(awkward_integer(random_)));
       default: {
         const int64_t prefix = (int64_t{1} << random_.between(0, target_.lanes)) - 1;
-        return builder_.constant(type, random_.one_in(2) ? prefix : random_.between(0, (1 << target_.lanes) - 1));
+        return builder_.constant(type, random_.one_in(2) ? prefix : lane_set(0));
       }
     }
   }
@@ -96,7 +106,7 @@ class Generator {
     }
     if (type == Type::mask) return with(Op::less, fresh(Type::f32), 0);
     const bool is_float = type == Type::f32;
-    const Id pointer = parameter(is_float ? Slot::floats : Slot::scratch);
+    const Id pointer = start_of(is_float ? Slot::floats : Slot::scratch);
     return builder_.add({.op = Op::load,
                          .type = type,
                          .storage = is_float ? f32 : s32,
@@ -214,7 +224,7 @@ class Generator {
     const Id second = random_.one_in(4) ? first : operand(type);
     ir::Pattern lanes = pattern();
     if (!random_.one_in(4)) return builder_.shuffle(first, second, lanes);
-    const int defined = random_.between(1, (1 << target_.lanes) - 1);
+    const int64_t defined = lane_set(1);
     for (int lane = 0; lane < target_.lanes; ++lane) {
       if ((defined >> lane & 1) == 0) lanes[lane] = ir::any_lane;
     }
@@ -273,8 +283,8 @@ class Generator {
 
   /// `first` bytes into the memory of `slot`, plus up to `max_turns - 1` steps that depend on the run.
   Access inside(Slot slot, int first, int step) {
-    const bool as_workspace = slot == Slot::scratch && random_.one_in(4);
-    ir::Affine form = ir::Affine::of(builder_, as_workspace ? leaf(Op::workspace, Type::index) : parameter(slot));
+    const bool as_workspace = slot == Slot::scratch && !target_.is_gpu() && random_.one_in(4);
+    ir::Affine form = ir::Affine::of(builder_, as_workspace ? leaf(Op::workspace, Type::index) : start_of(slot));
     if (!counters_.empty() && !random_.one_in(4)) {
       form.add(ir::Affine::of(builder_, random_.one_in(2) ? counters_.back() : random_.pick(counters_)), step);
     } else if (random_.one_in(3)) {
@@ -296,9 +306,9 @@ class Generator {
     const Id count = random_.one_in(2) ? builder_.index(random_.between(0, target_.lanes))
                                        : with(Op::rem, not_negative(), target_.lanes + 1);
     const bool at_end = !random_.one_in(4);
-    const Id edge = parameter(at_end ? Slot::scratch_end : Slot::scratch);
+    const Id edge = start_of(at_end ? Slot::scratch_end : Slot::scratch);
     Access access{.pointer = apply(Op::sub, edge, with(Op::mul, count, size_of(storage))), .mask = lanes_below(count)};
-    if (!at_end) access.mask = with(Op::bit_xor, access.mask, (1 << target_.lanes) - 1);
+    if (!at_end) access.mask = with(Op::bit_xor, access.mask, all_lanes());
     if (random_.one_in(4)) access.mask = apply(Op::bit_and, access.mask, operand(Type::mask));
     return access;
   }
@@ -306,8 +316,9 @@ class Generator {
   /// The range is short, so that loads and stores often overlap and their order shows.
   Access in_scratch(DataType storage) {
     if (random_.one_in(4)) return against_a_guard(storage);
-    const int first = random_.between(0, 2 * widest_access);
-    return inside(Slot::scratch, first, random_.pick({1, 4, widest_access}));
+    const int alignment = target_.is_gpu() ? size_of(storage) : 1;
+    const int first = random_.between(0, 2 * widest_access) / alignment * alignment;
+    return inside(Slot::scratch, first, random_.pick({alignment, 4, widest_access}));
   }
 
   Id access_memory(Op op, Type type, DataType storage, const Access& access, Id value = none,
@@ -324,7 +335,7 @@ class Generator {
   Id load(Type type) {
     const DataType storage = type == Type::f32 ? random_.pick({f32, f32, f16}) : integer_storage();
     if (random_.one_in(4)) {
-      const Access last_element{.pointer = parameter(Slot::scratch_end), .displacement = -size_of(storage)};
+      const Access last_element{.pointer = start_of(Slot::scratch_end), .displacement = -size_of(storage)};
       const Slot slot = storage == f32 ? Slot::floats : Slot::scratch;
       return access_memory(Op::load_splat, type, storage,
                            random_.one_in(4) ? last_element : inside(slot, 4 * random_.between(0, 40), 4));
@@ -379,7 +390,7 @@ class Generator {
       const Id number = apply(Op::select, value, one, builder_.constant(type_of(one), 2));
       observe(type == Type::flag ? apply(Op::splat, number) : number);
     } else {
-      const Id results = parameter(type == Type::f32 ? Slot::f32_results : Slot::integer_results);
+      const Id results = start_of(type == Type::f32 ? Slot::f32_results : Slot::integer_results);
       const Id pointer =
           counters_.empty() ? results : apply(Op::add, results, with(Op::mul, counters_.back(), widest_access));
       access_memory(Op::store, Type::nothing, type == Type::f32 ? f32 : s32, {pointer, next_result()}, value);
@@ -519,6 +530,13 @@ ir::Program random_program(uint64_t seed, const Target& target) { return Generat
 
 ir::Program crowded_program(uint64_t seed, const Target& target, Type type) {
   return Generator(seed, target).crowded(type);
+}
+
+std::vector<uint64_t> seeds(int usual) {
+  if (const char* const only = std::getenv("KILN_TEST_SEED")) return {std::stoull(only)};
+  std::vector<uint64_t> all(full_tests() ? 50 * usual : usual);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
 int64_t awkward_integer(Random& random) {

@@ -6,7 +6,6 @@
 #include <csetjmp>
 #include <csignal>
 #include <cstring>
-#include <numeric>
 #include <set>
 
 #include "codegen/program_memory.hpp"
@@ -21,13 +20,6 @@ using ir::Type;
 
 constexpr int usual_programs = 400;
 constexpr std::array value_types{Type::index, Type::flag, Type::f32, Type::s32, Type::mask};
-
-std::vector<uint64_t> seeds(int usual) {
-  if (const char* const only = std::getenv("KILN_TEST_SEED")) return {std::stoull(only)};
-  std::vector<uint64_t> all(full_tests() ? 50 * usual : usual);
-  std::iota(all.begin(), all.end(), 0);
-  return all;
-}
 
 std::vector<Target> with_back_ends(std::span<const Target> targets) {
   std::vector<Target> found(targets.begin(), targets.end());
@@ -164,6 +156,7 @@ TEST(RandomProgramGenerator, UsesEveryOperationOnEveryType) {
     for (const ir::Node& node : program.nodes) seen.insert(kind_of(program, node));
   }
   for (int op = 0; op <= static_cast<int>(Op::merge); ++op) {
+    if (is_for_gpus(static_cast<Op>(op))) continue;
     for (const std::string& kind : kinds_that_the_verifier_allows(static_cast<Op>(op))) {
       EXPECT_TRUE(seen.contains(kind)) << kind;
     }

@@ -1,0 +1,40 @@
+// Running programs on this machine's GPUs, and assembling them for those that it lacks.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <ostream>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/buffer.hpp"
+#include "runtime/kernel.hpp"
+
+namespace kiln {
+
+inline void PrintTo(const Device& device, std::ostream* out) { *out << device.name(); }
+
+/// The base of a suite that runs once for each CUDA or OpenCL device. It keeps kernels out of the user's disk cache.
+class GpuTest : public testing::TestWithParam<Device> {
+ public:
+  static void SetUpTestSuite();
+  static std::vector<Device> devices();
+  static std::string name_of_instance(const testing::TestParamInfo<Device>& instance);
+
+ protected:
+  static const Target& target() { return target_of_gpu(GetParam()); }
+  const Stream& stream() const { return stream_; }
+
+ private:
+  Stream stream_{GetParam()};
+};
+#define KILN_TEST_ON_GPUS(Suite)                                                                           \
+  INSTANTIATE_TEST_SUITE_P(Gpus, Suite, testing::ValuesIn(GpuTest::devices()), GpuTest::name_of_instance); \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite)
+
+bool has_ptxas();
+/// Whether ptxas accepts the program's source for every PTX target.
+testing::AssertionResult assembles(const ir::Program& program);
+
+}  // namespace kiln
