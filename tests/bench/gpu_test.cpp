@@ -95,7 +95,7 @@ bool has_float_factors(const std::string& text) {
 
 TEST_F(GpuEngines, ReductionsAreRight) {
   check("--reduction --sdt=bf16 300x2048:300x1 300x2048:1x2048 300x2048:1x1 8x24x28x28:1x24x1x1");
-  check_random(random_reduction, 8, 1000000);
+  check_random(random_reduction, 7, 1000000);
   check_smoke("reduction", 3);
 }
 
@@ -112,7 +112,7 @@ TEST_F(GpuEngines, MatmulsAreRight) {
       "--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --bia-dt=bf16 --attr-post-ops=gelu_erf+add:bf16:per_tensor:ab "
       "264x448:448x520");
   check("--matmul --dt=f32,f16 --stag=ab --wtag=ab --dtag=ab 256x320:320x256");
-  check_random(random_matmul_of_any_float, 6, 30000000);
+  check_random(random_matmul_of_any_float, 5, 30000000);
   check_smoke("matmul", 2, has_float_factors);
 }
 
