@@ -34,7 +34,7 @@ class Device {
   Kind kind() const;
   /// As its maker gives it.
   std::string name() const;
-  /// The best target that plans on this device use: "avx2", "sm_90", "opencl"...
+  /// The best target that plans on this device use: "avx2", "sm_90a", "opencl"...
   std::string_view isa() const { return isa_; }
 
   /// For Kiln's own use. Null for the CPU.

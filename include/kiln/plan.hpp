@@ -48,7 +48,7 @@ class Plan {
   struct State;
   explicit Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-  /// Once warm, this takes no lock and allocates nothing.
+  /// Once warm, this allocates nothing, and on the CPU takes no lock.
   void run(const Arguments& arguments) const;
 
   /// The implementation: "jit:KERNEL:TARGET" or "simple:any".

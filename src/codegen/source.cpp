@@ -50,6 +50,10 @@ void check_operations(const ir::Program& program, const Target& target) {
       fail(Error::Kind::unimplemented, "kernel {} uses mma, but target {} has no tensor cores; use fma instead",
            program.name, target.name);
     }
+    if (is_for_pipelines(node.op) && !target.has_pipeline) {
+      fail(Error::Kind::unimplemented, "kernel {} uses {}, but target {} has no pipeline", program.name,
+           info(node.op).name, target.name);
+    }
     expect(node.op != Op::mma || node.storage == f16 || node.storage == bf16, "mma multiplies f16 or bf16");
     expect(node.op != Op::store || node.storage != bf16 || program[node.arguments[2]].type != ir::Type::f32,
            "no GPU target stores f32 as bf16");
@@ -64,7 +68,9 @@ Source emit_source(const ir::Program& program, const Target& target) {
   check_operations(program, target);
   Source source{.entry = entry_for(program.name), .arguments = arguments_of(program)};
   if (target.back_end == BackEnd::ptx) {
-    source.groups_per_block = ptx::warps_per_block;
+    source.groups_per_block = ptx::warps_per_block(program);
+    source.shared_bytes = program.thread_block.shared_bytes;
+    source.maps = program.thread_block.maps;
     source.text = ptx::emit(program, target, source.entry, source.arguments);
   } else {
     source.text = opencl::emit(program, source.entry, source.arguments);

@@ -20,6 +20,8 @@ struct Source {
   std::vector<Argument> arguments;  ///< In the order that the kernel takes them.
   /// A thread block, or work-group, is this many of the program's groups, each of `Target::lanes` threads.
   int groups_per_block = 1;
+  int64_t shared_bytes = 0;         ///< Dynamic shared memory for each block.
+  std::vector<ir::TensorMap> maps;  ///< Each is passed by value, after the arguments.
 };
 
 /// Works for any GPU target, on any host. A GPU needs each element that is read or written to be aligned to its size.

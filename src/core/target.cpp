@@ -63,7 +63,13 @@ constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const Do
           .buffer_alignment = buffer_alignment,
           .cache_line = 128};
 }
-constexpr std::array gpus{gpu("sm_90", BackEnd::ptx, tensor_cores, 1), gpu("sm_80", BackEnd::ptx, tensor_cores, 1),
+constexpr Target with_pipeline(Target target, int64_t shared_bytes) {
+  target.has_pipeline = true;
+  target.shared_bytes = shared_bytes;
+  return target;
+}
+constexpr std::array gpus{with_pipeline(gpu("sm_90a", BackEnd::ptx, tensor_cores, 1), 227 * kib),
+                          gpu("sm_80", BackEnd::ptx, tensor_cores, 1),
                           gpu("opencl", BackEnd::opencl, widening_fma, 16)};
 
 }  // namespace

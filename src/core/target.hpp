@@ -37,6 +37,9 @@ struct Target {
   int processors = 1;        ///< Multiprocessors, or compute units.
   int buffer_alignment = 1;  ///< What every buffer's address is a multiple of.
 
+  bool has_pipeline = false;  ///< A copy engine, and tensor cores that read shared memory.
+  int64_t shared_bytes = 0;   ///< The most that such a thread block may have.
+
   int64_t cache_line = 64;
   int64_t l1_bytes = 0;  ///< Per core.
   int64_t l2_bytes = 0;  ///< Per core.
@@ -48,7 +51,7 @@ struct Target {
 /// Every CPU target, best first, with typical cache sizes and no optional feature. The last is the interpreter's,
 /// "any".
 std::span<const Target> known_targets();
-/// "sm_90", "sm_80" and "opencl", with a typical count of processors.
+/// "sm_90a", "sm_80" and "opencl", with a typical count of processors.
 std::span<const Target> gpu_targets();
 /// Of either kind.
 const Target& target_named(std::string_view name);

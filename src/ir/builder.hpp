@@ -17,6 +17,7 @@ class Builder {
   Builder(std::string name, int lanes);
 
   int lanes() const { return program_.lanes; }
+  ThreadBlock& thread_block() { return program_.thread_block; }
   const Node& operator[](Id id) const { return program_[id]; }
   std::optional<int64_t> constant_value(Id id) const;
   /// False once the region that made `id` has closed.

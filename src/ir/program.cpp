@@ -61,6 +61,17 @@ constexpr std::array table{
     OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
     OpInfo{"mma", "tpt", "q"},
+    OpInfo{"shared", "", "i"},
+    OpInfo{"block_sync", "", "-", Effect::writes},
+    numbered("barrier_init", "i", "-", Effect::writes),
+    numbered("barrier_arrive", "i", "-", Effect::writes),
+    OpInfo{"barrier_wait", "ii", "-", Effect::writes},
+    numbered("copy_box", "iiq", "-", Effect::writes),
+    numbered("team_sums", "", "u", Effect::reads),
+    OpInfo{"team_begin", "", "-", Effect::writes},
+    numbered("team_mma", "uii", "-", Effect::writes),
+    numbered("team_wait", "", "-", Effect::writes),
+    numbered("team_sum", "u", "f", Effect::reads),
     OpInfo{"loop", "i", "i", Effect::control},
     OpInfo{"carry", "tt", "ibfsm", Effect::control},
     OpInfo{"end_loop", "r", "-", Effect::control},
@@ -81,7 +92,8 @@ std::string immediate_text(const Program& program, const Node& node) {
     }
     return text + "]";
   }
-  if (info(node.op).effect != Effect::pure) return fmt::format("{:+}", node.immediate);
+  if (has_address(node.op)) return fmt::format("{:+}", node.immediate);
+  if (node.op != Op::constant) return std::to_string(node.immediate);
   if (node.type == Type::f32) return fmt::format("{}", std::bit_cast<float>(static_cast<int32_t>(node.immediate)));
   if (node.type == Type::mask) return fmt::format("{:#x}", node.immediate);
   return std::to_string(node.immediate);
@@ -92,7 +104,8 @@ std::string immediate_text(const Program& program, const Node& node) {
 const OpInfo& info(Op op) { return table[static_cast<size_t>(op)]; }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 8> names{"nothing", "index", "flag", "f32", "s32", "mask", "pair", "quad"};
+  constexpr std::array<std::string_view, 9> names{"nothing", "index", "flag", "f32", "s32",
+                                                  "mask",    "pair",  "quad", "sums"};
   return names[static_cast<size_t>(type)];
 }
 

@@ -25,6 +25,7 @@ enum class Type : uint8_t {
   mask,   ///< As many truth values.
   pair,   ///< Two 32-bit words in each lane.
   quad,   ///< Four.
+  sums,   ///< The accumulators of asynchronous products, which only the `team_` operations may touch.
 };
 
 /// `a`, `b` and `c` are a node's arguments. Integer arithmetic wraps; float arithmetic rounds to nearest even.
@@ -87,6 +88,24 @@ enum class Op : uint8_t {
   /// over the lanes as PTX's mma.m16n8k16 has them.
   mma,
 
+  // For targets with a pipeline, where the groups of a `ThreadBlock` work together. A barrier is 8 bytes of shared
+  // memory at a. It completes a phase when it has all its arrivals, and all the bytes that they announced.
+  shared,          ///< The address of the block's shared memory, a multiple of 1024.
+  block_sync,      ///< Waits for every group of the block.
+  barrier_init,    ///< Each phase takes `immediate` arrivals. A `block_sync` must come before its first use.
+  barrier_arrive,  ///< One arrival for the group, announcing `immediate` bytes.
+  barrier_wait,    ///< Waits for the phase whose parity is b.
+  /// Starts to copy the box of map `immediate` at the coordinates in c to shared memory at a. Barrier b gets the bytes.
+  copy_box,
+  // Four groups in a row are a team, and must all reach each of these.
+  team_sums,   ///< Zeros for 64 rows and `immediate` columns.
+  team_begin,  ///< Comes before a batch of products.
+  /// Starts to add to a the product of the matrices of `storage` that descriptors b and c name, 16 deep. Bits 0 and 1
+  /// of `immediate` say that the first or the second is not contiguous in depth.
+  team_mma,
+  team_wait,  ///< Ends the batch, and waits until at most `immediate` batches are in flight.
+  team_sum,   ///< Register `immediate` of a, spread as PTX's wgmma has it.
+
   loop,      ///< Runs its region a times, if a is positive. Its value counts from 0.
   carry,     ///< Directly follows `loop`: a at first, then b of the turn before.
   end_loop,  ///< Closes loop a.
@@ -122,11 +141,30 @@ struct Node {
 using Pattern = std::array<int8_t, max_lanes>;
 inline constexpr int8_t any_lane = -1;
 
+/// A buffer of 16-bit elements as the copy engine sees it: three axes, the first contiguous. A box is 64 elements by
+/// `box_rows`, zero outside the extents, and lands with the 128-byte swizzle.
+struct TensorMap {
+  int slot = 0;
+  std::array<int64_t, 3> extents{};
+  std::array<int64_t, 2> strides{};  ///< In bytes.
+  int box_rows = 0;
+  bool operator==(const TensorMap&) const = default;
+};
+
+/// What the groups of one thread block share.
+struct ThreadBlock {
+  int groups = 0;  ///< Zero if they work apart, so that any number will do.
+  int64_t shared_bytes = 0;
+  std::vector<TensorMap> maps;
+  bool operator==(const ThreadBlock&) const = default;
+};
+
 struct Program {
   std::string name;
   int lanes = 0;
   std::vector<Node> nodes;
   std::vector<Pattern> patterns;
+  ThreadBlock thread_block;
 
   const Node& operator[](Id id) const { return nodes[id]; }
   Id size() const { return static_cast<Id>(nodes.size()); }
@@ -148,17 +186,20 @@ enum class Effect : uint8_t { pure, reads, writes, control };
 inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
-inline bool has_storage(Op op) { return (has_address(op) && op != Op::prefetch) || op == Op::mma; }
-inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::mma; }
+inline bool has_storage(Op op) {
+  return (has_address(op) && op != Op::prefetch) || op == Op::mma || op == Op::team_mma;
+}
+inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_sum; }
+inline bool is_for_pipelines(Op op) { return op >= Op::shared && op <= Op::team_sum; }
 
 /// One row of the table that drives the builder, printer, verifier and passes.
 struct OpInfo {
   std::string_view name;
   /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: f32 or s32;
-  /// `w`: s32, pair or quad; `p`: pair; `n`: any number, the same for both; `c`: a condition; `m`: a mask or none; `r`:
-  /// the node that opened a region.
+  /// `w`: s32, pair or quad; `p`: pair; `q`: quad; `u`: sums; `n`: any number, the same for both; `c`: a condition;
+  /// `m`: a mask or none; `r`: the node that opened a region.
   std::string_view arguments;
-  /// The types that the node may have, by initial, with `b` for flag and `-` for nothing.
+  /// The types that the node may have, by initial, with `b` for flag, `u` for sums and `-` for nothing.
   std::string_view results;
   Effect effect = Effect::pure;
   bool commutative = false;

@@ -43,6 +43,8 @@ class Verifier {
       case 'c': return type == (is_vector(node.type) ? Type::mask : Type::flag);
       case 'w': return type == Type::s32 || type == Type::pair || type == Type::quad;
       case 'p': return type == Type::pair;
+      case 'q': return type == Type::quad;
+      case 'u': return type == Type::sums;
       case 'm': return type == Type::mask;
       default: return true;
     }
@@ -50,7 +52,7 @@ class Verifier {
 
   void check_types(const Node& node) const {
     const OpInfo& op = info(node.op);
-    require(op.results.find("-ibfsmpq"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
+    require(op.results.find("-ibfsmpqu"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
     for (size_t which = 0; which < node.arguments.size(); ++which) {
       const Id argument = node.arguments[which];
       if (which >= op.arguments.size()) {
@@ -83,6 +85,10 @@ class Verifier {
     } else if (node.op == Op::word) {
       const Type whole = program_[node.arguments[0]].type;
       require(below(whole == Type::quad ? 4 : whole == Type::pair ? 2 : 0), "no such word");
+    } else if (node.op == Op::copy_box) {
+      require(below(std::ssize(program_.thread_block.maps)), "no such map");
+    } else if (node.op == Op::team_sum) {
+      require(below(program_[node.arguments[0]].immediate / 2), "no such sum");
     } else if (has_address(node.op)) {
       require(node.immediate > -(1 << 30) && node.immediate < 1 << 30, "the displacement is out of range");
     }

@@ -55,13 +55,17 @@ class CudaKernel final : public GpuKernel {
       : context_(context),
         cubin_(std::move(cubin)),
         arguments_(source.arguments),
-        block_threads_(source.groups_per_block * lanes) {
-    expect(arguments_.size() <= most_arguments, "a kernel's arguments fit a launch");
+        maps_(source.maps),
+        block_threads_(source.groups_per_block * lanes),
+        shared_bytes_(static_cast<int>(source.shared_bytes)) {
+    expect(arguments_.size() + maps_.size() <= most_arguments && maps_.size() <= most_maps,
+           "a kernel's arguments fit a launch");
     const Managing managing(context_);
     void* module = nullptr;
     api().check(api().module_load_data, &module, cubin_.data());
     module_ = owned(module, api().module_unload, context_);
     api().check(api().module_get_function, &function_, module, source.entry.c_str());
+    api().check(api().function_set_attribute, function_, function_max_dynamic_shared_bytes, shared_bytes_);
   }
 
   void launch(const int64_t* parameters, int64_t blocks, void* stream) const override {
@@ -71,18 +75,32 @@ class CudaKernel final : public GpuKernel {
     }
     const auto grid = static_cast<unsigned>(std::min<int64_t>(blocks, std::numeric_limits<int32_t>::max()));
     const Current current(context_);
-    api().check(api().launch_kernel, function_, grid, 1, 1, block_threads_, 1, 1, 0, stream, values.data(), nullptr);
+    std::array<EncodedMap, most_maps> encoded;
+    for (size_t which = 0; which < maps_.size(); ++which) {
+      const ir::TensorMap& map = maps_[which];
+      const std::array box{64, map.box_rows, 1};
+      constexpr std::array steps{1, 1, 1};
+      api().check(api().encode_tensor_map, &encoded[which], map_type_uint16, 3,
+                  std::bit_cast<void*>(parameters[map.slot]), map.extents.data(), map.strides.data(), box.data(),
+                  steps.data(), map_no_interleave, map_swizzle_128, map_promote_256, map_fill_zeros);
+      values[arguments_.size() + which] = &encoded[which];
+    }
+    api().check(api().launch_kernel, function_, grid, 1, 1, block_threads_, 1, 1, shared_bytes_, stream, values.data(),
+                nullptr);
   }
 
   std::string binary() const override { return cubin_; }
 
  private:
   static constexpr size_t most_arguments = 4096 / sizeof(int64_t);
+  static constexpr size_t most_maps = 8;
 
   void* context_;
   std::string cubin_;
   std::vector<codegen::Source::Argument> arguments_;
+  std::vector<ir::TensorMap> maps_;
   unsigned block_threads_;
+  int shared_bytes_;
   std::shared_ptr<void> module_;
   void* function_ = nullptr;
 };
@@ -100,7 +118,8 @@ Gpu::Description describe(int device) {
     fail(Error::Kind::unimplemented, "CUDA: {} has compute capability {}.{}; Kiln needs 8.0 or more, or else OpenCL",
          name.data(), major, attribute(compute_capability_minor));
   }
-  Target target = target_named(major >= 9 ? "sm_90" : "sm_80");
+  // Later chips lack Hopper's own instructions.
+  Target target = target_named(major == 9 ? "sm_90a" : "sm_80");
   target.processors = attribute(multiprocessor_count);
   target.l2_bytes = attribute(l2_cache_size);
   int version = 0;
@@ -188,10 +207,12 @@ class CudaGpu final : public Gpu {
     const Managing managing(context());
     // The linker refers to these until it is destroyed.
     std::string log(size_t{1} << 14, '\0');
-    std::array options{jit_error_log_buffer, jit_error_log_buffer_size_bytes};
-    std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+    std::array options{jit_error_log_buffer, jit_error_log_buffer_size_bytes, jit_target};
+    std::array<void*, 3> values{log.data(), std::bit_cast<void*>(log.size() - 1), std::bit_cast<void*>(target_sm_90a)};
+    // The linker takes its target from the device, but never one with a chip's own instructions.
+    const unsigned used = description().target.has_pipeline ? 3 : 2;
     void* state = nullptr;
-    api().check(api().link_create, options.size(), options.data(), values.data(), &state);
+    api().check(api().link_create, used, options.data(), values.data(), &state);
     const std::shared_ptr<void> linker = owned(state, api().link_destroy, context());
 
     void* cubin = nullptr;

@@ -2,6 +2,7 @@
 // and so are device pointers, which are as wide.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
 
@@ -19,11 +20,20 @@ enum Attribute : int {  // NOLINT(performance-enum-size): the driver's enumerati
   compute_capability_minor = 76,
 };
 inline constexpr int jit_error_log_buffer = 5, jit_error_log_buffer_size_bytes = 6;
+inline constexpr int jit_target = 9;
+inline constexpr uintptr_t target_sm_90a = 0x10000 + 90;
+inline constexpr int function_max_dynamic_shared_bytes = 8;
+inline constexpr int map_type_uint16 = 1, map_no_interleave = 0, map_swizzle_128 = 3, map_promote_256 = 3,
+                     map_fill_zeros = 0;
 inline constexpr int jit_input_ptx = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t stream_legacy = 1, stream_per_thread = 2;
 inline constexpr int capture_mode_relaxed = 2;
 inline constexpr int capture_status_none = 0;
+
+struct alignas(128) EncodedMap {
+  std::array<std::byte, 128> bytes;
+};
 
 struct Api {
   template <class... Parameters>
@@ -72,6 +82,11 @@ struct Api {
   Function<void**, void*, const char*> module_get_function{library, "cuModuleGetFunction"};
   Function<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**>
       launch_kernel{library, "cuLaunchKernel"};
+
+  Function<void*, int, int> function_set_attribute{library, "cuFuncSetAttribute"};
+  Function<EncodedMap*, int, unsigned, void*, const int64_t*, const int64_t*, const int*, const int*, int, int, int,
+           int>
+      encode_tensor_map{library, "cuTensorMapEncodeTiled"};
 
   Api() { check(init, 0U); }
 

@@ -108,7 +108,14 @@ int64_t bytes_per_thread(const Plan::State& plan) {
     scratch = round_up(scratch, scratch_alignment);
   }
   parameters[slot::shared_scratch] = scratch;
-  for (const Launch& launch : plan.launches) launch.kernel->launch(parameters.data(), launch.threads, call.stream);
+  int64_t addresses = 0;
+  for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) addresses |= parameters[std::countr_zero(rest)];
+  for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
+    addresses |= parameters[slot::first_post_op_input + which];
+  for (const Launch& launch : plan.launches) {
+    const Kernel& kernel = launch.unaligned && addresses % wide_alignment != 0 ? *launch.unaligned : *launch.kernel;
+    kernel.launch(parameters.data(), launch.threads, call.stream);
+  }
 }
 
 }  // namespace

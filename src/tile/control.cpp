@@ -60,16 +60,4 @@ void if_(Condition condition, std::function<void()> body, const std::function<vo
   branch({&only, 1}, otherwise, where);
 }
 
-void with_alignment_known(std::span<const int> slots, int bytes, const std::function<void()>& body) {
-  if (buffer_alignment() >= bytes) return body();
-  Index excess = 0;
-  for (const int slot : slots) excess += buffer(slot) % bytes;
-  const auto aligned = [&] {
-    const int before = std::exchange(buffer_alignment(), bytes);
-    body();
-    buffer_alignment() = before;
-  };
-  if_(excess == 0, aligned, body);
-}
-
 }  // namespace kiln::tile

@@ -41,8 +41,4 @@ void branch(std::span<const Case> cases, const std::function<void()>& otherwise 
 void if_(Condition condition, std::function<void()> body, const std::function<void()>& otherwise = nullptr,
          Where where = Where::current());
 
-/// Runs `body`. Where the buffers in these slots might not be aligned to `bytes`, it is traced both for when they
-/// all are and for when they are not.
-void with_alignment_known(std::span<const int> slots, int bytes, const std::function<void()>& body);
-
 }  // namespace kiln::tile

@@ -26,7 +26,8 @@ Id unpack(Id word, int which, int bits, bool is_signed) {
 
 bool is_aligned(const Index& address, int bytes) {
   return address.form().constant % bytes == 0 && std::ranges::all_of(address.form().terms, [&](ir::Affine::Term term) {
-           return term.coefficient * (builder()[term.value].op == Op::buffer ? buffer_alignment() : 1) % bytes == 0;
+           return term.coefficient * (builder()[term.value].op == Op::buffer ? target().buffer_alignment : 1) % bytes ==
+                  0;
          });
 }
 

@@ -20,7 +20,6 @@ struct Trace {
   ir::Builder builder;
   const Target& target;
   Trace* outer;
-  int buffer_alignment = target.buffer_alignment;
 };
 
 Trace& current() {
@@ -38,8 +37,6 @@ ir::Program trace(std::string name, const Target& target, const std::function<vo
 
 ir::Builder& builder() { return current().builder; }
 const Target& target() { return current().target; }
-
-int& buffer_alignment() { return current().buffer_alignment; }
 
 void throw_misuse(Where where, const std::string& message) {
   reject("{}:{}: {}", where.file_name(), where.line(), message);

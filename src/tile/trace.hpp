@@ -21,9 +21,6 @@ ir::Program trace(std::string name, const Target& target, const std::function<vo
 ir::Builder& builder();
 const Target& target();
 
-/// What the addresses of all buffers are known to be multiples of, in the code that is being traced.
-int& buffer_alignment();
-
 [[noreturn]] void throw_misuse(Where where, const std::string& message);
 
 /// Rejects a tile program, naming the line that is at fault.

@@ -26,7 +26,7 @@ bool has_ptxas() { return std::system("command -v ptxas > /dev/null") == 0; }
 
 testing::AssertionResult assembles(const ir::Program& program) {
   for (const Target& target : gpu_targets()) {
-    if (target.back_end != BackEnd::ptx) continue;
+    if (target.back_end != BackEnd::ptx || (program.thread_block.groups > 0 && !target.has_pipeline)) continue;
     const std::string text = codegen::emit_source(program, target).text;
     const std::string command = fmt::format("ptxas --warning-as-error -arch={} -o /dev/null -", target.name);
     FILE* const input = popen(command.c_str(), "w");

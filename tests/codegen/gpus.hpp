@@ -34,7 +34,7 @@ class GpuTest : public testing::TestWithParam<Device> {
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite)
 
 bool has_ptxas();
-/// Whether ptxas accepts the program's source for every PTX target.
+/// Whether ptxas accepts the program's source for every PTX target that can run it.
 testing::AssertionResult assembles(const ir::Program& program);
 
 }  // namespace kiln

@@ -31,7 +31,7 @@ void for_each_form(std::initializer_list<std::array<int64_t, 3>> sizes,
                    const std::function<void(const Space&, ContractForm, const Target&)>& visit) {
   for (const Target& target : known_targets().first(known_targets().size() - 1)) {
     for (const auto& [m, k, n] : sizes) {
-      for (const Layout& weights : {Layout(), Layout::tag("ba"), packed_weights_layout(2, n, target)}) {
+      for (const Layout& weights : {Layout(), Layout::tag("ba"), packed_weights_layout(2, n, f32, target)}) {
         const Space space = product(m, k, n, weights);
         for (const ContractForm form : {ContractForm::dot, ContractForm::direct, ContractForm::packed}) {
           SCOPED_TRACE(fmt::format("{}, form {} of {}, weights {}", target.name, static_cast<int>(form),

@@ -87,6 +87,10 @@ class Emitter {
     for (const Source::Argument& argument : arguments) {
       parameters += fmt::format("{}\n    .param .u64 {}", parameters.empty() ? "" : ",", name_of(argument));
     }
+    for (size_t map = 0; map < program_.thread_block.maps.size(); ++map) {
+      parameters += fmt::format("{}\n    .param .align 64 .b8 map_{}[128]", parameters.empty() ? "" : ",", map);
+    }
+    if (program_.thread_block.shared_bytes > 0) tables_ += ".extern .shared .align 1024 .b8 shared_memory[];\n\n";
     Text head;
     for (size_t bank = 0; bank < banks.size(); ++bank) {
       if (registers_[bank] > 0) head.line(".reg .{} {}<{}>;", banks[bank].type, banks[bank].prefix, registers_[bank]);
@@ -95,8 +99,8 @@ class Emitter {
     head.line(".reg .b16 %half;");
     head.line("mov.u32 %lane, %laneid;");
     return fmt::format(
-        ".version 7.8\n.target {}\n.address_size 64\n\n{}.visible .entry {}({})\n.reqntid {}\n{{\n{}\n{}  ret;\n}}\n",
-        target.name, tables_, entry, parameters, warps_per_block * warp_lanes, head.string(), body_.string());
+        ".version 8.0\n.target {}\n.address_size 64\n\n{}.visible .entry {}({})\n.reqntid {}\n{{\n{}\n{}  ret;\n}}\n",
+        target.name, tables_, entry, parameters, warps_per_block(program_) * warp_lanes, head.string(), body_.string());
   }
 
  private:
@@ -155,7 +159,7 @@ class Emitter {
   }
 
   Operand first_warp_of(std::string_view block) {
-    return compute(Type::index, "mul.wide.u32", compute(Type::s32, "mov.u32", block), warps_per_block);
+    return compute(Type::index, "mul.wide.u32", compute(Type::s32, "mov.u32", block), warps_per_block(program_));
   }
 
   Operand group() {
@@ -251,6 +255,8 @@ class Emitter {
         return compute(node.type, fmt::format("selp.{}", number_type(node.type)), operand(b), operand(c), operand(a));
       case Op::shuffle: return shuffle(node);
       case Op::word: return values_[a][node.immediate];
+      case Op::team_sum: return copy(Type::f32, values_[a][node.immediate]);
+      case Op::shared: return compute(Type::index, "mov.u64", "shared_memory");
       case Op::from_f16: return from_f16(operand(a));
       case Op::to_f16: return to_f16(operand(a));
       case Op::result: return operand(a);
@@ -273,6 +279,58 @@ class Emitter {
     values_[id] = fresh_words(node.type);
     body_.line("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};", kiln::name_of(node.storage),
                whole(id), whole(node.arguments[0]), whole(node.arguments[1]), whole(node.arguments[2]));
+  }
+
+  // The pipeline. One lane acts for its group.
+
+  void synchronise(Id id) {
+    const Node& node = program_[id];
+    const auto [a, b, c] = node.arguments;
+    const auto low_word = [&](Id value) { return compute(Type::s32, "cvt.u32.u64", operand(value)); };
+    if (node.op == Op::block_sync) {
+      body_.line("fence.proxy.async.shared::cta;");
+      return body_.line("bar.sync 0;");
+    }
+    const Operand at = low_word(a);
+    if (node.op == Op::barrier_wait) {
+      const Operand parity = low_word(b);
+      body_.line("wait_{}:", id);
+      const Operand done = compute(Type::flag, "mbarrier.try_wait.parity.shared::cta.b64", "[" + at + "]", parity);
+      return body_.line("@!{} bra wait_{};", done, id);
+    }
+    const Operand first = compute(Type::mask, "setp.eq.u32", "%lane", 0);
+    if (node.op == Op::barrier_init) {
+      body_.line("@{} mbarrier.init.shared::cta.b64 [{}], {};", first, at, node.immediate);
+    } else if (node.op == Op::copy_box) {
+      const Operand map = compute(Type::index, "cvta.param.u64",
+                                  compute(Type::index, "mov.b64", fmt::format("map_{}", node.immediate)));
+      const Operand barrier = low_word(b);
+      body_.line(
+          "@{} cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}, {}}}], "
+          "[{}];",
+          first, at, map, values_[c][0], values_[c][1], values_[c][2], barrier);
+    } else if (node.immediate > 0) {
+      body_.line("@{} mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", first, at, node.immediate);
+    } else {
+      body_.line("@{} mbarrier.arrive.shared::cta.b64 _, [{}];", first, at);
+    }
+  }
+
+  void multiply_as_team(Id id) {
+    const Node& node = program_[id];
+    const auto [sums, a, b] = node.arguments;
+    if (node.op == Op::team_sums) {
+      while (std::ssize(values_[id]) < node.immediate / 2) values_[id].push_back(copy(Type::f32, "0"));
+    } else if (node.op == Op::team_begin) {
+      body_.line("wgmma.fence.sync.aligned;");
+    } else if (node.op == Op::team_mma) {
+      body_.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5}, {6};",
+                 program_[sums].immediate, kiln::name_of(node.storage), whole(sums), operand(a), operand(b),
+                 node.immediate % 2, node.immediate / 2);
+    } else {
+      body_.line("wgmma.commit_group.sync.aligned;");
+      body_.line("wgmma.wait_group.sync.aligned {};", node.immediate);
+    }
   }
 
   // Memory
@@ -390,6 +448,15 @@ class Emitter {
       case Op::if_: return begin_if(id);
       case Op::else_: return begin_else(id);
       case Op::end_if: return end_if(id);
+      case Op::block_sync:
+      case Op::barrier_init:
+      case Op::barrier_arrive:
+      case Op::barrier_wait:
+      case Op::copy_box: return synchronise(id);
+      case Op::team_sums:
+      case Op::team_begin:
+      case Op::team_mma:
+      case Op::team_wait: return multiply_as_team(id);
       case Op::prefetch:  // Other warps hide the latency.
       case Op::carry:     // These two are set where their regions open and close.
       case Op::merge: return;

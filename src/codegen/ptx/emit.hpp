@@ -9,8 +9,11 @@
 
 namespace kiln::codegen::ptx {
 
-/// One for each scheduler of a multiprocessor. Blocks of a single warp would run out before its warps did.
-inline constexpr int warps_per_block = 4;
+/// Unless the program says, one for each scheduler of a multiprocessor. Blocks of a single warp would run out before
+/// its warps did.
+inline int warps_per_block(const ir::Program& program) {
+  return program.thread_block.groups > 0 ? program.thread_block.groups : 4;
+}
 
 std::string emit(const ir::Program& program, const Target& target, std::string_view entry,
                  std::span<const Source::Argument> arguments);

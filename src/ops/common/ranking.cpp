@@ -6,7 +6,7 @@
 #include "runtime/float_environment.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host.hpp"
-#include "tile/control.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -67,15 +67,16 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
 }
 
 Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, int threads,
-                   const std::function<void()>& body) {
-  std::vector<int> slots;
-  for (int slot = 0; slot < slot::first_post_op_input + std::ssize(plan.post_op_inputs); ++slot) {
-    if (slot >= slot::first_post_op_input || (slot < slot::shared_scratch && ((plan.buffers >> slot) & 1) != 0))
-      slots.push_back(slot);
-  }
-  // A GPU's wide accesses must be aligned, where a CPU's need not be.
-  const auto program = [&] { tile::with_alignment_known(slots, target.is_gpu() ? 16 : 1, body); };
-  return {cached_kernel(tile::trace(std::string(name), target, program), target, plan.device), threads};
+                   const std::function<void()>& body, const std::function<void()>& unaligned_body) {
+  const auto compile = [&](const Target& chip, const std::function<void()>& program) {
+    return cached_kernel(tile::trace(std::string(name), chip, program), chip, plan.device);
+  };
+  if (!target.is_gpu() || target.buffer_alignment >= wide_alignment) return {compile(target, body), threads};
+  Target aligned = target;
+  aligned.buffer_alignment = wide_alignment;
+  return {.kernel = compile(aligned, body),
+          .threads = threads,
+          .unaligned = compile(target, unaligned_body ? unaligned_body : body)};
 }
 
 }  // namespace kiln::ops

@@ -21,8 +21,9 @@ struct Offer {
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
                             const std::function<std::vector<Offer>(const Target&)>& offers);
 
-/// Traces a kernel for the plan's device and buffers, and compiles it or finds it in the cache.
+/// Traces a kernel for the plan's device, and compiles it or finds it in the cache. Where wide accesses must be aligned
+/// and buffers need not be, it makes a second for those that are not: from `unaligned_body`, if there is one.
 Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, int threads,
-                   const std::function<void()>& body);
+                   const std::function<void()>& body, const std::function<void()>& unaligned_body = nullptr);
 
 }  // namespace kiln::ops

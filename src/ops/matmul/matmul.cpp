@@ -9,6 +9,7 @@
 #include "ops/common/threads.hpp"
 #include "ops/families/contract.hpp"
 #include "ops/families/contract_gpu.hpp"
+#include "ops/families/contract_pipeline.hpp"
 #include "ops/matmul/checks.hpp"
 #include "tile/control.hpp"
 #include "tile/dot.hpp"
@@ -122,6 +123,16 @@ Plan::State build_for_gpu(const Problem& problem, std::string_view kernel, bool 
   return state;
 }
 
+Plan::State build_pipeline(const Problem& problem, std::string_view kernel, const Target& target) {
+  const Space& space = problem.space;
+  Plan::State state = problem.state;
+  const PipelineSchedule schedule = schedule_pipeline(space, target);
+  state.launches = {make_launch(
+      state, kernel, target, schedule.groups, [&] { pipeline_program(space, schedule, finisher(problem)); },
+      [&] { warp_contract_program(space, schedule_warp_contract(space, true, target), finisher(problem)); })};
+  return state;
+}
+
 /// The form that would be chosen if nothing were filtered.
 ContractForm best_form(const Space& space, const Target& target) {
   return *std::ranges::find_if(forms, [&](ContractForm form) { return why_not_contract(space, form, target).empty(); });
@@ -168,7 +179,7 @@ Plan::State build(const Problem& problem, std::string_view kernel, ContractForm 
 
 std::vector<Candidate> implementations(const Matmul& matmul, const Device& device, const PlanOptions& options) {
   static constexpr std::array<std::string_view, 3> cpu_kernels{"dot", "direct", "packed"};
-  static constexpr std::array<std::string_view, 2> gpu_kernels{"tensor", "direct"};
+  static constexpr std::array<std::string_view, 3> gpu_kernels{"pipeline", "tensor", "direct"};
   const auto kernels =
       device.kind() == Device::Kind::cpu ? std::span<const std::string_view>(cpu_kernels) : gpu_kernels;
   check(matmul);
@@ -182,9 +193,11 @@ std::vector<Candidate> implementations(const Matmul& matmul, const Device& devic
     }
     const auto problem = std::make_shared<const Problem>(analyse(matmul, device, target, threads));
     if (target.is_gpu()) {
-      return std::vector<Offer>{{why_not_tensor_cores(problem->space, target),
-                                 [=, &target] { return build_for_gpu(*problem, kernels[0], true, target); }},
-                                {"", [=, &target] { return build_for_gpu(*problem, kernels[1], false, target); }}};
+      return std::vector<Offer>{{why_not_pipeline(problem->space, target),
+                                 [=, &target] { return build_pipeline(*problem, kernels[0], target); }},
+                                {why_not_tensor_cores(problem->space, target),
+                                 [=, &target] { return build_for_gpu(*problem, kernels[1], true, target); }},
+                                {"", [=, &target] { return build_for_gpu(*problem, kernels[2], false, target); }}};
     }
     std::vector<Offer> offers;
     for (const ContractForm form : forms) {
