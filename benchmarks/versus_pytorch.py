@@ -319,6 +319,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--budget-ms", type=float, default=100, help="the length of a turn (100)")
     parser.add_argument("--timeout", type=float, default=60, help="seconds after which a turn of Kiln's is ended (60)")
     options = parser.parse_args()
+    options.kiln_bench = options.kiln_bench.resolve()
     if len(options.work) % 2 != 0 or any(driver not in DRIVERS for driver in options.work[::2]):
         parser.error(f"give pairs of a driver and a batch file; the drivers are {', '.join(DRIVERS)}")
     if options.rounds < 1:

@@ -54,6 +54,7 @@ void check_operations(const ir::Program& program, const Target& target) {
       fail(Error::Kind::unimplemented, "kernel {} uses {}, but target {} has no pipeline", program.name,
            info(node.op).name, target.name);
     }
+    expect(node.op != Op::to_bf16 || target.packs_bf16, "to_bf16 is used only where the target has it");
     expect(node.op != Op::mma || node.storage == f16 || node.storage == bf16, "mma multiplies f16 or bf16");
     expect(node.op != Op::store || node.storage != bf16 || program[node.arguments[2]].type != ir::Type::f32,
            "no GPU target stores f32 as bf16");

@@ -61,6 +61,7 @@ constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const Do
           .dots = dots,
           .processors = 108,
           .buffer_alignment = buffer_alignment,
+          .packs_bf16 = back_end == BackEnd::ptx,
           .cache_line = 128};
 }
 constexpr Target with_pipeline(Target target, int64_t shared_bytes) {

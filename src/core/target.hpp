@@ -37,6 +37,7 @@ struct Target {
   int processors = 1;        ///< Multiprocessors, or compute units.
   int buffer_alignment = 1;  ///< What every buffer's address is a multiple of.
 
+  bool packs_bf16 = false;    ///< One instruction rounds two f32 to bf16.
   bool has_pipeline = false;  ///< A copy engine, and tensor cores that read shared memory.
   int64_t shared_bytes = 0;   ///< The most that such a thread block may have.
 

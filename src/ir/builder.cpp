@@ -87,7 +87,7 @@ Id Builder::apply(Op op, Id a, Id b, Id c) {
   if (op >= Op::equal && op <= Op::less_equal) type = is_vector(type) ? Type::mask : Type::flag;
   if (op == Op::join) type = type == Type::pair ? Type::quad : Type::pair;
   if (op == Op::to_float || op == Op::from_f16) type = Type::f32;
-  if (op == Op::to_int || op == Op::to_f16 || op == Op::splat) type = Type::s32;
+  if (op == Op::to_int || op == Op::to_f16 || op == Op::to_bf16 || op == Op::splat) type = Type::s32;
   if (op == Op::bitcast) type = type == Type::f32 ? Type::s32 : Type::f32;
   return add({.op = op, .type = type, .arguments = {a, b, c}});
 }

@@ -60,6 +60,7 @@ constexpr std::array table{
     numbered("word", "w", "s"),
     OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
+    OpInfo{"to_bf16", "ff", "s"},
     OpInfo{"mma", "tpt", "q"},
     OpInfo{"shared", "", "i"},
     OpInfo{"block_sync", "", "-", Effect::writes},

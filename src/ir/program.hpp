@@ -84,6 +84,7 @@ enum class Op : uint8_t {
   word,       ///< Word `immediate` of a pair or a quad.
   from_f16,   ///< The low 16 bits of an s32, as f32.
   to_f16,     ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
+  to_bf16,    ///< Two f32, rounded, as the low and the high half of an s32. For targets that say so.
   /// c + a x b on tensor cores, for a 16x16 quad and a 16x8 pair of `storage`, and a 16x8 quad of f32. They are spread
   /// over the lanes as PTX's mma.m16n8k16 has them.
   mma,

@@ -41,7 +41,7 @@ Tile decode(const Tile& loaded, DataType storage) { return storage == bf16 ? bit
 Tile encode(const Tile& value, DataType storage) {
   if (is_integer(storage)) return value.type() == Type::s32 ? value : to_integer(value, storage);
   const Tile number = to_float(storage == bf16 && value.type() == Type::s32 ? round_to_odd(value) : value);
-  return storage == bf16 && !target().stores_bf16 ? to_bf16_bits(number) : number;
+  return storage == bf16 && !target().stores_bf16 && !target().packs_bf16 ? to_bf16_bits(number) : number;
 }
 
 WideInteger WideInteger::from_halves(const WideInteger& upper, const WideInteger& lower) {

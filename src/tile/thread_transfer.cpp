@@ -34,8 +34,9 @@ bool is_aligned(const Index& address, int bytes) {
 }  // namespace
 
 Id pack_word(std::span<const Id> elements) {
-  if (elements.size() == 1) return elements[0];
   ir::Builder& ir = builder();
+  if (ir[elements[0]].type == Type::f32) return ir.apply(Op::to_bf16, elements.front(), elements.back());
+  if (elements.size() == 1) return elements[0];
   const int bits = 32 / static_cast<int>(elements.size());
   // Fields that were only just taken out of a word are that word.
   const ir::Node top = ir[elements.back()];
@@ -148,9 +149,17 @@ std::vector<Id> ThreadTransfer::load(Type type) const {
   return values;
 }
 
+void ThreadTransfer::prefetch() const {
+  const auto [width, stride] = choose_grouping();
+  for (int reg = 0; reg < layout_.registers(); ++reg) {
+    if (reg / stride % width == 0) access({.op = Op::prefetch}, reg, ir::none);
+  }
+}
+
 void ThreadTransfer::store(std::span<const Id> values) const {
   ir::Builder& ir = builder();
   const auto bits_of = [&](Id value) {
+    if (ir[value].type == Type::f32 && view_.type() == bf16) return value;
     if (ir[value].type == Type::f32) return ir.apply(size_ == 4 ? Op::bitcast : Op::to_f16, value);
     if (size_ != 1 || !view_.converts()) return value;
     return clamp(Tile({}, {value}), view_.type() == s8 ? -128 : 0, view_.type() == s8 ? 127 : 255).values()[0];

@@ -21,6 +21,8 @@ class ThreadTransfer {
   /// As the IR's `store`.
   void store(std::span<const ir::Id> values) const;
 
+  void prefetch() const;
+
  private:
   /// The registers that move together: `width` of them, `stride` apart.
   struct Grouping {
@@ -40,7 +42,7 @@ class ThreadTransfer {
   std::vector<Index> addresses_;  // By register.
 };
 
-/// The word whose fields, lowest first, are the low bits of these elements.
+/// The word whose fields, lowest first, are the low bits of these elements, or f32 ones rounded to bf16.
 ir::Id pack_word(std::span<const ir::Id> elements);
 /// One, two or four words as an s32, a pair or a quad.
 ir::Id join_words(std::span<const ir::Id> words);

@@ -306,7 +306,8 @@ void View::store(const Block& block, const Tile& value, Where where) const {
 }
 
 void View::prefetch(const Block& block, ir::Hint hint) const {
-  if (!target().is_gpu()) Transfer(*this, block, &Range::count).prefetch(hint);
+  target().is_gpu() ? ThreadTransfer(*this, block, &Range::count).prefetch()
+                    : Transfer(*this, block, &Range::count).prefetch(hint);
 }
 
 }  // namespace kiln::tile

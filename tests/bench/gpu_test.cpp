@@ -113,7 +113,7 @@ TEST_F(GpuEngines, MatmulsAreRight) {
       "264x448:448x520");
   check("--matmul --dt=f32,f16 --stag=ab --wtag=ab --dtag=ab 256x320:320x256");
   check("--matmul --dt=bf16:bf16:f32 --stag=ab,ba --wtag=ab --dtag=ab 72x200:200x104");
-  check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x16x64:1x64x16");
+  check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x20x64:150x64x16");
   check_random(random_matmul_of_any_float, 5, 30000000);
   check_smoke("matmul", 2, has_float_factors);
 }

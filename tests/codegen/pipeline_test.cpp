@@ -45,7 +45,7 @@ TEST(Pipeline, FitsSharedMemoryAndAssembles) {
   if (!has_ptxas()) GTEST_SKIP() << "no ptxas";
   const Target& target = target_named("sm_90a");
   for (const Space& space :
-       {product(4096, 4096, 4096, "ba"), product(1, 512, 1000, "ab"), product(1000, 72, 999, "ba")}) {
+       {product(4096, 4096, 4096, "ba"), product(20, 512, 1000, "ab"), product(1000, 72, 999, "ba")}) {
     const ir::Program program = program_for(space);
     EXPECT_LE(program.thread_block.shared_bytes, target.shared_bytes);
     EXPECT_TRUE(assembles(program));

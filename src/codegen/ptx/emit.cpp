@@ -259,6 +259,7 @@ class Emitter {
       case Op::shared: return compute(Type::index, "mov.u64", "shared_memory");
       case Op::from_f16: return from_f16(operand(a));
       case Op::to_f16: return to_f16(operand(a));
+      case Op::to_bf16: return compute(Type::s32, "cvt.rn.bf16x2.f32", operand(b), operand(a));
       case Op::result: return operand(a);
       default: return plain(node);
     }
@@ -457,8 +458,8 @@ class Emitter {
       case Op::team_begin:
       case Op::team_mma:
       case Op::team_wait: return multiply_as_team(id);
-      case Op::prefetch:  // Other warps hide the latency.
-      case Op::carry:     // These two are set where their regions open and close.
+      case Op::prefetch: return body_.line("prefetch.global.L2 {};", address(node));
+      case Op::carry:  // These two are set where their regions open and close.
       case Op::merge: return;
       default: values_[id] = {scalar(node)};
     }

@@ -61,6 +61,7 @@ std::string why_not_pipeline(const Space& space, const Target& target) {
     if (space.extent(axis) == 0 || space.extent(axis) > 1 << 30) return "a dimension is 0, or over 2^30";
   }
   const DotAxes axes = axes_of(space);
+  if (space.extent(axes.rows) <= team_rows / team_groups) return "one warp holds all the rows";
   const bool copies = can_be_copied(space, slot::src, axes.rows) && can_be_copied(space, slot::weights, axes.columns);
   return copies ? "" : "src and weights need plain rows or columns that start at multiples of 16 bytes";
 }
@@ -119,7 +120,6 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule,
                      {job.column * schedule.tile_columns, job.batch});
   };
   const auto consume = [&](const Job& job) {
-    const Tile sums = pipeline.consume(job.first_step, steps, axes);
     constexpr int own_rows = team_rows / team_groups;
     const Region all = space.region(std::vector(space.rank(), 1));
     const Index strip = job.row * (schedule.tile_rows / own_rows) + pipeline.member();
@@ -128,15 +128,21 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule,
         all[axes.columns].with_step(schedule.tile_columns).piece(job.column, schedule.tile_columns)};
     Block batch(space.rank(), Pipeline::spread(axes));
     if (batch_axis(space) != no_axis) batch = batch.with(batch_axis(space), {.origin = job.batch});
-    if_(strip * own_rows < space.extent(axes.rows), [&] {
-      for_each_block(batch, sweeps, [&](const Block& tile) {
-        // A little at a time, so that the results need no registers beside the sums.
-        for (int reg = 0; reg < tile.registers(axes.columns); ++reg) {
-          const Block part = tile.slice(axes.columns, reg);
-          const Tile own = sums.slice(axes.columns, reg).slice(axes.rows, 0, tile.registers(axes.rows));
-          space.view(slot::dst).store(part, map(own, part, finish));
-        }
-      });
+    const auto with_own_tile = [&](const std::function<void(const Block&)>& body) {
+      if_(strip * own_rows < space.extent(axes.rows), [&] { for_each_block(batch, sweeps, body); });
+    };
+    // The tensor cores are idle while a tile is finished, so what that reads should be in L2 by then.
+    for (int slot = slot::first_post_op_input; space.has(slot); ++slot) {
+      with_own_tile([&](const Block& tile) { space.view(slot).prefetch(tile); });
+    }
+    const Tile sums = pipeline.consume(job.first_step, steps, axes);
+    with_own_tile([&](const Block& tile) {
+      // A little at a time, so that the results need no registers beside the sums.
+      for (int reg = 0; reg < tile.registers(axes.columns); ++reg) {
+        const Block part = tile.slice(axes.columns, reg);
+        const Tile own = sums.slice(axes.columns, reg).slice(axes.rows, 0, tile.registers(axes.rows));
+        space.view(slot::dst).store(part, map(own, part, finish));
+      }
     });
   };
   if_(pipeline.is_producer(), [&] { for_each_job(produce); }, [&] { for_each_job(consume); });
