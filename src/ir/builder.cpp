@@ -49,7 +49,7 @@ Id& Builder::numbering_slot(const Node& node) {
 }
 
 Id Builder::add(Node node) {
-  if (info(node.op).effect != Effect::pure && node.hint != Hint::unchanging) {
+  if (info(node.op).effect != Effect::pure && !(node.op == Op::load_splat && node.hint == Hint::unchanging)) {
     const Id mask = has_address(node.op) ? node.arguments[1] : none;
     if (mask != none && constant_value(mask) == program_.all_lanes()) node.arguments[1] = none;
     if (mask != none && constant_value(mask) == 0) {

@@ -124,6 +124,7 @@ enum class Hint : uint8_t {
   distant,
   /// What `load_splat` reads is there, and stays the same, for the whole call. It is shared and hoisted like
   /// arithmetic.
+  /// On a prefetch, it says only that the memory is there.
   unchanging,
 };
 

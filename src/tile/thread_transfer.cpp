@@ -152,7 +152,8 @@ std::vector<Id> ThreadTransfer::load(Type type) const {
 void ThreadTransfer::prefetch() const {
   const auto [width, stride] = choose_grouping();
   for (int reg = 0; reg < layout_.registers(); ++reg) {
-    if (reg / stride % width == 0) access({.op = Op::prefetch}, reg, ir::none);
+    if (reg / stride % width != 0 || mask_of(reg) != first_lanes(target().lanes)) continue;
+    access({.op = Op::prefetch, .hint = ir::Hint::unchanging}, reg, ir::none);
   }
 }
 

@@ -95,6 +95,7 @@ bool has_float_factors(const std::string& text) {
 
 TEST_F(GpuEngines, ReductionsAreRight) {
   check("--reduction --sdt=bf16 300x2048:300x1 300x2048:1x2048 300x2048:1x1 8x24x28x28:1x24x1x1");
+  check("--reduction --ddt=u8 --stag=ba --dtag=ab 5x20669:5x1");  // Only some lanes store, after a shuffle.
   check_random(random_reduction, 7, 1000000);
   check_smoke("reduction", 3);
 }

@@ -66,8 +66,16 @@ class Emitter {
     body_.line("const uint lane = get_local_id(0);");
     if (uses(program_, Op::shuffle)) body_.line("__local uint exchange[{}];", 2 * warp_lanes);
     const std::vector<bool> waits = synchronisation_points(program_);
+    Id last_barrier = ir::none;
     for (Id id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      // PoCL takes a branch that follows a region's last barrier to go the same way in every lane. A barrier at the
+      // region's end makes the lanes meet again first.
+      const bool closes = node.op == Op::end_loop || node.op == Op::else_ || node.op == Op::end_if;
+      if (closes && last_barrier > node.arguments[0]) body_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+      if (waits[id] || node.op == Op::shuffle) last_barrier = id;
       if (waits[id]) body_.line("barrier(CLK_GLOBAL_MEM_FENCE);");
+
       emit_node(id);
     }
 

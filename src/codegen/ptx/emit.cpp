@@ -458,7 +458,9 @@ class Emitter {
       case Op::team_begin:
       case Op::team_mma:
       case Op::team_wait: return multiply_as_team(id);
-      case Op::prefetch: return body_.line("prefetch.global.L2 {};", address(node));
+      case Op::prefetch:  // Nothing promises that the instruction survives a wild address.
+        if (node.hint == ir::Hint::unchanging) body_.line("prefetch.global.L2 {};", address(node));
+        return;
       case Op::carry:  // These two are set where their regions open and close.
       case Op::merge: return;
       default: values_[id] = {scalar(node)};
