@@ -51,9 +51,9 @@ struct DriverState {
   std::unique_ptr<Pattern> match;
 };
 
-class Session {
+class CommandLine {
  public:
-  explicit Session(const Environment& environment) : environment_(environment), reporter_(environment, settings_) {}
+  explicit CommandLine(const Environment& environment) : environment_(environment), reporter_(environment, settings_) {}
 
   int run(std::span<const std::string> arguments) {
     std::vector<Token> tokens;
@@ -258,7 +258,7 @@ int run(std::span<const std::string> arguments, const Environment& environment) 
     environment.out << device_table();
     return 0;
   }
-  return Session(environment).run(arguments);
+  return CommandLine(environment).run(arguments);
 }
 
 }  // namespace kiln::bench
