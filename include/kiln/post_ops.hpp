@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -9,6 +11,10 @@
 #include "kiln/tensor.hpp"
 
 namespace kiln {
+
+namespace tile {
+class Tile;
+}
 
 // A post-op changes each result `v`, in f32, before it is stored. A tensor that a post-op reads has the
 // destination's rank, and each of its dimensions is the destination's or 1.
@@ -68,7 +74,15 @@ struct Prelu {
   Tensor slope;
 };
 
-using PostOp = std::variant<Accumulate, Eltwise, Binary, Select, Prelu>;
+/// v = function(v, the inputs' elements), written in the tile language of kiln/tile.hpp. It is called while a plan is
+/// made, many times, and must work element by element. It is given f32 tiles, and returns f32 or s32.
+struct Custom {
+  using Function = std::function<tile::Tile(const tile::Tile& v, std::span<const tile::Tile> inputs)>;
+  Function function;
+  std::vector<Tensor> inputs;
+};
+
+using PostOp = std::variant<Accumulate, Eltwise, Binary, Select, Prelu, Custom>;
 using PostOps = std::vector<PostOp>;
 
 inline PostOp relu(float negative_slope = 0) { return Eltwise{Eltwise::Function::relu, negative_slope}; }
@@ -77,5 +91,9 @@ inline PostOp gelu_tanh() { return Eltwise{Eltwise::Function::gelu_tanh}; }
 inline PostOp silu() { return Eltwise{Eltwise::Function::swish, 1}; }
 inline PostOp add(Tensor operand) { return Binary{Binary::Operation::add, std::move(operand)}; }
 inline PostOp mul(Tensor operand) { return Binary{Binary::Operation::mul, std::move(operand)}; }
+PostOp custom(std::function<tile::Tile(const tile::Tile&)> function);
+inline PostOp custom(std::vector<Tensor> inputs, Custom::Function function) {
+  return Custom{std::move(function), std::move(inputs)};
+}
 
 }  // namespace kiln

@@ -22,8 +22,8 @@ Binary compile(const ir::Program& program, const Target& target) { return x64::e
 
 std::string listing(const ir::Program& program, const Target& target) {
   const AllocatedCode code = lower(program, target);
-  return fmt::format("; kernel {} for {}: {} spills, {} of them hot\n{}", program.name, target.name, code.spills.total,
-                     code.spills.hot, x64::print(code));
+  return fmt::format("; kernel {} for {}: {} spills, {} of them hot\n{}", ir::as_comment(program.name), target.name,
+                     code.spills.total, code.spills.hot, x64::print(code));
 }
 
 }  // namespace kiln::codegen

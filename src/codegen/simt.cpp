@@ -24,6 +24,7 @@ struct Pending {
 };
 
 Pending access_of(const ir::Node& node) {
+  if (node.op == Op::order) return {.reads = node.immediate == 0, .writes = node.immediate != 0};
   const bool reads = (node.op == Op::load || node.op == Op::load_splat) && node.hint != ir::Hint::unchanging;
   return {.reads = reads, .writes = node.op == Op::store};
 }
@@ -50,12 +51,26 @@ void Text::append_line(fmt::string_view format, fmt::format_args arguments) {
   text_ += '\n';
 }
 
-std::string name_of(const Source::Argument& argument) {
-  return fmt::format("{}_{}", argument.is_buffer ? "buffer" : "parameter", argument.slot);
+std::string as_identifier(std::string_view name) {
+  constexpr size_t longest = 56;  // Some drivers name a file after the kernel.
+  std::string identifier;
+  for (const char letter : name.substr(0, longest)) {
+    const bool is_plain =
+        (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9');
+    identifier += is_plain ? letter : '_';
+  }
+  return identifier;
 }
 
-bool uses(const ir::Program& program, Op op) {
-  return std::ranges::find(program.nodes, op, &ir::Node::op) != program.nodes.end();
+std::string Names::unique(std::string_view wanted) {
+  std::string stem = as_identifier(wanted);
+  // Macros and the implementation's own names start otherwise.
+  if (stem.empty() || stem[0] < 'a' || stem[0] > 'z') stem.insert(0, "v_");
+  return fmt::format("{}_{}", stem, uses_[stem]++);
+}
+
+const std::string& argument_name(const Source& source, int64_t slot) {
+  return std::ranges::find(source.arguments, slot, &Source::Argument::slot)->name;
 }
 
 std::vector<Id> carries_of(const ir::Program& program, Id loop) { return run_after(program, loop, Op::carry); }
@@ -90,7 +105,7 @@ std::string source_lanes(const ir::Program& program, const ir::Node& shuffle) {
 
 std::vector<bool> synchronisation_points(const ir::Program& program) {
   std::vector<bool> waits(program.nodes.size(), false);
-  if (!uses(program, Op::store)) return waits;
+  if (!uses(program, Op::store) && !uses(program, Op::order)) return waits;
   Pending pending;
   std::vector<Pending> other_paths;  // For each open region, what is pending if it does not run.
   Id highest = ir::none;             // Set while all that is pending is a rising run of stores.
@@ -104,9 +119,10 @@ std::vector<bool> synchronisation_points(const ir::Program& program) {
       other_paths.pop_back();
     }
     const Pending access = access_of(node);
-    const bool continues_run = access.writes && highest != ir::none && lies_above(node, program[highest]);
+    if (node.op == Op::block_sync) pending = {};
+    const bool continues_run = node.op == Op::store && highest != ir::none && lies_above(node, program[highest]);
     waits[id] = access.writes ? (pending.reads || pending.writes) && !continues_run : access.reads && pending.writes;
-    if (access.writes) highest = id;
+    if (access.writes) highest = node.op == Op::store ? id : ir::none;
     if (access.reads || info(node.op).effect == ir::Effect::control) highest = ir::none;
     pending = waits[id] ? access : pending | access;
   }

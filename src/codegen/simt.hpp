@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,13 +32,21 @@ class Text {
   int depth_ = 1;
 };
 
-/// What the kernel calls an argument: "buffer_0", "parameter_3".
-std::string name_of(const Source::Argument& argument);
-inline Source::Argument argument_read_by(const ir::Node& node) {
-  return {.slot = static_cast<int>(node.immediate), .is_buffer = node.op == ir::Op::buffer};
-}
+/// The letters and digits of a user's name, with underscores for the rest.
+std::string as_identifier(std::string_view name);
 
-bool uses(const ir::Program& program, ir::Op op);
+/// Turns users' names into identifiers: "sum_0", "sum_1". No keyword, built-in or name of an emitter's own ends in an
+/// underscore and a number, so nothing can clash.
+class Names {
+ public:
+  std::string unique(std::string_view wanted);
+
+ private:
+  std::map<std::string, int> uses_;
+};
+
+const std::string& argument_name(const Source& source, int64_t slot);
+
 std::vector<ir::Id> carries_of(const ir::Program& program, ir::Id loop);
 /// `part` is the branch's `if_`, `else_` or `end_if`.
 std::vector<ir::Id> merges_of(const ir::Program& program, ir::Id part);
@@ -51,8 +60,8 @@ std::optional<Butterfly> as_butterfly(const ir::Program& program, const ir::Node
 /// The shuffle's source for each lane, from 0 to 63, between commas.
 std::string source_lanes(const ir::Program& program, const ir::Node& shuffle);
 
-/// For each node, whether the lanes must wait for each other before it, to keep `load`, `load_splat` and `store` in
-/// program order. A program with no `store` never waits.
+/// For each node, whether the lanes must wait for each other before it, to keep `load`, `load_splat`, `store` and
+/// the runs that `order` marks in program order.
 std::vector<bool> synchronisation_points(const ir::Program& program);
 
 /// The values that a `store` of s32 saturates to, where `storage` is narrower.

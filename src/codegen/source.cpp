@@ -12,31 +12,37 @@ namespace {
 
 using ir::Op;
 
-/// The prefix keeps it clear of keywords, built-ins and the emitters' own names.
-std::string entry_for(std::string_view name) {
-  constexpr size_t longest = 56;  // Some drivers name a file after the kernel.
-  std::string entry = "kiln_";
-  for (const char letter : name.substr(0, longest)) {
-    const bool is_plain =
-        (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9');
-    entry += is_plain ? letter : '_';
+using Kind = Source::Argument::Kind;
+
+std::optional<Kind> argument_read_by(const ir::Node& node) {
+  switch (node.op) {
+    case Op::buffer: return Kind::buffer;
+    case Op::parameter:
+      return node.type == ir::Type::f32 ? Kind::f32 : node.type == ir::Type::s32 ? Kind::s32 : Kind::index;
+    case Op::load_texel: return Kind::image_to_read;
+    case Op::store_texel: return Kind::image_to_write;
+    default: return std::nullopt;
   }
-  return entry;
 }
 
-std::vector<Source::Argument> arguments_of(const ir::Program& program) {
-  std::map<int, bool> slots;
+std::vector<Source::Argument> arguments_of(const ir::Program& program, Names& names) {
+  std::map<int, Kind> slots;
   for (const ir::Node& node : program.nodes) {
-    if (node.op != Op::buffer && node.op != Op::parameter) continue;
-    const auto [slot, is_buffer] = argument_read_by(node);
-    if (slots.emplace(slot, is_buffer).first->second != is_buffer) {
-      reject("kernel {} reads slot {} both as a buffer and as a number; on a GPU it must be one or the other",
-             program.name, slot);
+    const std::optional<Kind> kind = argument_read_by(node);
+    if (kind && slots.emplace(node.immediate, *kind).first->second != kind) {
+      reject("kernel {} reads slot {} as two kinds of argument; on a GPU it must be one or the other", program.name,
+             node.immediate);
     }
   }
   std::vector<Source::Argument> arguments;
   arguments.reserve(slots.size());
-  for (const auto& [slot, is_buffer] : slots) arguments.push_back({.slot = slot, .is_buffer = is_buffer});
+  for (const auto& [slot, kind] : slots) {
+    const auto given = program.slot_names.find(slot);
+    arguments.push_back({slot, kind,
+                         given != program.slot_names.end()
+                             ? names.unique(given->second)
+                             : fmt::format("{}{}", kind == Kind::buffer ? "buffer" : "parameter", slot)});
+  }
   return arguments;
 }
 
@@ -54,6 +60,8 @@ void check_operations(const ir::Program& program, const Target& target) {
       fail(Error::Kind::unimplemented, "kernel {} uses {}, but target {} has no pipeline", program.name,
            info(node.op).name, target.name);
     }
+    expect(node.op != Op::compare_exchange, "a GPU uses its own atomic operations");
+    expect((node.op != Op::load_texel && node.op != Op::store_texel) || target.has_images, "only OpenCL has images");
     expect(node.op != Op::to_bf16 || target.packs_bf16, "to_bf16 is used only where the target has it");
     expect(node.op != Op::mma || node.storage == f16 || node.storage == bf16, "mma multiplies f16 or bf16");
     expect(node.op != Op::store || node.storage != bf16 || program[node.arguments[2]].type != ir::Type::f32,
@@ -67,15 +75,19 @@ Source emit_source(const ir::Program& program, const Target& target) {
   if (!target.is_gpu()) reject("target {} is not a GPU, so its kernels have no source", target.name);
   expect(program.lanes == warp_lanes, "a program for a GPU has a lane for each thread of a warp");
   check_operations(program, target);
-  Source source{.entry = entry_for(program.name), .arguments = arguments_of(program)};
-  if (target.back_end == BackEnd::ptx) {
-    source.groups_per_block = ptx::warps_per_block(program);
-    source.shared_bytes = program.thread_block.shared_bytes;
-    source.maps = program.thread_block.maps;
-    source.text = ptx::emit(program, target, source.entry, source.arguments);
-  } else {
-    source.text = opencl::emit(program, source.entry, source.arguments);
-  }
+  Names names;
+  // The prefix keeps it clear of keywords and built-ins.
+  Source source{.entry = "kiln_" + as_identifier(program.name),
+                .arguments = arguments_of(program, names),
+                .shared_bytes = program.thread_block.shared_bytes,
+                .maps = program.thread_block.maps,
+                .starts_early = target.has_pipeline};
+  // Unless the program says, CUDA gets a warp for each scheduler: blocks of one would run out before its warps did.
+  source.groups_per_block = program.thread_block.groups > 0   ? program.thread_block.groups
+                            : target.back_end == BackEnd::ptx ? 4
+                                                              : 1;
+  source.text = target.back_end == BackEnd::ptx ? ptx::emit(program, target, source, std::move(names))
+                                                : opencl::emit(program, source, std::move(names));
   return source;
 }
 

@@ -8,11 +8,16 @@
 
 namespace kiln::codegen {
 
-/// A kernel as text for a GPU's driver: PTX, or OpenCL C 1.2. It is launched over one dimension.
+/// A kernel as text for a GPU's driver: PTX, or OpenCL C 1.2.
 struct Source {
   struct Argument {
-    int slot;        ///< In the parameter array.
-    bool is_buffer;  ///< A pointer to global memory; otherwise a 64-bit integer.
+    enum class Kind : uint8_t { buffer, index, f32, s32, image_to_read, image_to_write };
+
+    int slot;  ///< In the parameter array.
+    Kind kind;
+    std::string name;  ///< In the text.
+
+    size_t bytes() const { return kind == Kind::f32 || kind == Kind::s32 ? 4 : 8; }
   };
 
   std::string text;
@@ -22,6 +27,8 @@ struct Source {
   int groups_per_block = 1;
   int64_t shared_bytes = 0;         ///< Dynamic shared memory for each block.
   std::vector<ir::TensorMap> maps;  ///< Each is passed by value, after the arguments.
+  /// It may start before the stream's last kernel has ended, because it waits for that before it touches a buffer.
+  bool starts_early = false;
 };
 
 /// Works for any GPU target, on any host. A GPU needs each element that is read or written to be aligned to its size.

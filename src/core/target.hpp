@@ -39,7 +39,10 @@ struct Target {
 
   bool packs_bf16 = false;    ///< One instruction rounds two f32 to bf16.
   bool has_pipeline = false;  ///< A copy engine, and tensor cores that read shared memory.
-  int64_t shared_bytes = 0;   ///< The most that such a thread block may have.
+  bool has_images = false;
+  /// A group's lanes can wait for each other without the rest of their thread block, as a shuffle needs.
+  bool has_warps = false;
+  int64_t shared_bytes = 0;  ///< The most that a thread block may have.
 
   int64_t cache_line = 64;
   int64_t l1_bytes = 0;  ///< Per core.

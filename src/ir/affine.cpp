@@ -48,14 +48,14 @@ Division divide_by_constant(Builder& builder, const Affine& a, int64_t divisor) 
   }
   const Id dividend = materialize(builder, rest);
   const Id reduced = builder.index(divisor / common);
-  result.quotient.add(Affine::of(builder, builder.apply(Op::div, dividend, reduced)));
-  result.remainder.add(Affine::of(builder, builder.apply(Op::rem, dividend, reduced)), common);
+  result.quotient.add(form_of(builder, builder.apply(Op::div, dividend, reduced)));
+  result.remainder.add(form_of(builder, builder.apply(Op::rem, dividend, reduced)), common);
   return result;
 }
 
 }  // namespace
 
-Affine Affine::of(const Builder& builder, Id value) {
+Affine form_of(const Builder& builder, Id value) {
   if (const std::optional<int64_t> constant = builder.constant_value(value)) return {.constant = *constant};
   return {.terms = {{value, 1}}};
 }
@@ -83,8 +83,8 @@ Division divide(Builder& builder, const Affine& a, const Affine& b) {
   if (b.terms.empty()) return divide_by_constant(builder, a, b.constant);
   const Id dividend = materialize(builder, a);
   const Id divisor = materialize(builder, b);
-  return {Affine::of(builder, builder.apply(Op::div, dividend, divisor)),
-          Affine::of(builder, builder.apply(Op::rem, dividend, divisor))};
+  return {form_of(builder, builder.apply(Op::div, dividend, divisor)),
+          form_of(builder, builder.apply(Op::rem, dividend, divisor))};
 }
 
 Id materialize(Builder& builder, const Affine& form) {

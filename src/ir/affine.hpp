@@ -9,23 +9,8 @@
 
 namespace kiln::ir {
 
-struct Affine {
-  struct Term {
-    Id value;
-    int64_t coefficient;
-    bool operator==(const Term&) const = default;
-  };
-
-  int64_t constant = 0;
-  std::vector<Term> terms;  // Sorted by value; no coefficient is zero.
-
-  /// An index node as a form of one term, or none if it is a constant.
-  static Affine of(const Builder& builder, Id value);
-
-  /// Adds `other` times `factor`.
-  Affine& add(const Affine& other, int64_t factor = 1);
-  bool operator==(const Affine&) const = default;
-};
+/// An index node as a form of one term, or none if it is a constant.
+Affine form_of(const Builder& builder, Id value);
 
 Affine multiply(Builder& builder, const Affine& a, const Affine& b);
 

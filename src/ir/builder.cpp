@@ -1,6 +1,7 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "core/check.hpp"
@@ -88,6 +89,7 @@ Id Builder::apply(Op op, Id a, Id b, Id c) {
   if (op == Op::join) type = type == Type::pair ? Type::quad : Type::pair;
   if (op == Op::to_float || op == Op::from_f16) type = Type::f32;
   if (op == Op::to_int || op == Op::to_f16 || op == Op::to_bf16 || op == Op::splat) type = Type::s32;
+  if (op == Op::widen) type = Type::index;
   if (op == Op::bitcast) type = type == Type::f32 ? Type::s32 : Type::f32;
   return add({.op = op, .type = type, .arguments = {a, b, c}});
 }
@@ -100,6 +102,11 @@ Id Builder::shuffle(Id a, Id b, const Pattern& pattern) {
   const int64_t position = std::ranges::find(program_.patterns, pattern) - program_.patterns.begin();
   if (position == std::ssize(program_.patterns)) program_.patterns.push_back(pattern);
   return add({.op = Op::shuffle, .type = program_[a].type, .arguments = {a, b, none}, .immediate = position});
+}
+
+int64_t Builder::add_text(std::string text) {
+  program_.texts.push_back(std::move(text));
+  return std::ssize(program_.texts) - 1;
 }
 
 Builder::Region& Builder::open(const Node& opener) {
@@ -139,7 +146,7 @@ Id Builder::begin_loop(Id turns) {
   return region.opener;
 }
 
-void Builder::end_loop() {
+void Builder::end_loop(Id again) {
   expect(current_loop() != none, "end_loop closes a loop");
   for (const Id carry : current().inductions) {
     const Id next =
@@ -147,7 +154,7 @@ void Builder::end_loop() {
     program_.nodes[carry].arguments[1] = next;
   }
   const Region& region = close();
-  append({.op = Op::end_loop, .arguments = {region.opener, none, none}});
+  append({.op = Op::end_loop, .arguments = {region.opener, again, none}});
   for (const auto& [variable, before, carry] : region.tracked) {
     program_.nodes[carry].arguments[1] = variables_[variable];
     variables_[variable] =
@@ -174,8 +181,10 @@ void Builder::begin_else() {
   second.tracked = std::move(tracked);
 }
 
-void Builder::end_if() {
+Builder::EndedBranch Builder::end_if() {
   if (stack_.size() == 1 || program_[current().opener].op != Op::else_) begin_else();
+  const int second = stack_.back();
+  const std::ptrdiff_t from = std::ssize(regions_[stack_[stack_.size() - 2]].body);
   const Region& region = close();
   append({.op = Op::end_if, .arguments = {region.opener, none, none}});
   for (const auto& [variable, before, first] : region.tracked) {
@@ -183,6 +192,33 @@ void Builder::end_if() {
     if (value != first)
       value = append({.op = Op::merge, .type = program_[first].type, .arguments = {first, value, none}});
   }
+  return {second, from, std::ssize(current().body), program_.size()};
+}
+
+void Builder::reopen(const EndedBranch& branch) {
+  std::vector<Id>& outer = current().body;
+  Region& second = regions_[branch.second];
+  expect(!second.open && second.depth == current().depth + 1 && std::ssize(outer) >= branch.to,
+         "a branch is reopened from the region that holds it");
+  // The branch's merges are dropped. In the second region each stands for its second value.
+  Id first_merge = branch.next_node;
+  while (program_[first_merge - 1].op == Op::merge) {
+    region_of_[--first_merge] = region_of_[program_[second.opener].arguments[0]];
+  }
+  const auto unmerge = [&](Id& id) {
+    if (id >= first_merge && id < branch.next_node) id = program_[id].arguments[1];
+  };
+  for (Id id = branch.next_node; id < program_.size(); ++id)
+    std::ranges::for_each(program_.nodes[id].arguments, unmerge);
+  std::ranges::for_each(variables_, unmerge);
+
+  for (const Id id : std::span(outer).subspan(branch.to)) {
+    region_of_[id] = branch.second;
+    second.body.push_back(id);
+  }
+  outer.resize(branch.from);
+  second.open = true;
+  stack_.push_back(branch.second);
 }
 
 Builder::Variable Builder::declare(Id value) {

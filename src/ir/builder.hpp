@@ -14,6 +14,13 @@ class Builder {
  public:
   using Variable = int;
 
+  /// Where a branch ended, so that it can be reopened.
+  struct EndedBranch {
+    int second;               // Its second region.
+    std::ptrdiff_t from, to;  // Its place in the body around it, merges included.
+    Id next_node;
+  };
+
   Builder(std::string name, int lanes);
 
   int lanes() const { return program_.lanes; }
@@ -32,13 +39,21 @@ class Builder {
   Id shift(Op op, Id a, int bits);
   Id shuffle(Id a, Id b, const Pattern& pattern);
 
-  /// Returns the counter.
+  /// Returns its number in `Program::texts`.
+  int64_t add_text(std::string text);
+  /// A value keeps its first name.
+  void name_value(Id id, std::string_view name) { program_.value_names.try_emplace(id, name); }
+  void name_slot(int slot, std::string name) { program_.slot_names[slot] = std::move(name); }
+
+  /// Takes the turns, or a flag for the first. Returns the counter.
   Id begin_loop(Id turns);
-  void end_loop();
+  void end_loop(Id again = none);
   void begin_if(Id condition);
   void begin_else();
   /// Supplies an empty second region if there was none.
-  void end_if();
+  EndedBranch end_if();
+  /// Goes back into the second region of the last branch of this one. What was built since moves there.
+  void reopen(const EndedBranch& branch);
 
   Variable declare(Id value);
   Id read(Variable variable) const { return variables_[variable]; }

@@ -24,7 +24,7 @@ std::optional<Node> evaluate(const Program& program, const Node& node) {
     if (!bits) return std::nullopt;
     lanes[which] = *bits;
   }
-  if (node.op == Op::splat) return constant(node.type, static_cast<int32_t>(lanes[0]));
+  if (node.op == Op::splat || node.op == Op::widen) return constant(node.type, static_cast<int32_t>(lanes[0]));
   const bool divides_by_zero = node.type == Type::index && (node.op == Op::div || node.op == Op::rem) && lanes[1] == 0;
   if (node.op == Op::select || divides_by_zero) return std::nullopt;
 

@@ -1,7 +1,10 @@
 #include "ir/interpreter.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstring>
+#include <span>
 
 #include "core/check.hpp"
 #include "core/thread_scratch.hpp"
@@ -72,6 +75,18 @@ void store_element(int64_t address, DataType storage, Type type, Bits value) {
   }
 }
 
+Bits compare_exchange(int64_t address, Bits expected, Bits desired) {
+  auto found = static_cast<int32_t>(expected);
+  std::atomic_ref(*std::bit_cast<int32_t*>(address)).compare_exchange_strong(found, static_cast<int32_t>(desired));
+  return found;
+}
+
+void print(std::string line, Type type, std::span<const Bits> lanes) {
+  for (const Bits lane : lanes)
+    line += type == Type::f32 ? fmt::format(" {:g}", as_float(lane)) : fmt::format(" {}", lane);
+  std::puts(line.c_str());
+}
+
 class Execution {
  public:
   Execution(const Program& program, const std::vector<Id>& closer, const Invocation& invocation, Value* values)
@@ -79,12 +94,14 @@ class Execution {
 
   /// Runs the nodes from `id` up to `end`.
   void run(Id id, Id end) {
-    while (id < end) {
+    while (id < end && !has_ended_) {
       const Op op = program_[id].op;
       if (op == Op::loop) {
         id = run_loop(id);
       } else if (op == Op::if_) {
         id = run_branch(id);
+      } else if (op == Op::exit) {
+        has_ended_ = true;
       } else {
         evaluate(program_[id], values_[id]);
         ++id;
@@ -101,9 +118,12 @@ class Execution {
     for (; is(body, Op::carry); ++body) values_[body] = argument(program_[body], 0);
     // Carries change all at once, through the spare values past the program's own.
     Value* const next = values_ + program_.size();
-    for (int64_t turn = 0; turn < argument(program_[loop], 0)[0]; ++turn) {
+    const Id again = program_[closer_[loop]].arguments[1];
+    int64_t turns = argument(program_[loop], 0)[0];
+    for (int64_t turn = 0; turn < turns && !has_ended_; ++turn) {
       values_[loop][0] = turn;
       run(body, closer_[loop]);
+      if (again != none) turns += values_[again][0];
       for (Id carry = loop + 1; carry < body; ++carry) next[carry] = argument(program_[carry], 1);
       for (Id carry = loop + 1; carry < body; ++carry) values_[carry] = next[carry];
     }
@@ -134,11 +154,15 @@ class Execution {
       case Op::constant:
         return fill([&](int lane) { return node.type == Type::mask ? (node.immediate >> lane) & 1 : node.immediate; });
       case Op::buffer:
-      case Op::parameter: return out.fill(invocation_.parameters[node.immediate]);
+      case Op::parameter: {
+        const int64_t entry = invocation_.parameters[node.immediate];
+        return out.fill(is_vector(node.type) ? static_cast<int32_t>(entry) : entry);
+      }
       case Op::group: return out.fill(invocation_.group);
       case Op::groups: return out.fill(invocation_.groups);
       case Op::workspace: return out.fill(std::bit_cast<Bits>(invocation_.workspace));
       case Op::lane: return fill([](int lane) { return lane; });
+      case Op::widen:
       case Op::splat: return out.fill(static_cast<int32_t>(a[0]));
       case Op::shuffle:
         return fill([&](int lane) {
@@ -153,7 +177,12 @@ class Execution {
           if (active(lane)) store_element(address(lane), node.storage, program_[node.arguments[2]].type, c[lane]);
         }
         return;
-      case Op::prefetch: return;
+      case Op::compare_exchange: return out.fill(compare_exchange(a[0], b[0], c[0]));
+      case Op::print:
+        return print(program_.texts[node.immediate], program_[node.arguments[0]].type, std::span(a).first(b[0]));
+      case Op::prefetch:
+      case Op::comment:
+      case Op::order: return;
       case Op::result: return fill([&](int lane) { return a[lane]; });
       default:
         expect(with_lane_function(node, program_[node.arguments[0]].type,
@@ -166,6 +195,7 @@ class Execution {
   const std::vector<Id>& closer_;
   const Invocation& invocation_;
   Value* values_;
+  bool has_ended_ = false;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "ir/passes.hpp"
 
+#include <utility>
+
 namespace kiln::ir {
 
 void reorder_nodes(Program& program, std::span<const Id> order) {
@@ -16,6 +18,9 @@ void reorder_nodes(Program& program, std::span<const Id> order) {
     }
   }
   program.nodes = std::move(nodes);
+  for (auto& [id, name] : std::exchange(program.value_names, {})) {
+    if (renamed[id] != none) program.value_names.emplace(renamed[id], std::move(name));
+  }
 }
 
 void bypass_constant_carries(Program& program) {

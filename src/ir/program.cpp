@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
+#include <span>
 
 namespace kiln::ir {
 namespace {
@@ -17,7 +19,7 @@ constexpr OpInfo numbered(std::string_view name, std::string_view arguments, std
 
 constexpr std::array table{
     numbered("constant", "", "ibfsm"),
-    numbered("parameter", "", "i"),
+    numbered("parameter", "", "ifs"),
     numbered("buffer", "", "i"),
     OpInfo{"group", "", "i"},
     OpInfo{"groups", "", "i"},
@@ -48,34 +50,49 @@ constexpr std::array table{
     OpInfo{"to_int", "f", "s"},
     OpInfo{"bitcast", "v", "fs"},
     OpInfo{"splat", "i", "s"},
+    OpInfo{"widen", "s", "i"},
     numbered("shuffle", "tt", "fs"),
     numbered("load", "im", "fs", Effect::reads),
     numbered("load_splat", "i", "fs", Effect::reads),
     numbered("store", "imv", "-", Effect::writes),
     numbered("prefetch", "i", "-", Effect::writes),
+    OpInfo{"compare_exchange", "iii", "i", Effect::writes},
+    numbered("comment", "", "-", Effect::writes),
+    numbered("print", "vi", "-", Effect::writes),
+    numbered("order", "", "-", Effect::writes),
+    OpInfo{"exit", "", "-", Effect::writes},
     OpInfo{"thread", "", "i"},
     numbered("load_own", "im", "spq", Effect::reads),
     numbered("store_own", "imw", "-", Effect::writes),
+    numbered("atomic", "imt", "fs", Effect::writes),
     OpInfo{"join", "ww", "pq"},
     numbered("word", "w", "s"),
     OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
     OpInfo{"to_bf16", "ff", "s"},
     OpInfo{"mma", "tpt", "q"},
+    numbered("block_position", "", "i"),
+    numbered("block_count", "", "i"),
     OpInfo{"shared", "", "i"},
     OpInfo{"block_sync", "", "-", Effect::writes},
+    numbered("load_texel", "p", "q", Effect::reads),
+    numbered("store_texel", "pmq", "-", Effect::writes),
     numbered("barrier_init", "i", "-", Effect::writes),
     numbered("barrier_arrive", "i", "-", Effect::writes),
+    OpInfo{"barrier_release", "i", "-", Effect::writes},
     OpInfo{"barrier_wait", "ii", "-", Effect::writes},
-    numbered("copy_box", "iiq", "-", Effect::writes),
+    numbered("load_box", "iiq", "-", Effect::writes),
+    numbered("store_box", "iq", "-", Effect::writes),
+    numbered("boxes_read", "", "-", Effect::writes),
+    numbered("team_registers", "", "-", Effect::writes),
     numbered("team_sums", "", "u", Effect::reads),
     OpInfo{"team_begin", "", "-", Effect::writes},
     numbered("team_mma", "uii", "-", Effect::writes),
     numbered("team_wait", "", "-", Effect::writes),
     numbered("team_sum", "u", "f", Effect::reads),
-    OpInfo{"loop", "i", "i", Effect::control},
+    OpInfo{"loop", "l", "i", Effect::control},
     OpInfo{"carry", "tt", "ibfsm", Effect::control},
-    OpInfo{"end_loop", "r", "-", Effect::control},
+    OpInfo{"end_loop", "ro", "-", Effect::control},
     OpInfo{"result", "r", "ibfsm", Effect::control},
     OpInfo{"if", "c", "-", Effect::control},
     OpInfo{"else", "r", "-", Effect::control},
@@ -93,6 +110,7 @@ std::string immediate_text(const Program& program, const Node& node) {
     }
     return text + "]";
   }
+  if (node.op == Op::comment || node.op == Op::print) return as_comment(program.texts[node.immediate]);
   if (has_address(node.op)) return fmt::format("{:+}", node.immediate);
   if (node.op != Op::constant) return std::to_string(node.immediate);
   if (node.type == Type::f32) return fmt::format("{}", std::bit_cast<float>(static_cast<int32_t>(node.immediate)));
@@ -110,6 +128,20 @@ std::string_view name_of(Type type) {
   return names[static_cast<size_t>(type)];
 }
 
+bool uses(const Program& program, Op op) {
+  return std::ranges::find(program.nodes, op, &Node::op) != program.nodes.end();
+}
+
+std::string as_comment(std::string_view text) {
+  std::string line;
+  for (const char letter : text) {
+    // In C, a backslash or the trigraph for one would join the next line to the comment.
+    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '\\' && !(letter == '?' && line.ends_with('?'));
+    line += is_plain ? std::string(1, letter) : fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+  }
+  return line;
+}
+
 size_t hash(const Node& node) {
   uint64_t value = static_cast<uint64_t>(node.immediate) * 0x9e3779b97f4a7c15 + static_cast<uint64_t>(node.op);
   for (const Id argument : node.arguments) value = std::rotl(value, 19) + static_cast<uint64_t>(argument);
@@ -123,7 +155,7 @@ size_t hash(const Program& program) {
 }
 
 std::string to_string(const Program& program) {
-  std::string text = fmt::format("kernel {} ({} lanes)\n", program.name, program.lanes);
+  std::string text = fmt::format("kernel {} ({} lanes)\n", as_comment(program.name), program.lanes);
   int depth = 1;
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
@@ -135,13 +167,13 @@ std::string to_string(const Program& program) {
     if (node.type != Type::nothing) text += fmt::format("%{}:{} = ", id, name_of(node.type));
     text += op.name;
     if (has_storage(node.op)) text += fmt::format(".{}", kiln::name_of(node.storage));
-    if (node.hint != Hint::normal) text += node.hint == Hint::distant ? ".distant" : ".unchanging";
-    if (op.arguments != "r" || node.op == Op::result) {
-      for (const Id argument : node.arguments) {
-        if (argument != none) text += fmt::format(" %{}", argument);
-      }
+    text += std::array{"", ".distant", ".unchanging", ".shared"}[static_cast<size_t>(node.hint)];
+    const bool names_opener = op.arguments.starts_with('r') && node.op != Op::result;
+    for (const Id argument : std::span(node.arguments).subspan(names_opener ? 1 : 0)) {
+      if (argument != none) text += fmt::format(" %{}", argument);
     }
     if (op.has_immediate) text += " " + immediate_text(program, node);
+    if (program.value_names.contains(id)) text += "  ; " + as_comment(program.value_names.at(id));
     text += '\n';
   }
   return text;

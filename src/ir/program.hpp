@@ -3,35 +3,22 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "kiln/data_type.hpp"
+#include "kiln/tile/value.hpp"
 
 namespace kiln::ir {
 
-/// A node's position in its program, which also names its value.
-using Id = int32_t;
-inline constexpr Id none = -1;
 inline constexpr int max_lanes = 32;
-
-enum class Type : uint8_t {
-  nothing,
-  index,  ///< One signed 64-bit integer: a size, a counter or an address.
-  flag,   ///< One truth value.
-  f32,    ///< `Program::lanes` floats.
-  s32,    ///< As many 32-bit integers.
-  mask,   ///< As many truth values.
-  pair,   ///< Two 32-bit words in each lane.
-  quad,   ///< Four.
-  sums,   ///< The accumulators of asynchronous products, which only the `team_` operations may touch.
-};
 
 /// `a`, `b` and `c` are a node's arguments. Integer arithmetic wraps; float arithmetic rounds to nearest even.
 enum class Op : uint8_t {
   constant,   ///< `immediate` holds a scalar, the bits of every lane, or one bit for each lane of a mask.
-  parameter,  ///< Entry `immediate` of the kernel's parameter array.
+  parameter,  ///< Entry `immediate` of the kernel's parameter array; or its low 32 bits, in every lane.
   buffer,     ///< The same, for an entry that is a buffer: its address.
   group,      ///< Which of the launch's groups this is.
   groups,     ///< How many there are.
@@ -63,6 +50,7 @@ enum class Op : uint8_t {
   to_int,    ///< f32 to s32. Values below the range give its lowest; NaN and values above it, any result.
   bitcast,
   splat,    ///< The low 32 bits of an index, in every lane.
+  widen,    ///< An s32 as an index: on a CPU the first lane's, and on a GPU each lane's own.
   shuffle,  ///< Lane i is lane `patterns[immediate][i]` of a followed by b.
 
   // Memory is at address a + `immediate`, and holds `storage`. An f32 value converts to and from f16, and to bf16
@@ -71,43 +59,67 @@ enum class Op : uint8_t {
   load_splat,  ///< One element, in every lane.
   store,       ///< Writes c, in the lanes of the optional mask b.
   prefetch,    ///< Never faults.
+  /// For CPUs. If the s32 at address a equals b, replaces it with c, atomically. Its value is what was there.
+  compare_exchange,
 
-  // For GPUs, where a group's lanes are threads. An index made from `thread` differs from lane to lane, and must not
-  // decide a loop or a branch. The other memory operations keep their order across lanes; `load_own` and `store_own`
-  // keep it only within one.
+  comment,  ///< `texts[immediate]`, for whoever reads the code.
+  print,    ///< Writes `texts[immediate]` and the first b lanes of a, as a line of standard output. b is a constant.
+  /// Marks the start of a run of `load_own`, if `immediate` is 0, or of writes that do not overlap. Marked runs keep
+  /// their order across lanes.
+  order,
+  exit,  ///< Ends the group.
+
+  // For GPUs, where a group's lanes are threads. An index that differs from lane to lane must not decide a loop or a
+  // branch. `load`, `load_splat` and `store` keep their order across lanes; the others only within one.
   thread,  ///< The lane's number, as an index.
   /// Each lane in the optional mask b reads at its own a + `immediate`, which is aligned to what it reads: as s32, one
   /// element of `storage`, widened; or a pair or a quad. The others get zero.
   load_own,
   store_own,  ///< Writes c likewise. An element is c's low bits.
-  join,       ///< Two s32 as a pair, or two pairs as a quad.
-  word,       ///< Word `immediate` of a pair or a quad.
-  from_f16,   ///< The low 16 bits of an s32, as f32.
-  to_f16,     ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
-  to_bf16,    ///< Two f32, rounded, as the low and the high half of an s32. For targets that say so.
+  /// Each lane in the optional mask b combines c with the element at its own a, as `Atomic(immediate)` says. Its value
+  /// is what was there.
+  atomic,
+  join,      ///< Two s32 as a pair, or two pairs as a quad.
+  word,      ///< Word `immediate` of a pair or a quad.
+  from_f16,  ///< The low 16 bits of an s32, as f32.
+  to_f16,    ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
+  to_bf16,   ///< Two f32, rounded, as the low and the high half of an s32. For targets that say so.
   /// c + a x b on tensor cores, for a 16x16 quad and a 16x8 pair of `storage`, and a 16x8 quad of f32. They are spread
   /// over the lanes as PTX's mma.m16n8k16 has them.
   mma,
 
-  // For targets with a pipeline, where the groups of a `ThreadBlock` work together. A barrier is 8 bytes of shared
-  // memory at a. It completes a phase when it has all its arrivals, and all the bytes that they announced.
+  block_position,  ///< Which thread block this is, along axis `immediate` of three. `group` counts along the first.
+  block_count,     ///< How many there are.
   shared,          ///< The address of the block's shared memory, a multiple of 1024.
-  block_sync,      ///< Waits for every group of the block.
-  barrier_init,    ///< Each phase takes `immediate` arrivals. A `block_sync` must come before its first use.
-  barrier_arrive,  ///< One arrival for the group, announcing `immediate` bytes.
-  barrier_wait,    ///< Waits for the phase whose parity is b.
+  block_sync,      ///< Waits for every group of the block, or of its cluster, and orders their accesses.
+
+  // For OpenCL. The image is in slot `immediate`, a is a column and a row, and a texel is four words of `storage`.
+  load_texel,   ///< A place outside the image gives the nearest texel.
+  store_texel,  ///< Writes c, in the lanes of the optional mask b.
+
+  // For targets with a pipeline. A barrier is 8 bytes of shared memory at a. It completes a phase when it has all its
+  // arrivals, and all the bytes that they announced.
+  barrier_init,     ///< Each phase takes `immediate` arrivals. A `block_sync` must come before its first use.
+  barrier_arrive,   ///< One arrival for the group, announcing `immediate` bytes.
+  barrier_release,  ///< One arrival for the group, in each block of its cluster.
+  barrier_wait,     ///< Waits for the phase whose parity is b.
   /// Starts to copy the box of map `immediate` at the coordinates in c to shared memory at a. Barrier b gets the bytes.
-  copy_box,
+  load_box,
+  store_box,   ///< Starts to copy what the group has written at a to the box of map `immediate` at b.
+  boxes_read,  ///< Waits until the memory of all but the last `immediate` boxes that the group stored is free.
   // Four groups in a row are a team, and must all reach each of these.
-  team_sums,   ///< Zeros for 64 rows and `immediate` columns.
-  team_begin,  ///< Comes before a batch of products.
+  team_registers,  ///< Each lane goes on with `immediate` registers. A negative number is for fewer than it had.
+  team_sums,       ///< Zeros for 64 rows and `immediate` columns.
+  team_begin,      ///< Comes before a batch of products.
   /// Starts to add to a the product of the matrices of `storage` that descriptors b and c name, 16 deep. Bits 0 and 1
   /// of `immediate` say that the first or the second is not contiguous in depth.
   team_mma,
   team_wait,  ///< Ends the batch, and waits until at most `immediate` batches are in flight.
   team_sum,   ///< Register `immediate` of a, spread as PTX's wgmma has it.
 
-  loop,      ///< Runs its region a times, if a is positive. Its value counts from 0.
+  /// Runs its region a times, if a is positive. If a is a flag, runs it if a holds, and again while its end's b does.
+  /// Its value counts from 0.
+  loop,
   carry,     ///< Directly follows `loop`: a at first, then b of the turn before.
   end_loop,  ///< Closes loop a.
   result,    ///< Directly follows `end_loop`: the last value of carry a.
@@ -117,7 +129,10 @@ enum class Op : uint8_t {
   merge,  ///< Directly follows `end_if`: a if the first region ran, else b.
 };
 
-/// What is known about a memory operation. No hint changes a result.
+/// The unsigned ones and `exchange` are for s32 alone, as are `min` and `max`.
+enum class Atomic : uint8_t { add, min, max, unsigned_min, unsigned_max, exchange };
+
+/// What is known about a memory operation.
 enum class Hint : uint8_t {
   normal,
   /// A store goes around the caches; its address must be a multiple of its size. A prefetch stops short of L1.
@@ -126,6 +141,7 @@ enum class Hint : uint8_t {
   /// arithmetic.
   /// On a prefetch, it says only that the memory is there.
   unchanging,
+  shared,  ///< The address is made from `Op::shared`. Such an access must say so.
 };
 
 struct Node {
@@ -143,13 +159,15 @@ struct Node {
 using Pattern = std::array<int8_t, max_lanes>;
 inline constexpr int8_t any_lane = -1;
 
-/// A buffer of 16-bit elements as the copy engine sees it: three axes, the first contiguous. A box is 64 elements by
-/// `box_rows`, zero outside the extents, and lands with the 128-byte swizzle.
+/// A buffer as the copy engine sees it: three axes, the first contiguous. A box is 128 bytes by `box_rows`, and has
+/// the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
 struct TensorMap {
   int slot = 0;
+  int element_bytes = 0;
   std::array<int64_t, 3> extents{};
   std::array<int64_t, 2> strides{};  ///< In bytes.
   int box_rows = 0;
+  bool multicast = false;  ///< A box that is loaded lands in every block of the cluster.
   bool operator==(const TensorMap&) const = default;
 };
 
@@ -157,6 +175,7 @@ struct TensorMap {
 struct ThreadBlock {
   int groups = 0;  ///< Zero if they work apart, so that any number will do.
   int64_t shared_bytes = 0;
+  int cluster = 1;  ///< This many blocks in a row run at the same time, and can reach each other's shared memory.
   std::vector<TensorMap> maps;
   bool operator==(const ThreadBlock&) const = default;
 };
@@ -167,6 +186,10 @@ struct Program {
   std::vector<Node> nodes;
   std::vector<Pattern> patterns;
   ThreadBlock thread_block;
+  // These hold any bytes at all. Whatever writes them into source must escape them.
+  std::vector<std::string> texts;
+  std::map<Id, std::string> value_names;
+  std::map<int, std::string> slot_names;
 
   const Node& operator[](Id id) const { return nodes[id]; }
   Id size() const { return static_cast<Id>(nodes.size()); }
@@ -189,17 +212,19 @@ inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
 inline bool has_storage(Op op) {
-  return (has_address(op) && op != Op::prefetch) || op == Op::mma || op == Op::team_mma;
+  return (has_address(op) && op != Op::prefetch) || op == Op::mma || op == Op::team_mma || op == Op::load_texel ||
+         op == Op::store_texel;
 }
 inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_sum; }
-inline bool is_for_pipelines(Op op) { return op >= Op::shared && op <= Op::team_sum; }
+inline bool is_for_pipelines(Op op) { return op >= Op::barrier_init && op <= Op::team_sum; }
+bool uses(const Program& program, Op op);
 
 /// One row of the table that drives the builder, printer, verifier and passes.
 struct OpInfo {
   std::string_view name;
   /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: f32 or s32;
   /// `w`: s32, pair or quad; `p`: pair; `q`: quad; `u`: sums; `n`: any number, the same for both; `c`: a condition;
-  /// `m`: a mask or none; `r`: the node that opened a region.
+  /// `l`: an index or a flag; `m`: a mask or none; `o`: a flag or none; `r`: the node that opened a region.
   std::string_view arguments;
   /// The types that the node may have, by initial, with `b` for flag, `u` for sums and `-` for nothing.
   std::string_view results;
@@ -214,6 +239,9 @@ inline bool is_vector(Type type) { return type >= Type::f32; }
 
 size_t hash(const Node& node);
 size_t hash(const Program& program);
+
+/// The text as one line of printable ASCII, which means nothing in a comment of C, PTX or a listing.
+std::string as_comment(std::string_view text);
 
 /// One node to a line, indented by region.
 std::string to_string(const Program& program);

@@ -46,6 +46,8 @@ class Verifier {
       case 'q': return type == Type::quad;
       case 'u': return type == Type::sums;
       case 'm': return type == Type::mask;
+      case 'o': return type == Type::flag;
+      case 'l': return type == Type::index || type == Type::flag;
       default: return true;
     }
   }
@@ -57,7 +59,7 @@ class Verifier {
       const Id argument = node.arguments[which];
       if (which >= op.arguments.size()) {
         require(argument == none, "too many arguments");
-      } else if (argument != none || op.arguments[which] != 'm') {
+      } else if (argument != none || (op.arguments[which] != 'm' && op.arguments[which] != 'o')) {
         require(argument >= 0 && argument < program_.size(), "an argument is missing");
         require(accepts(op.arguments[which], node, program_[argument].type), "wrong argument type");
       }
@@ -85,7 +87,13 @@ class Verifier {
     } else if (node.op == Op::word) {
       const Type whole = program_[node.arguments[0]].type;
       require(below(whole == Type::quad ? 4 : whole == Type::pair ? 2 : 0), "no such word");
-    } else if (node.op == Op::copy_box) {
+    } else if (node.op == Op::comment || node.op == Op::print) {
+      require(below(std::ssize(program_.texts)), "no such text");
+    } else if (node.op == Op::block_position || node.op == Op::block_count) {
+      require(below(3), "no such axis");
+    } else if (node.op == Op::atomic) {
+      require(below(node.type == Type::f32 ? 1 : static_cast<int>(Atomic::exchange) + 1), "no such atomic operation");
+    } else if (node.op == Op::load_box || node.op == Op::store_box) {
       require(below(std::ssize(program_.thread_block.maps)), "no such map");
     } else if (node.op == Op::team_sum) {
       require(below(program_[node.arguments[0]].immediate / 2), "no such sum");
@@ -119,7 +127,10 @@ class Verifier {
         for (Id carry = a + 1; is(carry, Op::carry); ++carry) {
           require(visible(program_[carry].arguments[1]), "a carry's next value is out of scope");
         }
+        require(b == none || visible(b), "a loop's condition is out of scope");
         close(a, Op::loop);
+        require((b != none) == (program_[program_[a].arguments[0]].type == Type::flag),
+                "a loop counts or tests, at both ends");
         break;
       case Op::result:
         require(is(leader(), Op::end_loop) && is(a, Op::carry) && region_[a] == program_[leader()].arguments[0] &&

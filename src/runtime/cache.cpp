@@ -9,14 +9,14 @@
 #include <unordered_map>
 
 #include "core/check.hpp"
-#include "runtime/kernel.hpp"
+#include "runtime/compiled_kernel.hpp"
 
 namespace kiln {
 namespace {
 
 class Cache {
  public:
-  using Entry = std::shared_ptr<const Kernel>;
+  using Entry = std::shared_ptr<const CompiledKernel>;
 
   /// Never destroyed, so that threads may still make plans while the process exits.
   static Cache& instance() {
@@ -38,7 +38,7 @@ class Cache {
       if (hit) return hit;
     }
     // Compiling takes no lock, so another thread may add the same kernel meanwhile.
-    Entry kernel = std::make_shared<const Kernel>(std::move(program), target, device);
+    Entry kernel = std::make_shared<const CompiledKernel>(std::move(program), target, device);
     const std::scoped_lock lock(mutex_);
     if (const Entry twin = find(hash, kernel->program(), target, device)) return twin;
     if (kernel->bytes() > statistics_.budget_bytes) return kernel;
@@ -102,7 +102,7 @@ class Cache {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target, const Device& device) {
+std::shared_ptr<const CompiledKernel> cached_kernel(ir::Program program, const Target& target, const Device& device) {
   return Cache::instance().get(std::move(program), target, device);
 }
 

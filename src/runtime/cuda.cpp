@@ -57,7 +57,8 @@ class CudaKernel final : public GpuKernel {
         arguments_(source.arguments),
         maps_(source.maps),
         block_threads_(source.groups_per_block * lanes),
-        shared_bytes_(static_cast<int>(source.shared_bytes)) {
+        shared_bytes_(static_cast<int>(source.shared_bytes)),
+        starts_early_(source.starts_early) {
     expect(arguments_.size() + maps_.size() <= most_arguments && maps_.size() <= most_maps,
            "a kernel's arguments fit a launch");
     const Managing managing(context_);
@@ -68,25 +69,33 @@ class CudaKernel final : public GpuKernel {
     api().check(api().function_set_attribute, function_, function_max_dynamic_shared_bytes, shared_bytes_);
   }
 
-  void launch(const int64_t* parameters, int64_t blocks, void* stream) const override {
+  Blocks largest_grid() const override { return {std::numeric_limits<int32_t>::max(), 65535, 65535}; }
+
+  void launch(const int64_t* parameters, const Blocks& blocks, void* stream) const override {
     std::array<void*, most_arguments> values;  // The driver reads as many as the kernel takes, and only reads them.
     for (size_t which = 0; which < arguments_.size(); ++which) {
       values[which] = const_cast<int64_t*>(parameters + arguments_[which].slot);
     }
-    const auto grid = static_cast<unsigned>(std::min<int64_t>(blocks, std::numeric_limits<int32_t>::max()));
     const Current current(context_);
     std::array<EncodedMap, most_maps> encoded;
     for (size_t which = 0; which < maps_.size(); ++which) {
       const ir::TensorMap& map = maps_[which];
-      const std::array box{64, map.box_rows, 1};
+      const std::array box{128 / map.element_bytes, map.box_rows, 1};
       constexpr std::array steps{1, 1, 1};
-      api().check(api().encode_tensor_map, &encoded[which], map_type_uint16, 3,
+      api().check(api().encode_tensor_map, &encoded[which], map_type_for(map.element_bytes), 3,
                   std::bit_cast<void*>(parameters[map.slot]), map.extents.data(), map.strides.data(), box.data(),
                   steps.data(), map_no_interleave, map_swizzle_128, map_promote_256, map_fill_zeros);
       values[arguments_.size() + which] = &encoded[which];
     }
-    api().check(api().launch_kernel, function_, grid, 1, 1, block_threads_, 1, 1, shared_bytes_, stream, values.data(),
-                nullptr);
+    const LaunchAttribute early{.id = launch_programmatic_stream_serialization, .value = 1};
+    const LaunchConfiguration configuration{
+        .grid = {static_cast<unsigned>(blocks[0]), static_cast<unsigned>(blocks[1]), static_cast<unsigned>(blocks[2])},
+        .block = {block_threads_, 1, 1},
+        .shared_bytes = shared_bytes_,
+        .stream = stream,
+        .attributes = &early,
+        .attribute_count = starts_early_ ? 1 : 0};
+    api().check(api().launch_kernel, &configuration, function_, values.data(), nullptr);
   }
 
   std::string binary() const override { return cubin_; }
@@ -101,6 +110,7 @@ class CudaKernel final : public GpuKernel {
   std::vector<ir::TensorMap> maps_;
   unsigned block_threads_;
   int shared_bytes_;
+  bool starts_early_;
   std::shared_ptr<void> module_;
   void* function_ = nullptr;
 };

@@ -23,8 +23,9 @@ inline constexpr int jit_error_log_buffer = 5, jit_error_log_buffer_size_bytes =
 inline constexpr int jit_target = 9;
 inline constexpr uintptr_t target_sm_90a = 0x10000 + 90;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
-inline constexpr int map_type_uint16 = 1, map_no_interleave = 0, map_swizzle_128 = 3, map_promote_256 = 3,
-                     map_fill_zeros = 0;
+/// The unsigned integer of 1, 2 or 4 bytes.
+constexpr int map_type_for(int bytes) { return bytes / 2; }
+inline constexpr int map_no_interleave = 0, map_swizzle_128 = 3, map_promote_256 = 3, map_fill_zeros = 0;
 inline constexpr int jit_input_ptx = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t stream_legacy = 1, stream_per_thread = 2;
@@ -33,6 +34,20 @@ inline constexpr int capture_status_none = 0;
 
 struct alignas(128) EncodedMap {
   std::array<std::byte, 128> bytes;
+};
+
+inline constexpr int launch_programmatic_stream_serialization = 6;
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value;
+  std::array<std::byte, 60> rest_of_union;
+};
+struct LaunchConfiguration {
+  std::array<unsigned, 3> grid, block;
+  int shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  int attribute_count;
 };
 
 struct Api {
@@ -80,8 +95,7 @@ struct Api {
   Function<void**, const void*> module_load_data{library, "cuModuleLoadData"};
   Function<void*> module_unload{library, "cuModuleUnload"};
   Function<void**, void*, const char*> module_get_function{library, "cuModuleGetFunction"};
-  Function<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**>
-      launch_kernel{library, "cuLaunchKernel"};
+  Function<const LaunchConfiguration*, void*, void**, void**> launch_kernel{library, "cuLaunchKernelEx"};
 
   Function<void*, int, int> function_set_attribute{library, "cuFuncSetAttribute"};
   Function<EncodedMap*, int, unsigned, void*, const int64_t*, const int64_t*, const int*, const int*, int, int, int,

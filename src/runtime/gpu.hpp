@@ -14,18 +14,33 @@
 #include "codegen/source.hpp"
 #include "core/target.hpp"
 #include "kiln/device.hpp"
+#include "kiln/tensor.hpp"
 
 namespace kiln {
+
+/// A count of thread blocks along each axis.
+using Blocks = std::array<int64_t, 3>;
 
 /// A kernel that is loaded on a device.
 class GpuKernel {
  public:
   virtual ~GpuKernel() = default;
 
-  /// Queues it. A grid too large for the device is cut down, since kernels stride over their work.
-  virtual void launch(const int64_t* parameters, int64_t blocks, void* stream) const = 0;
+  virtual Blocks largest_grid() const = 0;
+  /// Queues it.
+  virtual void launch(const int64_t* parameters, const Blocks& blocks, void* stream) const = 0;
   /// For `Gpu::load`. Some drivers compile again to make it.
   virtual std::string binary() const = 0;
+};
+
+/// As `Image`, which has checked the arguments.
+class Images {
+ public:
+  virtual ~Images() = default;
+
+  virtual std::shared_ptr<void> allocate_image(const Tensor& matrix) = 0;
+  virtual void write_image(void* image, const Tensor& matrix, const std::byte* from, void* stream) = 0;
+  virtual void read_image(void* image, const Tensor& matrix, std::byte* to, void* stream) = 0;
 };
 
 /// One device. It is never destroyed, because a driver may be gone before static destructors run.
@@ -53,6 +68,9 @@ class Gpu {
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
   virtual void write(void* buffer, int64_t offset, std::span<const std::byte> from, void* stream) = 0;
   virtual void read(void* buffer, int64_t offset, std::span<std::byte> to, void* stream) = 0;
+
+  /// Null if it has none.
+  virtual Images* images() { return nullptr; }
 
   virtual void* create_stream() = 0;
   /// Work that is queued on it still runs.

@@ -36,6 +36,12 @@ std::string text_of(const Getter& getter, Subject... subject) {
   return {text.begin(), std::ranges::find(text, '\0')};
 }
 
+using Extents = std::array<size_t, 3>;
+Extents extents(int64_t x, int64_t y, int64_t z) {
+  return {static_cast<size_t>(x), static_cast<size_t>(y), static_cast<size_t>(z)};
+}
+Extents texels_of(const Tensor& matrix) { return extents(matrix.dims[1] / 4, matrix.dims[0], 1); }
+
 class OpenClKernel final : public GpuKernel {
  public:
   OpenClKernel(std::shared_ptr<void> program, void* device, void* default_queue, const codegen::Source& source,
@@ -47,18 +53,24 @@ class OpenClKernel final : public GpuKernel {
         arguments_(source.arguments),
         block_threads_(source.groups_per_block * lanes) {}
 
-  void launch(const int64_t* parameters, int64_t blocks, void* stream) const override {
-    // Some drivers count work-items in 32 bits.
-    const size_t threads =
-        std::min<size_t>(blocks, std::numeric_limits<int32_t>::max() / block_threads_) * block_threads_;
+  /// Some drivers count work-items in 32 bits.
+  Blocks largest_grid() const override {
+    constexpr int64_t most = std::numeric_limits<int32_t>::max();
+    return {most / block_threads_, most, most};
+  }
+
+  void launch(const int64_t* parameters, const Blocks& blocks, void* stream) const override {
+    const Extents threads = extents(blocks[0] * block_threads_, blocks[1], blocks[2]);
+    const Extents per_block = extents(block_threads_, 1, 1);
     // The arguments are state of the kernel object until it is queued.
     const std::scoped_lock lock(mutex_);
     for (uint32_t which = 0; which < arguments_.size(); ++which) {
       static_assert(sizeof(void*) == sizeof(int64_t), "a slot is a cl_mem, possibly null, or a long");
-      check(api().set_kernel_argument, kernel_.get(), which, sizeof(int64_t), parameters + arguments_[which].slot);
+      check(api().set_kernel_argument, kernel_.get(), which, arguments_[which].bytes(),
+            parameters + arguments_[which].slot);
     }
-    check(api().enqueue_kernel, stream != nullptr ? stream : default_queue_, kernel_.get(), 1, nullptr, &threads,
-          &block_threads_, 0, nullptr, nullptr);
+    check(api().enqueue_kernel, stream != nullptr ? stream : default_queue_, kernel_.get(), 3, nullptr, threads.data(),
+          per_block.data(), 0, nullptr, nullptr);
   }
 
   std::string binary() const override {
@@ -82,7 +94,7 @@ class OpenClKernel final : public GpuKernel {
   void* device_;
   void* default_queue_;
   std::vector<codegen::Source::Argument> arguments_;
-  size_t block_threads_;
+  int block_threads_;
   mutable std::mutex mutex_;
 };
 
@@ -91,11 +103,14 @@ Gpu::Description describe(void* device) {
   Target target = target_named("opencl");
   target.processors = static_cast<int>(value_of<uint32_t>(info, device, device_max_compute_units));
   target.l2_bytes = value_of<int64_t>(info, device, device_global_memory_cache_size);
+  target.has_images = value_of<uint32_t>(info, device, device_image_support) != 0;
+  // The rest is for shuffles, and for drivers that take some.
+  target.shared_bytes = value_of<int64_t>(info, device, device_local_memory_size) - 1024;
   return {Device::Kind::opencl, text_of(info, device, device_name),
           text_of(info, device, device_version) + " " + text_of(info, device, driver_version), target};
 }
 
-class OpenClGpu final : public Gpu {
+class OpenClGpu final : public Gpu, public Images {
  public:
   OpenClGpu(void* context, void* device)
       : Gpu(describe(device)), context_(context), device_(device), default_queue_(OpenClGpu::create_stream()) {
@@ -122,6 +137,30 @@ class OpenClGpu final : public Gpu {
 
   void read(void* buffer, int64_t offset, std::span<std::byte> to, void* stream) override {
     check(api().enqueue_read, queue(stream), buffer, blocking, offset, to.size(), to.data(), 0, nullptr, nullptr);
+  }
+
+  Images* images() override { return description().target.has_images ? this : nullptr; }
+
+  std::shared_ptr<void> allocate_image(const Tensor& matrix) override {
+    const ImageFormat format{channels_rgba, matrix.type == f32   ? channel_float
+                                            : matrix.type == f16 ? channel_half_float
+                                            : matrix.type == s32 ? channel_signed_int32
+                                            : matrix.type == s8  ? channel_signed_int8
+                                                                 : channel_unsigned_int8};
+    const ImageDescription description{.type = memory_image_2d, .extents = texels_of(matrix)};
+    return owned(create(api().create_image, context_, memory_read_write, &format, &description, nullptr),
+                 api().release_buffer);
+  }
+
+  void write_image(void* image, const Tensor& matrix, const std::byte* from, void* stream) override {
+    check(api().enqueue_write_image, queue(stream), image, blocking, Extents{}.data(), texels_of(matrix).data(), 0, 0,
+          from, 0, nullptr, nullptr);
+    wait(stream);
+  }
+
+  void read_image(void* image, const Tensor& matrix, std::byte* to, void* stream) override {
+    check(api().enqueue_read_image, queue(stream), image, blocking, Extents{}.data(), texels_of(matrix).data(), 0, 0,
+          to, 0, nullptr, nullptr);
   }
 
   void* create_stream() override { return create(api().create_queue, context_, device_, queue_profiling_enable); }

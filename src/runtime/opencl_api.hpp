@@ -1,6 +1,7 @@
 // The part of OpenCL 1.2 that Kiln uses, declared here so that building needs no headers. Handles are `void*`.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -23,10 +24,25 @@ inline constexpr intptr_t context_platform = 0x1084;
 
 inline constexpr Query device_type = 0x1000, device_max_compute_units = 0x1002, device_single_fp_config = 0x101B,
                        device_global_memory_cache_size = 0x101E, device_name = 0x102B, driver_version = 0x102D,
-                       device_version = 0x102F, device_platform = 0x1031;
+                       device_image_support = 0x1016, device_local_memory_size = 0x1023, device_version = 0x102F,
+                       device_platform = 0x1031;
 inline constexpr Query program_devices = 0x1163, program_binary_sizes = 0x1165, program_binaries = 0x1166,
                        program_build_log = 0x1183;
 inline constexpr Query profiling_command_end = 0x1283;
+
+inline constexpr uint32_t memory_image_2d = 0x10F1, channels_rgba = 0x10B5;
+inline constexpr uint32_t channel_signed_int8 = 0x10D7, channel_signed_int32 = 0x10D9, channel_unsigned_int8 = 0x10DA,
+                          channel_half_float = 0x10DD, channel_float = 0x10DE;
+struct ImageFormat {
+  uint32_t order, type;
+};
+struct ImageDescription {
+  uint32_t type;
+  std::array<size_t, 3> extents;
+  size_t array_size, row_pitch, slice_pitch;
+  uint32_t mip_levels, samples;
+  void* buffer;
+};
 
 /// The standard's name for an error; OpenCL has no function that gives it.
 std::string words_for(Result result);
@@ -61,6 +77,13 @@ struct Api {
       library, "clEnqueueWriteBuffer"};
   Function<void*, void*, uint32_t, size_t, size_t, void*, uint32_t, void* const*, void**> enqueue_read{
       library, "clEnqueueReadBuffer"};
+
+  Creator<void*, Flags, const ImageFormat*, const ImageDescription*, void*> create_image{library, "clCreateImage"};
+  template <class Host>
+  using ImageCopy = Function<void*, void*, uint32_t, const size_t*, const size_t*, size_t, size_t, Host, uint32_t,
+                             void* const*, void**>;
+  ImageCopy<const void*> enqueue_write_image{library, "clEnqueueWriteImage"};
+  ImageCopy<void*> enqueue_read_image{library, "clEnqueueReadImage"};
 
   Creator<void*, uint32_t, const char**, const size_t*> create_program_with_source{library,
                                                                                    "clCreateProgramWithSource"};

@@ -113,7 +113,8 @@ int64_t bytes_per_thread(const Plan::State& plan) {
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
   for (const Launch& launch : plan.launches) {
-    const Kernel& kernel = launch.unaligned && addresses % wide_alignment != 0 ? *launch.unaligned : *launch.kernel;
+    const CompiledKernel& kernel =
+        launch.unaligned && addresses % wide_alignment != 0 ? *launch.unaligned : *launch.kernel;
     kernel.launch(parameters.data(), launch.threads, call.stream);
   }
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kiln/plan.hpp"
-#include "runtime/kernel.hpp"
+#include "runtime/compiled_kernel.hpp"
 
 namespace kiln {
 
@@ -31,13 +31,13 @@ using Parameters = std::array<int64_t, slot::count>;
 inline constexpr int wide_alignment = 16;
 
 struct Launch {
-  std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<const CompiledKernel> kernel;
   int threads = 1;  ///< On a GPU, the groups that it has work for; more or fewer give the same result.
   /// With more than one, a thread that has run its own groups takes those that others have not begun. That is worth
   /// its cost only for long launches, where it keeps one slow core from holding up the rest.
   int groups_per_thread = 1;
   /// If there is one, it runs instead unless every buffer is aligned to `wide_alignment`.
-  std::shared_ptr<const Kernel> unaligned;
+  std::shared_ptr<const CompiledKernel> unaligned;
 };
 
 /// What depends on the sizes of one call.

@@ -51,7 +51,7 @@ ir::Id Block::lanes_within(int axis, const Index& length) const {
   const int last_offset = unit(axis) - spread_.factor(axis, Place::run).extent;
   const std::optional<int64_t> known = length.constant();
   if (known && (*known <= 0 || *known > last_offset)) return first_lanes(*known > 0 ? target().lanes : 0);
-  return target().is_gpu() ? (Tile::splat(lane_offset(axis)) < Tile::splat(length)).values()[0] : first_lanes(length);
+  return target().is_gpu() ? (to_tile(lane_offset(axis)) < to_tile(length)).values()[0] : first_lanes(length);
 }
 
 Block Block::with(int axis, Range range) const {
@@ -76,7 +76,8 @@ Block Block::slice(int axis, int first, int count) const {
   const Range& range = ranges_[axis];
   const int skipped = first * unit(axis);
   const int size = std::min(count * unit(axis), range.size - skipped);
-  return with(axis, {range.origin + skipped, size, clip(range.count, skipped, size), clip(range.reach, skipped, size)});
+  return with(axis, {range.position(skipped), size, clip(range.count, skipped, size), clip(range.reach, skipped, size),
+                     range.dilation});
 }
 
 ir::Id first_lanes(const Index& count) {

@@ -3,19 +3,22 @@
 #include <functional>
 #include <vector>
 
-#include "tile/tile.hpp"
+#include "tile/addresses.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::tile {
 
-/// Where a block lies along one axis. Only along the lanes may `count` and `reach` be unknown until run time, and
-/// then the block is one vector long.
+/// Where a block lies along one axis. On a CPU, only along the lanes may `count` and `reach` be unknown until run time,
+/// and then the block is one vector long.
 struct Range {
   Index origin = 0;
-  int size = 1;     ///< The positions that a tile of the block holds.
-  Index count = 1;  ///< How many of them are inside the tensors. Loads touch no others.
-  Index reach = 1;  ///< How many a store writes: those, then zeros for the destination's padding.
+  int size = 1;      ///< The positions that a tile of the block holds.
+  Index count = 1;   ///< How many of them are inside the tensors. Loads touch no others.
+  Index reach = 1;   ///< How many a store writes: those, then zeros for the destination's padding.
+  int dilation = 1;  ///< How far apart its positions are.
 
   static Range whole(const Index& origin, int size) { return {origin, size, size, size}; }
+  Index position(const Index& which) const { return dilation == 1 ? origin + which : origin + which * dilation; }
 };
 
 /// A register-sized box of an iteration space. Views turn it into a tile, and a tile back into memory.

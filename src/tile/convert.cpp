@@ -3,21 +3,20 @@
 #include <cstdint>
 #include <limits>
 
+#include "tile/trace.hpp"
+
 namespace kiln::tile {
 namespace {
 
 using Limits = std::numeric_limits<int32_t>;
 
-Tile to_bf16_bits(const Tile& value) {
-  const Tile bits = bitcast(value);
-  // Adding just under half a unit, or exactly half where the kept part is odd, sends ties to even.
-  const Tile rounded = shift_right_unsigned(bits + 0x7fff + (shift_right_unsigned(bits, 16) & 1), 16);
-  return select(is_nan(value), 0x7fc0, rounded);
-}
-
 /// Where f32 would round, folds the low byte into one sticky bit. A later rounding to fewer bits is then the only one.
 Tile round_to_odd(const Tile& integer) {
   return select(abs(integer) < 1 << 24, integer, (integer | ((integer & 0xff) + 0xff)) & ~0xff);
+}
+
+Tile to_float_for(DataType storage, const Tile& value) {
+  return to_float(storage == bf16 && value.type() == Type::s32 ? round_to_odd(value) : value);
 }
 
 Tile to_integer(const Tile& value, DataType storage) {
@@ -40,8 +39,16 @@ Tile decode(const Tile& loaded, DataType storage) { return storage == bf16 ? bit
 
 Tile encode(const Tile& value, DataType storage) {
   if (is_integer(storage)) return value.type() == Type::s32 ? value : to_integer(value, storage);
-  const Tile number = to_float(storage == bf16 && value.type() == Type::s32 ? round_to_odd(value) : value);
-  return storage == bf16 && !target().stores_bf16 && !target().packs_bf16 ? to_bf16_bits(number) : number;
+  const bool by_hand = storage == bf16 && !target().stores_bf16 && !target().packs_bf16;
+  return by_hand ? to_bf16_bits(value) : to_float_for(storage, value);
+}
+
+Tile to_bf16_bits(const Tile& value) {
+  const Tile number = to_float_for(bf16, value);
+  const Tile bits = bitcast(number);
+  // Adding just under half a unit, or exactly half where the kept part is odd, sends ties to even.
+  const Tile rounded = shift_right_unsigned(bits + 0x7fff + (shift_right_unsigned(bits, 16) & 1), 16);
+  return select(is_nan(number), 0x7fc0, rounded);
 }
 
 WideInteger WideInteger::from_halves(const WideInteger& upper, const WideInteger& lower) {

@@ -2,7 +2,8 @@
 // what the IR's loads and stores can do alone.
 #pragma once
 
-#include "tile/tile.hpp"
+#include "kiln/data_type.hpp"
+#include "kiln/tile/tile.hpp"
 
 namespace kiln::tile {
 
@@ -16,6 +17,9 @@ Tile decode(const Tile& loaded, DataType storage);
 /// Turns a number into what a store of `storage` takes. Together they round to nearest even, saturate integers, and
 /// make NaN 0 in a type that has none.
 Tile encode(const Tile& value, DataType storage);
+
+/// The bits of the nearest bf16, as s32, with no help from the target.
+Tile to_bf16_bits(const Tile& value);
 
 /// An integer that may not fit in s32: its low 32 bits, and an f32 estimate that is off by less than 2^31.
 struct WideInteger {

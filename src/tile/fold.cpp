@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 #include "tile/shuffles.hpp"
 
 namespace kiln::tile {

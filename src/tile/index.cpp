@@ -1,61 +1,111 @@
-#include "tile/index.hpp"
+#include "kiln/tile/index.hpp"
+
+#include <algorithm>
 
 #include "core/check.hpp"
+#include "tile/addresses.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::tile {
 namespace {
 
+using ir::Id;
 using ir::Op;
 
-ir::Division divide(const Index& a, const Index& b) {
+/// The scope of a result: one that has ended, or else the inner one.
+Scope joint(Scope a, Scope b) {
+  if (a == b || b == any_scope) return a;
+  if (a == any_scope) return b;
+  return is_open(std::min(a, b)) ? std::max(a, b) : std::min(a, b);
+}
+
+/// What `compute` gives, unless the scope of its operands has ended.
+template <class Compute>
+Index within(Scope scope, const Compute& compute) {
+  return is_open(scope) ? compute() : Index({.terms = {{ir::none, 1}}}, scope);
+}
+
+template <class Compute>
+Condition test_within(Scope scope, const Compute& compute) {
+  return is_open(scope) ? Condition{compute(), current_scope()} : Condition{ir::none, scope};
+}
+
+Index from_form(ir::Affine form) {
+  const Scope scope = form.terms.empty() ? any_scope : current_scope();
+  return {std::move(form), scope};
+}
+
+Index divide(const Index& a, const Index& b, ir::Affine ir::Division::* part) {
   if (b.constant().value_or(1) <= 0) reject("an index is divided by {}; the divisor must be positive", *b.constant());
-  return ir::divide(builder(), a.form(), b.form());
+  return within(joint(a.scope(), b.scope()), [&] {
+    ir::Builder& ir = builder();
+    // The primitives divide nothing negative.
+    if (current_signature() == nullptr || is_natural(a)) return from_form(ir::divide(ir, a.form(), b.form()).*part);
+    // Complementing a negative dividend, and then its quotient, rounds down.
+    const Id sign = ir.shift(Op::shift_right_signed, a.value(), 63);
+    const Id magnitude = ir.apply(Op::bit_xor, a.value(), sign);
+    const Index quotient = Index::of(ir.apply(Op::bit_xor, ir.apply(Op::div, magnitude, b.value()), sign));
+    return part == &ir::Division::quotient ? quotient : a - quotient * b;
+  });
 }
 
 Condition compare(Op op, const Index& a, const Index& b) {
   const Index difference = a - b;
-  if (difference.constant()) return {builder().apply(op, difference.value(), Index().value())};
-  const ir::Id left = a.value();
-  return {builder().apply(op, left, b.value())};
+  return test_within(difference.scope(), [&] {
+    if (difference.constant()) return builder().apply(op, difference.value(), Index().value());
+    const Id left = a.value();
+    return builder().apply(op, left, b.value());
+  });
 }
 
 Index extreme(Op op, const Index& a, const Index& b) {
-  if (const std::optional<int64_t> difference = (a - b).constant()) return (*difference < 0) == (op == Op::min) ? a : b;
-  const ir::Id left = a.value();
-  return Index::of(builder().apply(op, left, b.value()));
+  const Index difference = a - b;
+  return within(difference.scope(), [&] {
+    if (const std::optional<int64_t> known = difference.constant()) return (*known < 0) == (op == Op::min) ? a : b;
+    const Id left = a.value();
+    return Index::of(builder().apply(op, left, b.value()));
+  });
 }
 
-Index builtin(Op op, int slot = 0) {
-  return Index::of(builder().add({.op = op, .type = ir::Type::index, .immediate = slot}));
+Condition combine(Op op, Condition a, Condition b) {
+  return test_within(joint(a.scope, b.scope), [&] { return builder().apply(op, a.value, b.value); });
 }
 
 }  // namespace
 
-ir::Id Index::value(Where where) const {
-  for (const ir::Affine::Term& term : form_.terms) require_in_scope(term.value, where);
+Index Index::of(Id value) { return from_form(ir::form_of(builder(), value)); }
+
+Id Index::value(Where where) const {
+  require_in_scope(*this, where);
   return ir::materialize(builder(), form_);
 }
 
-ir::Address Index::address(Where where) const {
-  for (const ir::Affine::Term& term : form_.terms) require_in_scope(term.value, where);
-  return ir::address(builder(), form_);
+bool Index::is_multiple_of(int64_t number) const {
+  if (number == 0) return is(0);
+  return form_.constant % number == 0 &&
+         std::ranges::all_of(form_.terms, [&](ir::Affine::Term term) { return term.coefficient % number == 0; });
 }
 
 Index& Index::operator+=(const Index& other) {
   form_.add(other.form_);
+  scope_ = joint(scope_, other.scope_);
   return *this;
 }
 
 Index& Index::operator-=(const Index& other) {
+  if (this == &other) return *this = Index({}, scope_);
   form_.add(other.form_, -1);
+  scope_ = joint(scope_, other.scope_);
   return *this;
 }
 
 Index operator+(Index a, const Index& b) { return std::move(a += b); }
 Index operator-(Index a, const Index& b) { return std::move(a -= b); }
-Index operator*(const Index& a, const Index& b) { return Index(ir::multiply(builder(), a.form(), b.form())); }
-Index operator/(const Index& a, const Index& b) { return Index(divide(a, b).quotient); }
-Index operator%(const Index& a, const Index& b) { return Index(divide(a, b).remainder); }
+Index operator*(const Index& a, const Index& b) {
+  return within(joint(a.scope(), b.scope()), [&] { return from_form(ir::multiply(builder(), a.form(), b.form())); });
+}
+Index operator/(const Index& a, const Index& b) { return divide(a, b, &ir::Division::quotient); }
+Index operator%(const Index& a, const Index& b) { return divide(a, b, &ir::Division::remainder); }
 Index ceil_div(const Index& a, const Index& b) { return (a + b - 1) / b; }
 Index min(const Index& a, const Index& b) { return extreme(Op::min, a, b); }
 Index max(const Index& a, const Index& b) { return extreme(Op::max, a, b); }
@@ -64,22 +114,18 @@ Condition operator==(const Index& a, const Index& b) { return compare(Op::equal,
 Condition operator!=(const Index& a, const Index& b) { return compare(Op::not_equal, a, b); }
 Condition operator<(const Index& a, const Index& b) { return compare(Op::less, a, b); }
 Condition operator<=(const Index& a, const Index& b) { return compare(Op::less_equal, a, b); }
-Condition operator&(Condition a, Condition b) { return {builder().apply(Op::bit_and, a.value, b.value)}; }
-Condition operator|(Condition a, Condition b) { return {builder().apply(Op::bit_or, a.value, b.value)}; }
+Condition operator&&(Condition a, Condition b) { return combine(Op::bit_and, a, b); }
+Condition operator||(Condition a, Condition b) { return combine(Op::bit_or, a, b); }
+Condition operator!(Condition a) { return combine(Op::bit_xor, a, Index(0) == 0); }
 
 Index select(Condition condition, const Index& if_true, const Index& if_false) {
-  if (const std::optional<int64_t> known = builder().constant_value(condition.value)) {
-    return *known != 0 ? if_true : if_false;
-  }
-  const ir::Id first = if_true.value();
-  return Index::of(builder().apply(Op::select, condition.value, first, if_false.value()));
+  return within(joint(condition.scope, joint(if_true.scope(), if_false.scope())), [&] {
+    if (const std::optional<int64_t> known = builder().constant_value(condition.value)) {
+      return *known != 0 ? if_true : if_false;
+    }
+    const Id first = if_true.value();
+    return Index::of(builder().apply(Op::select, condition.value, first, if_false.value()));
+  });
 }
-
-Index parameter(int slot) { return builtin(Op::parameter, slot); }
-Index buffer(int slot) { return builtin(Op::buffer, slot); }
-Index thread() { return builtin(Op::thread); }
-Index group() { return builtin(Op::group); }
-Index groups() { return builtin(Op::groups); }
-Index workspace() { return builtin(Op::workspace); }
 
 }  // namespace kiln::tile

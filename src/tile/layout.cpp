@@ -1,4 +1,4 @@
-#include "tile/layout.hpp"
+#include "kiln/tile/layout.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -12,6 +12,21 @@ namespace {
 int lane_bits(const Factor& factor) { return factor.place == Place::lane ? (factor.extent - 1) * factor.spacing : 0; }
 
 }  // namespace
+
+TileLayout TileLayout::of(Shape shape, int lanes) {
+  const TileLayout rows = TileLayout().with_registers(row_axis, shape.rows);
+  if (shape.columns == 1) return rows;
+  const int registers = (shape.columns + lanes - 1) / lanes;
+  return rows.with_registers(column_axis, registers)
+      .with({.axis = column_axis, .extent = lanes, .place = Place::lane, .spare = registers * lanes - shape.columns});
+}
+
+std::optional<Shape> TileLayout::shape() const {
+  const Factor lanes = factor(column_axis, Place::lane);
+  const Shape found{registers_along(row_axis), registers_along(column_axis) * lanes.extent - lanes.spare};
+  const bool has_lanes = found.columns == 1 || lanes.extent > 1;
+  return has_lanes && of(found, lanes.extent) == *this ? std::optional(found) : std::nullopt;
+}
 
 Factor TileLayout::factor(int axis, Place place) const {
   for (const Factor& each : factors()) {
@@ -91,6 +106,7 @@ std::optional<TileLayout> TileLayout::common(const TileLayout& a, const TileLayo
 }
 
 std::string to_string(const TileLayout& layout) {
+  if (const std::optional<Shape> shape = layout.shape()) return fmt::format("{}x{}", shape->rows, shape->columns);
   std::string text;
   for (const Factor& factor : layout.factors()) {
     constexpr std::array places{"registers", "in a run", "lanes"};

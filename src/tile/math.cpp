@@ -3,7 +3,7 @@
 //
 // Polynomials are minimax fits, lowest power first. Each coefficient was rounded to f32 before the later ones were
 // fitted again, and the stated errors are those of the rounded coefficients in exact arithmetic.
-#include "tile/math.hpp"
+#include "kiln/tile/math.hpp"
 
 #include <algorithm>
 #include <array>

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 #include "tile/thread_transfer.hpp"
 
 namespace kiln::tile {
@@ -23,21 +23,17 @@ constexpr int64_t most_stages = 12;
 
 bool is_transposed(const StagedOperand& operand) { return operand.depth_stride != 1; }
 
-Id perform(Op op, int64_t immediate, Id a = none, Id b = none, Id c = none) {
-  return builder().add({.op = op, .arguments = {a, b, c}, .immediate = immediate});
-}
-
-Index shared_memory() { return Index::of(builder().add({.op = Op::shared, .type = Type::index})); }
-
 ir::TensorMap map_of(const StagedOperand& operand) {
   const int64_t size = size_of(operand.type);
   if (is_transposed(operand)) {
     return {operand.slot,
+            static_cast<int>(size),
             {operand.lines, operand.depth, operand.batches},
             {operand.depth_stride * size, operand.batch_stride * size},
             stage_depth};
   }
   return {operand.slot,
+          static_cast<int>(size),
           {operand.depth, operand.lines, operand.batches},
           {operand.line_stride * size, operand.batch_stride * size},
           operand.staged_lines};
@@ -53,7 +49,7 @@ Id descriptor(const StagedOperand& operand, const Index& address, int64_t depth)
 /// Exchanges one bit of the lane's number for the choice between two registers.
 void exchange(Id& low, Id& high, int bit) {
   ir::Builder& ir = builder();
-  const Id is_high = ((Tile::splat(thread()) & bit) != 0).values()[0];
+  const Id is_high = ((to_tile(thread()) & bit) != 0).values()[0];
   ir::Pattern pattern{};
   for (int lane = 0; lane < target().lanes; ++lane) pattern[lane] = static_cast<int8_t>(lane ^ bit);
   const Id sent = ir.apply(Op::select, is_high, low, high);
@@ -104,8 +100,8 @@ void Pipeline::produce(const Index& first, int64_t count, const Position& a, con
         std::array<Index, 4> at{turn * stage_depth, from.line + line, operand.batches > 1 ? from.batch : 0, 0};
         if (is_transposed(operand)) std::swap(at[0], at[1]);
         std::array<Id, 4> words{};
-        std::ranges::transform(at, words.begin(), [](const Index& each) { return Tile::splat(each).values()[0]; });
-        perform(Op::copy_box, first_map_ + which, to.value(), full(step).value(), join_words(words));
+        std::ranges::transform(at, words.begin(), [](const Index& each) { return to_tile(each).values()[0]; });
+        perform(Op::load_box, first_map_ + which, to.value(), full(step).value(), join_words(words));
         to += box_lines * row_bytes;
       }
     }

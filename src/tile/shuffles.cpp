@@ -138,6 +138,10 @@ Id replace_lane(Id base, Id other, int lane) {
   return shuffle(base, other, [&](int each) { return each == lane ? builder().lanes() + each : each; });
 }
 
+Id repeat_lane(Id value, int lane) {
+  return shuffle(value, value, [&](int) { return lane; });
+}
+
 Id lane_to_front(Id value, int lane) {
   return shuffle(value, value, [&](int each) { return each == 0 ? lane : any_lane; });
 }

@@ -24,6 +24,8 @@ std::vector<ir::Id> rearrange(std::span<const ir::Id> inputs, std::span<const in
 
 /// `base`, but for one lane of `other`.
 ir::Id replace_lane(ir::Id base, ir::Id other, int lane);
+/// That lane of `value`, in every lane.
+ir::Id repeat_lane(ir::Id value, int lane);
 /// A vector whose first lane is that lane of `value`.
 ir::Id lane_to_front(ir::Id value, int lane);
 

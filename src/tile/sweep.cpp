@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 
 namespace kiln::tile {
 namespace {

@@ -26,7 +26,12 @@ Id unpack(Id word, int which, int bits, bool is_signed) {
 
 bool is_aligned(const Index& address, int bytes) {
   return address.form().constant % bytes == 0 && std::ranges::all_of(address.form().terms, [&](ir::Affine::Term term) {
-           return term.coefficient * (builder()[term.value].op == Op::buffer ? target().buffer_alignment : 1) % bytes ==
+           const Op op = builder()[term.value].op;
+           return term.coefficient *
+                      (op == Op::buffer   ? target().buffer_alignment
+                       : op == Op::shared ? widest_access
+                                          : 1) %
+                      bytes ==
                   0;
          });
 }
@@ -70,14 +75,16 @@ ThreadTransfer::ThreadTransfer(const View& view, const Block& block, Index Range
   for (int axis = 0; axis < block.axes(); ++axis) {
     if (!view.varies_along(axis)) layout_ = layout_.without(axis);
   }
+  const Tile mask = view.mask().broadcast(layout_);
+  masks_.assign(mask.values().begin(), mask.values().end());
   addresses_.assign(layout_.registers(), view.address());
   for (int axis = 0; axis < block.axes(); ++axis) {
     if (!view.varies_along(axis)) continue;
-    const Index first = block[axis].origin + block.lane_offset(axis);
+    const Index first = block.lane_offset(axis);
     std::map<int, Index> offsets;
     for (int reg = 0; reg < layout_.registers(); ++reg) {
       const auto [entry, is_new] = offsets.try_emplace(layout_.first_position(reg, axis));
-      if (is_new) entry->second = view.offset(axis, first + entry->first);
+      if (is_new) entry->second = view.offset(axis, block[axis].position(first + entry->first));
       addresses_[reg] += entry->second;
     }
   }
@@ -85,11 +92,12 @@ ThreadTransfer::ThreadTransfer(const View& view, const Block& block, Index Range
 
 bool ThreadTransfer::fits(Grouping grouping, int axis) const {
   // A group must be wholly inside the length, or wholly outside.
-  if ((block_[axis].*length_).constant().value_or(1) % grouping.width != 0) return false;
+  if (!(block_[axis].*length_).is_multiple_of(grouping.width)) return false;
   for (int reg = 0; reg < layout_.registers(); ++reg) {
     const bool leads = reg / grouping.stride % grouping.width == 0;
     if (leads ? !is_aligned(addresses_[reg], grouping.width * size_)
-              : !(addresses_[reg] - addresses_[reg - grouping.stride]).is(size_)) {
+              : !(addresses_[reg] - addresses_[reg - grouping.stride]).is(size_) ||
+                    masks_[reg] != masks_[reg - grouping.stride]) {
       return false;
     }
   }
@@ -109,7 +117,7 @@ ThreadTransfer::Grouping ThreadTransfer::choose_grouping() const {
 }
 
 Id ThreadTransfer::mask_of(int reg) const {
-  Id mask = first_lanes(target().lanes);
+  Id mask = masks_[reg];
   for (int axis = 0; axis < block_.axes(); ++axis) {
     if (!view_.varies_along(axis)) continue;
     const Id along = block_.lanes_within(axis, block_[axis].*length_ - layout_.first_position(reg, axis));
@@ -118,8 +126,22 @@ Id ThreadTransfer::mask_of(int reg) const {
   return mask;
 }
 
+/// Lanes that the view does not tell apart hold the same element, which only the first of them writes.
+Id ThreadTransfer::writers() const {
+  Index first_alike = 0;
+  int distinct = 1;
+  for (const Factor& factor : layout_.factors()) {
+    if (factor.place != Place::lane) continue;
+    first_alike += thread() / factor.spacing % factor.extent * factor.spacing;
+    distinct *= factor.extent;
+  }
+  if (distinct == target().lanes || distinct == 1) return first_lanes(distinct);
+  return (to_tile(thread()) == to_tile(first_alike)).values()[0];
+}
+
 Id ThreadTransfer::access(ir::Node node, int reg, Id mask) const {
-  const ir::Address address = addresses_[reg].address();
+  const ir::Address address = split_address(addresses_[reg]);
+  if (is_in_shared_memory(view_.address())) node.hint = ir::Hint::shared;
   node.arguments[0] = address.pointer;
   node.arguments[1] = mask;
   node.immediate = address.displacement;
@@ -149,6 +171,20 @@ std::vector<Id> ThreadTransfer::load(Type type) const {
   return values;
 }
 
+std::vector<Id> ThreadTransfer::update(ir::Atomic operation, std::span<const Id> values) const {
+  ir::Builder& ir = builder();
+  std::vector<Id> old(values.size());
+  for (int reg = 0; reg < layout_.registers(); ++reg) {
+    old[reg] =
+        ir.add({.op = Op::atomic,
+                .type = ir[values[reg]].type,
+                .hint = is_in_shared_memory(view_.address()) ? ir::Hint::shared : ir::Hint::normal,
+                .arguments = {addresses_[reg].value(), ir.apply(Op::bit_and, writers(), mask_of(reg)), values[reg]},
+                .immediate = static_cast<int>(operation)});
+  }
+  return old;
+}
+
 void ThreadTransfer::prefetch() const {
   const auto [width, stride] = choose_grouping();
   for (int reg = 0; reg < layout_.registers(); ++reg) {
@@ -165,17 +201,7 @@ void ThreadTransfer::store(std::span<const Id> values) const {
     if (size_ != 1 || !view_.converts()) return value;
     return clamp(Tile({}, {value}), view_.type() == s8 ? -128 : 0, view_.type() == s8 ? 127 : 255).values()[0];
   };
-  // Lanes that the view does not tell apart hold the same element, which only the first of them writes.
-  Index first_alike = 0;
-  int distinct = 1;
-  for (const Factor& factor : layout_.factors()) {
-    if (factor.place != Place::lane) continue;
-    first_alike += thread() / factor.spacing % factor.extent * factor.spacing;
-    distinct *= factor.extent;
-  }
-  const Id writers = distinct == target().lanes ? first_lanes(distinct)
-                                                : (Tile::splat(thread()) == Tile::splat(first_alike)).values()[0];
-
+  const Id writing = writers();
   const auto [width, stride] = choose_grouping();
   for (int reg = 0; reg < layout_.registers(); ++reg) {
     if (reg / stride % width != 0) continue;
@@ -188,7 +214,7 @@ void ThreadTransfer::store(std::span<const Id> values) const {
     access({.op = Op::store_own,
             .storage = width * size_ >= 4 ? s32 : view_.type(),
             .arguments = {ir::none, ir::none, join_words(words)}},
-           reg, ir.apply(Op::bit_and, writers, mask_of(reg)));
+           reg, ir.apply(Op::bit_and, writing, mask_of(reg)));
   }
 }
 

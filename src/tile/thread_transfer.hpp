@@ -21,6 +21,9 @@ class ThreadTransfer {
   /// As the IR's `store`.
   void store(std::span<const ir::Id> values) const;
 
+  /// As the IR's `atomic`.
+  std::vector<ir::Id> update(ir::Atomic operation, std::span<const ir::Id> values) const;
+
   void prefetch() const;
 
  private:
@@ -32,6 +35,7 @@ class ThreadTransfer {
   Grouping choose_grouping() const;
   bool fits(Grouping grouping, int axis) const;
   ir::Id mask_of(int reg) const;
+  ir::Id writers() const;
   ir::Id access(ir::Node node, int reg, ir::Id mask) const;
 
   const View& view_;
@@ -39,7 +43,9 @@ class ThreadTransfer {
   Index Range::* length_;
   int size_;
   TileLayout layout_;
-  std::vector<Index> addresses_;  // By register.
+  // By register.
+  std::vector<Index> addresses_;
+  std::vector<ir::Id> masks_;
 };
 
 /// The word whose fields, lowest first, are the low bits of these elements, or f32 ones rounded to bf16.

@@ -1,4 +1,4 @@
-#include "tile/tile.hpp"
+#include "kiln/tile/tile.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -6,6 +6,8 @@
 #include <initializer_list>
 
 #include "core/check.hpp"
+#include "tile/integer_division.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -14,22 +16,22 @@ using ir::Id;
 using ir::Op;
 
 /// The types that an operation takes.
-enum class Takes : uint8_t { f32, s32, numbers, bits };
+enum class Takes : uint8_t { f32, s32, numbers, bits, masks };
 
 Type common_type(std::string_view name, Takes takes, std::span<const Operand> operands) {
   std::optional<Type> type;
   for (const Operand& operand : operands) {
     if (operand.tile == nullptr) continue;
-    if (type && *type != operand.tile->type()) {
-      misuse(operand.where, "{} mixes {} with {}; convert one of them", name, name_of(*type),
-             name_of(operand.tile->type()));
+    const Type own = operand.tile->type(operand.where);
+    if (type && *type != own) {
+      misuse(operand.where, "{} mixes {} with {}; convert one of them", name, name_of(*type), name_of(own));
     }
-    type = operand.tile->type();
+    type = own;
   }
   const Type found = type.value_or(Type::f32);
   const bool allowed = found == Type::f32   ? takes == Takes::f32 || takes == Takes::numbers
-                       : found == Type::s32 ? takes != Takes::f32
-                                            : takes == Takes::bits;
+                       : found == Type::s32 ? takes != Takes::f32 && takes != Takes::masks
+                                            : takes == Takes::bits || takes == Takes::masks;
   if (!allowed) misuse(operands[0].where, "{} does not take {} tiles", name, name_of(found));
   return found;
 }
@@ -60,7 +62,7 @@ Tile zip(std::string_view name, Type type, std::span<const Operand> operands, co
              to_string(operand.tile->layout()));
     }
     layout = *common;
-    for (const Id value : operand.tile->values()) require_in_scope(value, operand.where);
+    require_in_scope(*operand.tile, operand.where);
   }
   std::vector<Id> values(layout.registers());
   for (int reg = 0; reg < std::ssize(values); ++reg) {
@@ -81,23 +83,77 @@ Tile apply(Op op, Takes takes, std::initializer_list<Operand> operands) {
              [&, &ir = builder()](const std::array<Id, 3>& in) { return ir.apply(op, in[0], in[1], in[2]); });
 }
 
-Tile shift(Op op, Operand a, int bits) {
-  if (bits < 0 || bits > 31) misuse(a.where, "a shift by {} bits; it must be between 0 and 31", bits);
+Tile shift(Op op, Operand a, Operand bits) {
+  if (bits.tile != nullptr) {
+    const Tile counts = tile_of("shift", Type::s32, bits);
+    Tile shifted = tile_of("shift", Type::s32, a);
+    for (int bit = 1; bit < 32; bit *= 2) {
+      shifted = select({(counts & bit) != 0, bits.where}, {shift(op, shifted, bit), a.where}, shifted);
+    }
+    return shifted;
+  }
+  if (!(bits.number >= 0 && bits.number <= 31) || bits.number != std::floor(bits.number)) {
+    misuse(a.where, "a shift by {} bits; it must be between 0 and 31", bits.number);
+  }
   const std::span<const Operand> operands(&a, 1);
   return zip("shift", common_type("shift", Takes::s32, operands), operands,
-             [&](const std::array<Id, 3>& in) { return builder().shift(op, in[0], bits); });
+             [&](const std::array<Id, 3>& in) { return builder().shift(op, in[0], static_cast<int>(bits.number)); });
 }
 
-bool is_s32(const Operand& a) { return a.tile != nullptr && a.tile->type() == Type::s32; }
+Tile on_integers(std::string_view name, Tile (*function)(const Tile&, const Tile&), Operand a, Operand b) {
+  const std::array operands{a, b};
+  return zip(name, common_type(name, Takes::s32, operands), operands,
+             [&](const std::array<Id, 3>& in) { return function({{}, {in[0]}}, {{}, {in[1]}}).values()[0]; });
+}
+
+bool is_s32(const Operand& a) { return a.tile != nullptr && a.tile->type(a.where) == Type::s32; }
+
+Id scalar_of(std::string_view operation, Type type, const Tile& tile, Where where) {
+  if (tile.type(where) != type || !tile.layout().factors().empty()) {
+    misuse(where, "{} needs a 1x1 tile of {}, but this is {} of {}", operation, name_of(type), to_string(tile.layout()),
+           name_of(tile.type()));
+  }
+  require_in_scope(tile, where);
+  return tile.values()[0];
+}
 
 }  // namespace
 
-Tile::Tile(TileLayout layout, std::vector<Id> values) : layout_(layout), values_(std::move(values)) {
+Tile tile_of(std::string_view operation, Type type, const Operand& operand) {
+  if (operand.tile == nullptr) return Tile::constant(type, operand.number, operand.where);
+  require_in_scope(*operand.tile, operand.where);
+  if (operand.tile->type() != type)
+    misuse(operand.where, "{} does not take {} tiles", operation, name_of(operand.tile->type()));
+  return *operand.tile;
+}
+
+Tile::Tile(TileLayout layout, std::vector<Id> values)
+    : layout_(layout), values_(std::move(values)), scope_(current_scope()) {
   expect(std::ssize(values_) == layout_.registers(), "a tile has a value for each register");
 }
 
-Tile Tile::constant(Type type, double value) { return {{}, {constant_of(type, value, Where::current())}}; }
-Tile Tile::splat(const Index& value) { return {{}, {builder().apply(Op::splat, value.value())}}; }
+Tile Tile::constant(Type type, double value, Where where) {
+  if (type != Type::f32 && type != Type::s32 && type != Type::mask) misuse(where, "a tile holds f32, s32 or mask");
+  return {{}, {constant_of(type, value, where)}};
+}
+
+Type Tile::type(Where where) const {
+  if (values_.empty()) misuse(where, "this tile has been moved from");
+  require_in_scope(scope_, {}, where);
+  return builder()[values_[0]].type;
+}
+
+Tile to_tile(const Index& index, Where where) { return {{}, {builder().apply(Op::splat, index.value(where))}}; }
+Tile to_tile(Condition condition, Where where) { return to_tile(select(condition, 1, 0), where) != 0; }
+
+Index to_index(const Tile& integer, Where where) {
+  return Index::of(builder().apply(Op::widen, scalar_of("an index", Type::s32, integer, where)));
+}
+
+Condition to_condition(const Tile& mask, Where where) {
+  scalar_of("a condition", Type::mask, mask, where);
+  return to_index(select(mask, Tile::constant(Type::s32, 1), 0)) != 0;
+}
 
 Tile Tile::slice(int axis, int first, int count, Where where) const {
   const int length = layout_.registers_along(axis);
@@ -151,9 +207,13 @@ Tile concat(int axis, std::span<const Tile> tiles, Where where) {
 Tile operator+(Operand a, Operand b) { return apply(Op::add, Takes::numbers, {a, b}); }
 Tile operator-(Operand a, Operand b) { return apply(Op::sub, Takes::numbers, {a, b}); }
 Tile operator*(Operand a, Operand b) { return apply(Op::mul, Takes::numbers, {a, b}); }
-Tile operator/(Operand a, Operand b) { return apply(Op::div, Takes::f32, {a, b}); }
-Tile operator-(Operand a) { return is_s32(a) ? 0 - a : bitcast(bitcast(a) ^ 0x80000000); }
-Tile abs(Operand a) { return is_s32(a) ? max(a, -a) : bitcast(bitcast(a) & 0x7fffffff); }
+Tile operator/(Operand a, Operand b) {
+  return is_s32(a) || is_s32(b) ? on_integers("div", integer_quotient, a, b) : apply(Op::div, Takes::f32, {a, b});
+}
+Tile operator-(Operand a) {
+  return is_s32(a) ? 0 - a : bitcast(bitcast(tile_of("negation", Type::f32, a)) ^ 0x80000000);
+}
+Tile abs(Operand a) { return is_s32(a) ? max(a, -a) : bitcast(bitcast(tile_of("abs", Type::f32, a)) & 0x7fffffff); }
 Tile min(Operand a, Operand b) { return apply(Op::min, Takes::numbers, {a, b}); }
 Tile max(Operand a, Operand b) { return apply(Op::max, Takes::numbers, {a, b}); }
 Tile clamp(Operand a, Operand low, Operand high) { return min(max(a, low), high); }
@@ -162,13 +222,31 @@ Tile fma(Operand a, Operand b, Operand c) { return apply(Op::fma, Takes::f32, {a
 Tile sqrt(Operand a) { return apply(Op::sqrt, Takes::f32, {a}); }
 Tile round(Operand a) { return apply(Op::round, Takes::f32, {a}); }
 
+Tile floor(Operand a) {
+  const Tile nearest = round(a);
+  return select(nearest > a, nearest - 1, nearest);
+}
+Tile ceil(Operand a) { return -floor(-tile_of("ceil", Type::f32, a)); }
+Tile trunc(Operand a) {
+  const Tile x = tile_of("trunc", Type::f32, a);
+  return bitcast(bitcast(floor(abs(x))) | (bitcast(x) & 0x80000000));
+}
+
 Tile operator&(Operand a, Operand b) { return apply(Op::bit_and, Takes::bits, {a, b}); }
 Tile operator|(Operand a, Operand b) { return apply(Op::bit_or, Takes::bits, {a, b}); }
 Tile operator^(Operand a, Operand b) { return apply(Op::bit_xor, Takes::bits, {a, b}); }
 Tile operator~(Operand a) { return a ^ -1; }
-Tile operator<<(Operand a, int bits) { return shift(Op::shift_left, a, bits); }
-Tile operator>>(Operand a, int bits) { return shift(Op::shift_right_signed, a, bits); }
-Tile shift_right_unsigned(Operand a, int bits) { return shift(Op::shift_right, a, bits); }
+
+Tile operator%(Operand a, Operand b) {
+  return on_integers("rem", [](const Tile& x, const Tile& y) { return x - integer_quotient(x, y) * y; }, a, b);
+}
+Tile operator<<(Operand a, Operand bits) { return shift(Op::shift_left, a, bits); }
+Tile operator>>(Operand a, Operand bits) { return shift(Op::shift_right_signed, a, bits); }
+Tile shift_right_unsigned(Operand a, Operand bits) { return shift(Op::shift_right, a, bits); }
+
+Tile operator&&(Operand a, Operand b) { return apply(Op::bit_and, Takes::masks, {a, b}); }
+Tile operator||(Operand a, Operand b) { return apply(Op::bit_or, Takes::masks, {a, b}); }
+Tile operator!(Operand a) { return apply(Op::bit_xor, Takes::masks, {a, 1}); }
 
 Tile operator==(Operand a, Operand b) { return apply(Op::equal, Takes::numbers, {a, b}); }
 Tile operator!=(Operand a, Operand b) { return apply(Op::not_equal, Takes::numbers, {a, b}); }
@@ -179,7 +257,7 @@ Tile operator>=(Operand a, Operand b) { return b <= a; }
 Tile is_nan(Operand a) { return apply(Op::not_equal, Takes::f32, {a, a}); }
 
 Tile select(Operand mask, Operand if_true, Operand if_false) {
-  if (mask.tile == nullptr || mask.tile->type() != Type::mask) {
+  if (mask.tile == nullptr || mask.tile->type(mask.where) != Type::mask) {
     misuse(mask.where, "select needs a mask first, such as a comparison gives");
   }
   const std::array operands{mask, if_true, if_false};
@@ -188,7 +266,7 @@ Tile select(Operand mask, Operand if_true, Operand if_false) {
 }
 
 Tile to_float(Operand a) {
-  return a.tile != nullptr && a.tile->type() == Type::f32 ? *a.tile : apply(Op::to_float, Takes::s32, {a});
+  return is_s32(a) ? apply(Op::to_float, Takes::s32, {a}) : tile_of("to_float", Type::f32, a);
 }
 Tile to_int(Operand a) { return apply(Op::to_int, Takes::f32, {a}); }
 Tile bitcast(Operand a) { return apply(Op::bitcast, Takes::numbers, {a}); }

@@ -4,22 +4,46 @@
 #include <fmt/core.h>
 
 #include <functional>
-#include <source_location>
+#include <optional>
 #include <string>
 
 #include "core/target.hpp"
 #include "ir/builder.hpp"
+#include "kiln/tile/tile.hpp"
 
 namespace kiln::tile {
 
-using Where = std::source_location;
+struct Signature;
 
-/// Runs `body` and returns what it recorded. Traces belong to their thread, and may nest.
-ir::Program trace(std::string name, const Target& target, const std::function<void()>& body);
+/// Runs `body` and returns what it recorded. Traces belong to their thread, and may nest. A user's kernel has a
+/// signature, which its declarations fill in; a primitive's numbers its own slots.
+ir::Program trace(std::string name, const Target& target, const std::function<void()>& body,
+                  Signature* signature = nullptr);
 
-// The innermost trace's. Both throw outside one.
+// The innermost trace's. They throw outside one.
 ir::Builder& builder();
 const Target& target();
+/// Null in a primitive.
+Signature* current_signature();
+
+/// Adds a node that has no value.
+void perform(ir::Op op, int64_t immediate = 0, ir::Id a = ir::none, ir::Id b = ir::none, ir::Id c = ir::none);
+
+Scope current_scope();
+bool is_outermost_scope();
+/// False for the scopes of other traces, too.
+bool is_open(Scope scope) noexcept;
+void run_in_new_scope(const std::function<void()>& body);
+
+/// The `if_` and `else_if` statements that an `else_` would continue.
+struct Alternatives {
+  std::vector<ir::Builder::EndedBranch> branches;  ///< Outermost first.
+  bool is_decided = false;                         ///< One of the conditions is known to hold.
+};
+/// Those that the current scope ends with, if any.
+std::optional<Alternatives>& open_alternatives();
+/// For each statement with an effect, after which an `else_` has no `if_`.
+inline void end_statement() { open_alternatives().reset(); }
 
 [[noreturn]] void throw_misuse(Where where, const std::string& message);
 
@@ -29,7 +53,12 @@ template <class... Values>
   throw_misuse(where, fmt::vformat(format, fmt::make_format_args(values...)));
 }
 
-/// Rejects a value whose loop or branch has ended.
-void require_in_scope(ir::Id value, Where where);
+// These reject a value whose kernel, loop or branch has ended.
+void require_in_scope(Scope scope, std::span<const ir::Id> values, Where where);
+inline void require_in_scope(const Tile& tile, Where where) { require_in_scope(tile.scope(), tile.values(), where); }
+void require_in_scope(const Index& index, Where where);
+
+/// The operand of `operation`, which must be a tile of that type in scope, or a number.
+Tile tile_of(std::string_view operation, Type type, const Operand& operand);
 
 }  // namespace kiln::tile

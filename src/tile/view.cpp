@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 #include "tile/convert.hpp"
 #include "tile/shuffles.hpp"
 #include "tile/thread_transfer.hpp"
@@ -30,6 +30,10 @@ class View::Transfer {
     }
     lane_axis_ = layout_.lane_axis();
     by_vectors_ = lane_axis_ == no_axis || is_contiguous(lane_axis_);
+    if (view.mask_) {
+      masks_ = view.mask_->broadcast(layout_);
+      return;
+    }
     for (const Factor& factor : layout_.factors()) {
       if (!by_vectors_ && offsets_[factor.axis].size() > 1 && is_contiguous(factor.axis)) across_ = factor.axis;
     }
@@ -81,11 +85,12 @@ class View::Transfer {
     if (offsets.size() <= 1) return;
     // Within the fastest digit, offsets are multiples of one step.
     const int64_t extent = std::ranges::find(view_.digits_, axis, &Digit::axis)->extent;
-    const bool one_digit =
-        extent == 0 || (block_[axis].origin % extent).constant().value_or(extent) + std::ssize(offsets) <= extent;
-    const Index step = view_.offset(axis, 1);
+    const Range& range = block_[axis];
+    const int64_t span = (std::ssize(offsets) - 1) * range.dilation;
+    const bool one_digit = extent == 0 || (range.origin % extent).constant().value_or(extent) + span < extent;
+    const Index step = view_.offset(axis, range.dilation);
     for (int position = 1; position < std::ssize(offsets); ++position) {
-      offsets[position] = one_digit ? step * position : view_.offset(axis, block_[axis].origin + position) - first;
+      offsets[position] = one_digit ? step * position : view_.offset(axis, range.position(position)) - first;
     }
   }
 
@@ -132,9 +137,9 @@ class View::Transfer {
   /// The same, but a lane beyond a run-time count repeats the last.
   Index safe_address_of(const Patch& patch, int lane) const {
     if (patch.lanes.constant() || lane == 0) return address_of(patch, lane);
-    const Index& origin = block_[lane_axis_].origin;
-    return patch.address + view_.offset(lane_axis_, origin + min(lane, patch.lanes - 1)) -
-           view_.offset(lane_axis_, origin);
+    const Range& range = block_[lane_axis_];
+    return patch.address + view_.offset(lane_axis_, range.position(min(lane, patch.lanes - 1))) -
+           view_.offset(lane_axis_, range.origin);
   }
 
   /// Whether the patch's rows are so short, and so close together, that it is best moved as a few whole vectors.
@@ -147,7 +152,7 @@ class View::Transfer {
   }
 
   Id access(ir::Node node, const Index& address) const {
-    const ir::Address split = address.address();
+    const ir::Address split = split_address(address);
     node.arguments[0] = split.pointer;
     node.immediate = split.displacement;
     return builder().add(node);
@@ -155,10 +160,27 @@ class View::Transfer {
   DataType storage() const { return !view_.converts_ && view_.type_ == f32 ? s32 : view_.type_; }
   Id mask_for(const Index& lanes) const { return lanes.constant() >= lanes_ ? ir::none : first_lanes(lanes); }
 
+  /// The patch's lanes that the view's mask leaves, unless it leaves them all.
+  std::optional<Id> mask_of(const Patch& patch) const {
+    if (!masks_ || masks_->values()[patch.first_register] == first_lanes(lanes_)) return std::nullopt;
+    return builder().apply(Op::bit_and, masks_->values()[patch.first_register], first_lanes(patch.lanes));
+  }
+  /// Visits the vector accesses that move a patch under a mask: where to, and which lanes.
+  template <class Visit>
+  void for_each_masked_access(const Patch& patch, Id mask, const Visit& visit) const {
+    if (by_vectors_) return visit(address_of(patch, 0), mask);
+    for (int lane = 0; lane < patch.rows; ++lane) {
+      const Id own = builder().apply(Op::bit_and, mask, builder().constant(Type::mask, int64_t{1} << lane));
+      visit(address_of(patch, lane) - int64_t{lane} * size_, own);
+    }
+  }
+
+  Id read_masked(Type type, const Index& address, Id mask) const {
+    return access({.op = Op::load, .type = type, .storage = storage(), .arguments = {ir::none, mask, ir::none}},
+                  address);
+  }
   Id read(Type type, const Index& address, const Index& lanes) const {
-    return access(
-        {.op = Op::load, .type = type, .storage = storage(), .arguments = {ir::none, mask_for(lanes), ir::none}},
-        address);
+    return read_masked(type, address, mask_for(lanes));
   }
   Id read_one(Type type, const Index& address) const {
     const bool may_move = view_.hint_ == ir::Hint::unchanging && lane_axis_ == no_axis;
@@ -172,6 +194,14 @@ class View::Transfer {
   }
 
   std::vector<Id> load_patch(const Patch& patch, Type type) const {
+    if (const std::optional<Id> mask = mask_of(patch)) {
+      Id value = ir::none;
+      for_each_masked_access(patch, *mask, [&](const Index& address, Id lanes) {
+        const Id loaded = read_masked(type, address, lanes);
+        value = value == ir::none ? loaded : builder().apply(Op::select, lanes, loaded, value);
+      });
+      return {lane_axis_ == no_axis ? repeat_lane(value, 0) : value};
+    }
     if (lane_axis_ == no_axis) return {read_one(type, patch.address)};
     if (by_vectors_) return {read(type, address_of(patch, 0), patch.lanes)};
     std::vector<Id> pieces;
@@ -201,6 +231,11 @@ class View::Transfer {
   }
 
   void store_patch(const Patch& patch, std::span<const Id> columns) const {
+    if (const std::optional<Id> mask = mask_of(patch)) {
+      return for_each_masked_access(patch, *mask, [&](const Index& address, Id lanes) {
+        access({.op = Op::store, .storage = storage(), .arguments = {ir::none, lanes, columns[0]}}, address);
+      });
+    }
     if (by_vectors_) {
       return write(address_of(patch, 0), patch.lanes, columns[0],
                    patch.lanes.is(lanes_) ? view_.hint_ : ir::Hint::normal);
@@ -231,6 +266,7 @@ class View::Transfer {
   Index start_;
   std::vector<std::vector<Index>> offsets_;  // By axis and position, in bytes from the start.
   TileLayout layout_;
+  std::optional<Tile> masks_;
   int lane_axis_ = no_axis;
   int across_ = no_axis;
   bool by_vectors_ = true;
@@ -270,6 +306,19 @@ View View::streaming() const {
 View View::unchanging() const {
   View view = *this;
   view.hint_ = ir::Hint::unchanging;
+  return view;
+}
+
+View View::only_where(const Tile& mask) const {
+  View view = *this;
+  view.mask_ = mask;
+  return view;
+}
+
+View View::with_axes(std::span<const int> axes) const {
+  View view = *this;
+  for (Digit& digit : view.digits_) digit.axis = axes[digit.axis];
+  std::erase_if(view.digits_, [](const Digit& digit) { return digit.axis == no_axis; });
   return view;
 }
 

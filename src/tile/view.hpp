@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "core/tensor_size.hpp"
 #include "tile/block.hpp"
 
 namespace kiln::tile {
@@ -15,6 +17,26 @@ struct DigitOf {
   Stride stride;  ///< In elements.
 };
 using Digit = DigitOf<Index>;
+
+/// A tensor's digits over its own dimensions, fastest first.
+template <class Stride>
+std::vector<DigitOf<Stride>> digits_of(const Layout& layout, std::span<const Stride> extents) {
+  std::vector<DigitOf<Stride>> digits;
+  for (int dim = 0; dim < std::ssize(layout.strides()); ++dim) digits.push_back({dim, 0, layout.strides()[dim]});
+  if (!digits.empty()) return digits;
+
+  Stride stride = 1;
+  for (auto block = layout.blocks().rbegin(); block != layout.blocks().rend(); ++block) {
+    if (block->size > 1) digits.push_back({block->axis, block->size, stride});
+    stride = stride * block->size;
+  }
+  for (int position = static_cast<int>(extents.size()) - 1; position >= 0; --position) {
+    const int dim = layout.order().empty() ? position : layout.order()[position];
+    digits.push_back({dim, 0, stride});
+    stride = stride * ceil_div(extents[dim], block_product(layout, dim));
+  }
+  return digits;
+}
 
 /// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
 ///
@@ -39,6 +61,12 @@ class View {
   View streaming() const;
   /// Promises that no store of the kernel changes the view, so that a load of one element can leave a loop.
   View unchanging() const;
+  /// Only the positions in the mask, which broadcasts to a block's layout, are stored or loaded; the others load as 0.
+  View only_where(const Tile& mask) const;
+  /// True everywhere, unless there is one.
+  Tile mask() const { return mask_ ? *mask_ : Tile::constant(Type::mask, 1); }
+  /// Axis i becomes `axes[i]`. One that becomes `no_axis` stays at position 0.
+  View with_axes(std::span<const int> axes) const;
   View shifted(const Index& bytes) const;
   /// The view in which `origin` is the position along `axis` of this one's first element. With blocks on that axis,
   /// it must be a multiple of their product.
@@ -60,6 +88,7 @@ class View {
   Index address_;
   DataType type_;
   std::vector<Digit> digits_;
+  std::optional<Tile> mask_;
   bool converts_ = true;
   ir::Hint hint_ = ir::Hint::normal;
 };

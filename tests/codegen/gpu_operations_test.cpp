@@ -185,7 +185,7 @@ class GpuOperations : public GpuTest {
     std::array<int64_t, Writer::output_slot + 1> parameters{};
     parameters[Writer::input_slot] = address_of(from.handle());
     parameters[Writer::output_slot] = address_of(to.handle());
-    const Kernel kernel(program, target(), GetParam());
+    const CompiledKernel kernel(program, target(), GetParam());
     kernel.launch(parameters.data(), launched, stream().handle());
     to.read(std::as_writable_bytes(std::span(output)), stream());
     return output;
@@ -349,8 +349,11 @@ TEST(GpuSource, TakesOnlyTheSlotsThatItUsesInTheirOrder) {
   const ir::Program program = w.program();
   for (const Target& target : gpu_targets()) {
     using testing::FieldsAre;
+    using enum codegen::Source::Argument::Kind;
     EXPECT_THAT(codegen::emit_source(program, target).arguments,
-                testing::ElementsAre(FieldsAre(2, false), FieldsAre(Writer::output_slot, true), FieldsAre(5, false)));
+                testing::ElementsAre(FieldsAre(2, index, "parameter2"),
+                                     FieldsAre(Writer::output_slot, buffer, testing::StartsWith("buffer")),
+                                     FieldsAre(5, index, "parameter5")));
   }
 }
 
@@ -364,7 +367,7 @@ TEST(GpuSource, NamesWhatATargetLacks) {
   for (const Target& target : gpu_targets()) {
     EXPECT_THAT([&] { codegen::emit_source(storing(Op::workspace, 0), target); }, is_unimplemented("workspace"));
     EXPECT_THAT([&] { codegen::emit_source(storing(Op::parameter, Writer::output_slot), target); },
-                is_rejected_with("both as a buffer and as a number"));
+                is_rejected_with("as two kinds of argument"));
   }
   EXPECT_THAT([] { codegen::emit_source(product(f16), target_named("opencl")); }, is_unimplemented("tensor cores"));
   EXPECT_THAT([] { codegen::emit_source(widening(), target_named("avx2")); }, is_rejected_with("not a GPU"));
@@ -374,7 +377,8 @@ TEST(GpuOperationsOnTheCpu, AreRefused) {
   for (const Target& target : known_targets()) {
     ir::Program program = narrowing();
     program.lanes = target.lanes;
-    EXPECT_THAT([&] { const Kernel kernel(program, target); }, fails_with(Error::Kind::unimplemented, "needs a GPU"));
+    EXPECT_THAT([&] { const CompiledKernel kernel(program, target); },
+                fails_with(Error::Kind::unimplemented, "needs a GPU"));
   }
 }
 

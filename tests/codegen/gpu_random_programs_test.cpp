@@ -38,7 +38,7 @@ class GpuRandomPrograms : public GpuTest {
     std::string text;
     try {
       text = codegen::emit_source(program, target()).text;
-      const Kernel kernel(program, target(), GetParam());
+      const CompiledKernel kernel(program, target(), GetParam());
       // Other inputs take other paths through the same code.
       fault = compare(kernel, 2 * seed);
       if (fault.empty()) fault = compare(kernel, 2 * seed + 1);
@@ -64,7 +64,7 @@ class GpuRandomPrograms : public GpuTest {
     return memory_.snapshot();
   }
 
-  std::string compare(const Kernel& kernel, uint64_t inputs) {
+  std::string compare(const CompiledKernel& kernel, uint64_t inputs) {
     std::vector<int64_t> parameters = reset(inputs);
     std::map<Slot, Buffer> buffers;
     for (const Slot slot : buffer_slots) {

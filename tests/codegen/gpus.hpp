@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kiln/buffer.hpp"
-#include "runtime/kernel.hpp"
+#include "runtime/compiled_kernel.hpp"
 
 namespace kiln {
 

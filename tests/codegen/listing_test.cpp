@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "codegen/compile.hpp"
+#include "kiln/tile/control.hpp"
 #include "support/errors.hpp"
 #include "support/programs.hpp"
-#include "tile/control.hpp"
 
 namespace kiln::codegen {
 namespace {
@@ -64,7 +64,7 @@ class X64Listing : public TargetTest {
         const Tile weights = load_registers(right + step * 8 * GetParam().lanes, vectors(2), f32);
         std::vector<Tile> updated;
         for (int row = 0; row < rows; ++row) {
-          const auto [pointer, displacement] = (left + (step * rows + row) * 4).address();
+          const auto [pointer, displacement] = split_address(left + (step * rows + row) * 4);
           const ir::Id element = tile::builder().add({.op = ir::Op::load_splat,
                                                       .type = ir::Type::f32,
                                                       .arguments = {pointer, ir::none, ir::none},

@@ -284,11 +284,11 @@ class Generator {
   /// `first` bytes into the memory of `slot`, plus up to `max_turns - 1` steps that depend on the run.
   Access inside(Slot slot, int first, int step) {
     const bool as_workspace = slot == Slot::scratch && !target_.is_gpu() && random_.one_in(4);
-    ir::Affine form = ir::Affine::of(builder_, as_workspace ? leaf(Op::workspace, Type::index) : start_of(slot));
+    ir::Affine form = ir::form_of(builder_, as_workspace ? leaf(Op::workspace, Type::index) : start_of(slot));
     if (!counters_.empty() && !random_.one_in(4)) {
-      form.add(ir::Affine::of(builder_, random_.one_in(2) ? counters_.back() : random_.pick(counters_)), step);
+      form.add(ir::form_of(builder_, random_.one_in(2) ? counters_.back() : random_.pick(counters_)), step);
     } else if (random_.one_in(3)) {
-      form.add(ir::Affine::of(builder_, with(Op::bit_and, operand(Type::index), max_turns - 1)), step);
+      form.add(ir::form_of(builder_, with(Op::bit_and, operand(Type::index), max_turns - 1)), step);
     }
     const auto [pointer, displacement] = ir::address(builder_, form.add({.constant = first}));
     Access access{pointer, displacement};

@@ -30,7 +30,7 @@ std::vector<Target> with_back_ends(std::span<const Target> targets) {
 sigjmp_buf after_fault;
 
 /// Returns the signal that stopped the kernel, or 0. A crash would take the seed with it.
-int run_catching_faults(const Kernel& kernel, const ir::Invocation& call) {
+int run_catching_faults(const CompiledKernel& kernel, const ir::Invocation& call) {
   constexpr std::array faults{SIGSEGV, SIGBUS, SIGFPE, SIGILL};
   struct sigaction jump{};
   jump.sa_handler = [](int fault) { siglongjmp(after_fault, fault); };
@@ -48,7 +48,7 @@ class RandomPrograms : public TargetTest {
     std::string fault;
     std::string listing;
     try {
-      const Kernel kernel(program, GetParam());
+      const CompiledKernel kernel(program, GetParam());
       spills_ = kernel.spills();
       fault = compare(kernel, program, seed);
       if (fault.empty()) return testing::AssertionSuccess();
@@ -63,7 +63,7 @@ class RandomPrograms : public TargetTest {
   const codegen::Spills& spills() const { return spills_; }
 
  private:
-  std::string compare(const Kernel& kernel, const ir::Program& program, uint64_t seed) {
+  std::string compare(const CompiledKernel& kernel, const ir::Program& program, uint64_t seed) {
     // Other inputs take other paths through the same code.
     for (const uint64_t inputs : {2 * seed, 2 * seed + 1}) {
       ir::Interpreter(program).run(memory_.reset(inputs));

@@ -14,7 +14,7 @@ namespace {
 /// A program whose first parameter is where it writes, and whose others are the terms of forms.
 struct Forms {
   Affine parameter(int slot) {
-    return Affine::of(builder, builder.add({.op = Op::parameter, .type = Type::index, .immediate = slot}));
+    return form_of(builder, builder.add({.op = Op::parameter, .type = Type::index, .immediate = slot}));
   }
 
   /// constant + coefficients[0] * parameter 1 + ...
@@ -53,7 +53,7 @@ TEST(Affine, TermsCancelAndHaveOneOrder) {
   const Affine y = forms.parameter(2);
   EXPECT_EQ(Affine(x).add(y, 2), Affine().add(y, 2).add(x));
   EXPECT_EQ(forms.form(5, {3, 2}).add(x, -3).add(y, -2), Affine{.constant = 5});
-  EXPECT_EQ(Affine::of(forms.builder, forms.builder.index(7)), Affine{.constant = 7});
+  EXPECT_EQ(form_of(forms.builder, forms.builder.index(7)), Affine{.constant = 7});
 }
 
 TEST(Affine, ProductsQuotientsAndRemaindersMatchPlainIntegers) {
@@ -110,7 +110,7 @@ TEST(Affine, AConstantTooLargeForADisplacementGoesInThePointer) {
 
 TEST(Affine, AnAddressThatGrowsEvenlyIsOneCarriedPointer) {
   Forms forms;
-  const Affine turn = Affine::of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
+  const Affine turn = form_of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
   Affine row = multiply(forms.builder, turn, forms.parameter(1)).add(forms.parameter(0));
   forms.store(address(forms.builder, row), turn);
   forms.store(address(forms.builder, row.add({.constant = 4})), {.constant = 9});
@@ -122,7 +122,7 @@ TEST(Affine, AnAddressThatGrowsEvenlyIsOneCarriedPointer) {
 
 TEST(Affine, AnAddressThatGrowsUnevenlyIsComputedEachTurn) {
   Forms forms;
-  const Affine turn = Affine::of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
+  const Affine turn = form_of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
   forms.store(address(forms.builder, forms.parameter(0).add(multiply(forms.builder, turn, turn), 4)), {.constant = 9});
   forms.builder.end_loop();
   EXPECT_THAT(forms.run(0, 0), testing::ElementsAre(9, 9, 0, 0, 9, 0, 0, 0));
@@ -131,8 +131,8 @@ TEST(Affine, AnAddressThatGrowsUnevenlyIsComputedEachTurn) {
 
 TEST(Affine, AnInnerLoopsPointerStartsAfreshEachOuterTurn) {
   Forms forms;
-  const Affine row = Affine::of(forms.builder, forms.builder.begin_loop(forms.builder.index(2)));
-  const Affine column = Affine::of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
+  const Affine row = form_of(forms.builder, forms.builder.begin_loop(forms.builder.index(2)));
+  const Affine column = form_of(forms.builder, forms.builder.begin_loop(forms.builder.index(3)));
   forms.store(address(forms.builder, forms.parameter(0).add(row, 16).add(column, 4)),
               Affine{.constant = 1}.add(row, 10).add(column));
   forms.builder.end_loop();

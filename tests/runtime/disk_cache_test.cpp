@@ -60,7 +60,8 @@ class CountingGpu final : public Gpu {
  private:
   struct Text final : GpuKernel {
     explicit Text(std::string source) : text(std::move(source)) {}
-    void launch(const int64_t*, int64_t, void*) const override {}
+    Blocks largest_grid() const override { return {1, 1, 1}; }
+    void launch(const int64_t*, const Blocks&, void*) const override {}
     std::string binary() const override { return text; }
     std::string text;
   };
@@ -164,9 +165,9 @@ TEST_F(DiskCache, EachDriverRunsWhatItStored) {
       EXPECT_EQ(stat(entry().c_str(), &status), 0);
       return status.st_ino;
     };
-    const Kernel compiled(adding(3), target_of_gpu(device), device);
+    const CompiledKernel compiled(adding(3), target_of_gpu(device), device);
     const ino_t stored = file_number();
-    const Kernel loaded(adding(3), target_of_gpu(device), device);
+    const CompiledKernel loaded(adding(3), target_of_gpu(device), device);
     EXPECT_EQ(file_number(), stored) << "the entry was rebuilt";
 
     const Stream stream(device);

@@ -19,7 +19,7 @@ Parameters parameters_for(const Buffer& src, const Buffer& dst, int64_t vectors)
 
 TEST(GpuKernels, AnyNumberOfGroupsDoesAllTheWork) {
   on_each_gpu([](const Device& device) {
-    const Kernel kernel(adding(5), target_of_gpu(device), device);
+    const CompiledKernel kernel(adding(5), target_of_gpu(device), device);
     const Stream stream(device);
     const Buffer src = upload(counting_from(0, 37), stream);
     for (const int groups : {1, 3, 37, 1001}) {
@@ -32,7 +32,7 @@ TEST(GpuKernels, AnyNumberOfGroupsDoesAllTheWork) {
 
 TEST(GpuKernels, ABufferThatIsNotReadMayBeNull) {
   on_each_gpu([](const Device& device) {
-    const Kernel kernel(adding(5), target_of_gpu(device), device);
+    const CompiledKernel kernel(adding(5), target_of_gpu(device), device);
     const Stream stream(device);
     const Buffer dst = upload(counting_from(0, 1), stream);
     kernel.launch(parameters_for(Buffer(device, 0), dst, 0).data(), 1, stream.handle());
@@ -42,7 +42,7 @@ TEST(GpuKernels, ABufferThatIsNotReadMayBeNull) {
 
 TEST(GpuKernels, TheListingIsTheSource) {
   on_each_gpu([](const Device& device) {
-    const Kernel kernel(adding(5), target_of_gpu(device), device);
+    const CompiledKernel kernel(adding(5), target_of_gpu(device), device);
     EXPECT_EQ(kernel.listing(Listing::assembly), codegen::emit_source(adding(5), kernel.target()).text);
     EXPECT_EQ(kernel.listing(Listing::ir), to_string(adding(5)));
   });
@@ -59,7 +59,7 @@ TEST(GpuKernels, TheCacheSharesThem) {
 TEST(GpuKernels, TheTargetMustSuitTheDevice) {
   EXPECT_THAT([] { cached_kernel(adding(5), target_named("opencl")); }, is_rejected_with("cannot run on"));
   on_each_gpu([](const Device& device) {
-    EXPECT_THAT([&] { Kernel(adding(5), target_named("any"), device); }, is_rejected_with("cannot run on"));
+    EXPECT_THAT([&] { CompiledKernel(adding(5), target_named("any"), device); }, is_rejected_with("cannot run on"));
   });
 }
 

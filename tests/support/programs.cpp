@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 #include "tile/convert.hpp"
 
 namespace kiln {
@@ -32,7 +32,7 @@ ir::Program trace_array_function(const Target& target, const ArrayFunction::Func
 Tile load_registers(const Index& address, const tile::TileLayout& layout, DataType storage) {
   std::vector<ir::Id> values(layout.registers());
   for (int reg = 0; reg < layout.registers(); ++reg) {
-    const auto [pointer, displacement] = (address + reg * vector_bytes(storage)).address();
+    const auto [pointer, displacement] = split_address(address + reg * vector_bytes(storage));
     values[reg] = builder().add({.op = ir::Op::load,
                                  .type = tile::load_type(storage),
                                  .storage = storage,
@@ -44,7 +44,7 @@ Tile load_registers(const Index& address, const tile::TileLayout& layout, DataTy
 
 void store_registers(const Index& address, const Tile& value, DataType storage) {
   for (int reg = 0; reg < value.layout().registers(); ++reg) {
-    const auto [pointer, displacement] = (address + reg * vector_bytes(storage)).address();
+    const auto [pointer, displacement] = split_address(address + reg * vector_bytes(storage));
     builder().add({.op = ir::Op::store,
                    .storage = storage,
                    .arguments = {pointer, ir::none, value.values()[reg]},

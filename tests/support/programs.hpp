@@ -11,9 +11,10 @@
 #include <span>
 #include <vector>
 
+#include "runtime/compiled_kernel.hpp"
 #include "runtime/host.hpp"
-#include "runtime/kernel.hpp"
-#include "tile/tile.hpp"
+#include "tile/addresses.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln {
 
@@ -60,7 +61,7 @@ class ArrayFunction {
  private:
   void run(const void* input, void* output, int64_t vectors) const;
 
-  Kernel kernel_;
+  CompiledKernel kernel_;
 };
 
 }  // namespace kiln

@@ -159,15 +159,15 @@ TEST_P(Convert, AWideIntegerIsRecoveredFromARoughEstimate) {
     estimates.push_back(static_cast<float>(value) + random.uniform(-2e9, 2e9));
   }
   const Target& chip = GetParam();
-  const Kernel kernel(trace("wide", chip,
-                            [&] {
-                              const TileLayout vector = TileLayout().with_lanes(0, chip.lanes);
-                              const WideInteger wide{load_registers(parameter(0), vector, s32),
-                                                     load_registers(parameter(1), vector, f32)};
-                              store_registers(parameter(2), wide.saturated(), s32);
-                              store_registers(parameter(3), wide.to_float(), f32);
-                            }),
-                      chip);
+  const CompiledKernel kernel(trace("wide", chip,
+                                    [&] {
+                                      const TileLayout vector = TileLayout().with_lanes(0, chip.lanes);
+                                      const WideInteger wide{load_registers(parameter(0), vector, s32),
+                                                             load_registers(parameter(1), vector, f32)};
+                                      store_registers(parameter(2), wide.saturated(), s32);
+                                      store_registers(parameter(3), wide.to_float(), f32);
+                                    }),
+                              chip);
   std::vector<int32_t> saturated(exact.size());
   std::vector<float> floats(exact.size());
   for (size_t at = 0; at < exact.size(); at += chip.lanes) {

@@ -26,7 +26,7 @@ class Folds : public TargetTest {
     };
     std::vector<float> results(rows);
     const std::array parameters{address_of(matrix.data()), address_of(results.data()), columns};
-    Kernel(trace("fold", GetParam(), program), GetParam()).run({.parameters = parameters.data()});
+    CompiledKernel(trace("fold", GetParam(), program), GetParam()).run({.parameters = parameters.data()});
     return results;
   }
 };

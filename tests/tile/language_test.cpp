@@ -5,9 +5,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "kiln/tile/control.hpp"
 #include "support/errors.hpp"
 #include "support/programs.hpp"
-#include "tile/control.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -20,7 +20,7 @@ constexpr int columns = 1;
 constexpr int depth = 2;
 
 Tile number(double value) { return Tile::constant(Type::f32, value); }
-Tile number(const Index& value) { return to_float(Tile::splat(value)); }
+Tile number(const Index& value) { return to_float(to_tile(value)); }
 
 /// A tile with these numbers in successive registers along `axis`.
 Tile numbers_along(int axis, std::initializer_list<double> values) {
@@ -34,13 +34,13 @@ class Language : public TargetTest {
   /// Every lane of the tile that `body` returns. `arguments` are its first parameters.
   std::vector<float> lanes_of(const std::function<Tile()>& body, std::vector<int64_t> arguments = {}) const {
     std::vector<float> result;
-    const Kernel kernel(trace("test", GetParam(),
-                              [&] {
-                                const Tile tile = to_float(body());
-                                result.resize(tile.values().size() * GetParam().lanes);
-                                store_registers(parameter(static_cast<int>(arguments.size())), tile, f32);
-                              }),
-                        GetParam());
+    const CompiledKernel kernel(trace("test", GetParam(),
+                                      [&] {
+                                        const Tile tile = to_float(body());
+                                        result.resize(tile.values().size() * GetParam().lanes);
+                                        store_registers(parameter(static_cast<int>(arguments.size())), tile, f32);
+                                      }),
+                                GetParam());
     arguments.push_back(address_of(result.data()));
     kernel.run({.parameters = arguments.data()});
     return result;
@@ -159,9 +159,10 @@ TEST_P(Language, TheFirstCaseThatHoldsRuns) {
   const auto classify = [] {
     const Index n = parameter(0);
     Var result(numbers_along(rows, {-1, -2}));
-    const std::array cases{Case{n < 0, [&] { result.set(number(1.0)); }}, Case{(n < 10) & (n != 5), [] {}},
-                           Case{(n == 5) | (n >= 100), [&] { result.set(result.get() * number(n)); }}};
-    branch(cases, [&] { result.set(number(4.0)); });
+    if_(n < 0, [&] { result.set(number(1.0)); });
+    else_if(n < 10 && n != 5, [] {});
+    else_if(n == 5 || n >= 100, [&] { result.set(result.get() * number(n)); });
+    else_([&] { result.set(number(4.0)); });
     return result.get();
   };
   EXPECT_THAT(registers_of(classify, {-7}), ElementsAre(1, 1));
@@ -219,13 +220,13 @@ void expect_misuse(const std::string& words, const std::function<void()>& body, 
 }
 
 Tile real() { return number(parameter(0)); }
-Tile integer() { return Tile::splat(parameter(0)); }
+Tile integer() { return to_tile(parameter(0)); }
 Tile two() { return numbers_along(rows, {1, 2}); }
 Tile three() { return numbers_along(rows, {1, 2, 3}); }
 
 TEST(Misuse, WrongTypesNameTheCallersLine) {
   expect_misuse("add mixes f32 with s32", [] { real() + integer(); });
-  expect_misuse("div does not take s32", [] { integer() / 2; });
+  expect_misuse("sqrt does not take s32", [] { sqrt(integer()); });
   expect_misuse("and does not take f32", [] { real() & 1; });
   expect_misuse("does not take mask", [] { (real() < 1) + 1; });
   expect_misuse("0.5 is not a 32-bit integer", [] { integer() * 0.5; });
@@ -236,7 +237,7 @@ TEST(Misuse, WrongTypesNameTheCallersLine) {
 }
 
 TEST(Misuse, WrongShapesNameTheCallersLine) {
-  expect_misuse("mul cannot broadcast [axis 0: 2 registers] against", [] { two() * three(); });
+  expect_misuse("mul cannot broadcast 2x1 against 3x1", [] { two() * three(); });
   expect_misuse("cannot broadcast", [] { two().broadcast(TileLayout()); });
   expect_misuse("cannot broadcast", [] { Var(real()).set(two()); });
   expect_misuse("2 registers from 2 along axis 0 are outside", [] { three().slice(rows, 2, 2); });

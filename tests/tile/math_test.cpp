@@ -1,6 +1,6 @@
 // Holds the bounds that math.hpp states. Each test records its worst error as a property, which
 // `--gtest_output=json` shows.
-#include "tile/math.hpp"
+#include "kiln/tile/math.hpp"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

@@ -45,7 +45,7 @@ class Views : public TargetTest {
       };
       std::ranges::fill(dst, -1);
       const std::array parameters{address_of(src.data()), address_of(dst.data()), rows, columns};
-      Kernel(trace("copy", GetParam(), copy), GetParam()).run({.parameters = parameters.data()});
+      CompiledKernel(trace("copy", GetParam(), copy), GetParam()).run({.parameters = parameters.data()});
       EXPECT_EQ(std::vector(dst.begin(), dst.end()), expected) << (known ? "known" : "run-time") << " extents";
     }
   }

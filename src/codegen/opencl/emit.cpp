@@ -1,8 +1,9 @@
 #include "codegen/opencl/emit.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 
-#include "codegen/simt.hpp"
 #include "core/check.hpp"
 #include "ir/semantics.hpp"
 
@@ -15,20 +16,8 @@ using ir::none;
 using ir::Op;
 using ir::Type;
 
-constexpr std::string_view prelude = R"(#pragma OPENCL FP_CONTRACT OFF
-
-// Memory has no one type: what is written as bytes may be read as words.
-typedef __global char __attribute__((may_alias)) global_char;
-typedef __global uchar __attribute__((may_alias)) global_uchar;
-typedef __global ushort __attribute__((may_alias)) global_ushort;
-typedef __global uint __attribute__((may_alias)) global_uint;
-typedef __global uint2 __attribute__((may_alias)) global_uint2;
-typedef __global uint4 __attribute__((may_alias)) global_uint4;
-)";
-
 // A variable of type half needs an extension, but a pointer to one does not.
-constexpr std::string_view f16_functions = R"(
-float from_f16(uint word) {
+constexpr std::string_view f16_functions = R"(float from_f16(uint word) {
   const ushort bits = (ushort)word;
   return vload_half(0, (const __private half*)&bits);
 }
@@ -39,6 +28,29 @@ uint to_f16(float value) {
   return bits;
 }
 )";
+
+// OpenCL C 1.2 has atomics on integers alone.
+constexpr std::string_view add_atomically = R"(float add_to_{0}(volatile __{0} uint* total, float value) {{
+  uint expected, found = *total;
+  do {{
+    expected = found;
+    found = atomic_cmpxchg(total, expected, as_uint(as_float(expected) + value));
+  }} while (found != expected);
+  return as_float(found);
+}}
+)";
+
+constexpr std::string_view sampler =
+    "__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;\n";
+
+std::string string_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const char letter : text) {
+    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '\\' && letter != '"' && letter != '?';
+    literal += is_plain ? std::string(1, letter) : fmt::format("\\{:03o}", static_cast<unsigned char>(letter));
+  }
+  return literal + '"';
+}
 
 /// Integers are unsigned, so that their arithmetic wraps; the few signed operations cast.
 std::string_view type_name(Type type) {
@@ -60,12 +72,23 @@ std::string float_literal(ir::Bits bits) {
 
 class Emitter {
  public:
-  explicit Emitter(const ir::Program& program) : program_(program) {}
+  Emitter(const ir::Program& program, const Source& source, Names names) : program_(program), source_(source) {
+    for (const auto& [id, name] : program.value_names) {
+      if (!is_inline(program[id])) names_.emplace(id, names.unique(name));
+    }
+  }
 
-  std::string emit(std::string_view entry, std::span<const Source::Argument> arguments) && {
-    body_.line("const uint lane = get_local_id(0);");
-    if (uses(program_, Op::shuffle)) body_.line("__local uint exchange[{}];", 2 * warp_lanes);
+  std::string emit() && {
     const std::vector<bool> waits = synchronisation_points(program_);
+    const bool crosses_lanes = uses(program_, Op::shuffle) || uses(program_, Op::print);
+    expect(source_.groups_per_block == 1 || (!crosses_lanes && std::ranges::count(waits, true) == 0),
+           "lanes wait for each other only where a work-group is one group");
+    body_.line("const uint lane = get_local_id(0){};",
+               source_.groups_per_block > 1 ? fmt::format(" % {}", warp_lanes) : "");
+    if (crosses_lanes) body_.line("__local uint exchange[{}];", 2 * warp_lanes);
+    if (uses(program_, Op::shared)) {
+      body_.line("__local uchar shared[{}] __attribute__((aligned(16)));", std::max<int64_t>(source_.shared_bytes, 1));
+    }
     Id last_barrier = ir::none;
     for (Id id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
@@ -73,23 +96,32 @@ class Emitter {
       // region's end makes the lanes meet again first.
       const bool closes = node.op == Op::end_loop || node.op == Op::else_ || node.op == Op::end_if;
       if (closes && last_barrier > node.arguments[0]) body_.line("barrier(CLK_LOCAL_MEM_FENCE);");
-      if (waits[id] || node.op == Op::shuffle) last_barrier = id;
-      if (waits[id]) body_.line("barrier(CLK_GLOBAL_MEM_FENCE);");
-
+      const bool synchronises = waits[id] || node.op == Op::block_sync;
+      if (synchronises || node.op == Op::shuffle || node.op == Op::print) last_barrier = id;
+      if (synchronises) body_.line("barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);");
       emit_node(id);
     }
 
-    std::string parameters;
-    for (const Source::Argument& argument : arguments) {
-      parameters += fmt::format("{}\n    {} {}", parameters.empty() ? "" : ",",
-                                argument.is_buffer ? "__global uchar*" : "ulong", name_of(argument));
-    }
-    return fmt::format("{}{}{}\n__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}({}) {{\n{}}}\n",
-                       prelude, converts_f16_ ? f16_functions : "", tables_, warp_lanes, entry,
-                       parameters.empty() ? "void" : parameters, body_.string());
+    std::string text = "#pragma OPENCL FP_CONTRACT OFF\n\n";
+    if (!memory_types_.empty()) text += "// Memory has no one type: what is written as bytes may be read as words.\n";
+    for (const std::string& type : memory_types_) text += type;
+    for (const std::string& definition : definitions_) text += "\n" + definition;
+    return fmt::format("{}\n__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}({}) {{\n{}}}\n", text,
+                       source_.groups_per_block * warp_lanes, source_.entry, parameters(), body_.string());
   }
 
  private:
+  std::string parameters() const {
+    constexpr std::array types{"__global uchar*",       "ulong", "float", "uint", "__read_only image2d_t",
+                               "__write_only image2d_t"};
+    std::string list;
+    for (const Source::Argument& argument : source_.arguments) {
+      list += fmt::format("{}\n    {} {}", list.empty() ? "" : ",", types[static_cast<size_t>(argument.kind)],
+                          argument.name);
+    }
+    return list.empty() ? "void" : list;
+  }
+
   // Values
 
   static bool is_inline(const Node& node) {
@@ -99,7 +131,8 @@ class Emitter {
   /// A name or a literal, so that it needs no brackets in any expression.
   std::string value(Id id) const {
     const Node& node = program_[id];
-    if (node.op == Op::parameter) return name_of(argument_read_by(node));
+    if (node.op == Op::parameter) return argument_name(source_, node.immediate);
+    if (names_.contains(id)) return names_.at(id);
     if (node.op == Op::lane) return "lane";
     if (!is_inline(node)) return fmt::format("{}{}", ir::is_vector(node.type) ? 'v' : 'i', id);
     if (node.type == Type::f32) return float_literal(node.immediate);
@@ -114,7 +147,7 @@ class Emitter {
   }
 
   std::string call_f16_function(std::string_view name, const std::string& argument) {
-    converts_f16_ = true;
+    definitions_.emplace(f16_functions);
     return fmt::format("{}({})", name, argument);
   }
 
@@ -133,9 +166,12 @@ class Emitter {
     const auto call = [&](std::string_view function) { return fmt::format("{}({})", function, value(a)); };
     switch (node.op) {
       case Op::constant: return fmt::format("{:#x}U >> lane & 1", static_cast<uint32_t>(node.immediate));
-      case Op::buffer: return "(ulong)" + name_of(argument_read_by(node));
-      case Op::group: return "get_group_id(0)";
-      case Op::groups: return "get_num_groups(0)";
+      case Op::buffer: return "(ulong)" + argument_name(source_, node.immediate);
+      case Op::group: return fmt::format("get_global_id(0) / {}", warp_lanes);
+      case Op::groups: return fmt::format("get_global_size(0) / {}", warp_lanes);
+      case Op::block_position: return fmt::format("get_group_id({})", node.immediate);
+      case Op::block_count: return fmt::format("get_num_groups({})", node.immediate);
+      case Op::shared: return "0";
       case Op::thread: return "lane";
       case Op::add: return infix("+");
       case Op::sub: return infix("-");
@@ -162,10 +198,13 @@ class Emitter {
       case Op::to_int: return call("convert_int_sat_rte");
       case Op::bitcast: return call(node.type == Type::f32 ? "as_float" : "as_uint");
       case Op::splat: return "(uint)" + value(a);
+      case Op::widen: return "(long)" + number(a);
       case Op::shuffle: return shuffle(node);
       case Op::load:
       case Op::load_splat:
       case Op::load_own: return load(node);
+      case Op::atomic: return atomic(node);
+      case Op::load_texel: return load_texel(node);
       case Op::join: return fmt::format("({})({}, {})", type_name(node.type), value(a), value(b));
       case Op::word: return fmt::format("{}.s{}", value(a), node.immediate);
       case Op::from_f16: return call_f16_function("from_f16", value(a));
@@ -191,10 +230,8 @@ class Emitter {
       offer("lane", butterfly->source);
       source = fmt::format("lane ^ {}", butterfly->distance);
     } else {
-      const std::string table = fmt::format("pattern_{}", node.immediate);
-      if (tables_.find(table + "[") == std::string::npos) {
-        tables_ += fmt::format("\n__constant uchar {}[] = {{{}}};\n", table, source_lanes(program_, node));
-      }
+      const std::string table = fmt::format("pattern{}", node.immediate);
+      definitions_.insert(fmt::format("__constant uchar {}[] = {{{}}};\n", table, source_lanes(program_, node)));
       offer("lane", node.arguments[0]);
       offer(fmt::format("lane + {}", warp_lanes), node.arguments[1]);
       source = table + "[lane]";
@@ -203,16 +240,49 @@ class Emitter {
     return is_float ? "as_float(exchange[" + source + "])" : "exchange[" + source + "]";
   }
 
+  void print(const Node& node) {
+    const bool is_float = program_[node.arguments[0]].type == Type::f32;
+    std::string format;
+    std::string values;
+    for (int64_t lane = 0; lane < program_[node.arguments[1]].immediate; ++lane) {
+      format += is_float ? " %g" : " %d";
+      values += fmt::format(", as_{}(exchange[{}])", is_float ? "float" : "int", lane);
+    }
+    body_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+    body_.line("exchange[lane] = as_uint({});", value(node.arguments[0]));
+    body_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+    body_.line(R"(if (lane == 0) printf("%s{}\n", {}{});)", format, string_literal(program_.texts[node.immediate]),
+               values);
+  }
+
   // Memory
 
+  static std::string_view space_of(const Node& node) { return node.hint == ir::Hint::shared ? "local" : "global"; }
+
+  /// An address in shared memory is an offset.
+  std::string address(const Node& node, int64_t displacement) const {
+    std::string sum = (node.hint == ir::Hint::shared ? "shared + " : "") + value(node.arguments[0]);
+    if (displacement != 0) sum += fmt::format(" {} {}", displacement < 0 ? '-' : '+', std::abs(displacement));
+    return sum.find(' ') == std::string::npos ? sum : "(" + sum + ")";
+  }
+
   /// What this lane reads or writes, for a value of `type`.
-  std::string element(const Node& node, Type type) const {
-    std::string address = value(node.arguments[0]);
-    if (node.immediate != 0) {
-      address = fmt::format("({} {} {})", address, node.immediate < 0 ? '-' : '+', std::abs(node.immediate));
-    }
-    const std::string pointer = fmt::format("(global_{}*){}", memory_type(type, node.storage), address);
+  std::string element(const Node& node, Type type) {
+    const std::string_view stored = memory_type(type, node.storage);
+    memory_types_.insert(
+        fmt::format("typedef __{0} {1} __attribute__((may_alias)) {0}_{1};\n", space_of(node), stored));
+    const std::string pointer = fmt::format("({}_{}*){}", space_of(node), stored, address(node, node.immediate));
     return node.op == Op::load || node.op == Op::store ? "(" + pointer + ")[lane]" : "*" + pointer;
+  }
+
+  /// The expression, in the lanes of the node's mask; zero in the others.
+  std::string masked(const Node& node, const std::string& expression) const {
+    if (node.arguments[1] == none) return expression;
+    return fmt::format("{} ? {} : ({})0", value(node.arguments[1]), expression, type_name(node.type));
+  }
+
+  std::string guard(const Node& node) const {
+    return node.arguments[1] == none ? "" : fmt::format("if ({}) ", value(node.arguments[1]));
   }
 
   std::string load(const Node& node) {
@@ -220,8 +290,7 @@ class Emitter {
     if (node.type == Type::f32) {
       loaded = node.storage == f16 ? call_f16_function("from_f16", loaded) : "as_float(" + loaded + ")";
     }
-    if (node.arguments[1] == none) return loaded;
-    return fmt::format("{} ? {} : ({})0", value(node.arguments[1]), loaded, type_name(node.type));
+    return masked(node, loaded);
   }
 
   void store(const Node& node) {
@@ -233,8 +302,39 @@ class Emitter {
       const auto [low, high] = range_of(node.storage);
       stored = fmt::format("clamp({}, {}, {})", number(node.arguments[2]), low, high);
     }
-    const std::string guard = node.arguments[1] == none ? "" : fmt::format("if ({}) ", value(node.arguments[1]));
-    body_.line("{}{} = {};", guard, element(node, type), stored);
+    body_.line("{}{} = {};", guard(node), element(node, type), stored);
+  }
+
+  std::string atomic(const Node& node) {
+    constexpr std::array functions{"atomic_add", "atomic_min", "atomic_max", "atomic_min", "atomic_max", "atomic_xchg"};
+    const auto operation = static_cast<ir::Atomic>(node.immediate);
+    const bool is_signed = operation == ir::Atomic::min || operation == ir::Atomic::max;
+    std::string function = functions[node.immediate];
+    if (node.type == Type::f32) {
+      definitions_.insert(fmt::format(add_atomically, space_of(node)));
+      function = fmt::format("add_to_{}", space_of(node));
+    }
+    const Id operand = node.arguments[2];
+    return masked(node, fmt::format("{}((__{} {}*){}, {})", function, space_of(node), is_signed ? "int" : "uint",
+                                    address(node, 0), is_signed ? number(operand) : value(operand)));
+  }
+
+  /// What the image functions end in, and the vector that they take.
+  static std::pair<std::string_view, std::string_view> texel_of(DataType storage) {
+    if (!is_integer(storage)) return {"f", "float4"};
+    return storage == u8 ? std::pair("ui", "uint4") : std::pair("i", "int4");
+  }
+
+  std::string load_texel(const Node& node) {
+    definitions_.emplace(sampler);
+    return fmt::format("as_uint4(read_image{}({}, nearest, as_int2({})))", texel_of(node.storage).first,
+                       argument_name(source_, node.immediate), value(node.arguments[0]));
+  }
+
+  void store_texel(const Node& node) {
+    const auto [suffix, vector] = texel_of(node.storage);
+    body_.line("{}write_image{}({}, as_int2({}), as_{}({}));", guard(node), suffix,
+               argument_name(source_, node.immediate), value(node.arguments[0]), vector, value(node.arguments[2]));
   }
 
   // Control flow
@@ -243,22 +343,28 @@ class Emitter {
     for (const Id carry : carries_of(program_, loop)) {
       body_.line("{} {} = {};", type_name(program_[carry].type), value(carry), value(program_[carry].arguments[0]));
     }
-    body_.line("for (ulong {0} = 0; {1} < {2}; ++{0}) {{", value(loop), number(loop),
-               number(program_[loop].arguments[0]));
+    const Id turns = program_[loop].arguments[0];
+    if (program_[turns].type == Type::flag) {
+      body_.line("bool again{} = {};", loop, value(turns));
+      body_.line("for (ulong {0} = 0; again{1}; ++{0}) {{", value(loop), loop);
+    } else {
+      body_.line("for (ulong {0} = 0; {1} < {2}; ++{0}) {{", value(loop), number(loop), number(turns));
+    }
     body_.indent();
   }
 
-  void end_loop(Id loop) {
+  void end_loop(Id loop, Id again) {
+    if (again != none) body_.line("again{} = {};", loop, value(again));
     const std::vector<Id> carries = carries_of(program_, loop);
     // Carries change all at once, so a value that an earlier assignment would overwrite is set aside.
     const auto next = [&](Id carry) { return program_[carry].arguments[1]; };
     const auto is_lost = [&](Id carry) { return next(carry) > loop && next(carry) < carry; };
     for (const Id carry : carries) {
       if (!is_lost(carry)) continue;
-      body_.line("const {} next_{} = {};", type_name(program_[carry].type), value(carry), value(next(carry)));
+      body_.line("const {} next{} = {};", type_name(program_[carry].type), carry, value(next(carry)));
     }
     for (const Id carry : carries) {
-      body_.line("{} = {};", value(carry), is_lost(carry) ? "next_" + value(carry) : value(next(carry)));
+      body_.line("{} = {};", value(carry), is_lost(carry) ? fmt::format("next{}", carry) : value(next(carry)));
     }
     close_block();
   }
@@ -295,11 +401,17 @@ class Emitter {
     switch (node.op) {
       case Op::store:
       case Op::store_own: return store(node);
+      case Op::store_texel: return store_texel(node);
+      case Op::print: return print(node);
+      case Op::comment: return body_.line("// {}", ir::as_comment(program_.texts[node.immediate]));
+      case Op::exit: return body_.line("return;");
       case Op::loop: return begin_loop(id);
-      case Op::end_loop: return end_loop(node.arguments[0]);
+      case Op::end_loop: return end_loop(node.arguments[0], node.arguments[1]);
       case Op::if_: return begin_if(id);
       case Op::else_: return begin_else(id);
       case Op::end_if: assign_merges(id, 1); return close_block();
+      case Op::order:
+      case Op::block_sync:
       case Op::prefetch:  // Other work-groups hide the latency.
       case Op::carry:     // These two are set where their regions open and close.
       case Op::merge: return;
@@ -309,15 +421,18 @@ class Emitter {
   }
 
   const ir::Program& program_;
-  bool converts_f16_ = false;
-  std::string tables_;
+  const Source& source_;
+  std::map<Id, std::string> names_;
+  // What must come before the kernel.
+  std::set<std::string> memory_types_;
+  std::set<std::string> definitions_;
   Text body_;
 };
 
 }  // namespace
 
-std::string emit(const ir::Program& program, std::string_view entry, std::span<const Source::Argument> arguments) {
-  return Emitter(program).emit(entry, arguments);
+std::string emit(const ir::Program& program, const Source& source, Names names) {
+  return Emitter(program, source, std::move(names)).emit();
 }
 
 }  // namespace kiln::codegen::opencl

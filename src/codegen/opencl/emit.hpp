@@ -2,14 +2,13 @@
 // -cl-fp32-correctly-rounded-divide-sqrt.
 #pragma once
 
-#include <span>
 #include <string>
-#include <string_view>
 
-#include "codegen/source.hpp"
+#include "codegen/simt.hpp"
 
 namespace kiln::codegen::opencl {
 
-std::string emit(const ir::Program& program, std::string_view entry, std::span<const Source::Argument> arguments);
+/// `source` is complete but for its text, and its arguments' names came from `names`.
+std::string emit(const ir::Program& program, const Source& source, Names names);
 
 }  // namespace kiln::codegen::opencl

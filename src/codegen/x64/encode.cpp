@@ -15,6 +15,7 @@ namespace {
 
 using Kind = Operand::Kind;
 using Xbyak::util::al;
+using Xbyak::util::eax;
 using Xbyak::util::edx;
 using Xbyak::util::rax;
 using Xbyak::util::rdx;
@@ -176,6 +177,17 @@ class Encoder {
     a_.movzx(g(0).cvt32(), al);
   }
   void vmovd_general() { a_.vmovd(v(0), g(1).cvt32()); }
+  void vmovd_signed() {
+    a_.vmovd(eax, v(1));
+    a_.movsxd(g(0), eax);
+  }
+  void compare_exchange() {
+    a_.mov(rax, g(2));
+    a_.lock();
+    a_.cmpxchg(a_.dword[g(1)], g(3).cvt32());
+    a_.movsxd(g(0), eax);
+  }
+  void exit() { a_.jmp(epilogue_, near); }
 
   void encode_opcode() {
     switch (static_cast<Opcode>(now_->opcode)) {
@@ -286,6 +298,7 @@ class Encoder {
   }
 
   void leave() {
+    a_.L(epilogue_);
     if (code_.frame_bytes != 0) a_.mov(rsp, a_.qword[rsp + frame_top()]);
     for (std::vector<Xbyak::Reg64> saved = saved_registers(); !saved.empty(); saved.pop_back()) a_.pop(saved.back());
     a_.vzeroupper();
@@ -301,6 +314,7 @@ class Encoder {
   Xbyak::CodeGenerator a_;
   const Instruction* now_ = nullptr;
   std::deque<Region> regions_;
+  Xbyak::Label epilogue_;
 };
 
 /// No instruction takes more than this many bytes.

@@ -28,7 +28,8 @@
 
 // These take more than one call of Xbyak, or a choice between calls. Each is a function of the encoder.
 #define KILN_X64_SEQUENCES(X) \
-  X(lea) X(imul) X(mul_high) X(quotient) X(remainder) X(cmov) X(set) X(vmovd_general)
+  X(lea) X(imul) X(mul_high) X(quotient) X(remainder) X(cmov) X(set) X(vmovd_general) X(vmovd_signed) \
+  X(compare_exchange) X(exit)
 // clang-format on
 
 namespace kiln::codegen::x64 {

@@ -43,11 +43,10 @@ class Walk {
       case Op::carry:
       case Op::result:
       case Op::merge: return;  // Made at their first use, or with their region.
+      case Op::comment:
+      case Op::order: return;
       case Op::buffer:
-      case Op::parameter:
-        return s_.bind(
-            id, s_.compute(mov, Type::index,
-                           {{.kind = Operand::Kind::memory, .id = arguments_[0].id, .number = 8 * node.immediate}}));
+      case Op::parameter: return s_.bind(id, parameter(node));
       case Op::group: return s_.bind(id, arguments_[1]);
       case Op::groups: return s_.bind(id, arguments_[2]);
       case Op::workspace: return s_.bind(id, arguments_[3]);
@@ -59,6 +58,8 @@ class Walk {
       case Op::store: streams_ = streams_ || node.hint == ir::Hint::distant; return select_store(s_, node);
       case Op::prefetch:
         return s_.perform(node.hint == ir::Hint::distant ? prefetcht1 : prefetcht0, {s_.memory(node, 1)});
+      case Op::exit: return s_.perform(Opcode::exit, {});
+      case Op::print: fail(Error::Kind::unimplemented, "machine code cannot print; the interpreter can");
       case Op::loop: return begin_loop(id);
       case Op::end_loop: return end_loop(id);
       case Op::if_: return begin_if(id);
@@ -69,6 +70,14 @@ class Walk {
         // A comparison that is only ever tested is redone there, and needs no register.
         if (!is_comparison(node) || tested_[id] < s_.uses(id)) s_.bind(id, scalar_operation(id, node));
     }
+  }
+
+  Operand parameter(const ir::Node& node) {
+    Operand entry{.kind = Operand::Kind::memory, .id = arguments_[0].id, .number = 8 * node.immediate};
+    if (node.type == Type::index) return s_.compute(mov, node.type, {entry});
+    entry.element = Element::s32;
+    entry.bytes = 4;
+    return s_.compute(vbroadcastss, node.type, {entry});
   }
 
   Instruction& add_form(Form form, int joins, std::array<Operand, 2> operands = {}) {
@@ -103,6 +112,10 @@ class Walk {
     std::vector<Join>& joins = s_.code().joins[open_.back()];
     for (Id id = loop + 1; is(id, Op::carry); ++id) joins[id - loop].second = s_.reg(s_[id].arguments[1]).id;
     if (s_.uses(loop) > 1) joins.back().second = s_.compute_as_given(lea, Type::index, {s_.reg(loop), immediate(1)}).id;
+    // A loop that tests has a flag for its turns: after this one, one more or none.
+    if (const Id again = s_[end].arguments[1]; again != ir::none) {
+      joins[0].second = s_.compute_as_given(lea, Type::index, {s_.reg(again), immediate(1)}).id;
+    }
     for (Id id = end + 1; is(id, Op::result); ++id) {
       s_.bind(id, s_.fresh(s_[id].type));
       joins[s_[id].arguments[0] - loop].result = s_.reg(id).id;
@@ -178,6 +191,9 @@ class Walk {
       case Op::max:
         s_.perform(cmp, {s_.reg(node.op == Op::min ? a : b), s_.reg(node.op == Op::min ? b : a)});
         return s_.update(cmov, Type::index, {s_.reg(b), s_.reg(a), immediate(static_cast<int>(Test::less))});
+      case Op::widen: return s_.compute_as_given(vmovd_signed, Type::index, {part(s_.reg(a), 16)});
+      case Op::compare_exchange:
+        return s_.compute_as_given(compare_exchange, Type::index, {s_.reg(a), s_.reg(b), s_.reg(c)});
       case Op::select: return s_.update(cmov, Type::index, {s_.reg(c), s_.reg(b), test(a)});
       default:
         expect(is_comparison(node), "every scalar operation has an instruction");

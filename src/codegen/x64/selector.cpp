@@ -43,7 +43,7 @@ void Selector::find_deferred_loads() {
       const bool foldable = load.op == Op::load || (load.op == Op::load_splat && has_mask_registers());
       deferred_[argument] = foldable && size_of(load.storage) == 4 && load.arguments[1] == ir::none;
     }
-    if (controls || user.op == Op::store) barrier = id;
+    if (controls || user.op == Op::store || user.op == Op::compare_exchange) barrier = id;
   }
 }
 

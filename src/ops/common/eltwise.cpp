@@ -1,7 +1,7 @@
 #include "ops/common/eltwise.hpp"
 
 #include "core/check.hpp"
-#include "tile/math.hpp"
+#include "kiln/tile/math.hpp"
 
 namespace kiln::ops {
 namespace {

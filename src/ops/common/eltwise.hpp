@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kiln/post_ops.hpp"
-#include "tile/tile.hpp"
+#include "kiln/tile/tile.hpp"
 
 namespace kiln::ops {
 

@@ -16,7 +16,11 @@ std::vector<const Tensor*> inputs_of(const PostOp& post_op) {
   if (const auto* binary = std::get_if<Binary>(&post_op)) return {&binary->operand};
   if (const auto* select = std::get_if<Select>(&post_op)) return {&select->otherwise, &select->condition};
   if (const auto* prelu = std::get_if<Prelu>(&post_op)) return {&prelu->slope};
-  return {};
+  std::vector<const Tensor*> inputs;
+  if (const auto* custom = std::get_if<Custom>(&post_op)) {
+    for (const Tensor& input : custom->inputs) inputs.push_back(&input);
+  }
+  return inputs;
 }
 
 Tile evaluate(Binary::Operation operation, const Tile& v, const Tile& y) {
@@ -58,6 +62,24 @@ struct Chain {
     return select(input() != 0, v, otherwise);
   }
   Tile operator()(const Prelu&) { return select(v > 0, v, v * input()); }
+  Tile operator()(const Custom& custom) {
+    // Along an axis that is neither rows nor columns, the tiles show nothing of the schedule that could be relied on.
+    constexpr int elements = 2;
+    const tile::TileLayout own = at.layout();
+    const auto flat =
+        tile::TileLayout().with_lanes(elements, tile::target().lanes).with_registers(elements, own.registers());
+    std::vector<Tile> inputs;
+    while (inputs.size() < custom.inputs.size()) inputs.push_back(input().broadcast(own).as(flat));
+    const Tile result = custom.function(v.broadcast(own).as(flat), inputs);
+    tile::end_statement();
+    if (!tile::is_open(result.scope()) || result.type() == tile::Type::mask ||
+        tile::TileLayout::common(flat, result.layout()) != flat) {
+      reject(
+          "a custom post-op must return a tile of f32 or s32, made in its own body, with one element for each that it "
+          "is given");
+    }
+    return to_float(result).broadcast(flat).as(own);
+  }
 };
 
 }  // namespace
@@ -83,6 +105,9 @@ void check_post_ops(std::string_view operation, const PostOps& post_ops, const T
       reject("{}: post-op {} reads dst, which is {}, as {}; the two types must have the same size", operation, position,
              name_of(dst.type), name_of(*sum->type));
     }
+    const auto* custom = std::get_if<Custom>(&post_op);
+    if (custom != nullptr && !custom->function)
+      reject("{}: post-op {} is custom, but has no function", operation, position);
     const auto* eltwise = std::get_if<Eltwise>(&post_op);
     if (eltwise != nullptr && eltwise->function == Eltwise::Function::clip && eltwise->beta < eltwise->alpha) {
       reject("{}: post-op {} clips to [{}, {}]; the lower bound must come first", operation, position, eltwise->alpha,
@@ -123,3 +148,9 @@ Tile apply_post_ops(const PostOps& post_ops, const Space& space, Tile value, con
 }
 
 }  // namespace kiln::ops
+
+kiln::PostOp kiln::custom(std::function<tile::Tile(const tile::Tile&)> function) {
+  if (!function) return Custom{};
+  return custom(
+      {}, [function = std::move(function)](const tile::Tile& v, std::span<const tile::Tile>) { return function(v); });
+}

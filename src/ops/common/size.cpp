@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.hpp"
 #include "kiln/tensor.hpp"
+#include "tile/addresses.hpp"
 
 namespace kiln::ops {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tile/index.hpp"
+#include "kiln/tile/index.hpp"
 
 namespace kiln::ops {
 
@@ -33,6 +33,7 @@ class Size {
   /// For a number that it is a multiple of.
   Size divided_by(int64_t number) const;
 
+  friend Size ceil_div(const Size& size, int64_t block) { return size.blocks(block); }
   friend Size operator*(Size a, const Size& b);
   bool operator==(const Size&) const = default;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "core/check.hpp"
 #include "core/tensor_size.hpp"
@@ -12,25 +11,6 @@ namespace kiln::ops {
 namespace {
 
 using Digit = Space::Digit;
-
-/// A tensor's digits over its own dimensions, fastest first.
-std::vector<Digit> digits_of(const Layout& layout, std::span<const Size> extents) {
-  std::vector<Digit> digits;
-  for (int dim = 0; dim < std::ssize(layout.strides()); ++dim) digits.push_back({dim, 0, layout.strides()[dim]});
-  if (!digits.empty()) return digits;
-
-  Size stride = 1;
-  for (const Layout::Block& block : std::views::reverse(layout.blocks())) {
-    if (block.size > 1) digits.push_back({block.axis, block.size, stride});
-    stride = stride * block.size;
-  }
-  for (int position = static_cast<int>(extents.size()) - 1; position >= 0; --position) {
-    const int dim = layout.order().empty() ? position : layout.order()[position];
-    digits.push_back({dim, 0, stride});
-    stride = stride * extents[dim].blocks(block_product(layout, dim));
-  }
-  return digits;
-}
 
 auto fastest_digit(auto& digits, int axis) { return std::ranges::find(digits, axis, &Digit::axis); }
 
@@ -56,7 +36,7 @@ void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes
     if (slot == slot::dst) axis.padded = own[dim].blocks(block) * block;
   }
   Operand operand{slot, tensor.type, {}};
-  for (Digit digit : digits_of(tensor.layout, own)) {
+  for (Digit digit : tile::digits_of<Size>(tensor.layout, own)) {
     const Size& extent = own[digit.axis];
     digit.axis = axes[digit.axis];
     const Axis& axis = axes_[digit.axis];

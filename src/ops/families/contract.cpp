@@ -6,9 +6,9 @@
 
 #include "core/arithmetic.hpp"
 
+#include "kiln/tile/control.hpp"
 #include "ops/families/stages.hpp"
 #include "runtime/plan_state.hpp"
-#include "tile/control.hpp"
 #include "tile/dot.hpp"
 
 namespace kiln::ops {

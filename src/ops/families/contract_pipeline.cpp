@@ -5,9 +5,9 @@
 
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
+#include "kiln/tile/control.hpp"
 #include "ops/families/contract_gpu.hpp"
 #include "runtime/plan_state.hpp"
-#include "tile/control.hpp"
 #include "tile/pipeline.hpp"
 
 namespace kiln::ops {

@@ -1,6 +1,6 @@
 #include "ops/families/map.hpp"
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 
 namespace kiln::ops {
 
@@ -19,7 +19,7 @@ void map_program(const Space& space, const MapSchedule& schedule, const View& sr
   if (!schedule.streams) return write_to(dst);
   Index elements = 1;
   for (int axis = 0; axis < space.rank(); ++axis) elements = elements * space[axis].padded.index();
-  if_((dst.address() % target().cache_line == 0) & (elements > schedule.most_cached),
+  if_((dst.address() % target().cache_line == 0) && (elements > schedule.most_cached),
       [&] { write_to(dst.streaming()); }, [&] { write_to(dst); });
 }
 

@@ -3,8 +3,8 @@
 #include "core/arithmetic.hpp"
 #include "ops/common/ranking.hpp"
 
+#include "kiln/tile/control.hpp"
 #include "ops/families/stages.hpp"
-#include "tile/control.hpp"
 
 namespace kiln::ops {
 namespace {

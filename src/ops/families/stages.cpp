@@ -1,6 +1,6 @@
 #include "ops/families/stages.hpp"
 
-#include "tile/control.hpp"
+#include "kiln/tile/control.hpp"
 
 namespace kiln::ops {
 

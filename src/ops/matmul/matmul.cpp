@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "kiln/tile/control.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
@@ -11,7 +12,6 @@
 #include "ops/families/contract_gpu.hpp"
 #include "ops/families/contract_pipeline.hpp"
 #include "ops/matmul/checks.hpp"
-#include "tile/control.hpp"
 #include "tile/dot.hpp"
 
 namespace kiln {
@@ -147,18 +147,19 @@ void compile(Plan::State& state, const Problem& problem, std::string_view kernel
   state.workspace_bytes = contract_workspace(space, schedule);
   // Few rows are bound by memory, and need schedules of their own. With a run-time M the kernel has them all.
   const int m = space.axis_named('m');
-  const auto thin_case = [&](int64_t rows, bool allow_twice) {
+  const auto thin_program = [&](int64_t rows) {
     const Space thin = space.assuming(m, rows);
     ContractSchedule own = schedule_contract(thin, best_form(thin, target), target, schedule.threads, fewer_rows);
     own.threads = schedule.threads;
     state.workspace_bytes = std::max(state.workspace_bytes, contract_workspace(thin, own));
-    return Case{space[m].extent.index() <= (allow_twice ? 2 * rows : rows),
-                [=] { contract_program(thin, own, finish); }};
+    contract_program(thin, own, finish);
   };
   const auto program = [&] {
-    std::vector<Case> cases;
-    if (!space[m].extent.known()) cases = {thin_case(1, false), thin_case(4, schedule.packs)};
-    branch(cases, [&] { contract_program(space, schedule, finish); });
+    if (space[m].extent.known()) return contract_program(space, schedule, finish);
+    const Index rows = space[m].extent.index();
+    if_(rows <= 1, [&] { thin_program(1); });
+    else_if(rows <= (schedule.packs ? 8 : 4), [&] { thin_program(4); });
+    else_([&] { contract_program(space, schedule, finish); });
   };
   state.launches = {make_launch(state, kernel, target, schedule.threads, program)};
   state.launches[0].groups_per_thread = schedule.groups_per_thread;

@@ -5,12 +5,12 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "kiln/tile/math.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/families/reduce.hpp"
 #include "tile/convert.hpp"
-#include "tile/math.hpp"
 
 namespace kiln {
 namespace {

@@ -136,6 +136,8 @@ class Applier {
     });
   }
 
+  void operator()(const Custom& /*custom*/) { throw std::logic_error("no command line gives a custom post-op"); }
+
   void operator()(const Prelu& /*prelu*/) {
     combine(results_, inputs_, next_operand(),
             [](const Bounds& x, double slope) { return image(x, [&](double value) { return leaky(value, slope); }); });

@@ -65,6 +65,7 @@ struct Appender {
     return dnnl_post_ops_append_binary_v2(chain, dnnl_binary_select, describe(select.otherwise).get(),
                                           describe(select.condition).get());
   }
+  dnnl_status_t operator()(const Custom& /*custom*/) const { return dnnl_unimplemented; }
   dnnl_status_t operator()(const Prelu& prelu) const {
     int mask = 0;
     for (int axis = 0; axis < prelu.slope.rank(); ++axis) mask |= prelu.slope.dims[axis] != 1 ? 1 << axis : 0;

@@ -13,12 +13,13 @@
 
 namespace kiln {
 
-/// A program that is ready to run: as machine code, on a GPU, or in the interpreter if its target has no back end.
-class Kernel {
+/// A program that is ready to run: as machine code, on a GPU, or in the interpreter if its target has no back end
+/// or it prints.
+class CompiledKernel {
  public:
-  Kernel(ir::Program program, const Target& target, const Device& device = Device::cpu());
-  Kernel(const Kernel&) = delete;
-  Kernel& operator=(const Kernel&) = delete;
+  CompiledKernel(ir::Program program, const Target& target, const Device& device = Device::cpu());
+  CompiledKernel(const CompiledKernel&) = delete;
+  CompiledKernel& operator=(const CompiledKernel&) = delete;
 
   /// The interpreter's memory for one call; machine code needs none.
   int64_t memory_bytes() const { return interpreter_ ? interpreter_->memory_bytes() : 0; }
@@ -35,6 +36,8 @@ class Kernel {
   /// On a GPU: queues `groups` groups, rounded up to whole blocks and cut down to the largest grid. A buffer's slot
   /// holds its device pointer or `cl_mem`.
   void launch(const int64_t* parameters, int64_t groups, void* stream) const;
+  /// The same with exactly these blocks, or an error.
+  void launch_blocks(const int64_t* parameters, const Blocks& blocks, void* stream) const;
 
   const Device& device() const { return device_; }
   const ir::Program& program() const { return program_; }
@@ -59,7 +62,7 @@ class Kernel {
 };
 
 /// The kernel for this program, target and device: from the cache, or compiled and added to it.
-std::shared_ptr<const Kernel> cached_kernel(ir::Program program, const Target& target,
-                                            const Device& device = Device::cpu());
+std::shared_ptr<const CompiledKernel> cached_kernel(ir::Program program, const Target& target,
+                                                    const Device& device = Device::cpu());
 
 }  // namespace kiln

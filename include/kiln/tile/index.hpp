@@ -4,8 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "ir/affine.hpp"
-#include "tile/trace.hpp"
+#include "kiln/tile/value.hpp"
 
 namespace kiln::tile {
 
@@ -13,29 +12,36 @@ namespace kiln::tile {
 /// static and run-time shapes alike, because arithmetic on constants records nothing.
 class Index {
  public:
-  Index(int64_t constant = 0) : form_{.constant = constant} {}  // NOLINT(google-explicit-constructor)
-  explicit Index(ir::Affine form) : form_(std::move(form)) {}
-  static Index of(ir::Id value) { return Index(ir::Affine::of(builder(), value)); }
+  Index(int64_t constant = 0) : form_{.constant = constant, .terms = {}} {}  // NOLINT(google-explicit-constructor)
 
+  /// Its value, if that is known while the kernel is built.
   std::optional<int64_t> constant() const { return form_.terms.empty() ? std::optional(form_.constant) : std::nullopt; }
   /// Whether it is known, now, to be that.
   bool is(const Index& other) const { return form_ == other.form_; }
-
-  const ir::Affine& form() const { return form_; }
-  ir::Id value(Where where = Where::current()) const;
-  ir::Address address(Where where = Where::current()) const;
+  /// Whether it is known, now, to be a multiple of that.
+  bool is_multiple_of(int64_t number) const;
 
   Index& operator+=(const Index& other);
   Index& operator-=(const Index& other);
 
+  // For Kiln's own use. A result takes over the scope of an operand that is out of it, so the error comes at the
+  // statement that uses the result, which knows its line.
+  Index(ir::Affine form, Scope scope) : form_(std::move(form)), scope_(scope) {}
+  static Index of(ir::Id value);
+  const ir::Affine& form() const { return form_; }
+  Scope scope() const { return scope_; }
+  ir::Id value(Where where = Where::current()) const;
+
  private:
   ir::Affine form_;
+  Scope scope_ = any_scope;
 };
 
 Index operator+(Index a, const Index& b);
 Index operator-(Index a, const Index& b);
+inline Index operator-(const Index& a) { return 0 - a; }
 Index operator*(const Index& a, const Index& b);
-// Division needs a dividend that is not negative, and a positive divisor.
+// The divisor must be positive. The quotient is rounded down, so the remainder is never negative.
 Index operator/(const Index& a, const Index& b);
 Index operator%(const Index& a, const Index& b);
 Index ceil_div(const Index& a, const Index& b);
@@ -44,7 +50,9 @@ Index max(const Index& a, const Index& b);
 
 /// A truth value that the whole group shares.
 struct Condition {
+  // For Kiln's own use.
   ir::Id value;
+  Scope scope;
 };
 
 Condition operator==(const Index& a, const Index& b);
@@ -53,20 +61,10 @@ Condition operator<(const Index& a, const Index& b);
 Condition operator<=(const Index& a, const Index& b);
 inline Condition operator>(const Index& a, const Index& b) { return b < a; }
 inline Condition operator>=(const Index& a, const Index& b) { return b <= a; }
-Condition operator&(Condition a, Condition b);
-Condition operator|(Condition a, Condition b);
+// Both sides are always evaluated.
+Condition operator&&(Condition a, Condition b);
+Condition operator||(Condition a, Condition b);
+Condition operator!(Condition a);
 Index select(Condition condition, const Index& if_true, const Index& if_false);
-
-/// Entry `slot` of the kernel's parameter array.
-Index parameter(int slot);
-/// The same, for the address of a buffer.
-Index buffer(int slot);
-/// On a GPU, the lane's number. It is for the language's own use: no loop or branch may depend on it.
-Index thread();
-/// Which of the launch's groups this is, and how many there are.
-Index group();
-Index groups();
-/// The address of scratch memory that no other running group shares.
-Index workspace();
 
 }  // namespace kiln::tile

@@ -8,7 +8,16 @@
 
 namespace kiln::tile {
 
+struct Shape {
+  int rows = 1, columns = 1;
+  bool operator==(const Shape&) const = default;
+};
+
+// The rest of this file is for Kiln's own use.
+
 inline constexpr int no_axis = -1;
+/// The axes of a tile that has a shape.
+inline constexpr int row_axis = 0, column_axis = 1;
 
 /// Where the positions along part of an axis are held. A position is (reg * lanes + lane) * run's extent + run.
 enum class Place : uint8_t {
@@ -22,6 +31,7 @@ struct Factor {
   int extent = 1;
   Place place = Place::reg;
   int spacing = 1;  ///< For lanes: how far apart the lanes of neighbours are.
+  int spare = 0;    ///< For lanes: how many, in the last register along the axis, are not part of the tile.
   bool operator==(const Factor&) const = default;
 };
 
@@ -30,6 +40,11 @@ struct Factor {
 /// and has all of them; on a GPU several may share them.
 class TileLayout {
  public:
+  /// Rows in registers, and columns along all the lanes. A single column is the same in every lane.
+  static TileLayout of(Shape shape, int lanes);
+  /// The reverse, if `of` could have made it.
+  std::optional<Shape> shape() const;
+
   /// Slowest first: the registers by axis, with the lane axis's last; then the runs; then the lanes.
   std::span<const Factor> factors() const { return std::span(factors_).first(count_); }
   /// One of extent 1 if there is none.
@@ -66,6 +81,8 @@ class TileLayout {
   static std::optional<TileLayout> common(const TileLayout& a, const TileLayout& b);
 
   bool operator==(const TileLayout& other) const;
+  /// "6x8", or without a shape "[axis 0: 6 registers, axis 2: 8 lanes]".
+  friend std::string to_string(const TileLayout& layout);
 
  private:
   /// The factors that `drop` rejects are left out, and `added` put in.
@@ -75,8 +92,5 @@ class TileLayout {
   std::array<Factor, 10> factors_{};
   int count_ = 0;
 };
-
-/// "[axis 0: 6 registers, axis 1: 8 lanes]"
-std::string to_string(const TileLayout& layout);
 
 }  // namespace kiln::tile

@@ -2,7 +2,7 @@
 // They use only operations that round exactly, so every target gives the same bits.
 #pragma once
 
-#include "tile/tile.hpp"
+#include "kiln/tile/tile.hpp"
 
 namespace kiln::tile {
 

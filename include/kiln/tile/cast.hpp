@@ -1,0 +1,17 @@
+// Conversions. In registers every float is f32 and every integer s32, so a cast gives the value that the type would
+// hold, in a tile of one of those two. A mask counts as 1 or 0. Floats round to nearest even.
+#pragma once
+
+#include "kiln/data_type.hpp"
+#include "kiln/tile/tile.hpp"
+
+namespace kiln::tile {
+
+/// As C does it. A float goes to an integer towards zero, with the nearest s32 if it is too large and 0 for NaN; an
+/// integer keeps its low bits; a float that is too large for a float type becomes infinite.
+Tile cast(Operand value, DataType type);
+
+/// Gives the nearest value that the type has, and a finite one. NaN stays NaN, or is 0 in an integer.
+Tile saturating_cast(Operand value, DataType type);
+
+}  // namespace kiln::tile

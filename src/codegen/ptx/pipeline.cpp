@@ -1,0 +1,112 @@
+// Barriers, the copy engine and asynchronous products. One lane acts for its group.
+#include "codegen/ptx/writer.hpp"
+#include "core/check.hpp"
+
+namespace kiln::codegen::ptx {
+namespace {
+
+using ir::Id;
+using ir::Node;
+using ir::Op;
+using ir::Type;
+
+/// The operand that names a box of a map.
+std::string box_at(Writer& out, const Node& node, Id coordinates) {
+  const Operand map = out.compute(Type::index, "mov.b64", fmt::format("map{}", node.immediate));
+  const std::vector<Operand>& at = out.words(coordinates);
+  return fmt::format("[{}, {{{}, {}, {}}}]", out.compute(Type::index, "cvta.param.u64", map), at[0], at[1], at[2]);
+}
+
+void wait(Writer& out, Id id) {
+  const Operand barrier = out.low_word(out[id].arguments[0]);
+  const Operand parity = out.low_word(out[id].arguments[1]);
+  out.line("wait{}:", id);
+  const Operand done = out.compute(Type::flag, "mbarrier.try_wait.parity.shared::cta.b64", "[" + barrier + "]", parity);
+  out.line("@!{} bra wait{};", done, id);
+}
+
+void arrive(Writer& out, const Node& node) {
+  const Operand barrier = out.low_word(node.arguments[0]);
+  const int cluster = out.program().thread_block.cluster;
+  if (node.op == Op::barrier_release && cluster > 1) {
+    // Lane i tells block i.
+    const Operand tells = out.compute(Type::mask, "setp.lt.u32", "%lane", cluster);
+    const Operand block = out.compute(Type::s32, "min.u32", "%lane", cluster - 1);
+    const Operand remote = out.compute(Type::s32, "mapa.shared::cluster.u32", barrier, block);
+    out.line("@{} mbarrier.arrive.shared::cluster.b64 _, [{}];", tells, remote);
+  } else if (node.immediate > 0) {
+    out.line("@{} mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", out.is_first_lane(), barrier,
+             node.immediate);
+  } else {
+    out.line("@{} mbarrier.arrive.shared::cta.b64 _, [{}];", out.is_first_lane(), barrier);
+  }
+}
+
+void load_box(Writer& out, const Node& node) {
+  const ir::ThreadBlock& block = out.program().thread_block;
+  const bool multicast = block.maps[node.immediate].multicast;
+  const Operand to = out.low_word(node.arguments[0]);
+  const Operand barrier = out.low_word(node.arguments[1]);
+  const std::string box = box_at(out, node, node.arguments[2]);
+  out.line("@{} cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
+           out.is_first_lane(), multicast ? ".multicast::cluster" : "", to, box, barrier,
+           multicast ? fmt::format(", {}", (1 << block.cluster) - 1) : "");
+}
+
+void store_box(Writer& out, const Node& node) {
+  const Operand from = out.low_word(node.arguments[0]);
+  const std::string box = box_at(out, node, node.arguments[1]);
+  const Operand first = out.is_first_lane();
+  out.line("fence.proxy.async.shared::cta;");
+  out.line("bar.warp.sync -1;");
+  out.line("@{} cp.async.bulk.tensor.3d.global.shared::cta.bulk_group {}, [{}];", first, box, from);
+  out.line("cp.async.bulk.commit_group;");
+}
+
+}  // namespace
+
+void emit_block_sync(Writer& out) {
+  const ir::ThreadBlock& block = out.program().thread_block;
+  if (!block.maps.empty()) out.line("fence.proxy.async.shared::cta;");
+  if (block.cluster == 1) return out.line("bar.sync 0;");
+  out.line("barrier.cluster.arrive.aligned;");
+  out.line("barrier.cluster.wait.aligned;");
+}
+
+void emit_pipeline_operation(Writer& out, Id id) {
+  const Node& node = out[id];
+  const auto [a, b, c] = node.arguments;
+  switch (node.op) {
+    case Op::barrier_init: {
+      const Operand barrier = out.low_word(a);
+      return out.line("@{} mbarrier.init.shared::cta.b64 [{}], {};", out.is_first_lane(), barrier, node.immediate);
+    }
+    case Op::barrier_arrive:
+    case Op::barrier_release: return arrive(out, node);
+    case Op::barrier_wait: return wait(out, id);
+    case Op::load_box: return load_box(out, node);
+    case Op::store_box: return store_box(out, node);
+    case Op::boxes_read:
+      out.line("cp.async.bulk.wait_group.read {};", node.immediate);
+      return out.line("bar.warp.sync -1;");
+    case Op::team_registers:
+      return out.line("setmaxnreg.{}.sync.aligned.u32 {};", node.immediate < 0 ? "dec" : "inc",
+                      std::abs(node.immediate));
+    case Op::team_sums:
+      while (std::ssize(out.words(id)) < node.immediate / 2) out.words(id).push_back(out.copy(Type::f32, "0"));
+      return;
+    case Op::team_begin: return out.line("wgmma.fence.sync.aligned;");
+    case Op::team_mma:
+      return out.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5}, {6};",
+                      out[a].immediate, kiln::name_of(node.storage), out.whole(a), out.operand(b), out.operand(c),
+                      node.immediate % 2, node.immediate / 2);
+    case Op::team_wait:
+      out.line("wgmma.commit_group.sync.aligned;");
+      return out.line("wgmma.wait_group.sync.aligned {};", node.immediate);
+    default:
+      expect(node.op == Op::team_sum, "every operation of the pipeline has an instruction");
+      out.words(id) = {out.copy(Type::f32, out.words(a)[node.immediate])};
+  }
+}
+
+}  // namespace kiln::codegen::ptx

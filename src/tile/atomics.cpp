@@ -1,0 +1,68 @@
+#include "tile/atomics.hpp"
+
+#include "kiln/tile/control.hpp"
+#include "tile/shuffles.hpp"
+#include "tile/thread_transfer.hpp"
+
+namespace kiln::tile {
+namespace {
+
+using ir::Atomic;
+using ir::Id;
+
+Tile combined(Atomic operation, const Tile& old, const Tile& value) {
+  const auto flipped = [](const Tile& number) { return number ^ 0x80000000; };
+  switch (operation) {
+    case Atomic::add: return old + value;
+    case Atomic::min: return min(old, value);
+    case Atomic::max: return max(old, value);
+    case Atomic::unsigned_min: return flipped(min(flipped(old), flipped(value)));
+    case Atomic::unsigned_max: return flipped(max(flipped(old), flipped(value)));
+    default: return value;
+  }
+}
+
+/// Tries until no other thread has come between the read and the write.
+Tile update_element(Atomic operation, const Index& address, const Tile& value) {
+  const auto to_or_from_bits = [&](const Tile& tile) { return value.type() == Type::f32 ? bitcast(tile) : tile; };
+  IndexVar expected(to_index(View(address, s32, {}).load(Block(1, no_axis))));
+  IndexVar failed(1);
+  while_([&] { return failed != 0; },
+         [&] {
+           const Index desired =
+               to_index(to_or_from_bits(combined(operation, to_or_from_bits(to_tile(expected)), value)));
+           const Index found = Index::of(
+               builder().apply(ir::Op::compare_exchange, address.value(), expected.get().value(), desired.value()));
+           failed = found - expected;
+           expected = found;
+         });
+  return to_or_from_bits(to_tile(expected));
+}
+
+}  // namespace
+
+Tile update_atomically(Atomic operation, const View& view, const Block& row, const Tile& value) {
+  const Range& columns = row[column_axis];
+  if (target().is_gpu()) {
+    std::vector<Id> old = ThreadTransfer(view, row, &Range::count).update(operation, value.values());
+    if (columns.size == 1) old[0] = repeat_lane(old[0], 0);
+    return {row.layout(), std::move(old)};
+  }
+  const Tile wanted = select(view.mask(), Tile::constant(Type::s32, 1), 0);
+  std::vector<Id> old(value.values().size(), Tile::constant(value.type(), 0).values()[0]);
+  for (int column = 0; column < columns.size; ++column) {
+    const int reg = column / target().lanes;
+    const int lane = column % target().lanes;
+    const auto element = [&](const Tile& tile) { return Tile({}, {repeat_lane(tile.values()[reg], lane)}); };
+    Var previous(Tile::constant(value.type(), 0));
+    if_(to_index(element(wanted)) != 0, [&] {
+      previous = update_element(operation, view.address() + view.offset(column_axis, columns.position(column)),
+                                element(value));
+    });
+    const Id found = previous.get().values()[0];
+    old[reg] = lane == 0 ? found : replace_lane(old[reg], found, lane);
+  }
+  return {row.layout(), std::move(old)};
+}
+
+}  // namespace kiln::tile
