@@ -28,6 +28,9 @@ LEAST_BATCH_MS = 1.0
 # The gap between two graphs is longer than that between two kernels.
 LEAST_CALLS_PER_GRAPH = 8
 LEAST_SAMPLES = 3
+# Under load a GPU soon reaches its power limit and slows by a seventh. Each of Kiln's turns starts after a rest, while
+# kiln-bench makes its tensors, so each of PyTorch's does too.
+REST_SECONDS = 0.3
 
 Operands = dict[str, Operand]
 Tensors = dict[str, torch.Tensor]
@@ -192,6 +195,7 @@ class Replay:
                 self._results[call % len(sets)] = compute(sets[call % len(sets)])
 
     def time(self, budget_ms: float) -> float:
+        time.sleep(REST_SECONDS)
         return median_ms(self._graph.replay, budget_ms) / self._calls
 
 

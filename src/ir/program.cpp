@@ -84,10 +84,11 @@ constexpr std::array table{
     numbered("load_box", "iiq", "-", Effect::writes),
     numbered("store_box", "iq", "-", Effect::writes),
     numbered("boxes_read", "", "-", Effect::writes),
-    numbered("team_registers", "", "-", Effect::writes),
+
     numbered("team_sums", "", "u", Effect::reads),
     OpInfo{"team_begin", "", "-", Effect::writes},
     numbered("team_mma", "uii", "-", Effect::writes),
+    OpInfo{"team_end", "", "-", Effect::writes},
     numbered("team_wait", "", "-", Effect::writes),
     numbered("team_sum", "u", "f", Effect::reads),
     OpInfo{"loop", "l", "i", Effect::control},
@@ -126,6 +127,12 @@ std::string_view name_of(Type type) {
   constexpr std::array<std::string_view, 9> names{"nothing", "index", "flag", "f32", "s32",
                                                   "mask",    "pair",  "quad", "sums"};
   return names[static_cast<size_t>(type)];
+}
+
+int64_t Product::value(const int64_t* parameters) const {
+  int64_t product = factor;
+  for (const int slot : slots) product *= parameters[slot];
+  return product;
 }
 
 bool uses(const Program& program, Op op) {

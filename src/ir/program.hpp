@@ -97,8 +97,9 @@ enum class Op : uint8_t {
   load_texel,   ///< A place outside the image gives the nearest texel.
   store_texel,  ///< Writes c, in the lanes of the optional mask b.
 
-  // For targets with a pipeline. A barrier is 8 bytes of shared memory at a. It completes a phase when it has all its
-  // arrivals, and all the bytes that they announced.
+  // For targets with a pipeline. A program that has tensor maps loads nothing from a buffer before its first
+  // `barrier_wait`, nor anything that it has stored. A barrier is 8 bytes of shared memory at a. It completes a phase
+  // when it has all its arrivals, and all the bytes that they announced.
   barrier_init,     ///< Each phase takes `immediate` arrivals. A `block_sync` must come before its first use.
   barrier_arrive,   ///< One arrival for the group, announcing `immediate` bytes.
   barrier_release,  ///< One arrival for the group, in each block of its cluster.
@@ -108,13 +109,13 @@ enum class Op : uint8_t {
   store_box,   ///< Starts to copy what the group has written at a to the box of map `immediate` at b.
   boxes_read,  ///< Waits until the memory of all but the last `immediate` boxes that the group stored is free.
   // Four groups in a row are a team, and must all reach each of these.
-  team_registers,  ///< Each lane goes on with `immediate` registers. A negative number is for fewer than it had.
-  team_sums,       ///< Zeros for 64 rows and `immediate` columns.
-  team_begin,      ///< Comes before a batch of products.
+  team_sums,   ///< Zeros for 64 rows and `immediate` columns.
+  team_begin,  ///< Comes before a batch of products.
   /// Starts to add to a the product of the matrices of `storage` that descriptors b and c name, 16 deep. Bits 0 and 1
   /// of `immediate` say that the first or the second is not contiguous in depth.
   team_mma,
-  team_wait,  ///< Ends the batch, and waits until at most `immediate` batches are in flight.
+  team_end,   ///< Ends the batch.
+  team_wait,  ///< Waits until at most `immediate` batches are in flight.
   team_sum,   ///< Register `immediate` of a, spread as PTX's wgmma has it.
 
   /// Runs its region a times, if a is positive. If a is a flag, runs it if a holds, and again while its end's b does.
@@ -159,13 +160,25 @@ struct Node {
 using Pattern = std::array<int8_t, max_lanes>;
 inline constexpr int8_t any_lane = -1;
 
+/// A number times some entries of the parameter array, for the host to work out.
+struct Product {
+  int64_t factor = 0;
+  std::vector<int> slots;
+
+  int64_t value(const int64_t* parameters) const;
+  bool operator==(const Product&) const = default;
+};
+
 /// A buffer as the copy engine sees it: three axes, the first contiguous. A box is 128 bytes by `box_rows`, and has
 /// the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
 struct TensorMap {
+  static constexpr int64_t longest = 1 << 30;  ///< Coordinates have 32 bits.
+
   int slot = 0;
+  int64_t offset = 0;  ///< In bytes, from the start of the buffer.
   int element_bytes = 0;
-  std::array<int64_t, 3> extents{};
-  std::array<int64_t, 2> strides{};  ///< In bytes.
+  std::array<Product, 3> extents;
+  std::array<Product, 2> strides;  ///< In elements.
   int box_rows = 0;
   bool multicast = false;  ///< A box that is loaded lands in every block of the cluster.
   bool operator==(const TensorMap&) const = default;

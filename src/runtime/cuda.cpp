@@ -49,11 +49,27 @@ std::shared_ptr<void> owned(void* handle, const Api::Function<void*>& release, v
           }};
 }
 
+/// The options that make the driver's compiler write its errors here, and then one that names Hopper's target.
+struct CompilerLog {
+  CompilerLog() = default;
+  CompilerLog(const CompilerLog&) = delete;
+  CompilerLog& operator=(const CompilerLog&) = delete;
+
+  void check(Result result, const codegen::Source& source) const {
+    if (result != success)
+      fail(Error::Kind::system, "CUDA: cannot compile {}: {}\n{}", source.entry, api().words_for(result), text.c_str());
+  }
+
+  std::string text = std::string(size_t{1} << 14, '\0');
+  std::array<int, 3> options{jit_error_log_buffer, jit_error_log_buffer_size_bytes, jit_target};
+  std::array<void*, 3> values{text.data(), std::bit_cast<void*>(text.size() - 1), std::bit_cast<void*>(target_sm_90a)};
+};
+
 class CudaKernel final : public GpuKernel {
  public:
-  CudaKernel(void* context, const codegen::Source& source, int lanes, std::string cubin)
+  CudaKernel(void* context, const codegen::Source& source, int lanes, std::string image)
       : context_(context),
-        cubin_(std::move(cubin)),
+        image_(std::move(image)),
         arguments_(source.arguments),
         maps_(source.maps),
         block_threads_(source.groups_per_block * lanes),
@@ -63,7 +79,8 @@ class CudaKernel final : public GpuKernel {
            "a kernel's arguments fit a launch");
     const Managing managing(context_);
     void* module = nullptr;
-    api().check(api().module_load_data, &module, cubin_.data());
+    CompilerLog log;
+    log.check(api().module_load_data.call(&module, image_.c_str(), 2, log.options.data(), log.values.data()), source);
     module_ = owned(module, api().module_unload, context_);
     api().check(api().module_get_function, &function_, module, source.entry.c_str());
     api().check(api().function_set_attribute, function_, function_max_dynamic_shared_bytes, shared_bytes_);
@@ -82,9 +99,18 @@ class CudaKernel final : public GpuKernel {
       const ir::TensorMap& map = maps_[which];
       const std::array box{128 / map.element_bytes, map.box_rows, 1};
       constexpr std::array steps{1, 1, 1};
+      const std::array extents{map.extents[0].value(parameters), map.extents[1].value(parameters),
+                               map.extents[2].value(parameters)};
+      const std::array strides{map.strides[0].value(parameters) * map.element_bytes,
+                               map.strides[1].value(parameters) * map.element_bytes};
+      if (std::ranges::max(extents) > ir::TensorMap::longest) {
+        fail(Error::Kind::unimplemented,
+             "a run-time dimension is {}, but this plan's kernel takes at most {}; filter it out",
+             std::ranges::max(extents), ir::TensorMap::longest);
+      }
       api().check(api().encode_tensor_map, &encoded[which], map_type_for(map.element_bytes), 3,
-                  std::bit_cast<void*>(parameters[map.slot]), map.extents.data(), map.strides.data(), box.data(),
-                  steps.data(), map_no_interleave, map_swizzle_128, map_promote_256, map_fill_zeros);
+                  std::bit_cast<void*>(parameters[map.slot] + map.offset), extents.data(), strides.data(), box.data(),
+                  steps.data(), map_no_interleave, map_swizzle_128, map_promote_128, map_fill_zeros);
       values[arguments_.size() + which] = &encoded[which];
     }
     const LaunchAttribute early{.id = launch_programmatic_stream_serialization, .value = 1};
@@ -98,14 +124,14 @@ class CudaKernel final : public GpuKernel {
     api().check(api().launch_kernel, &configuration, function_, values.data(), nullptr);
   }
 
-  std::string binary() const override { return cubin_; }
+  std::string binary() const override { return image_; }
 
  private:
   static constexpr size_t most_arguments = 4096 / sizeof(int64_t);
   static constexpr size_t most_maps = 8;
 
   void* context_;
-  std::string cubin_;
+  std::string image_;  // A cubin, or PTX.
   std::vector<codegen::Source::Argument> arguments_;
   std::vector<ir::TensorMap> maps_;
   unsigned block_threads_;
@@ -189,7 +215,11 @@ class CudaGpu final : public Gpu {
     return milliseconds;
   }
 
-  std::unique_ptr<GpuKernel> compile(const codegen::Source& source) override { return load(source, assemble(source)); }
+  std::unique_ptr<GpuKernel> compile(const codegen::Source& source) override {
+    // The linker makes each division a call of another unit, and any such call makes asynchronous products wait for
+    // each other. So a pipeline is loaded as text, and the driver's own cache on disk keeps its code.
+    return load(source, source.maps.empty() ? assemble(source) : source.text);
+  }
 
   std::unique_ptr<GpuKernel> load(const codegen::Source& source, const std::string& binary) override {
     return std::make_unique<CudaKernel>(context(), source, description().target.lanes, binary);
@@ -215,14 +245,11 @@ class CudaGpu final : public Gpu {
   /// Loading the PTX directly would give no cubin to keep.
   std::string assemble(const codegen::Source& source) {
     const Managing managing(context());
-    // The linker refers to these until it is destroyed.
-    std::string log(size_t{1} << 14, '\0');
-    std::array options{jit_error_log_buffer, jit_error_log_buffer_size_bytes, jit_target};
-    std::array<void*, 3> values{log.data(), std::bit_cast<void*>(log.size() - 1), std::bit_cast<void*>(target_sm_90a)};
+    CompilerLog log;  // The linker refers to it until it is destroyed.
     // The linker takes its target from the device, but never one with a chip's own instructions.
     const unsigned used = description().target.has_pipeline ? 3 : 2;
     void* state = nullptr;
-    api().check(api().link_create, used, options.data(), values.data(), &state);
+    api().check(api().link_create, used, log.options.data(), log.values.data(), &state);
     const std::shared_ptr<void> linker = owned(state, api().link_destroy, context());
 
     void* cubin = nullptr;
@@ -230,10 +257,7 @@ class CudaGpu final : public Gpu {
     Result result = api().link_add_data.call(state, jit_input_ptx, source.text.c_str(), source.text.size() + 1,
                                              source.entry.c_str(), 0, nullptr, nullptr);
     if (result == success) result = api().link_complete.call(state, &cubin, &bytes);
-    if (result != success) {
-      fail(Error::Kind::system, "cannot compile {} for {}: {}\n{}", source.entry, description().name,
-           api().words_for(result), log.c_str());
-    }
+    log.check(result, source);
     return {static_cast<const char*>(cubin), bytes};
   }
 

@@ -25,7 +25,7 @@ inline constexpr uintptr_t target_sm_90a = 0x10000 + 90;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 /// The unsigned integer of 1, 2 or 4 bytes.
 constexpr int map_type_for(int bytes) { return bytes / 2; }
-inline constexpr int map_no_interleave = 0, map_swizzle_128 = 3, map_promote_256 = 3, map_fill_zeros = 0;
+inline constexpr int map_no_interleave = 0, map_swizzle_128 = 3, map_promote_128 = 2, map_fill_zeros = 0;
 inline constexpr int jit_input_ptx = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t stream_legacy = 1, stream_per_thread = 2;
@@ -92,7 +92,7 @@ struct Api {
                                                                                                "cuLinkAddData_v2"};
   Function<void*, void**, size_t*> link_complete{library, "cuLinkComplete"};
   Function<void*> link_destroy{library, "cuLinkDestroy"};
-  Function<void**, const void*> module_load_data{library, "cuModuleLoadData"};
+  Function<void**, const void*, unsigned, int*, void**> module_load_data{library, "cuModuleLoadDataEx"};
   Function<void*> module_unload{library, "cuModuleUnload"};
   Function<void**, void*, const char*> module_get_function{library, "cuModuleGetFunction"};
   Function<const LaunchConfiguration*, void*, void**, void**> launch_kernel{library, "cuLaunchKernelEx"};

@@ -113,9 +113,11 @@ int64_t bytes_per_thread(const Plan::State& plan) {
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
   for (const Launch& launch : plan.launches) {
-    const CompiledKernel& kernel =
-        launch.unaligned && addresses % wide_alignment != 0 ? *launch.unaligned : *launch.kernel;
-    kernel.launch(parameters.data(), launch.threads, call.stream);
+    const int64_t size = launch.only_for.size.value(parameters.data());
+    if (size < launch.only_for.least || size > launch.only_for.most) continue;
+    const bool is_aligned = launch.unaligned == nullptr || addresses % wide_alignment == 0;
+    (is_aligned ? launch.kernel : launch.unaligned)
+        ->launch(parameters.data(), is_aligned ? launch.threads : launch.unaligned_threads, call.stream);
   }
 }
 

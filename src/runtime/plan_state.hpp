@@ -38,6 +38,14 @@ struct Launch {
   int groups_per_thread = 1;
   /// If there is one, it runs instead unless every buffer is aligned to `wide_alignment`.
   std::shared_ptr<const CompiledKernel> unaligned;
+  int unaligned_threads = 0;
+
+  /// On a GPU, it runs only if this run-time size is in the range. The others have launches of their own.
+  struct Range {
+    ir::Product size;
+    int64_t least = 0, most = 0;
+  };
+  Range only_for;
 };
 
 /// What depends on the sizes of one call.

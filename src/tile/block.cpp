@@ -8,10 +8,21 @@ namespace {
 /// How much of `length` is left after `skipped`, up to `most`.
 Index clip(const Index& length, int skipped, int most) {
   const std::optional<int64_t> known = length.constant();
-  return known ? std::clamp<int64_t>(*known - skipped, 0, most) : length;
+  return known ? std::clamp<int64_t>(*known - skipped, 0, most) : length - skipped;
 }
 
 }  // namespace
+
+Range Range::clipped(const Index& origin, int size, const Index& extent, const Index& padded, int64_t grid) {
+  const auto left_of = [&](const Index& end) -> Index {
+    if (grid > 0 && end.is_multiple_of(grid) && end.is(padded)) return size;
+    // Counting in runs shows that none is cut, so that each can move in one access.
+    int run = 8;
+    while (!end.is_multiple_of(run) || !origin.is_multiple_of(run) || size % run != 0) run /= 2;
+    return min(end / run - origin / run, size / run) * run;
+  };
+  return {origin, size, left_of(extent), left_of(padded)};
+}
 
 TileLayout Block::layout() const {
   TileLayout layout = spread_;

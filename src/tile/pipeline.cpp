@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
+#include "core/check.hpp"
 #include "kiln/tile/control.hpp"
+#include "tile/signature.hpp"
 #include "tile/thread_transfer.hpp"
 
 namespace kiln::tile {
@@ -12,148 +15,263 @@ using ir::Id;
 using ir::none;
 using ir::Op;
 
-// A stage holds rows of 128 bytes, swizzled in patterns of 8 rows. A row is 64 of the depth or, if that is not what is
-// contiguous, 64 lines; then each 64 lines are a slab of their own.
-constexpr int64_t row_bytes = 128;
-constexpr int64_t pattern_bytes = 8 * row_bytes;
-constexpr int64_t slab_bytes = 64 * row_bytes;
-constexpr int64_t barrier_bytes = 8;
+// Shared memory holds rows of 128 bytes, swizzled in patterns of 8 rows. An operand's row is 64 of the depth or, if
+// that is not what is contiguous, 64 lines; then each 64 lines are a slab of their own.
+constexpr int pattern_rows = 8;
+constexpr int64_t pattern_bytes = int64_t{pattern_rows} * box_bytes;
+constexpr int64_t slab_bytes = int64_t{slab_rows} * box_bytes;
+constexpr int64_t result_box_bytes = int64_t{strip_rows} * box_bytes;
+constexpr int stage_depth = 64;
 constexpr int instruction_depth = 16;
-constexpr int64_t most_stages = 12;
 
-bool is_transposed(const StagedOperand& operand) { return operand.depth_stride != 1; }
+constexpr int result_map = 2;
 
-ir::TensorMap map_of(const StagedOperand& operand) {
-  const int64_t size = size_of(operand.type);
-  if (is_transposed(operand)) {
-    return {operand.slot,
-            static_cast<int>(size),
-            {operand.lines, operand.depth, operand.batches},
-            {operand.depth_stride * size, operand.batch_stride * size},
-            stage_depth};
-  }
-  return {operand.slot,
-          static_cast<int>(size),
-          {operand.depth, operand.lines, operand.batches},
-          {operand.line_stride * size, operand.batch_stride * size},
-          operand.staged_lines};
+ir::TensorMap map_of(const Matrices& matrices, int box_rows, bool multicast) {
+  ir::TensorMap map = matrices.map;
+  map.box_rows = box_rows;
+  map.multicast = multicast;
+  return map;
 }
 
-/// How the tensor cores find one instruction's depth of an operand.
-Id descriptor(const StagedOperand& operand, const Index& address, int64_t depth) {
+Id coordinates(const Index& x, const Index& y, const Index& z) {
+  const auto word = [](const Index& index) { return to_tile(index).values()[0]; };
+  return join_words(std::array{word(x), word(y), word(z), word(0)});
+}
+
+/// How the tensor cores find one instruction's depth of an operand that is `offset` bytes into shared memory.
+Id descriptor(const Matrices& operand, const Index& offset, int64_t depth) {
   constexpr int64_t swizzled = int64_t{1} << 62;
-  const Index start = address + depth * (is_transposed(operand) ? row_bytes : size_of(operand.type));
-  return (start / 16 + (swizzled | pattern_bytes / 16 << 32 | slab_bytes / 16 << 16)).value();
+  // In a cluster, an address's high bits say which block it is in.
+  const Index base = shared_memory() % (1 << 18) / 16;
+  const Index start = offset + depth * (operand.is_transposed ? box_bytes : size_of(operand.type));
+  return (base + start / 16 + (swizzled | pattern_bytes / 16 << 32 | slab_bytes / 16 << 16)).value();
 }
 
-/// Exchanges one bit of the lane's number for the choice between two registers.
-void exchange(Id& low, Id& high, int bit) {
-  ir::Builder& ir = builder();
-  const Id is_high = ((to_tile(thread()) & bit) != 0).values()[0];
-  ir::Pattern pattern{};
-  for (int lane = 0; lane < target().lanes; ++lane) pattern[lane] = static_cast<int8_t>(lane ^ bit);
-  const Id sent = ir.apply(Op::select, is_high, low, high);
-  const Id received = ir.shuffle(sent, sent, pattern);
-  low = ir.apply(Op::select, is_high, received, low);
-  high = ir.apply(Op::select, is_high, high, received);
+Block box_block(const DotAxes& axes, const TileLayout& spread, DataType type) {
+  return Block(std::max(axes.rows, axes.columns) + 1, spread)
+      .with(axes.rows, Range::whole(0, strip_rows))
+      .with(axes.columns, Range::whole(0, box_bytes / size_of(type)));
+}
+
+/// A box, as a part of it sees it in which each lane stays within 16 bytes of a row, and of rows a pattern apart. The
+/// swizzle moves each 16 bytes by their row's place in its pattern.
+View swizzled(const Index& box, DataType type, const Block& part, const DotAxes& axes) {
+  const auto position = [&](int axis) { return part[axis].origin + part.lane_offset(axis); };
+  const Index chunk = position(axes.columns) * size_of(type) / 16;
+  const Index moved =
+      Index::of(builder().apply(Op::bit_xor, chunk.value(), (position(axes.rows) % pattern_rows).value()));
+  return {box + (moved - chunk) * 16, type, {{axes.rows, 0, box_bytes / size_of(type)}, {axes.columns, 0, 1}}};
+}
+
+void wait_for(const Index& barrier, const Index& parity) {
+  perform(Op::barrier_wait, 0, barrier.value(), parity.value());
 }
 
 }  // namespace
 
-Pipeline::Pipeline(const StagedOperand& a, const StagedOperand& b, int teams)
-    : operands_{a, b},
-      groups_(teams * team_groups + 1),
-      stage_bytes_(a.staged_bytes() + b.staged_bytes()),
-      stages_(std::min(most_stages, (target().shared_bytes - 2 * pattern_bytes) / stage_bytes_)) {
+/// A place in the ring. Both roles number their steps alike, from 0, through all of a block's tiles.
+class Pipeline::Cursor {
+ public:
+  Cursor(const Index& step, int64_t stages) : stages_(stages), stage_(step % stages), lap_(step / stages % 2) {}
+
+  Index stage() const { return stage_; }
+  /// The parity of the lap.
+  Index lap() const { return lap_; }
+  Index stage_before() const { return select(stage_ == 0, stages_, stage_) - 1; }
+  void advance() {
+    const Condition wraps = stage_ == stages_ - 1;
+    lap_ = select(wraps, 1 - lap_, lap_);
+    stage_ = select(wraps, 0, stage_ + 1);
+  }
+
+ private:
+  int64_t stages_;
+  IndexVar stage_, lap_;
+};
+
+Pipeline::Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matrices& a, const Matrices& b,
+                   const std::optional<Matrices>& result)
+    : shape_(shape),
+      axes_(axes),
+      operands_{a, b},
+
+      // Rows past a's end are neither fetched nor stored, so their sums may be of whatever follows it.
+      staged_lines_{a.is_transposed
+                        ? shape.rows
+                        : static_cast<int>(std::min<int64_t>(shape.rows, round_up(a.most_lines, pattern_rows))),
+                    shape.columns},
+      steps_(kiln::ceil_div(a.length, stage_depth)),
+      stage_bytes_(int64_t{staged_lines_[0] + staged_lines_[1]} * box_bytes) {
+  const int64_t boxes = int64_t{shape.boxes} * shape.teams * team_groups * result_box_bytes;
+  const int64_t after_stages = std::max(boxes, int64_t{shape.rows} * box_bytes - stage_bytes_);
+  // About 100 KiB in flight keep memory busy. What is left lets the stream's next kernel move in early.
+  stages_ = std::min(std::clamp<int64_t>(100 * int64_t{1024} / stage_bytes_, 8, 32),
+                     (target().shared_bytes - after_stages - pattern_bytes) / stage_bytes_);
+  expect(stages_ > 1, "the ring has a stage to fill while another is in use");
+  barriers_ = stages_ * stage_bytes_ + after_stages;
+
   ir::ThreadBlock& block = builder().thread_block();
-  block.groups = groups_;
-  block.shared_bytes = stages_ * (stage_bytes_ + 2 * barrier_bytes);
-  first_map_ = std::ssize(block.maps);
-  block.maps.insert(block.maps.end(), {map_of(a), map_of(b)});
-  if_(is_producer(), [&] {
-    for (int64_t step = 0; step < stages_; ++step) {
-      perform(Op::barrier_init, 1, full(step).value());
-      perform(Op::barrier_init, groups_ - 1, empty(step).value());
+  block = {.groups = shape.groups(), .shared_bytes = barriers_ + pattern_bytes, .cluster = shape.cluster()};
+  for (int which = 0; which < 2; ++which) {
+    const bool is_paired = shape.is_paired && which == 1;
+    const int rows = operands_[which].is_transposed ? stage_depth : staged_lines_[which];
+    block.maps.push_back(map_of(operands_[which], is_paired ? rows / 2 : rows, is_paired));
+  }
+  if (result) block.maps.push_back(map_of(*result, strip_rows, false));
+
+  if_(member() == 0, [&] {
+    const int readers = (shape.take_turns ? 1 : shape.teams) * team_groups;
+    for (int64_t stage = 0; stage < stages_; ++stage) {
+      perform(Op::barrier_init, 1, full(stage).value());
+      perform(Op::barrier_init, int64_t{readers} * shape.cluster(), empty(stage).value());
     }
+    for (int team = 0; team < shape.teams && shape.take_turns; ++team)
+      perform(Op::barrier_init, team_groups, turn(team).value());
   });
-  perform(Op::block_sync, 0);
+  perform(Op::block_sync);
 }
 
-Index Pipeline::stage(const Index& step) const { return shared_memory() + step % stages_ * stage_bytes_; }
-Index Pipeline::full(const Index& step) const {
-  return shared_memory() + stages_ * stage_bytes_ + step % stages_ * barrier_bytes;
+void Pipeline::run(const Work& work) const {
+  if_(team() == shape_.teams, [&] { produce(work); }, [&] { consume(work); });
 }
-Index Pipeline::empty(const Index& step) const { return full(step) + stages_ * barrier_bytes; }
 
-void Pipeline::produce(const Index& first, int64_t count, const Position& a, const Position& b) const {
-  loop(count, [&](const Index& turn) {
-    const Index step = first + turn;
-    // On the first lap this names the phase before the first, which counts as complete.
-    perform(Op::barrier_wait, 0, empty(step).value(), ((step / stages_ + 1) % 2).value());
-    perform(Op::barrier_arrive, stage_bytes_, full(step).value());
-    Index to = stage(step);
-    for (int which = 0; which < 2; ++which) {
-      const StagedOperand& operand = operands_[which];
-      const Position& from = which == 0 ? a : b;
-      const int box_lines = is_transposed(operand) ? slab_bytes / row_bytes : operand.staged_lines;
-      for (int line = 0; line < operand.staged_lines; line += box_lines) {
-        std::array<Index, 4> at{turn * stage_depth, from.line + line, operand.batches > 1 ? from.batch : 0, 0};
-        if (is_transposed(operand)) std::swap(at[0], at[1]);
-        std::array<Id, 4> words{};
-        std::ranges::transform(at, words.begin(), [](const Index& each) { return to_tile(each).values()[0]; });
-        perform(Op::load_box, first_map_ + which, to.value(), full(step).value(), join_words(words));
-        to += box_lines * row_bytes;
-      }
-    }
+void Pipeline::fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const {
+  const Matrices& operand = operands_[which];
+  const ir::TensorMap& map = builder().thread_block().maps[which];
+  const Index own_rows = map.multicast ? block_position(0) % 2 * map.box_rows : 0;
+  const Index to = shared_memory() + stage * stage_bytes_ + (which * staged_lines_[0] + own_rows) * box_bytes;
+  const Index depth = step * stage_depth;
+  const Index matrix = operand.is_batched ? batch : 0;
+  for (int first = 0; first < staged_lines_[which]; first += operand.is_transposed ? slab_rows : staged_lines_[which]) {
+    const Id from = operand.is_transposed ? coordinates(line + first, depth + own_rows, matrix)
+                                          : coordinates(depth, line + own_rows, matrix);
+    perform(Op::load_box, which, (to + int64_t{first} * box_bytes).value(), full(stage).value(), from);
+  }
+}
+
+void Pipeline::produce(const Work& work) const {
+  Cursor at(0, stages_);
+  // On the first lap this names the phase before the first, which counts as complete.
+  const auto wait_until_free = [&] { wait_for(empty(at.stage()), 1 - at.lap()); };
+  loop(work.tiles, [&](const Index& tile) {
+    const Corner corner = work.corner_of(tile);
+    loop(steps_, [&](const Index& step) {
+      wait_until_free();
+      perform(Op::barrier_arrive, stage_bytes_, full(at.stage()).value());
+      fetch(0, corner.row, corner.batch, step, at.stage());
+      fetch(1, corner.column, corner.batch, step, at.stage());
+      at.advance();
+    });
+  });
+  // A block must outlast the arrivals that its partner sends it.
+  loop(shape_.is_paired ? stages_ : 0, [&](const Index&) {
+    wait_until_free();
+    at.advance();
   });
 }
 
-TileLayout Pipeline::spread(const DotAxes& axes) {
-  return tensor_core_spread(axes).with({axes.columns, 8, Place::run});
+void Pipeline::consume(const Work& work) const {
+  const int takers = shape_.take_turns ? shape_.teams : 1;
+  const Index first_tile = shape_.take_turns ? team() : 0;
+  const Index first_row =
+      (shape_.take_turns ? 0 : team() * shape_.slabs() * slab_rows) + member() % team_groups * strip_rows;
+  loop((work.tiles + (takers - 1) - first_tile) / takers, [&](const Index& own) {
+    const Index tile = first_tile + own * takers;
+    const Corner corner = work.corner_of(tile);
+    const auto strip = [&](int64_t slab) {
+      return Corner{corner.batch, corner.row + first_row + slab * slab_rows, corner.column};
+    };
+    for (int slab = 0; slab < shape_.slabs(); ++slab) work.prepare(strip(slab));
+    if (shape_.take_turns) wait_for(turn(team()), (own + team() + 1) % 2);
+    const std::vector<Tile> sums = multiply(tile);
+    boxes_stored_ = 0;
+    for (int slab = 0; slab < shape_.slabs(); ++slab) work.finish({strip(slab), sums[slab]});
+  });
+  if (boxes_stored_ > 0) perform(Op::boxes_read, 0);
 }
 
-Tile Pipeline::consume(const Index& first, int64_t count, const DotAxes& axes) const {
+std::vector<Tile> Pipeline::multiply(const Index& tile) const {
   ir::Builder& ir = builder();
-  const StagedOperand& a = operands_[0];
-  const StagedOperand& b = operands_[1];
-  const Id sums = ir.add({.op = Op::team_sums, .type = Type::sums, .immediate = b.staged_lines});
-  loop(count, [&](const Index& turn) {
-    const Index step = first + turn;
-    const Index own_rows = stage(step) + member() / team_groups * slab_bytes;
+  std::vector<Id> sums(shape_.slabs());
+  for (Id& each : sums) each = ir.add({.op = Op::team_sums, .type = Type::sums, .immediate = shape_.columns});
+  const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
+  Cursor at(tile * steps_, stages_);
+  const auto release_last_stage = [&] { perform(Op::barrier_release, 0, empty(at.stage_before()).value()); };
+  loop(steps_, [&](const Index& step) {
+    const Index stage = at.stage() * stage_bytes_;
     std::vector<ir::Node> products;
     for (int depth = 0; depth < stage_depth; depth += instruction_depth) {
-      products.push_back(
-          {.op = Op::team_mma,
-           .storage = a.type,
-           .arguments = {sums, descriptor(a, own_rows, depth), descriptor(b, stage(step) + a.staged_bytes(), depth)},
-           .immediate = (is_transposed(a) ? 1 : 0) + (is_transposed(b) ? 2 : 0)});
-    }
-    perform(Op::barrier_wait, 0, full(step).value(), (step / stages_ % 2).value());
-    perform(Op::team_begin, 0);
-    for (const ir::Node& product : products) ir.add(product);
-    // This stage's products stay in flight, so the stage that is free again is the one before.
-    perform(Op::team_wait, 1);
-    if_(turn != 0, [&] { perform(Op::barrier_arrive, 0, empty(step - 1).value()); });
-  });
-  perform(Op::team_wait, 0);
-  perform(Op::barrier_arrive, 0, empty(first + count - 1).value());
-
-  // The hardware gives a lane 2 columns of each 8. Four lanes trade among 32 columns, until each has 8 in a row.
-  const TileLayout layout = spread(axes).with_registers(axes.rows, 2).with_registers(axes.columns, b.staged_lines / 32);
-  std::vector<Id> values(layout.registers());
-  for (int reg = 0; reg < layout.registers(); ++reg) {
-    const int run = layout.position(reg, axes.columns, Place::run);
-    const int eighth = 4 * layout.position(reg, axes.columns) + run / 2;
-    const int source = 4 * eighth + 2 * layout.position(reg, axes.rows) + run % 2;
-    values[reg] = ir.add({.op = Op::team_sum, .type = Type::f32, .arguments = {sums, none, none}, .immediate = source});
-    if (run < 7) continue;
-    for (const int bit : {1, 2}) {
-      for (int low = 0; low < 8; ++low) {
-        if ((low & 2 * bit) == 0) exchange(values[reg - 7 + low], values[reg - 7 + low + 2 * bit], bit);
+      for (int slab = 0; slab < shape_.slabs(); ++slab) {
+        const Id left = descriptor(operands_[0], stage + (first_slab + slab) * slab_bytes, depth);
+        const Id right = descriptor(operands_[1], stage + int64_t{staged_lines_[0]} * box_bytes, depth);
+        products.push_back({.op = Op::team_mma,
+                            .storage = operands_[0].type,
+                            .arguments = {sums[slab], left, right},
+                            .immediate = (operands_[0].is_transposed ? 1 : 0) + (operands_[1].is_transposed ? 2 : 0)});
       }
     }
+    wait_for(full(at.stage()), at.lap());
+    perform(Op::team_begin);
+    for (const ir::Node& product : products) ir.add(product);
+    perform(Op::team_end);
+    // This stage's products stay in flight, so the stage that is free again is the one before.
+    perform(Op::team_wait, 1);
+    if_(step != 0, release_last_stage);
+    at.advance();
+  });
+  if (shape_.take_turns) perform(Op::barrier_arrive, 0, turn(1 - team()).value());
+  perform(Op::team_wait, 0);
+  release_last_stage();
+
+  const TileLayout layout =
+      tensor_core_spread(axes_).with_registers(axes_.rows, 2).with_registers(axes_.columns, shape_.columns / 8);
+  std::vector<Tile> tiles;
+  for (const Id each : sums) {
+    std::vector<Id> values(layout.registers());
+    for (int reg = 0; reg < layout.registers(); ++reg) {
+      const int source = 4 * layout.position(reg, axes_.columns) + 2 * layout.position(reg, axes_.rows) +
+                         layout.position(reg, axes_.columns, Place::run);
+      values[reg] =
+          ir.add({.op = Op::team_sum, .type = Type::f32, .arguments = {each, none, none}, .immediate = source});
+    }
+    tiles.emplace_back(layout, std::move(values));
   }
-  return {layout, std::move(values)};
+  return tiles;
+}
+
+Index Pipeline::box(int number) const {
+  return shared_memory() + stages_ * stage_bytes_ + (member() * shape_.boxes + number) * result_box_bytes;
+}
+
+void Pipeline::fill_box(const Index& box, const Tile& results, DataType type) const {
+  const Block whole = box_block(axes_, tensor_core_spread(axes_), type);
+  for (int reg = 0; reg < whole.registers(axes_.columns); ++reg) {
+    const Block part = whole.slice(axes_.columns, reg);
+    swizzled(box, type, part, axes_).store(part, results.slice(axes_.columns, reg));
+  }
+}
+
+void Pipeline::store(const Corner& corner, const Tile& results, DataType type) const {
+  const int number = boxes_stored_++;
+  if (number == 0 || number >= shape_.boxes) perform(Op::boxes_read, number == 0 ? 0 : shape_.boxes - 1);
+  const Index memory = box(number % shape_.boxes);
+  fill_box(memory, results, type);
+  perform(Op::store_box, result_map, memory.value(), coordinates(corner.column, corner.row, corner.batch));
+}
+
+Tile Pipeline::regroup(const Tile& results, DataType type) const {
+  order_stores();
+  fill_box(box(0), results, type);
+  order_loads();
+  const Block whole = box_block(axes_, TileLayout().with_lanes(axes_.columns, target().lanes), type);
+  std::vector<Id> values;
+  for (int row = 0; row < strip_rows; ++row) {
+    for (int reg = 0; reg < whole.registers(axes_.columns); ++reg) {
+      const Block part = whole.slice(axes_.rows, row).slice(axes_.columns, reg);
+      values.push_back(swizzled(box(0), type, part, axes_).bits().load(part).values()[0]);
+    }
+  }
+  return {whole.layout(), std::move(values)};
 }
 
 }  // namespace kiln::tile

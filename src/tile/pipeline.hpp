@@ -1,63 +1,106 @@
 // Hopper's asynchronous machinery. The groups of one thread block take roles: a producer has the copy engine fill a
-// ring of stages in shared memory, and teams of four consumers multiply what it holds on the tensor cores.
+// ring of stages in shared memory, and teams of four consumers multiply what it holds on the tensor cores, and hand
+// their results back to the copy engine.
 #pragma once
 
 #include <array>
+#include <functional>
+#include <optional>
 
 #include "tile/dot.hpp"
 
 namespace kiln::tile {
 
-/// The groups that issue one asynchronous product together, and the rows that they share out.
+/// The groups that issue one asynchronous product together. It has a slab of rows, and each group a strip of that.
 inline constexpr int team_groups = 4;
-inline constexpr int team_rows = 64;
-/// The depth of one stage: 128 bytes of a 16-bit type.
-inline constexpr int stage_depth = 64;
+inline constexpr int slab_rows = 64;
+inline constexpr int strip_rows = slab_rows / team_groups;
+/// The width of a stage, and of a box of results.
+inline constexpr int box_bytes = 128;
 
-/// A batch of matrices of a 16-bit type in a buffer, and how much of one a stage holds. Strides are in elements. That
-/// along the lines or the depth is 1, and the others are multiples of 8.
-struct StagedOperand {
-  int slot;
+/// A batch of matrices as the copy engine needs them. A matrix is lines of some length: an operand's length is the
+/// depth, and a result's lines are its rows.
+struct Matrices {
+  ir::TensorMap map;  ///< But for its boxes. The strides are multiples of 16 bytes.
   DataType type;
-  int64_t lines, depth, batches;  ///< Lines are rows of `a` or columns of `b`. Beyond the extents are zeros.
-  int64_t line_stride, depth_stride, batch_stride;
-  int staged_lines;  ///< A multiple of 8, or of 64 unless the depth is contiguous; 256 at most.
-
-  int64_t staged_bytes() const { return int64_t{staged_lines} * stage_depth * size_of(type); }
+  bool is_transposed;  ///< The contiguous axis is not the length, but the lines.
+  bool is_batched;     ///< Otherwise one matrix serves every batch.
+  int64_t most_lines;  ///< It may have more, if this is no less than a tile's.
+  int64_t length;
 };
 
-/// Both roles number their steps alike, from 0, through all of a block's work.
+struct PipelineShape {
+  /// The tile. A team has one or two slabs of it. Columns are a multiple of 8, or of 64 unless `b`'s depth is
+  /// contiguous; a team has at most 128 sums in each lane.
+  int rows = 0, columns = 0;
+  int teams = 1;
+  /// Teams take whole tiles in turn, so that one finishes its tile while the other multiplies. Otherwise they share
+  /// each tile's rows, which fetches less.
+  bool take_turns = false;
+  /// Pairs of blocks work on tiles of the same columns, and each fetches half of `b` for both.
+  bool is_paired = false;
+  int boxes = 0;  ///< For each group's results, on their way out.
+
+  int cluster() const { return is_paired ? 2 : 1; }
+  int slabs() const { return rows / slab_rows / (take_turns ? 1 : teams); }
+  int groups() const { return teams * team_groups + 1; }
+};
+
 class Pipeline {
  public:
-  /// Makes the thread block `teams` teams and one producer. Every group must reach this.
-  Pipeline(const StagedOperand& a, const StagedOperand& b, int teams);
+  /// Sets up the thread block. Every group must reach this. `store` needs the `result`.
+  Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matrices& a, const Matrices& b,
+           const std::optional<Matrices>& result);
 
-  Index block() const { return group() / groups_; }
-  Index blocks() const { return groups() / groups_; }
-  /// A consumer's number in its block. It holds 16 rows, from 16 times that.
-  Index member() const { return group() % groups_; }
-  Condition is_producer() const { return member() == groups_ - 1; }
-
-  struct Position {
-    Index line, batch;
+  /// Where a tile, or a strip of it, starts.
+  struct Corner {
+    Index batch, row, column;
   };
-  /// Fills `count` stages from step `first`, with the depth from its start.
-  void produce(const Index& first, int64_t count, const Position& a, const Position& b) const;
-  /// The products of those stages, summed. A lane holds runs of 8 columns, so that it can store them whole.
-  Tile consume(const Index& first, int64_t count, const DotAxes& axes) const;
-  /// The lanes and runs of that tile.
-  static TileLayout spread(const DotAxes& axes);
+  /// The sums for one of a group's strips, spread as `tensor_core_spread` says.
+  struct Strip {
+    Corner corner;
+    Tile sums;
+  };
+  struct Work {
+    Index tiles;  ///< This block's. Both of a pair must have as many.
+    std::function<Corner(const Index&)> corner_of;
+    std::function<void(const Corner&)> prepare;  ///< For each strip, before its products.
+    std::function<void(const Strip&)> finish;
+  };
+  void run(const Work& work) const;
+
+  // For `Work::finish`. Each takes the results for a box, which is `box_bytes` wide, and converts them to `type`.
+  /// Has the copy engine store them.
+  void store(const Corner& corner, const Tile& results, DataType type) const;
+  /// Their bits, with all the lanes along the columns, so that the group can store whole runs of a row.
+  Tile regroup(const Tile& results, DataType type) const;
 
  private:
-  Index stage(const Index& step) const;
-  Index full(const Index& step) const;
-  Index empty(const Index& step) const;
+  class Cursor;
 
-  std::array<StagedOperand, 2> operands_;
-  int groups_;
-  int64_t stage_bytes_;
-  int64_t stages_;
-  int64_t first_map_;
+  Index member() const { return group() % shape_.groups(); }
+  Index team() const { return member() / team_groups; }
+  Index barrier(const Index& number) const { return shared_memory() + barriers_ + number * 8; }
+  Index full(const Index& stage) const { return barrier(stage); }
+  Index empty(const Index& stage) const { return barrier(stages_ + stage); }
+  Index turn(const Index& team) const { return barrier(2 * stages_ + team); }
+
+  void produce(const Work& work) const;
+  void fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const;
+  void consume(const Work& work) const;
+  std::vector<Tile> multiply(const Index& tile) const;
+  Index box(int number) const;
+  void fill_box(const Index& box, const Tile& results, DataType type) const;
+
+  PipelineShape shape_;
+  DotAxes axes_;
+  std::array<Matrices, 2> operands_;
+
+  std::array<int, 2> staged_lines_;
+  int64_t steps_;  // For each tile.
+  // Shared memory holds the stages, then the boxes, then the barriers.
+  int64_t stage_bytes_, stages_, barriers_;
+  mutable int boxes_stored_ = 0;  // Of the tile that is being traced.
 };
 
 }  // namespace kiln::tile

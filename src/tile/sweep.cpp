@@ -94,7 +94,7 @@ Sweep Sweep::with_step(int new_step) const {
 }
 
 void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
-                    const std::function<void(const Region&)>& body) {
+                    const std::function<void(const Region&)>& body, Takers among) {
   if (cuts.empty()) return body(region);
   const std::span<const Cut> fused = cuts.first(std::max(shared, 1));
   std::vector<Index> counts;
@@ -106,13 +106,14 @@ void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
   }
   // A core takes a run of pieces, to stay in its own caches. A GPU's groups share theirs, and take pieces in turn.
   const bool in_turn = shared > 0 && target().is_gpu();
-  const Index first = shared == 0 ? 0 : in_turn ? group() : total * group() / groups();
-  const Index turns = shared == 0 ? total
-                      : in_turn   ? ceil_div(total - first, groups())
-                                  : total * (group() + 1) / groups() - first;
+  const bool by_blocks = among == Takers::blocks;
+  const Index taker = shared == 0 ? 0 : by_blocks ? block_position(0) : group();
+  const Index takers = shared == 0 ? 1 : by_blocks ? block_count(0) : groups();
+  const Index first = in_turn ? taker : total * taker / takers;
+  const Index turns = in_turn ? ceil_div(total - first, takers) : total * (taker + 1) / takers - first;
   loop(turns, [&](const Index& turn) {
     Region piece = region;
-    Index rest = first + (in_turn ? turn * groups() : turn);
+    Index rest = first + (in_turn ? turn * takers : turn);
     for (size_t which = fused.size(); which-- > 0;) {
       Sweep& sweep = piece[fused[which].axis];
       sweep = sweep.piece(which == 0 ? rest : rest % counts[which], fused[which].length);

@@ -37,10 +37,12 @@ struct Cut {
   int64_t length;
 };
 
+enum class Takers : uint8_t { groups, blocks };
+
 /// Runs `body` for each piece; the first cut varies slowest. The pieces of the first `shared` cuts, whose axes must
-/// differ, are dealt out among the launch's groups.
+/// differ, are dealt out among the launch's groups or its thread blocks.
 void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
-                    const std::function<void(const Region&)>& body);
+                    const std::function<void(const Region&)>& body, Takers among = Takers::groups);
 
 /// Runs `body` for each block; the first sweep varies slowest, and other axes stay as they are in `block`.
 /// Tails are traced apart, so the main loop carries no masks.

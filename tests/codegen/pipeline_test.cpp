@@ -25,7 +25,7 @@ ir::Program program_for(const Space& space) {
   Target target = target_named("sm_90a");
   target.buffer_alignment = wide_alignment;
   return tile::trace("pipeline", target, [&] {
-    pipeline_program(space, schedule_pipeline(space, target),
+    pipeline_program(space, schedule_pipeline(space, target, 1),
                      [](const tile::Tile& sums, const tile::Block&) { return sums; });
   });
 }

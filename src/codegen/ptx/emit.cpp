@@ -138,8 +138,6 @@ std::string signature(const ir::Program& program, const Source& source) {
   for (size_t map = 0; map < source.maps.size(); ++map) add(fmt::format(".align 64 .b8 map{}[128]", map));
   std::string text =
       fmt::format(".visible .entry {}({})\n.reqntid {}\n", source.entry, list, source.groups_per_block * warp_lanes);
-  // Registers can change hands only if their number at the start is fixed.
-  if (uses(program, Op::team_registers)) text += ".minnctapersm 1\n";
   if (program.thread_block.cluster > 1) text += fmt::format(".reqnctapercluster {}\n", program.thread_block.cluster);
   return text;
 }
@@ -149,6 +147,7 @@ std::string signature(const ir::Program& program, const Source& source) {
 std::string emit(const ir::Program& program, const Target& target, const Source& source, Names names) {
   Writer out(program, source, std::move(names));
   out.line("mov.u32 %lane, %laneid;");
+
   for (size_t map = 0; map < source.maps.size(); ++map) {
     const Operand address = out.compute(Type::index, "mov.b64", fmt::format("map{}", map));
     out.line("prefetch.tensormap [{}];", out.compute(Type::index, "cvta.param.u64", address));

@@ -89,9 +89,6 @@ void emit_pipeline_operation(Writer& out, Id id) {
     case Op::boxes_read:
       out.line("cp.async.bulk.wait_group.read {};", node.immediate);
       return out.line("bar.warp.sync -1;");
-    case Op::team_registers:
-      return out.line("setmaxnreg.{}.sync.aligned.u32 {};", node.immediate < 0 ? "dec" : "inc",
-                      std::abs(node.immediate));
     case Op::team_sums:
       while (std::ssize(out.words(id)) < node.immediate / 2) out.words(id).push_back(out.copy(Type::f32, "0"));
       return;
@@ -100,9 +97,8 @@ void emit_pipeline_operation(Writer& out, Id id) {
       return out.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5}, {6};",
                       out[a].immediate, kiln::name_of(node.storage), out.whole(a), out.operand(b), out.operand(c),
                       node.immediate % 2, node.immediate / 2);
-    case Op::team_wait:
-      out.line("wgmma.commit_group.sync.aligned;");
-      return out.line("wgmma.wait_group.sync.aligned {};", node.immediate);
+    case Op::team_end: return out.line("wgmma.commit_group.sync.aligned;");
+    case Op::team_wait: return out.line("wgmma.wait_group.sync.aligned {};", node.immediate);
     default:
       expect(node.op == Op::team_sum, "every operation of the pipeline has an instruction");
       out.words(id) = {out.copy(Type::f32, out.words(a)[node.immediate])};

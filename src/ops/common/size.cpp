@@ -32,6 +32,15 @@ tile::Index Size::index() const {
   return product;
 }
 
+std::optional<ir::Product> Size::product() const {
+  ir::Product product{factor_};
+  for (const auto& [slot, block] : symbols_) {
+    if (block != 1) return std::nullopt;
+    product.slots.push_back(slot);
+  }
+  return product;
+}
+
 Size Size::blocks(int64_t block) const {
   if (symbols_.empty()) return ceil_div(factor_, block);
   Size size = *this;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/program.hpp"
 #include "kiln/tile/index.hpp"
 
 namespace kiln::ops {
@@ -22,6 +23,9 @@ class Size {
   int64_t nominal() const;
   /// Inside a kernel.
   tile::Index index() const;
+
+  /// For the host, unless it depends on more than plain dimensions.
+  std::optional<ir::Product> product() const;
 
   /// These two are for a number or a single dimension. The first is how many blocks cover it; the second is 0 where
   /// it is 1, and otherwise 1.

@@ -35,7 +35,7 @@ void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes
     const int64_t block = block_product(tensor.layout, dim);
     if (slot == slot::dst) axis.padded = own[dim].blocks(block) * block;
   }
-  Operand operand{slot, tensor.type, {}};
+  Operand operand{slot, tensor.type, {}, {slot, 0}};
   for (Digit digit : tile::digits_of<Size>(tensor.layout, own)) {
     const Size& extent = own[digit.axis];
     digit.axis = axes[digit.axis];
@@ -166,6 +166,8 @@ int64_t Space::volume(std::span<const int> axes) const {
   return static_cast<int64_t>(std::min(product, 0x1p56));
 }
 
+void Space::move_tensor(int slot, Home home) { std::ranges::find(operands_, slot, &Operand::slot)->home = home; }
+
 bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }
 
 const Space::Operand& Space::operand(int slot) const {
@@ -204,7 +206,7 @@ std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) co
 tile::View Space::view(int slot) const {
   std::vector<tile::Digit> digits;
   for (const Digit& digit : operand(slot).digits) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
-  return {tile::buffer(slot), type(slot), std::move(digits)};
+  return {tile::buffer(home(slot).slot) + home(slot).offset, type(slot), std::move(digits)};
 }
 
 tile::Region Space::region(std::span<const int> steps) const {

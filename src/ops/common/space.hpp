@@ -53,6 +53,14 @@ class Space {
   int64_t length(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].padded.nominal()); }
   int64_t volume(std::span<const int> axes) const;
 
+  /// Where a tensor's first element is: at first, the start of the buffer in its own slot.
+  struct Home {
+    int slot;
+    int64_t offset;  ///< In bytes.
+  };
+  void move_tensor(int slot, Home home);
+  Home home(int slot) const { return operand(slot).home; }
+
   bool has(int slot) const;
   DataType type(int slot) const { return operand(slot).type; }
   std::vector<Digit> digits(int slot, int axis) const;
@@ -73,6 +81,7 @@ class Space {
     int slot;
     DataType type;
     std::vector<Digit> digits;
+    Home home;
   };
 
   const Operand& operand(int slot) const;

@@ -4,12 +4,18 @@
 #include <functional>
 
 #include "ops/families/contract_schedule.hpp"
+#include "tile/dot.hpp"
 
 namespace kiln::ops {
 
-/// Stores `finish(sums, where they lie)`, which is given a few registers at a time.
-void contract_program(const Space& space, const ContractSchedule& schedule,
-                      const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& finish);
+/// What becomes of sums before they are stored. It is given a few registers at a time, and where they lie.
+using Finish = std::function<tile::Tile(const tile::Tile&, const tile::Block&)>;
+
+inline tile::DotAxes dot_axes(const Space& space) {
+  return {space.axis_named('m'), space.axis_named('n'), space.axis_named('k')};
+}
+
+void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish);
 
 /// The scratch memory that each thread needs: a block of `b`, a strip of `a` and a block of running totals, at most.
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule);

@@ -1,6 +1,7 @@
 #include "ops/families/contract_gpu.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
@@ -12,19 +13,39 @@ namespace kiln::ops {
 
 using namespace tile;
 
-std::string why_not_tensor_cores(const Space& space, const Target& target) {
-  const DataType type = space.type(slot::src);
-  if (find_dot(target, type, space.type(slot::weights))->depth > 1) return "";
-  return fmt::format("{} has no tensor-core instruction for {}", target.name, name_of(type));
+namespace {
+
+int groups_of(const WarpContractSchedule& s, const Space& space, const Target& target) {
+  return groups_for(space, cut_into_blocks(s.order, s.steps), target);
 }
 
-WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_cores, const Target& target) {
-  WarpContractSchedule s{.axes = {space.axis_named('m'), space.axis_named('n'), space.axis_named('k')},
-                         .order = space.axes_by_stride(slot::dst, false)};
-  const auto [m, n, k] = s.axes;
-  std::erase_if(s.order, [&](int axis) { return space[axis].name != 0; });
-  s.order.insert(s.order.end(), {m, n});
+/// One operand is thin, and the other is long and contiguous along the depth.
+bool suits_lanes_along_depth(const Space& space, const Target& target) {
+  const auto [m, n, k] = dot_axes(space);
+  const int large = space.length(m) < space.length(n) ? slot::weights : slot::src;
+  return std::min(space.length(m), space.length(n)) <= 16 && space.is_contiguous(large, k) &&
+         space.extent(k) >= 4 * int64_t{target.lanes};
+}
 
+/// Each element of a run has a sum of its own, so the more lines the thin operand has, the shorter the runs.
+void shape_along_depth(WarpContractSchedule& s, const Space& space, const Target& target) {
+  const auto [m, n, k] = s.axes;
+  const bool has_few_rows = space.length(m) < space.length(n);
+  const int thin = has_few_rows ? m : n;
+  const int wide = has_few_rows ? n : m;
+  constexpr int most_sums = 128;
+  s.steps[thin] = units_of(space, thin, 1, 16);
+  s.steps[wide] = units_of(space, wide, 1, s.steps[thin] > 2 ? 8 : 4);
+  const int run = std::min<int>(widest_aligned_run(space, has_few_rows ? slot::weights : slot::src, k),
+                                std::bit_floor<unsigned>(most_sums / s.steps[m] / s.steps[n]));
+  Spread lanes(target);
+  lanes.add(k, space[k].extent, run);
+  s.spread = lanes.layout();
+  s.steps[k] = units_of(space, k, s.spread.unit(k), std::clamp(96 / (s.steps[m] + s.steps[n]) / run, 1, 4));
+}
+
+void shape_along_results(WarpContractSchedule& s, const Space& space, bool on_tensor_cores, const Target& target) {
+  const auto [m, n, k] = s.axes;
   Spread lanes(target);
   const int run = std::min(4, widest_run(space, slot::weights, n));
   lanes.add(n, space[n].padded, run, space.length(m) >= 4 ? 8 : target.lanes);
@@ -33,38 +54,60 @@ WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_c
 
   // The largest tile takes half of each lane's registers. It shrinks until there is a warp for every scheduler.
   constexpr int longest_side = 64;
-  s.steps.assign(space.rank(), 1);
   for (const int axis : {m, n}) {
     const int most = s.spread.factor(axis, Place::lane).extent * 16;
     s.steps[axis] =
         units_of(space, axis, s.spread.unit(axis), std::max(1, std::min(longest_side, most) / s.spread.unit(axis)));
   }
-  const auto groups = [&] { return groups_for(space, cut_into_blocks(s.order, s.steps), target); };
   const auto can_halve = [&](int axis) { return s.steps[axis] > 16 && s.steps[axis] % (2 * s.spread.unit(axis)) == 0; };
-  while (groups() < 4 * target.processors && (can_halve(m) || can_halve(n))) {
+  while (groups_of(s, space, target) < 4 * target.processors && (can_halve(m) || can_halve(n))) {
     s.steps[can_halve(n) && (s.steps[n] >= s.steps[m] || !can_halve(m)) ? n : m] /= 2;
   }
-  s.groups = groups();
   // The registers that a small tile leaves free hold more of the depth, which keeps more loads in flight.
-  s.steps[k] =
-      on_tensor_cores ? 32 * std::clamp(192 / (s.steps[m] + s.steps[n]), 1, 8) : widest_run(space, slot::src, k);
-  s.steps[k] = std::max(s.steps[k], 4);
+  const int held =
+      s.steps[m] / s.spread.factor(m, Place::lane).extent + s.steps[n] / s.spread.factor(n, Place::lane).extent;
+  s.steps[k] = on_tensor_cores ? 32 * std::clamp(192 / (s.steps[m] + s.steps[n]), 1, 8)
+                               : std::max(widest_run(space, slot::src, k), held <= 8 ? 8 : 4);
+}
+
+}  // namespace
+
+std::string why_not_tensor_cores(const Space& space, const Target& target) {
+  const DataType type = space.type(slot::src);
+  if (find_dot(target, type, space.type(slot::weights))->depth > 1) return "";
+  return fmt::format("{} has no tensor-core instruction for {}", target.name, name_of(type));
+}
+
+WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_cores, const Target& target) {
+  WarpContractSchedule s{
+      .axes = dot_axes(space), .steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst, false)};
+  std::erase_if(s.order, [&](int axis) { return space[axis].name != 0; });
+  s.order.insert(s.order.end(), {s.axes.rows, s.axes.columns});
+  if (!on_tensor_cores && suits_lanes_along_depth(space, target)) {
+    shape_along_depth(s, space, target);
+  } else {
+    shape_along_results(s, space, on_tensor_cores, target);
+  }
+  s.groups = groups_of(s, space, target);
+  // Each turn waits for its loads, and a processor holds about 16 such warps.
+  const int64_t turns = ceil_div(space.extent(s.axes.depth), s.steps[s.axes.depth]);
+  s.cycles = 1500.0 * static_cast<double>(turns) * std::max(1.0, s.groups / (16.0 * target.processors));
   return s;
 }
 
-void warp_contract_program(const Space& space, const WarpContractSchedule& schedule,
-                           const std::function<Tile(const Tile&, const Block&)>& finish) {
+void warp_contract_program(const Space& space, const WarpContractSchedule& schedule, const Finish& finish) {
   const View src = space.view(slot::src);
   const View weights = space.view(slot::weights);
   const std::vector<Cut> cuts = cut_into_blocks(schedule.order, schedule.steps);
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
     const Sweep& depth = piece[schedule.axes.depth];
-    for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& tile) {
-      const Tile sums = accumulate({.grain = depth.step}, tile, {&depth, 1}, [&](const Tile& total, const Block& at) {
-        return dot(total, src, weights, at, schedule.axes);
-      });
-      space.view(slot::dst).store(tile, map(sums, tile, finish));
-    });
+    for_each_block(
+        Block(space.rank(), schedule.spread.without(depth.axis)), pick(piece, schedule.order), [&](const Block& tile) {
+          const Tile sums = accumulate(
+              {.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
+              [&](const Tile& total, const Block& at) { return dot(total, src, weights, at, schedule.axes); });
+          space.view(slot::dst).store(tile, map(reduce(Reducer::sum, sums, depth.axis), tile, finish));
+        });
   });
 }
 

@@ -1,14 +1,11 @@
-// The contract family on a GPU. Each warp sums one tile of the result over the whole depth, and loads its operands
-// straight into registers; the warps of a thread block share rows through L1.
+// The contract family on a GPU, for thin products. Each warp sums one tile of the result over the whole depth, and
+// loads its operands straight into registers; the warps of a thread block share rows through L1.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "core/target.hpp"
-#include "ops/common/space.hpp"
-#include "tile/dot.hpp"
+#include "ops/families/contract.hpp"
 
 namespace kiln::ops {
 
@@ -18,13 +15,13 @@ struct WarpContractSchedule {
   std::vector<int> steps;  ///< The tile, and one turn of the loop over the depth.
   std::vector<int> order;  ///< The axes of the result, slowest first.
   int groups = 1;
+  double cycles = 0;  ///< An estimate, if memory keeps up.
 };
 
 std::string why_not_tensor_cores(const Space& space, const Target& target);
 WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_cores, const Target& target);
 
 /// As `contract_program`.
-void warp_contract_program(const Space& space, const WarpContractSchedule& schedule,
-                           const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& finish);
+void warp_contract_program(const Space& space, const WarpContractSchedule& schedule, const Finish& finish);
 
 }  // namespace kiln::ops

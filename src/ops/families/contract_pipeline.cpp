@@ -8,144 +8,214 @@
 #include "kiln/tile/control.hpp"
 #include "ops/families/contract_gpu.hpp"
 #include "runtime/plan_state.hpp"
-#include "tile/pipeline.hpp"
 
 namespace kiln::ops {
 namespace {
 
 using namespace tile;
 
-DotAxes axes_of(const Space& space) { return {space.axis_named('m'), space.axis_named('n'), space.axis_named('k')}; }
-
 /// The one batch axis, or `no_axis`.
 int batch_axis(const Space& space) { return space.rank() > 3 ? space.axis_named('\0') : no_axis; }
 int64_t batch_count(const Space& space) { return space.rank() > 3 ? space.extent(batch_axis(space)) : 1; }
 
-StagedOperand staged(const Space& space, int slot, int lines, int staged_lines) {
-  const int depth = axes_of(space).depth;
-  // The copy engine wants a valid stride even where nothing moves along the axis.
-  const auto stride = [&](int axis) {
-    return axis != no_axis && space.extent(axis) > 1 ? space.stride(slot, axis) : 8;
-  };
-  const int64_t batch_stride = stride(batch_axis(space));
-  return {.slot = slot,
-          .type = space.type(slot),
-          .lines = space.extent(lines),
-          .depth = space.extent(depth),
-          .batches = batch_stride != 0 ? batch_count(space) : 1,
-          .line_stride = stride(lines),
-          .depth_stride = stride(depth),
-          .batch_stride = batch_stride != 0 ? batch_stride : 8,
-          .staged_lines = staged_lines};
+/// Unless the copy engine cannot address them.
+std::optional<Matrices> matrices_in(const Space& space, int slot) {
+  const DotAxes axes = dot_axes(space);
+  const int lines = slot == slot::weights ? axes.columns : axes.rows;
+  const int length = slot == slot::dst ? axes.columns : axes.depth;
+  const auto moves = [&](int axis) { return axis != no_axis && space[axis].extent != 1; };
+  const bool is_transposed = moves(length) && !space.is_contiguous(slot, length);
+  const bool is_batched = moves(batch_axis(space)) && space.stride(slot, batch_axis(space)) != 0;
+  const std::array order{is_transposed ? lines : length, is_transposed ? length : lines,
+                         is_batched ? batch_axis(space) : no_axis};
+  if (is_transposed && (slot == slot::dst || (moves(lines) && !space.is_contiguous(slot, lines)))) return std::nullopt;
+
+  const int size = size_of(space.type(slot));
+  if (space.home(slot).offset % wide_alignment != 0) return std::nullopt;
+  // Nothing promises that a store stops in the middle of 16 bytes.
+  if (slot == slot::dst && space.extent(length) * size % wide_alignment != 0) return std::nullopt;
+  ir::TensorMap map{.slot = space.home(slot).slot, .offset = space.home(slot).offset, .element_bytes = size};
+  for (size_t which = 0; which < order.size(); ++which) {
+    const int axis = order[which];
+    const std::vector<Space::Digit> digits =
+        moves(axis) ? space.digits(slot, axis) : std::vector<Space::Digit>{{axis, 0, wide_alignment}};
+    if (digits.size() != 1) return std::nullopt;
+    const std::optional<ir::Product> extent = (moves(axis) ? space[axis].extent : 1).product();
+    const std::optional<ir::Product> stride = digits[0].stride.product();
+    if (!extent || !stride) return std::nullopt;
+    map.extents[which] = *extent;
+    if (which == 0) continue;
+    if (stride->factor == 0 || stride->factor >= int64_t{1} << 38 || stride->factor * size % wide_alignment != 0)
+      return std::nullopt;
+    map.strides[which - 1] = *stride;
+  }
+  return Matrices{std::move(map), space.type(slot),    is_transposed,
+                  is_batched,     space.extent(lines), space.extent(length)};
 }
 
-bool can_be_copied(const Space& space, int slot, int lines) {
-  for (int axis = 0; axis < space.rank(); ++axis) {
-    if (space.digits(slot, axis).size() > 1) return false;
-  }
-  const StagedOperand operand = staged(space, slot, lines, 0);
-  const auto is_valid = [](int64_t stride) { return stride > 0 && stride % 8 == 0 && stride < int64_t{1} << 39; };
-  return is_valid(operand.batch_stride) && std::min(operand.line_stride, operand.depth_stride) == 1 &&
-         is_valid(std::max(operand.line_stride, operand.depth_stride));
+Matrices suitable_matrices_in(const Space& space, int slot) {
+  std::optional<Matrices> matrices = matrices_in(space, slot);
+  if (!matrices) throw_internal("the tensor suits the copy engine", std::source_location::current());
+  return *std::move(matrices);
+}
+
+/// Counts those of a pair of blocks as one.
+int64_t joint_tiles(const Space& space, const PipelineShape& shape) {
+  const DotAxes axes = dot_axes(space);
+  return batch_count(space) * ceil_div(space.extent(axes.rows), int64_t{shape.rows} * shape.cluster()) *
+         ceil_div(space.extent(axes.columns), shape.columns);
+}
+
+/// What it takes to fetch one of the operand's lines for a stage. One that straddles cache lines, or sectors, takes
+/// more.
+double cycles_per_line(const Matrices& operand) {
+  const int64_t stride = operand.map.strides[0].factor * operand.map.element_bytes;
+  return stride % 128 == 0 ? 2.1 : stride % 32 == 0 ? 3.3 : 3.9;
+}
+
+/// What the busiest block takes, in cycles. The constants are fitted to an H200.
+double cycles_for(const Space& space, const PipelineShape& shape, std::array<double, 2> per_line, const Target& target,
+                  int finishing) {
+  // For each step of 64 along the depth. A narrow product waits for its rows to come from shared memory.
+  const auto rows = static_cast<double>(std::min<int64_t>(shape.rows, space.extent(dot_axes(space).rows)));
+  const double products = shape.rows * std::max(shape.columns / 32.0, shape.columns / 64.0 + 1);
+  const double fetches = std::max(
+      {rows * per_line[0] + shape.columns * per_line[1] / shape.cluster(), 2.1 * (rows + shape.columns), 100.0});
+  const auto steps = static_cast<double>(ceil_div(space.extent(dot_axes(space).depth), 64));
+  // A pair starts later. But it reads less of L2, which leaves power for the clock.
+  const double start = shape.is_paired ? 1000 : 0;
+  const double multiplying =
+      steps * (std::max(products, fetches) + std::min(products, fetches) / 16) * (shape.is_paired ? 0.98 : 1);
+
+  // Stores that the copy engine does not make are worth many instructions, and most if they are scattered.
+  const int boxed =
+      shape.boxes > 0 ? static_cast<int>(round_down(shape.columns, box_bytes / size_of(space.type(slot::dst)))) : 0;
+  const double for_row = shape.columns * finishing + boxed * (shape.boxes > 1 ? 1.0 : 20.0) +
+                         (shape.columns - boxed) * (shape.boxes > 1 ? 30.0 : 100.0);
+  const double instructions = rows * for_row / 128;
+  // A scheduler with one warp to choose from is often idle.
+  const double ending = 600 + instructions * (shape.teams == 1 || shape.take_turns ? 1.7 : 1.2);
+
+  const auto tiles = static_cast<double>(ceil_div(joint_tiles(space, shape), target.processors / shape.cluster()));
+  if (!shape.take_turns) return start + tiles * (multiplying + ending);
+  return start + multiplying + ending + (tiles - 1) * std::max(multiplying, (multiplying + ending) / 2);
 }
 
 }  // namespace
 
+bool suits_copy_engine(const Space& space, int slot) { return matrices_in(space, slot).has_value(); }
+
 std::string why_not_pipeline(const Space& space, const Target& target) {
   if (!target.has_pipeline) return fmt::format("{} has no asynchronous pipeline", target.name);
   if (std::string why_not = why_not_tensor_cores(space, target); !why_not.empty()) return why_not;
-  if (!space.is_known()) return "a dimension is not known until run time";
   if (space.rank() > 4) return "the batch axes do not merge into one";
   for (int axis = 0; axis < space.rank(); ++axis) {
     if (space[axis].padded != space[axis].extent) return "dst has padding";
-    if (space.extent(axis) == 0 || space.extent(axis) > 1 << 30) return "a dimension is 0, or over 2^30";
+    if (!space[axis].extent.known() && space[axis].name != 'm')
+      return "a dimension other than M is not known until run time";
+    if (space.extent(axis) == 0 || space.extent(axis) > ir::TensorMap::longest) return "a dimension is 0, or over 2^30";
   }
-  const DotAxes axes = axes_of(space);
-  if (space.extent(axes.rows) <= team_rows / team_groups) return "one warp holds all the rows";
-  const bool copies = can_be_copied(space, slot::src, axes.rows) && can_be_copied(space, slot::weights, axes.columns);
-  return copies ? "" : "src and weights need plain rows or columns that start at multiples of 16 bytes";
+  return "";
 }
 
-PipelineSchedule schedule_pipeline(const Space& space, const Target& target) {
-  const DotAxes axes = axes_of(space);
-  const int64_t m = space.extent(axes.rows);
-  const int64_t n = space.extent(axes.columns);
-  const int column_unit = staged(space, slot::weights, axes.columns, 0).depth_stride == 1 ? 32 : 64;
-  PipelineSchedule schedule;
-  double best = std::numeric_limits<double>::infinity();
-  for (const int rows : {2 * team_rows, team_rows}) {
-    for (int columns = 256; columns > 0; columns -= column_unit) {
-      const int64_t tiles = batch_count(space) * ceil_div(m, rows) * ceil_div(n, columns);
-      // A tile takes the longer of its products and of fetching its lines, and some of the other. A lone team cannot
-      // keep the tensor cores busy.
-      const double products = std::max(rows, 96) * columns;
-      const double fetches = 80.0 * static_cast<double>(std::min<int64_t>(rows, m) + columns);
-      const double time =
-          static_cast<double>(ceil_div(tiles, target.processors)) * (std::max(products, fetches) + fetches / 4);
-      if (time >= best) continue;
-      best = time;
-      const auto blocks = static_cast<int>(std::min<int64_t>(tiles, target.processors));
-      schedule = {rows, columns, 2048 / rows, blocks * (rows / team_rows * team_groups + 1)};
-    }
-  }
-  return schedule;
-}
-
-void pipeline_program(const Space& space, const PipelineSchedule& schedule,
-                      const std::function<Tile(const Tile&, const Block&)>& finish) {
-  const DotAxes axes = axes_of(space);
-  const Pipeline pipeline(staged(space, slot::src, axes.rows, schedule.tile_rows),
-                          staged(space, slot::weights, axes.columns, schedule.tile_columns),
-                          schedule.tile_rows / team_rows);
-  const int64_t down = ceil_div(space.extent(axes.rows), schedule.tile_rows);
-  const int64_t across = ceil_div(space.extent(axes.columns), schedule.tile_columns);
-  const int64_t steps = ceil_div(space.extent(axes.depth), stage_depth);
-
-  struct Job {
-    Index first_step, batch, row, column;  // The last two count tiles.
-  };
-  const auto for_each_job = [&](const std::function<void(const Job&)>& body) {
-    loop(ceil_div(batch_count(space) * down * across - pipeline.block(), pipeline.blocks()), [&](const Index& turn) {
-      const Index tile = pipeline.block() + turn * pipeline.blocks();
-      const Index in_batch = tile % (down * across);
-      const Index top = in_batch / (schedule.band * across) * schedule.band;
-      const Index height = down % schedule.band == 0 ? schedule.band : min(schedule.band, down - top);
-      const Index in_band = in_batch % (schedule.band * across);
-      body({turn * steps, tile / (down * across), top + in_band % height, in_band / height});
-    });
-  };
-
-  const auto produce = [&](const Job& job) {
-    pipeline.produce(job.first_step, steps, {job.row * schedule.tile_rows, job.batch},
-                     {job.column * schedule.tile_columns, job.batch});
-  };
-  const auto consume = [&](const Job& job) {
-    constexpr int own_rows = team_rows / team_groups;
-    const Region all = space.region(std::vector(space.rank(), 1));
-    const Index strip = job.row * (schedule.tile_rows / own_rows) + pipeline.member();
-    const std::array sweeps{
-        all[axes.rows].with_step(own_rows).piece(strip, own_rows),
-        all[axes.columns].with_step(schedule.tile_columns).piece(job.column, schedule.tile_columns)};
-    Block batch(space.rank(), Pipeline::spread(axes));
-    if (batch_axis(space) != no_axis) batch = batch.with(batch_axis(space), {.origin = job.batch});
-    const auto with_own_tile = [&](const std::function<void(const Block&)>& body) {
-      if_(strip * own_rows < space.extent(axes.rows), [&] { for_each_block(batch, sweeps, body); });
-    };
-    // The tensor cores are idle while a tile is finished, so what that reads should be in L2 by then.
-    for (int slot = slot::first_post_op_input; space.has(slot); ++slot) {
-      with_own_tile([&](const Block& tile) { space.view(slot).prefetch(tile); });
-    }
-    const Tile sums = pipeline.consume(job.first_step, steps, axes);
-    with_own_tile([&](const Block& tile) {
-      // A little at a time, so that the results need no registers beside the sums.
-      for (int reg = 0; reg < tile.registers(axes.columns); ++reg) {
-        const Block part = tile.slice(axes.columns, reg);
-        const Tile own = sums.slice(axes.columns, reg).slice(axes.rows, 0, tile.registers(axes.rows));
-        space.view(slot::dst).store(part, map(own, part, finish));
+PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int finishing) {
+  const Matrices weights = suitable_matrices_in(space, slot::weights);
+  const std::array per_line{cycles_per_line(suitable_matrices_in(space, slot::src)), cycles_per_line(weights)};
+  const int boxes = suits_copy_engine(space, slot::dst)                       ? 2
+                    : space.is_contiguous(slot::dst, dot_axes(space).columns) ? 1
+                                                                              : 0;
+  const std::array forms{
+      PipelineShape{.rows = 2 * slab_rows, .columns = 256, .teams = 2, .boxes = boxes},
+      PipelineShape{.rows = 2 * slab_rows, .columns = 128, .teams = 2, .take_turns = true, .boxes = boxes},
+      PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
+      PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
+  PipelineSchedule best{.cycles = std::numeric_limits<double>::infinity()};
+  for (PipelineShape shape : forms) {
+    for (; shape.columns > 0; shape.columns -= weights.is_transposed ? 64 : 8) {
+      for (const bool is_paired : {false, true}) {
+        shape.is_paired = is_paired;
+        const double cycles = cycles_for(space, shape, per_line, target, finishing);
+        if (cycles < best.cycles && shape.columns % (8 * shape.cluster()) == 0)
+          best = {.shape = shape, .cycles = cycles};
       }
-    });
+    }
+  }
+
+  const int64_t clusters = target.processors / best.shape.cluster();
+  best.blocks = static_cast<int>(space.is_known() ? std::min(clusters, joint_tiles(space, best.shape)) : clusters) *
+                best.shape.cluster();
+  best.band = 2048 / best.shape.rows / best.shape.cluster();
+  return best;
+}
+
+void pipeline_program(const Space& space, const PipelineSchedule& schedule, const Finish& finish) {
+  const PipelineShape& shape = schedule.shape;
+  const DotAxes axes = dot_axes(space);
+  const std::optional<Matrices> result = matrices_in(space, slot::dst);
+  const Pipeline pipeline(shape, axes, suitable_matrices_in(space, slot::src),
+                          suitable_matrices_in(space, slot::weights), result);
+  const Index m = space[axes.rows].extent.index();
+  const int64_t n = space.extent(axes.columns);
+  const int joint_rows = shape.rows * shape.cluster();
+  const Index down = ceil_div(m, joint_rows);
+  const int64_t across = ceil_div(n, shape.columns);
+  const Index first = block_position(0) / shape.cluster();
+  const int64_t clusters = schedule.blocks / shape.cluster();
+
+  const auto corner_of = [&](const Index& turn) {
+    const Index tile = first + turn * clusters;
+    const Index in_batch = batch_count(space) > 1 ? tile % (down * across) : tile;
+    const int64_t band = std::min<int64_t>(schedule.band, down.constant().value_or(schedule.band));
+    const Index top = in_batch / (band * across) * band;
+    const Index height = down.is_multiple_of(band) ? band : min(band, down - top);
+    const Index in_band = in_batch % (band * across);
+    const Index partner = block_position(0) % shape.cluster();
+    return Pipeline::Corner{batch_count(space) > 1 ? tile / (down * across) : 0,
+                            (top + in_band % height) * joint_rows + partner * shape.rows,
+                            in_band / height * shape.columns};
   };
-  if_(pipeline.is_producer(), [&] { for_each_job(produce); }, [&] { for_each_job(consume); });
+  const auto block_at = [&](const Pipeline::Corner& corner, const TileLayout& spread, const Range& rows,
+                            const Range& columns) {
+    const Block block = Block(space.rank(), spread).with(axes.rows, rows).with(axes.columns, columns);
+    return batch_axis(space) != no_axis ? block.with(batch_axis(space), {.origin = corner.batch}) : block;
+  };
+
+  // What the post-ops read should be in L2 by the time that they run. Each lane asks for its own cache lines.
+  const auto prepare = [&](const Pipeline::Corner& corner) {
+    const TileLayout spread =
+        TileLayout().with({axes.columns, 2, Place::lane}).with({axes.rows, strip_rows, Place::lane, 2});
+    for (int slot = slot::first_post_op_input; space.has(slot); ++slot) {
+      const int line = static_cast<int>(target().cache_line) / size_of(space.type(slot));
+      if (!space.is_contiguous(slot, axes.columns) || shape.columns < 2 * line) continue;
+      Range lines = Range::whole(corner.column, shape.columns / line / 2 * 2);
+      lines.dilation = line;
+      if_(corner.row + strip_rows <= m && corner.column + shape.columns <= n,
+          [&] { space.view(slot).prefetch(block_at(corner, spread, Range::whole(corner.row, strip_rows), lines)); });
+    }
+  };
+  const auto finish_strip = [&](const Pipeline::Strip& strip) {
+    const Pipeline::Corner& corner = strip.corner;
+    const Block whole =
+        block_at(corner, tensor_core_spread(axes), Range::clipped(corner.row, strip_rows, m, m, joint_rows),
+                 Range::clipped(corner.column, shape.columns, n, n, shape.columns));
+    // A little at a time, so that the results need few registers beside the sums.
+    const View dst = space.view(slot::dst);
+    const int width = box_bytes / size_of(dst.type()) / whole.unit(axes.columns);
+    for (int reg = 0; reg < whole.registers(axes.columns); reg += width) {
+      const int count = std::min(width, whole.registers(axes.columns) - reg);
+      const Block part = whole.slice(axes.columns, reg, count);
+      const Tile results = map(strip.sums.slice(axes.columns, reg, count), part, finish);
+      if (shape.boxes == 0 || count < width) {
+        dst.store(part, results);
+      } else if (result) {
+        pipeline.store({corner.batch, corner.row, part[axes.columns].origin}, results, dst.type());
+      } else {
+        dst.bits().store(part.with_spread(TileLayout().with_lanes(axes.columns, target().lanes)),
+                         pipeline.regroup(results, dst.type()));
+      }
+    }
+  };
+  pipeline.run({ceil_div(batch_count(space) * down * across - first, clusters), corner_of, prepare, finish_strip});
 }
 
 }  // namespace kiln::ops

@@ -2,25 +2,29 @@
 // tiles of the result in turn; its producer runs ahead into the next tile while its consumers finish this one.
 #pragma once
 
-#include <functional>
 #include <string>
 
-#include "core/target.hpp"
-#include "ops/common/space.hpp"
+#include "ops/families/contract.hpp"
+#include "tile/pipeline.hpp"
 
 namespace kiln::ops {
 
 struct PipelineSchedule {
-  int tile_rows = 0, tile_columns = 0;
+  tile::PipelineShape shape;
   int band = 1;  ///< Tiles are taken down bands of this many rows of them, so that those in flight share L2.
-  int groups = 1;
+  int blocks = 1;
+  double cycles = 0;  ///< An estimate, if memory keeps up.
 };
 
-std::string why_not_pipeline(const Space& space, const Target& target);
-PipelineSchedule schedule_pipeline(const Space& space, const Target& target);
+/// Whether the copy engine can address the tensor in `slot`: src, weights or dst.
+bool suits_copy_engine(const Space& space, int slot);
 
-/// As `contract_program`. Every buffer must be aligned to 16 bytes.
-void pipeline_program(const Space& space, const PipelineSchedule& schedule,
-                      const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& finish);
+/// Apart from operands that do not suit the copy engine.
+std::string why_not_pipeline(const Space& space, const Target& target);
+/// `finishing` is about how many instructions the post-ops spend on each result.
+PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int finishing);
+
+/// As `contract_program`. Both operands must suit the copy engine, and every buffer be aligned to 16 bytes.
+void pipeline_program(const Space& space, const PipelineSchedule& schedule, const Finish& finish);
 
 }  // namespace kiln::ops

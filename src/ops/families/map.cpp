@@ -1,10 +1,33 @@
 #include "ops/families/map.hpp"
 
 #include "kiln/tile/control.hpp"
+#include "tile/signature.hpp"
 
 namespace kiln::ops {
 
 using namespace tile;
+
+namespace {
+
+/// Loads a square block with its lanes along the other axis, and turns it in shared memory of the group's own.
+Tile load_across(const View& src, const Block& block, const TileLayout& read_spread) {
+  const int pitch = target().lanes + 1;  // Each lane of a row or a column has a bank to itself.
+  const int64_t bytes = int64_t{target().lanes} * pitch * size_of(f32);
+  const int groups = target().has_warps ? 4 : 1;
+  builder().thread_block() = {.groups = groups, .shared_bytes = groups * bytes};
+  const Tile loaded = src.load(block.with_spread(read_spread));
+  const View square(shared_memory() + group() % groups * bytes, loaded.type() == Type::f32 ? f32 : s32,
+                    {{block.lane_axis(), 0, pitch}, {read_spread.lane_axis(), 0, 1}});
+  Block own(block.axes(), block.spread());
+  for (const int axis : {block.lane_axis(), read_spread.lane_axis()})
+    own = own.with(axis, Range::whole(0, block[axis].size));
+  order_stores();
+  square.store(own.with_spread(read_spread), loaded);
+  order_loads();
+  return square.load(own);
+}
+
+}  // namespace
 
 void map_program(const Space& space, const MapSchedule& schedule, const View& src, const View& dst,
                  const std::function<Tile(const Tile&, const Block&)>& element) {
@@ -12,7 +35,8 @@ void map_program(const Space& space, const MapSchedule& schedule, const View& sr
     for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
       for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& block) {
         if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
-        out.store(block, map(src.load(block), block, element));
+        out.store(block, map(schedule.read_spread ? load_across(src, block, *schedule.read_spread) : src.load(block),
+                             block, element));
       });
     });
   };

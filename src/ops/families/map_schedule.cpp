@@ -56,18 +56,24 @@ void divide(MapSchedule& schedule, const Space& space, std::span<const int> orde
 }
 
 /// On a GPU each lane reads a run along `read` and writes one along `written`. Where those differ it holds a small
-/// square, and transposes it in its own registers.
+/// square, and transposes it in its own registers; or, if alignment allows only short runs, in shared memory.
 MapSchedule schedule_warps(const Space& space, const Target& target, int read, int written) {
   MapSchedule schedule{.order = space.axes_by_stride(slot::dst)};
-  std::erase(schedule.order, read);
-  schedule.order.push_back(read);
-  const int read_run = widest_run(space, slot::src, read);
-  const int written_run = widest_run(space, slot::dst, written);
+  // A warp reads whole cache lines, and its neighbours complete those that it writes.
+  std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
+  if (read != written) schedule.order.push_back(read);
+  schedule.order.push_back(written);
+  const int read_run = widest_aligned_run(space, slot::src, read);
+  const int written_run = widest_aligned_run(space, slot::dst, written);
   Spread spread(target);
   if (read == written) {
     spread.add(read, space[read].padded, std::max(read_run, written_run));
+  } else if (std::min(read_run, written_run) < 4 &&
+             2 * std::min(space.length(read), space.length(written)) > target.lanes) {
+    spread.add(written, target.lanes);
+    schedule.read_spread = tile::TileLayout().with_lanes(read, target.lanes);
   } else {
-    const int64_t lanes_for_read = std::bit_ceil<uint64_t>(std::clamp<int64_t>(space.length(read) / read_run, 1, 4));
+    const int64_t lanes_for_read = std::bit_ceil<uint64_t>(std::clamp<int64_t>(space.length(read) / read_run, 1, 8));
     spread.add(written, space[written].padded, written_run, static_cast<int>(target.lanes / lanes_for_read));
     spread.add(read, space[read].padded, read_run);
   }
@@ -76,9 +82,15 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
   if (next != schedule.order.rend()) spread.add(*next, space[*next].padded);
   schedule.spread = spread.layout();
   schedule.steps = spread.steps(space.rank());
-  // About 128 bytes a lane keep enough loads in flight.
-  const int bytes = schedule.spread.registers() * size_of(space.type(slot::src));
-  schedule.steps[read] = units_of(space, read, schedule.steps[read], std::clamp(128 / bytes, 1, 4));
+  if (schedule.read_spread) schedule.steps[read] = target.lanes;
+  // About 64 bytes a lane keep enough loads in flight.
+  int units =
+      schedule.read_spread ? 1 : std::clamp(64 / (schedule.spread.registers() * size_of(space.type(slot::src))), 1, 16);
+  for (const int axis : {read, written, next != schedule.order.rend() ? *next : read}) {
+    const int unit = schedule.steps[axis];
+    schedule.steps[axis] = units_of(space, axis, unit, units);
+    units /= schedule.steps[axis] / unit;
+  }
   schedule.cuts = cut_into_blocks(schedule.order, schedule.steps);
   schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
   schedule.threads = groups_for(space, schedule.cuts, target);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,9 @@ namespace kiln::ops {
 
 /// How to visit every element of the destination once.
 struct MapSchedule {
-  tile::TileLayout spread;      ///< The block's lanes and runs.
+  tile::TileLayout spread;  ///< The block's lanes and runs.
+  /// On a GPU: the source is loaded with these instead, and changes lanes on a trip through shared memory.
+  std::optional<tile::TileLayout> read_spread;
   std::vector<int> steps;       ///< The block's size along each axis.
   std::vector<tile::Cut> cuts;  ///< For threads, then for the caches.
   int shared_cuts = 0;

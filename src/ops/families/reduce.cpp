@@ -18,11 +18,8 @@ DataType storage_of(const Statistic& statistic) { return statistic.type == Type:
 
 class Programs {
  public:
-  Programs(const Reduce& reduce, const Space& space, const ReduceSchedule& schedule)
-      : reduce_(reduce), space_(space), schedule_(schedule) {}
-
-  /// The elements between one part's results and the next's: whole cache lines, so that threads share none.
-  int64_t part_stride() const { return round_up(space_.volume(schedule_.kept), 16); }
+  Programs(const Reduce& reduce, const Space& space, const ReduceSchedule& schedule, int64_t parts_offset)
+      : reduce_(reduce), space_(space), schedule_(schedule), parts_offset_(parts_offset) {}
 
   /// Reduces the source, to the destination or to its parts.
   void reduce_source() const {
@@ -75,11 +72,12 @@ class Programs {
 
   /// One statistic's results, with the parts along the split axis.
   View parts(size_t which) const {
-    std::vector<Digit> digits{{schedule_.split_axis, 0, part_stride()}};
+    std::vector<Digit> digits{{schedule_.split_axis, 0, schedule_.part_stride}};
     int64_t stride = space_.volume(schedule_.kept);
     for (const int axis : schedule_.kept) digits.push_back({axis, 0, stride /= space_.length(axis)});
-    const int64_t offset = static_cast<int64_t>(which) * schedule_.parts * part_stride() * word;
-    return {buffer(slot::shared_scratch) + offset, storage_of(reduce_.statistics[which]), std::move(digits)};
+    const int64_t offset = static_cast<int64_t>(which) * schedule_.parts * schedule_.part_stride * word;
+    return {buffer(slot::shared_scratch) + parts_offset_ + offset, storage_of(reduce_.statistics[which]),
+            std::move(digits)};
   }
 
   /// Each statistic over the piece's stretch of the reduced axes.
@@ -136,20 +134,21 @@ class Programs {
   const Reduce& reduce_;
   const Space& space_;
   const ReduceSchedule& schedule_;
+  int64_t parts_offset_;
 };
 
 }  // namespace
 
 void add_reduce(Plan::State& plan, std::string_view name, const Reduce& reduce, const Space& space,
                 const ReduceSchedule& schedule, const Target& target) {
-  const Programs programs(reduce, space, schedule);
+  const Programs programs(reduce, space, schedule, plan.shared_bytes);
   const int64_t statistics = std::ssize(reduce.statistics);
-  plan.launches.push_back(make_launch(plan, name, target, schedule.threads, [&] { programs.reduce_source(); }));
+  plan.launches.push_back(make_launch(plan, name, target, {schedule.threads, [&] { programs.reduce_source(); }}));
   plan.workspace_bytes = statistics * schedule.chunk * word;
   if (schedule.parts == 1) return;
   const ReduceSchedule second = schedule_parts(schedule, space, target);
-  plan.launches.push_back(make_launch(plan, "parts", target, second.threads, [&] { programs.reduce_parts(second); }));
-  plan.shared_bytes = statistics * schedule.parts * programs.part_stride() * word;
+  plan.launches.push_back(make_launch(plan, "parts", target, {second.threads, [&] { programs.reduce_parts(second); }}));
+  plan.shared_bytes += statistics * schedule.parts * schedule.part_stride * word;
 }
 
 }  // namespace kiln::ops

@@ -1,6 +1,7 @@
 #include "ops/families/reduce_schedule.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <ranges>
 
@@ -103,10 +104,23 @@ ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, Reduc
   for (const int axis : schedule.reduced) schedule.results = schedule.results.without(axis);
   schedule.steps = spread.steps(space.rank());
   const int last = schedule.reduced.back();
-  schedule.steps[last] = units_of(space, last, schedule.steps[last], accumulators);
+  constexpr int loads = 16;  // In flight, for each lane. Where the reduced axis is too short, more results supply them.
+  const int unit = schedule.steps[last];
+  schedule.steps[last] = units_of(space, last, unit, loads);
+  const int kept = schedule.kept.back();
+  if (schedule.reduced.size() == 1 &&
+      space.volume(schedule.kept) / schedule.steps[kept] > 256 * int64_t{target.processors}) {
+    schedule.steps[kept] =
+        units_of(space, kept, schedule.steps[kept], std::max(1, loads / 4 * unit / schedule.steps[last]));
+  }
   schedule.cuts = cut_into_blocks(schedule.kept, schedule.steps);
 
-  const int wanted = 32 * target.processors / groups_for(space, schedule.cuts, target);
+  // Parts are written and read again, so beyond the few warps that keep memory busy they must be a small share of it.
+  const int groups = groups_for(space, schedule.cuts, target);
+  const int least = std::clamp(2048 / (loads * schedule.spread.registers() * size_of(space.type(slot::src))), 8, 32);
+  const int64_t cheap = space.volume(schedule.reduced) * size_of(space.type(slot::src)) / size_of(f32) / 256;
+  const auto wanted =
+      static_cast<int>(std::clamp<int64_t>(cheap, least * target.processors / groups, 32 * target.processors / groups));
   schedule.split_axis = choose_split_axis(schedule, space, std::max(1, wanted / 8));
   const int64_t length = space.length(schedule.split_axis);
   const int64_t step = schedule.steps[schedule.split_axis];
@@ -117,6 +131,7 @@ ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, Reduc
     schedule.parts = ceil_div(length, schedule.part_length);
     if (schedule.parts > 1) schedule.cuts.insert(schedule.cuts.begin(), {schedule.split_axis, schedule.part_length});
   }
+  schedule.part_stride = space.volume(schedule.kept);
   schedule.threads = groups_for(space, schedule.cuts, target);
   return schedule;
 }
@@ -127,11 +142,13 @@ ReduceSchedule schedule_parts(const ReduceSchedule& first, const Space& space, c
   ReduceSchedule schedule{.spread = first.results, .results = first.results, .steps = first.steps, .kept = first.kept};
   schedule.steps[first.split_axis] = 1;
   if (!target.is_gpu()) return schedule;
-  // There may be thousands of parts, so most lanes go to them.
+  // There may be thousands of parts, and then most lanes go to them.
   Spread spread(target);
-  spread.add(first.kept.back(), space[first.kept.back()].padded, 1, first.parts > 16 ? 4 : target.lanes);
+  const auto for_parts =
+      static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(first.parts / 8, 1, target.lanes)));
+  spread.add(first.kept.back(), space[first.kept.back()].padded, 4, target.lanes / for_parts);
   schedule.results = spread.layout();
-  spread.add(first.split_axis, first.parts);
+  spread.add(first.split_axis, first.parts, first.part_stride == 1 ? 4 : 1);
   schedule.spread = spread.layout();
   schedule.steps = spread.steps(space.rank());
   schedule.steps[first.split_axis] *= 4 * accumulators;
@@ -189,6 +206,8 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
     if (schedule.parts > 1) sharing.cuts.insert(sharing.cuts.begin(), {schedule.split_axis, schedule.part_length});
   }
   schedule.cuts = std::move(sharing.cuts);
+  // Threads should share no cache line.
+  schedule.part_stride = round_up(space.volume(schedule.kept), target.cache_line / size_of(f32));
   return schedule;
 }
 

@@ -30,6 +30,7 @@ struct ReduceSchedule {
   int split_axis = 0;
   /// Where results are too few to go round the threads, each has several parts, which a second kernel combines.
   int64_t parts = 1, part_length = 0;
+  int64_t part_stride = 0;  ///< The elements between one part's results and the next's.
   /// Wide columns are read a slab of a few rows at a time, so that memory is walked in order; the running results
   /// of `chunk` columns wait in the workspace. Zero for neither.
   int64_t slab = 0, chunk = 0;

@@ -25,6 +25,17 @@ int widest_run(const Space& space, int slot, int axis) {
   return space.is_contiguous(slot, axis) ? std::min(8, 16 / size_of(space.type(slot))) : 1;
 }
 
+int widest_aligned_run(const Space& space, int slot, int axis) {
+  int run = widest_run(space, slot, axis);
+  while (!space[axis].extent.is_multiple_of(run)) run /= 2;
+  for (int other = 0; other < space.rank(); ++other) {
+    for (const Space::Digit& digit : space.digits(slot, other)) {
+      while (digit.stride != 1 && !digit.stride.is_multiple_of(run)) run /= 2;
+    }
+  }
+  return run;
+}
+
 int units_of(const Space& space, int axis, int unit, int count) {
   return unit * static_cast<int>(std::clamp<int64_t>(ceil_div(space.length(axis), unit), 1, count));
 }

@@ -30,6 +30,9 @@ class Spread {
 /// The run that makes one access of the widest kind, if the tensor is contiguous along the axis; else 1.
 int widest_run(const Space& space, int slot, int axis);
 
+/// The same, but no longer than the axis and the other strides allow an aligned access to be.
+int widest_aligned_run(const Space& space, int slot, int axis);
+
 /// Up to `count` units of an axis, but no more than cover it.
 int units_of(const Space& space, int axis, int unit, int count);
 

@@ -138,16 +138,15 @@ Tile result(const Problem& problem, std::span<const Tile> totals) {
   }
 }
 
-Plan::State build(const Problem& problem, std::string_view kernel, ReduceLanes lanes, const Target& target) {
+void add_kernels(Plan::State& state, const Problem& problem, std::string_view kernel, ReduceLanes lanes,
+                 const Target& target) {
   const Space& space = problem.space;
   const Reduce reduce{statistics(problem), [&](std::span<const Tile> totals, const Block& at) {
                         return apply_post_ops(problem.reduction.post_ops, space, result(problem, totals), at);
                       }};
-  Plan::State state = problem.state;
-  if (state.workload.threads == 0) return state;
+
   add_reduce(state, kernel, reduce, space,
              schedule_reduce(space, lanes, target, problem.thread_limit, problem.deterministic), target);
-  return state;
 }
 
 }  // namespace
@@ -156,10 +155,13 @@ std::vector<Candidate> implementations(const Reduction& reduction, const Device&
   static constexpr std::array<std::string_view, 2> kernels{"rows", "columns"};
   check(reduction);
   const auto problem = std::make_shared<const Problem>(analyse(reduction, device, options));
-  return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
-    return {{why_not_rows(problem->space, target),
-             [=, &target] { return build(*problem, kernels[0], ReduceLanes::rows, target); }},
-            {"", [=, &target] { return build(*problem, kernels[1], ReduceLanes::columns, target); }}};
+  return rank(kernels, device, [&](const Target& target) -> Offers {
+    const auto adder = [&](std::string_view kernel, ReduceLanes lanes) {
+      return [=, &target](Plan::State& plan) { add_kernels(plan, *problem, kernel, lanes, target); };
+    };
+    return {problem->state,
+            {{why_not_rows(problem->space, target), adder(kernels[0], ReduceLanes::rows)},
+             {"", adder(kernels[1], ReduceLanes::columns)}}};
   });
 }
 

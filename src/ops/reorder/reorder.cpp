@@ -136,20 +136,22 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   return space.has(slot::dst_zero_points) ? v + to_float(dst_zero_point) : v;
 }
 
-Plan::State build(const Problem& problem, std::string_view kernel, const MapSchedule& schedule, const Target& target) {
+void add_kernel(Plan::State& state, const Problem& problem, std::string_view kernel, const MapSchedule& schedule,
+                const Target& target) {
   const Space& space = problem.space;
-  Plan::State state = problem.state;
-  if (!state.bind_dims && state.workload.threads == 0) return state;
-  state.launches = {make_launch(state, kernel, target, schedule.threads, [&] {
-    const View src = space.view(slot::src);
-    const View dst = space.view(slot::dst);
-    if (problem.only_moves) {
-      map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
-    } else {
-      map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
-    }
-  })};
-  return state;
+  state.launches = {make_launch(state, kernel, target, {schedule.threads, [&] {
+                                                          const View src = space.view(slot::src);
+                                                          const View dst = space.view(slot::dst);
+                                                          if (problem.only_moves) {
+                                                            map_program(space, schedule, src.bits(), dst.bits(),
+                                                                        [](const Tile& x, const Block&) { return x; });
+                                                          } else {
+                                                            map_program(space, schedule, src, dst,
+                                                                        [&](const Tile& x, const Block& at) {
+                                                                          return convert(problem, x, at);
+                                                                        });
+                                                          }
+                                                        }})};
 }
 
 }  // namespace
@@ -158,14 +160,15 @@ std::vector<Candidate> implementations(const Reorder& reorder, const Device& dev
   static constexpr std::array<std::string_view, 2> kernels{"transpose", "copy"};
   check(reorder);
   const auto problem = std::make_shared<const Problem>(analyse(reorder, device, thread_limit(operation, options)));
-  return rank(kernels, device, [&](const Target& target) -> std::vector<Offer> {
-    const auto builder = [&](std::string_view kernel, auto* schedule) {
-      return [=, &target] {
-        return build(*problem, kernel, schedule(problem->space, target, problem->thread_limit), target);
+  return rank(kernels, device, [&](const Target& target) -> Offers {
+    const auto adder = [&](std::string_view kernel, auto* schedule) {
+      return [=, &target](Plan::State& plan) {
+        add_kernel(plan, *problem, kernel, schedule(problem->space, target, problem->thread_limit), target);
       };
     };
-    return {{why_not_transpose(problem->space), builder(kernels[0], schedule_transpose)},
-            {"", builder(kernels[1], schedule_copy)}};
+    return {problem->state,
+            {{why_not_transpose(problem->space), adder(kernels[0], schedule_transpose)},
+             {"", adder(kernels[1], schedule_copy)}}};
   });
 }
 

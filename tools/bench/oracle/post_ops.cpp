@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <numbers>
+#include <stdexcept>
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"

@@ -1,0 +1,214 @@
+#include "ops/families/contract_staged.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "core/arithmetic.hpp"
+#include "core/check.hpp"
+#include "kiln/tile/control.hpp"
+#include "ops/families/contract_gpu.hpp"
+#include "ops/families/spread.hpp"
+#include "runtime/plan_state.hpp"
+#include "tile/fold.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+constexpr int least_side = 32;
+
+/// Four groups make a block, one for each scheduler. The largest tile takes half of each lane's registers. Smaller ones
+/// go deeper, to keep as many loads in flight.
+struct Form {
+  int rows, columns, groups_down, groups_across, depth;
+};
+constexpr std::array forms{Form{128, 128, 2, 2, 8}, Form{64, 128, 2, 2, 16}, Form{128, 64, 2, 2, 16},
+                           Form{64, 64, 2, 2, 16},  Form{32, 64, 2, 2, 32},  Form{64, 32, 4, 1, 32}};
+
+/// One operand's way into shared memory, where it has room for two slices. Tensor cores read it along the depth, in its
+/// own type. Other products read it along the lines, as f32; padding those keeps a transposition from bank conflicts.
+class Stager {
+ public:
+  Stager(const Space& space, const StagedSchedule& schedule, int slot, int64_t offset)
+      : space_(space),
+        slot_(slot),
+        lines_(slot == slot::src ? dot_axes(space).rows : dot_axes(space).columns),
+        depth_(dot_axes(space).depth),
+        tile_(slot == slot::src ? schedule.rows : schedule.columns),
+        share_(tile_ / schedule.groups()),
+        slice_(schedule.depth),
+        keeps_bits_(schedule.on_tensor_cores),
+        offset_(offset) {}
+
+  int64_t bytes() const { return 2 * slice_bytes(); }
+
+  /// The slice that starts at `depth`, over positions that count from the corner of the tile and of the slice.
+  View staged(const Index& depth) const {
+    const Index address = shared_memory() + offset_ + depth / slice_ % 2 * slice_bytes();
+    if (keeps_bits_) return {address, space_.type(slot_), {{lines_, 0, slice_}, {depth_, 0, 1}}};
+    return {address, f32, {{lines_, 0, 1}, {depth_, 0, pitch()}}};
+  }
+
+  /// This group's share of that slice of the tile at `corner`. Past the ends it is zero.
+  Tile fetch(const Block& corner, const Index& member, const Index& depth) const {
+    const Index lines = space_[lines_].extent.index();
+    const Index length = space_[depth_].extent.index();
+    // The slice after the last is fetched too, so the depth is never known to be whole.
+    const Block block =
+        corner.with_spread(spread())
+            .with(lines_, Range::clipped(corner[lines_].origin + member * share_, share_, lines, lines, tile_))
+            .with(depth_, Range::clipped(depth, slice_, length, length, 0));
+    const View view = space_.view(slot_);
+    const Tile loaded = (keeps_bits_ ? view.bits() : view).load(block);
+    // A view that is broadcast along the depth has no end there.
+    return (view.varies_along(depth_) ? loaded : select(block.inside(), loaded, 0)).broadcast(block.layout());
+  }
+
+  void stage(const Tile& share, const Index& member, const Index& depth) const {
+    const Block block = Block(space_.rank(), spread())
+                            .with(lines_, Range::whole(member * share_, share_))
+                            .with(depth_, Range::whole(0, slice_));
+    (keeps_bits_ ? staged(depth).bits() : staged(depth)).store(block, share);
+  }
+
+ private:
+  int pitch() const { return tile_ + 4; }
+  int64_t slice_bytes() const {
+    return int64_t{slice_} * (keeps_bits_ ? tile_ * size_of(space_.type(slot_)) : pitch() * size_of(f32));
+  }
+
+  /// Lanes follow the tensor's memory. Where the slice lies the other way they follow it for one sector only.
+  TileLayout spread() const {
+    const bool along_depth = space_.stride(slot_, depth_) < space_.stride(slot_, lines_);
+    const int fast = along_depth ? depth_ : lines_;
+    const bool transposes = along_depth != keeps_bits_;
+    const int size = size_of(space_.type(slot_));
+    int run = std::min(widest_aligned_run(space_, slot_, fast), std::max(1, share_ * slice_ / target().lanes));
+    Spread lanes(target());
+    lanes.add(fast, along_depth ? slice_ : share_, run, transposes ? std::max(1, 32 / size / run) : target().lanes);
+    run = transposes && keeps_bits_ ? 2 : 1;
+    lanes.add(along_depth ? lines_ : depth_, along_depth ? share_ : slice_, run);
+    return lanes.layout();
+  }
+
+  const Space& space_;
+  int slot_;
+  int lines_, depth_;  // Axes.
+  int tile_, share_, slice_;
+  bool keeps_bits_;
+  int64_t offset_;
+};
+
+std::vector<Cut> cuts_of(const Space& space, const StagedSchedule& schedule) {
+  std::vector<Cut> cuts;
+  for (const int axis : schedule.batch_axes) cuts.push_back({axis, 1});
+  cuts.insert(cuts.end(), {{dot_axes(space).rows, schedule.rows}, {dot_axes(space).columns, schedule.columns}});
+  return cuts;
+}
+
+}  // namespace
+
+std::string why_not_staged(const Space& space) {
+  const DotAxes axes = dot_axes(space);
+  if (space.extent(axes.rows) < least_side || space.extent(axes.columns) < least_side)
+    return "too few rows or columns share what is loaded";
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    if (space[axis].padded != space[axis].extent) return "dst has padding";
+  }
+  return "";
+}
+
+StagedSchedule schedule_staged(const Space& space, const Target& target) {
+  const DotAxes axes = dot_axes(space);
+  StagedSchedule s{.on_tensor_cores = why_not_tensor_cores(space, target).empty(),
+                   .batch_axes = space.axes_by_stride(slot::dst, false)};
+  std::erase_if(s.batch_axes, [&](int axis) { return space[axis].name != 0; });
+  s.cycles = std::numeric_limits<double>::infinity();
+  const StagedSchedule common = s;
+  for (const Form& form : forms) {
+    StagedSchedule own = common;
+    own.rows = form.rows;
+    own.columns = form.columns;
+    own.groups_down = form.groups_down;
+    own.groups_across = form.groups_across;
+    own.depth = own.on_tensor_cores ? 32 : form.depth;
+    own.blocks = groups_for(space, cuts_of(space, own), target);
+    // A processor's blocks take turns at its units, and each also waits for a slice of its own to arrive.
+    const double tiles =
+        static_cast<double>(space.volume(own.batch_axes) * ceil_div(space.extent(axes.rows), own.rows)) *
+        static_cast<double>(ceil_div(space.extent(axes.columns), own.columns));
+    const double products = own.rows * own.columns * own.depth / (own.on_tensor_cores ? 1024.0 : 128.0);
+    const double slice = products + (own.on_tensor_cores ? 2.0 : 0.08 * own.depth) * (own.rows + own.columns);
+    const double slices = static_cast<double>(ceil_div(space.extent(axes.depth), own.depth) + 2);
+    own.cycles = slices * std::max(std::ceil(tiles / target.processors) * slice, slice + 500);
+    if (own.cycles < s.cycles) s = own;
+  }
+  return s;
+}
+
+void staged_program(const Space& space, const StagedSchedule& schedule, const Finish& finish) {
+  const DotAxes axes = dot_axes(space);
+  const Stager a(space, schedule, slot::src, 0);
+  const Stager b(space, schedule, slot::weights, a.bytes());
+  builder().thread_block() = {.groups = schedule.groups(), .shared_bytes = a.bytes() + b.bytes()};
+
+  // Each lane holds runs of 4 both ways, so that it reads 16 bytes of a slice at once.
+  Spread lanes(target());
+  lanes.add(axes.columns, least_side, 4, 8);
+  lanes.add(axes.rows, least_side, 4);
+  const Index member = group() % schedule.groups();
+  const int rows = schedule.rows / schedule.groups_down;
+  const int columns = schedule.columns / schedule.groups_across;
+  const Block own = Block(space.rank(), schedule.on_tensor_cores ? tensor_core_spread(axes) : lanes.layout())
+                        .with(axes.rows, Range::whole(member / schedule.groups_across * rows, rows))
+                        .with(axes.columns, Range::whole(member % schedule.groups_across * columns, columns));
+  const Index length = ceil_div(space[axes.depth].extent.index(), schedule.depth) * schedule.depth;
+  Sweep slices = Sweep::whole(axes.depth, length, length, schedule.depth);
+  slices.multiple = schedule.depth;
+
+  const std::vector<Cut> cuts = cuts_of(space, schedule);
+  for_each_piece(
+      space.region(std::vector(space.rank(), 1)), cuts, static_cast<int>(cuts.size()),
+      [&](const Region& piece) {
+        Block corner(space.rank(), own.spread());
+        for (const Cut& cut : cuts) corner = corner.with(cut.axis, {.origin = piece[cut.axis].begin});
+        // The loads come first and their stores last, so that `meanwhile` hides their latency.
+        const auto fetch = [&](const Index& depth, const auto& meanwhile) {
+          const Tile left = a.fetch(corner, member, depth);
+          const Tile right = b.fetch(corner, member, depth);
+          meanwhile();
+          a.stage(left, member, depth);
+          b.stage(right, member, depth);
+          perform(ir::Op::block_sync);
+        };
+        fetch(0, [] {});
+        const Tile sums = accumulate({.grain = schedule.depth}, own, {&slices, 1}, [&](Tile total, const Block& at) {
+          const Index& depth = at[axes.depth].origin;
+          fetch(depth + schedule.depth, [&] {
+            const int step = schedule.on_tensor_cores ? 32 : 1;
+            for (int first = 0; first < schedule.depth; first += step) {
+              total =
+                  dot(total, a.staged(depth), b.staged(depth), own.with(axes.depth, Range::whole(first, step)), axes);
+            }
+          });
+          return total;
+        });
+
+        Block tile = corner;
+        for (const auto& [axis, grid] : {Cut{axes.rows, schedule.rows}, Cut{axes.columns, schedule.columns}}) {
+          const Index extent = space[axis].extent.index();
+          tile = tile.with(
+              axis, Range::clipped(corner[axis].origin + own[axis].origin, own[axis].size, extent, extent, grid));
+        }
+        for (int reg = 0; reg < tile.registers(axes.rows); ++reg) {
+          const Block part = tile.slice(axes.rows, reg);
+          space.view(slot::dst).store(part, map(sums.slice(axes.rows, reg), part, finish));
+        }
+      },
+      Takers::blocks);
+}
+
+}  // namespace kiln::ops

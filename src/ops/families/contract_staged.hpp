@@ -1,0 +1,30 @@
+// The contract family on any GPU, for products that reuse what they load. The groups of a thread block fetch a slice
+// of both operands into shared memory together, while they multiply the slice before.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/families/contract.hpp"
+
+namespace kiln::ops {
+
+struct StagedSchedule {
+  bool on_tensor_cores = false;
+  int rows = 0, columns = 0;               ///< A block's tile,
+  int groups_down = 1, groups_across = 1;  ///< and how its groups share that.
+  int depth = 0;                           ///< Of one slice.
+  std::vector<int> batch_axes;
+  int blocks = 1;
+  double cycles = 0;  ///< An estimate, if memory keeps up.
+
+  int groups() const { return groups_down * groups_across; }
+};
+
+std::string why_not_staged(const Space& space);
+StagedSchedule schedule_staged(const Space& space, const Target& target);
+
+/// As `contract_program`.
+void staged_program(const Space& space, const StagedSchedule& schedule, const Finish& finish);
+
+}  // namespace kiln::ops

@@ -1,0 +1,95 @@
+#include "ops/matmul/problem.hpp"
+
+#include "ops/common/post_ops.hpp"
+#include "ops/common/run_time_dims.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/matmul/checks.hpp"
+
+namespace kiln::ops::matmul {
+namespace {
+
+Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, int64_t results, const Target& target,
+                  int limit) {
+  if (results == 0) return {};
+  const auto m = static_cast<double>(dst[dst.size() - 2]);
+  const auto n = static_cast<double>(dst.back());
+  const auto k = static_cast<double>(src.back());
+  return {threads_for(contract_cycles(static_cast<double>(results) / m / n, m, n, k, target), limit),
+          k == 0 ? 1U << slot::src | 1U << slot::weights : 0};
+}
+
+void add_tensors(Space& space, const Matmul& matmul) {
+  const int rank = matmul.src.rank();
+  const auto extents_of = [&](const Tensor& tensor, Role role) {
+    std::vector<Size> extents;
+    for (int dim = 0; dim < rank; ++dim) extents.push_back(Size::of(tensor.dims[dim], slot::dim(role, dim)));
+    return extents;
+  };
+  const std::vector<Size> dst = extents_of(matmul.dst, Role::dst);
+  for (int dim = 0; dim < rank; ++dim)
+    space.add_axis(dst[dim], false, dim == rank - 2 ? 'm' : dim == rank - 1 ? 'n' : '\0');
+  std::vector<Size> src = extents_of(matmul.src, Role::src);
+  const int k = space.add_axis(src.back(), true, 'k');
+
+  // A run-time batch dimension of an input is its own only if the other input's could be what decides dst's.
+  std::vector<Size> weights = extents_of(matmul.weights, Role::weights);
+  for (int dim = 0; dim < rank - 2; ++dim) {
+    if (weights[dim] == 1) src[dim] = dst[dim];
+    if (src[dim] == 1) weights[dim] = dst[dim];
+  }
+  src[rank - 2] = dst[rank - 2];
+  weights[rank - 2] = src.back();
+  weights.back() = dst.back();
+
+  const std::vector<int> axes = first_axes(rank);
+  std::vector<int> src_axes = axes;
+  std::vector<int> weights_axes = axes;
+  src_axes[rank - 1] = weights_axes[rank - 2] = k;
+  space.add_tensor(slot::src, matmul.src, src_axes, src);
+  space.add_tensor(slot::weights, matmul.weights, weights_axes, weights);
+  space.add_tensor(slot::dst, matmul.dst, axes);
+  if (matmul.bias) space.add_tensor(slot::bias, *matmul.bias, axes);
+}
+
+}  // namespace
+
+Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit) {
+  auto& [src, weights, bias, dst, post_ops] = matmul;
+  if (src.layout.is_any()) src.layout = {};
+  if (weights.layout.is_any()) {
+    weights.layout = packed_weights_layout(weights.rank(), weights.dims.back(), weights.type, target);
+  }
+  if (dst.layout.is_any()) dst.layout = {};
+  if (bias) bias = laid_out_like(*bias, dst);
+
+  Space space;
+  add_tensors(space, matmul);
+  Plan::State state{.operation = operation,
+                    .tensors = {src, weights, bias, dst},
+                    .post_op_inputs = add_post_op_inputs(space, post_ops, dst, first_axes(dst.rank())),
+                    .device = device,
+                    .buffers = 1U << slot::src | 1U << slot::weights | 1U << slot::dst | (bias ? 1U << slot::bias : 0)};
+  space.simplify();
+  if (src.has_run_time_dims() || weights.has_run_time_dims()) {
+    state.bind_dims = [matmul, &target, thread_limit](const Arguments& call, Parameters& parameters) {
+      const std::span<const int64_t> left = bind_dims(operation, Role::src, matmul.src, call.src_dims, parameters);
+      const std::span<const int64_t> right =
+          bind_dims(operation, Role::weights, matmul.weights, call.weights_dims, parameters);
+      const std::span<int64_t> result = std::span(parameters).subspan(slot::dim(Role::dst, 0), left.size());
+      product_dims(left, right, result);
+      return workload(left, result, check_bound_dst(operation, matmul.dst, result), target, thread_limit);
+    };
+  } else {
+    state.workload = workload(src.dims, dst.dims, dst.elements(), target, thread_limit);
+  }
+  return {std::move(matmul), thread_limit, std::move(space), std::move(state)};
+}
+
+Finish Problem::finish() const {
+  return [this](const tile::Tile& sums, const tile::Block& at) {
+    const tile::Tile biased = space.has(slot::bias) ? sums + to_float(space.view(slot::bias).load(at)) : sums;
+    return apply_post_ops(matmul.post_ops, space, biased, at);
+  };
+}
+
+}  // namespace kiln::ops::matmul

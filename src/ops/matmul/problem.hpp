@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "kiln/matmul.hpp"
+#include "ops/common/ranking.hpp"
+#include "ops/families/contract.hpp"
+
+namespace kiln::ops::matmul {
+
+/// A product as loops, for one target.
+struct Problem {
+  Matmul matmul;  ///< With every layout chosen.
+  int thread_limit;
+  Space space;
+  Plan::State state;
+
+  /// Adds the bias and applies the post-ops. It refers to this.
+  Finish finish() const;
+};
+
+/// `matmul` has passed `check`.
+Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit);
+
+// Each kind of device has its kernels, best first, and a file that offers them.
+inline constexpr std::array<std::string_view, 3> cpu_kernels{"dot", "direct", "packed"};
+std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
+inline constexpr std::array<std::string_view, 4> gpu_kernels{"pipeline", "staged", "tensor", "direct"};
+std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
+
+}  // namespace kiln::ops::matmul
