@@ -1,8 +1,5 @@
 // These functions run in the epilogues of matrix products, beside a register file full of accumulators. So they clamp
 // their arguments and let overflow and underflow produce the limits, where a library would test and select.
-//
-// Polynomials are minimax fits, lowest power first. Each coefficient was rounded to f32 before the later ones were
-// fitted again, and the stated errors are those of the rounded coefficients in exact arithmetic.
 #include "kiln/tile/math.hpp"
 
 #include <algorithm>
@@ -12,6 +9,9 @@
 #include <numbers>
 #include <optional>
 
+#include "tile/math_internal.hpp"
+#include "tile/trace.hpp"
+
 namespace kiln::tile {
 namespace {
 
@@ -20,11 +20,7 @@ using std::numbers::log2e;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-constexpr int fraction_bits = 23;
 constexpr int exponent_bias = 127;
-constexpr double sign_bit = 0x80000000;
-/// Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum.
-constexpr double rounder = 0x1.8p23;
 
 // exp(r) on |r| <= ln(2) / 2, with a relative error of 3.1e-9.
 constexpr std::array exp_series{1.0, 1.0, 0.49999994, 0.166665211, 0.0416682735, 0.00836868305, 0.00138200517};
@@ -46,15 +42,12 @@ constexpr std::array log1p_series{1.0,         -0.499996483, 0.3332133,    -0.24
 constexpr std::array normal_tail_series{1.15112185,    -0.459041446,  0.0530278049,
                                         0.00782360416, 0.00068936852, 2.38638568e-05};
 constexpr double normal_tail_end = -12.9779;
-
-Tile polynomial(const Tile& x, std::span<const double> coefficients) {
-  Tile sum = Tile::constant(Type::f32, coefficients.back());
-  for (auto next = coefficients.rbegin() + 1; next != coefficients.rend(); ++next) sum = fma(sum, x, *next);
-  return sum;
-}
-
-/// What rounding `value` to f32 loses.
-constexpr double low_part(double value) { return value - static_cast<float>(value); }
+// erf(x) / x - 1 in powers of x^2, on |x| <= 1. erf(x) has a relative error of 1.4e-9.
+constexpr std::array erf_series{0.128379166,  -0.37612626,    0.112835787,   -0.0268533472,
+                                0.0051871622, -0.00079978531, 7.80690389e-05};
+// log2(1 - erf(x)) / x on [1, 4], weighted so that erf(x) has a relative error of 2.5e-9.
+constexpr std::array erf_tail_series{-1.62805247,  -0.917311192,   -0.15165019,
+                                     0.0328910239, -0.00459773419, 0.000303887733};
 
 Tile minus_abs(const Tile& x) { return bitcast(bitcast(x) | sign_bit); }
 /// `magnitude` must not be negative.
@@ -137,6 +130,13 @@ Tile log_near_one(const Tile& f) {
   return fma(f * f, series, f);
 }
 
+/// `ordinary` where x is positive and finite, and what every logarithm is elsewhere.
+Tile with_log_limits(const Tile& x, const Tile& ordinary) {
+  const Tile positive = select(x < infinity, ordinary, x);
+  const Tile not_positive = select(x == 0, -infinity, not_a_number);
+  return select(x <= 0, not_positive, positive);
+}
+
 /// A number as the sum of two floats.
 struct Sum {
   Tile high;
@@ -212,10 +212,10 @@ std::optional<Tile> short_pow(const Tile& x, double y) {
 
 }  // namespace
 
-Tile exp(const Tile& x) {
-  // These bounds are just past where the result rounds to 0 and to infinity.
-  const auto [rounded, rest] = reduce_by_ln2(clamp(x, -104.5, 89), 2 * exponent_bias);
-  return scale_widely(polynomial(rest, exp_series), rounded);
+Tile polynomial(const Tile& x, std::span<const double> coefficients) {
+  Tile sum = Tile::constant(Type::f32, coefficients.back());
+  for (auto next = coefficients.rbegin() + 1; next != coefficients.rend(); ++next) sum = fma(sum, x, *next);
+  return sum;
 }
 
 Tile divide_by_invariant(const Tile& x, const Tile& divisor) {
@@ -230,96 +230,137 @@ Tile divide_by_invariant(const Tile& x, const Tile& divisor) {
   return select(is_nan(corrected), guess, corrected);
 }
 
-Tile log(const Tile& x) {
-  const auto [exponent, excess] = split(x);
-  const Tile ordinary = fma(exponent, ln2, log_near_one(excess));
-  const Tile positive = select(x < infinity, ordinary, x);
-  const Tile not_positive = select(x == 0, -infinity, not_a_number);
-  return select(x <= 0, not_positive, positive);
+Tile finite_where_falling(const Tile& x, float slope) {
+  constexpr double largest = std::numeric_limits<float>::max();
+  const Tile bounded_below = slope < 0 ? x : max(x, -largest);
+  return slope > 0 ? bounded_below : min(bounded_below, largest);
 }
 
-Tile pow(const Tile& x, double exponent) {
-  if (std::optional<Tile> power = short_pow(x, exponent)) return *std::move(power);
-  if (std::isnan(exponent)) return select(x == 1, 1, not_a_number);
+Tile exp(Operand x) {
+  const Tile value = tile_of("exp", Type::f32, x);
+  // These bounds are just past where the result rounds to 0 and to infinity.
+  const auto [rounded, rest] = reduce_by_ln2(clamp(value, -104.5, 89), 2 * exponent_bias);
+  return scale_widely(polynomial(rest, exp_series), rounded);
+}
+
+Tile log(Operand x) {
+  const Tile value = tile_of("log", Type::f32, x);
+  const auto [exponent, excess] = split(value);
+  return with_log_limits(value, fma(exponent, ln2, log_near_one(excess)));
+}
+
+Tile exp2(Operand x) {
+  const Tile value = tile_of("exp2", Type::f32, x);
+  constexpr double shift = rounder + 2 * exponent_bias;
+  const Tile bounded = clamp(value, -151, 128);
+  const Tile rounded = bounded + shift;
+  return scale_widely(polynomial(bounded - (rounded - shift), exp2_series), rounded);
+}
+
+Tile log2(Operand x) {
+  const Tile value = tile_of("log2", Type::f32, x);
+  const auto [exponent, excess] = split(value);
+  // The leading term is added last, so that it is rounded only once.
+  const Tile later_terms = excess * fma(excess * polynomial(excess, log_series), log2e, low_part(log2e));
+  return with_log_limits(value, fma(excess, log2e, later_terms) + exponent);
+}
+
+Tile rsqrt(Operand x) { return 1 / sqrt(tile_of("rsqrt", Type::f32, x)); }
+
+Tile erf(Operand x) {
+  const Tile value = tile_of("erf", Type::f32, x);
+  const Tile t = min(abs(value), 4);  // From there on the result rounds to 1.
+  const Tile near_zero = fma(t, polynomial(t * t, erf_series), t);
+  const auto [fraction, scale] = bounded_exp2(t, polynomial(t, erf_tail_series));
+  const Tile near_one = fma(-fraction, scale, 1);
+  return with_sign_of(value, select(t < 1, near_zero, near_one));
+}
+
+Tile pow(Operand x, double exponent) {
+  const Tile value = tile_of("pow", Type::f32, x);
+  if (std::optional<Tile> power = short_pow(value, exponent)) return *std::move(power);
+  if (std::isnan(exponent)) return select(value == 1, 1, not_a_number);
   // From 2^32 on, every power of a float but 1 and -1 is 0 or infinity.
   const double y = std::clamp(exponent, -0x1p32, 0x1p32);
-  const Tile magnitude = abs(x);
+  const Tile magnitude = abs(value);
   Tile power = positive_pow(magnitude, y);
   const bool integer = exponent == std::floor(exponent);
-  power = select((integer ? magnitude : x) > 0, power, not_a_number);
+  power = select((integer ? magnitude : value) > 0, power, not_a_number);
   power = select(magnitude == 0, y > 0 ? 0 : infinity, power);
   power = select(magnitude == infinity, y > 0 ? infinity : 0, power);
-  return std::fabs(std::fmod(exponent, 2)) == 1 ? with_sign_of(x, power) : power;
+  return std::fabs(std::fmod(exponent, 2)) == 1 ? with_sign_of(value, power) : power;
 }
 
-Tile tanh(const Tile& x) {
-  const Tile magnitude = min(abs(x), exp_swamps_one / 2);
+Tile tanh(Operand x) {
+  const Tile value = tile_of("tanh", Type::f32, x);
+  const Tile magnitude = min(abs(value), exp_swamps_one / 2);
   const Tile grown = bounded_expm1(magnitude + magnitude);
-  return with_sign_of(x, grown / (grown + 2));
+  return with_sign_of(value, grown / (grown + 2));
 }
 
-Tile logistic(const Tile& x) {
+Tile logistic(Operand x) {
+  const Tile value = tile_of("logistic", Type::f32, x);
   // exp(x) / (exp(x) + 1), with both sides scaled up so that only the division can underflow.
   constexpr int headroom = 32;
-  const auto [rounded, rest] = reduce_by_ln2(clamp(x, -104.5, exp_swamps_one), exponent_bias + headroom);
+  const auto [rounded, rest] = reduce_by_ln2(clamp(value, -104.5, exp_swamps_one), exponent_bias + headroom);
   const Tile grown = polynomial(rest, exp_series) * power_of_two(rounded);
   return grown / (grown + std::ldexp(1.0, headroom));
 }
 
-Tile elu(const Tile& x, float alpha) {
-  const Tile negative_side = bounded_expm1(clamp(x, -exp_swamps_one, 0));
-  return fma(negative_side, alpha, max(x, 0));
+Tile elu(Operand x, float alpha) {
+  const Tile value = tile_of("elu", Type::f32, x);
+  const Tile negative_side = bounded_expm1(clamp(value, -exp_swamps_one, 0));
+  return fma(negative_side, alpha, max(value, 0));
 }
 
-Tile gelu_erf(const Tile& x) {
+Tile gelu_erf(Operand x) {
+  const Tile value = tile_of("gelu_erf", Type::f32, x);
   // By symmetry, x * Phi(x) = max(x, 0) + t * Phi(t) with t = -|x|; and log(Phi) is nearly a parabola there.
-  const Tile t = max(minus_abs(x), normal_tail_end);
+  const Tile t = max(minus_abs(value), normal_tail_end);
   const auto [fraction, scale] = bounded_exp2(t, polynomial(t, normal_tail_series), -1);
   const Tile scaled = t * scale;
-  return fma(scaled, fraction, max(x, 0));
+  return fma(scaled, fraction, max(value, 0));
 }
 
-Tile gelu_tanh(const Tile& x) {
+Tile gelu_tanh(Operand x) {
+  const Tile value = tile_of("gelu_tanh", Type::f32, x);
   // (1 + tanh(u)) / 2 = 1 / (1 + 2^(-2 * log2(e) * u)), whose exponent is 128 at x = -end.
   constexpr double slope = -2 * log2e * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double end = 10.060966;
-  const Tile numerator = max(x, -end);
+  const Tile numerator = max(value, -end);
   const Tile t = min(numerator, end / 2 + 1);
   const auto [fraction, scale] = bounded_exp2(t, fma(t * t, 0.044715 * slope, slope));
   return numerator / fma(fraction, scale, 1);
 }
 
-Tile mish(const Tile& x) {
+Tile mish(Operand x) {
+  const Tile value = tile_of("mish", Type::f32, x);
   // tanh(log(1 + e)) = w / (w + 2), with w = e * (e + 2).
-  const Tile factor = max(x, exp_vanishes);
+  const Tile factor = max(value, exp_vanishes);
   const auto [fraction, scale] = bounded_exp2(min(factor, exp_swamps_one), log2e);
   const Tile e = fraction * scale;
   const Tile w = e * (e + 2);
   return factor * (w / (w + 2));
 }
 
-Tile swish(const Tile& x, float alpha) {
-  if (alpha == 0) return x * 0.5;
-  const Tile argument = max(x * alpha, -exp_overflows);
+Tile swish(Operand x, float alpha) {
+  const Tile value = tile_of("swish", Type::f32, x);
+  if (alpha == 0) return value * 0.5;
+  const Tile argument = max(value * alpha, -exp_overflows);
   const auto [fraction, scale] = bounded_exp2(min(argument, exp_swamps_one), -log2e);
   const Tile denominator = fma(fraction, scale, 1);
-  return (alpha == 1 ? argument : finite_where_falling(x, alpha)) / denominator;
+  return (alpha == 1 ? argument : finite_where_falling(value, alpha)) / denominator;
 }
 
-Tile soft_relu(const Tile& x, float alpha) {
-  if (alpha == 0) return max(x, infinity) * std::copysign(1.0, alpha);
+Tile soft_relu(Operand x, float alpha) {
+  const Tile value = tile_of("soft_relu", Type::f32, x);
+  if (alpha == 0) return max(value, infinity) * std::copysign(1.0, alpha);
   // log(1 + exp(y)) = max(y, 0) + log(1 + exp(-|y|))
-  const auto [fraction, scale] = bounded_exp2(max(minus_abs(x * alpha), exp_vanishes), log2e);
+  const auto [fraction, scale] = bounded_exp2(max(minus_abs(value * alpha), exp_vanishes), log2e);
   const Tile e = fraction * scale;
   const Tile series = polynomial(e, log1p_series);
-  const Tile ramp = alpha > 0 ? max(x, 0) : min(x, 0);
+  const Tile ramp = alpha > 0 ? max(value, 0) : min(value, 0);
   return std::isnormal(1 / alpha) ? fma(e * (1.0 / alpha), series, ramp) : e * series / alpha + ramp;
-}
-
-Tile finite_where_falling(const Tile& x, float slope) {
-  constexpr double largest = std::numeric_limits<float>::max();
-  const Tile bounded_below = slope < 0 ? x : max(x, -largest);
-  return slope > 0 ? bounded_below : min(bounded_below, largest);
 }
 
 }  // namespace kiln::tile

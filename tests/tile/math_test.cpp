@@ -8,6 +8,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "kiln/error.hpp"
+#include "kiln/tile/control.hpp"
 #include "support/accuracy.hpp"
 #include "support/random.hpp"
 
@@ -16,10 +18,13 @@ namespace {
 
 using testing::Each;
 using testing::ElementsAre;
+using testing::HasSubstr;
 
 constexpr double composite_bound = 4e-7;
 constexpr double tail_bound = 2e-5;
 
+double exact_sin(double x) { return std::sin(x); }
+double exact_cos(double x) { return std::cos(x); }
 double exact_logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double exact_soft_relu(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }
 /// x * gate, where a gate of 0 wins over an infinite x.
@@ -49,6 +54,13 @@ class Math : public TargetTest {
     expect_within(tail_bound, relative_error, name + " relative", function, reference, full_stride);
   }
 
+  /// f(-x) has the bits of sign * f(x), and |f(x)| <= 1.
+  void expect_symmetric_and_bounded(Tile (*f)(Operand), int sign, const std::vector<float>& inputs) const {
+    const ArrayFunction difference = compile([=](const Tile& x) { return bitcast(f(-x)) ^ bitcast(f(x) * sign); });
+    EXPECT_THAT(difference.operator()<uint32_t>(inputs), Each(0));
+    EXPECT_THAT(compile([=](const Tile& x) { return abs(f(x)); })(inputs), Each(testing::Le(1)));
+  }
+
   void expect_as_pow(double exponent) const {
     const auto power = [=](const Tile& x) { return pow(x, exponent); };
     const auto exact = [=](double x) { return std::pow(x, exponent); };
@@ -71,6 +83,43 @@ TEST_P(Math, ExpIsWithin2Ulp) {
 TEST_P(Math, LogIsWithin2Ulp) {
   // Setting errno for half of all inputs would take most of the time.
   expect_within(2, ulp_error, "log", log, [](double x) { return x < 0 ? NAN : std::log(x); }, 3);
+}
+
+TEST_P(Math, Exp2IsWithin2Ulp) {
+  expect_within(2, ulp_error, "exp2", exp2, [](double x) { return std::exp2(x); });
+}
+
+TEST_P(Math, Log2IsWithin2Ulp) {
+  expect_within(2, ulp_error, "log2", log2, [](double x) { return x < 0 ? NAN : std::log2(x); });
+}
+
+TEST_P(Math, RsqrtIsWithin2Ulp) {
+  expect_within(2, ulp_error, "rsqrt", rsqrt, [](double x) { return x < 0 ? NAN : 1 / std::sqrt(x); });
+}
+
+TEST_P(Math, ErfIsWithin2Ulp) {
+  expect_within(2, ulp_error, "erf", erf, [](double x) { return std::erf(x); });
+}
+
+TEST_P(Math, SinIsWithin4Ulp) { expect_within(4, ulp_error, "sin", sin, exact_sin); }
+
+TEST_P(Math, CosIsWithin4Ulp) { expect_within(4, ulp_error, "cos", cos, exact_cos); }
+
+TEST_P(Math, SinAndCosOfOrdinaryAnglesAreWithin2Ulp) {
+  std::vector<float> angles = sampled_floats();
+  std::erase_if(angles, [](float x) { return std::fabs(x) >= 0x1p20; });
+  EXPECT_LE(worst_error(compile(sin), exact_sin, ulp_error, angles).error, 2);
+  EXPECT_LE(worst_error(compile(cos), exact_cos, ulp_error, angles).error, 2);
+}
+
+TEST_P(Math, SinAndCosKeepTheirDigitsNextToTheirZeros) {
+  // The first is the float that lies closest to a multiple of pi / 2.
+  std::vector<float> angles{0x1.f37c8ap95F};
+  for (int64_t n = 1; n < 10'000'000; n += 1 + n / 2000) {
+    angles.push_back(static_cast<float>(static_cast<double>(n) * std::numbers::pi / 2));
+  }
+  EXPECT_LE(worst_error(compile(sin), exact_sin, ulp_error, angles).error, 4);
+  EXPECT_LE(worst_error(compile(cos), exact_cos, ulp_error, angles).error, 4);
 }
 
 TEST_P(Math, TanhIsWithin4Ulp) {
@@ -150,13 +199,59 @@ TEST_P(Math, ExactValuesAreExact) {
   EXPECT_THAT(compile(log)({1, 0, -0.0F, INFINITY}), ElementsAre(0, -INFINITY, -INFINITY, INFINITY));
   EXPECT_THAT(compile(logistic)({-INFINITY, 0, 18, INFINITY}), ElementsAre(0, 0.5, 1, 1));
   EXPECT_THAT(compile(tanh)({9.5, 12, 1e30, INFINITY}), Each(1));
+  EXPECT_THAT(compile(erf)({4, 1e30, INFINITY}), Each(1));
+  EXPECT_THAT(compile(rsqrt)({0, -0.0F, 4, INFINITY}), ElementsAre(INFINITY, -INFINITY, 0.5, 0));
+  EXPECT_THAT(compile(exp2)({-INFINITY, -150, 128, INFINITY}), ElementsAre(0, 0, INFINITY, INFINITY));
+  EXPECT_THAT(compile(log2)({0, -0.0F, INFINITY}), ElementsAre(-INFINITY, -INFINITY, INFINITY));
+  EXPECT_THAT(compile(cos)({0, -0.0F}), Each(1));
 }
 
-TEST_P(Math, TanhIsOddAndNeverBeyondOne) {
+TEST_P(Math, Exp2AndLog2AreExactForPowersOfTwo) {
+  std::vector<float> exponents;
+  std::vector<float> powers;
+  for (int exponent = -149; exponent <= 127; ++exponent) {
+    exponents.push_back(static_cast<float>(exponent));
+    powers.push_back(std::ldexp(1.0F, exponent));
+  }
+  EXPECT_EQ(compile(exp2)(exponents), powers);
+  EXPECT_EQ(compile(log2)(powers), exponents);
+}
+
+TEST_P(Math, TanhAndErfAreOddAndNeverBeyondOne) {
   std::vector<float> inputs = sampled_floats();
   std::erase_if(inputs, [](float x) { return std::isnan(x); });
-  EXPECT_THAT(compile([](const Tile& x) { return bitcast(tanh(x)) ^ bitcast(-tanh(-x)); })(inputs), Each(0));
-  EXPECT_THAT(compile([](const Tile& x) { return abs(tanh(x)); })(inputs), Each(testing::Le(1)));
+  for (const auto function : {tanh, erf}) expect_symmetric_and_bounded(function, -1, inputs);
+}
+
+TEST_P(Math, SinIsOddAndCosIsEvenAndNeitherIsBeyondOne) {
+  std::vector<float> inputs = sampled_floats();
+  std::erase_if(inputs, [](float x) { return !std::isfinite(x); });
+  expect_symmetric_and_bounded(sin, -1, inputs);
+  expect_symmetric_and_bounded(cos, 1, inputs);
+}
+
+TEST(MathMisuse, NamesTheFunctionAndTheCallersLine) {
+  const auto expect_rejected = [](const std::string& words, const Body& body, Where where = Where::current()) {
+    const std::string message = fmt::format("math_test.cpp:{}: {}", where.line(), words);
+    EXPECT_THAT([&] { trace("misuse", target_named("any"), body); }, testing::ThrowsMessage<Error>(HasSubstr(message)));
+  };
+  const auto integer = [] { return Tile::constant(Type::s32, 1); };
+  const auto ended = [] {
+    std::optional<Tile> made;
+    if_(parameter(0) > 0, [&] { made = to_float(to_tile(parameter(1))); });
+    return made.value();
+  };
+  expect_rejected("exp does not take s32", [&] { exp(integer()); });
+  expect_rejected("pow does not take s32", [&] { pow(integer(), 1); });
+  expect_rejected("cos does not take s32", [&] { cos(integer()); });
+  expect_rejected("this value was made inside a loop or branch", [&] { swish(ended(), 1); });
+}
+
+TEST(MathCost, SinAndCosOfOneAngleShareTheirWork) {
+  const auto size = [](const ArrayFunction::Function& function) {
+    return ArrayFunction(target_named("any"), function).program().nodes.size();
+  };
+  EXPECT_LE(size([](const Tile& x) { return sin(x) + cos(x); }), size(sin) + 12);
 }
 
 TEST(MathCost, GeluErfTakesUnderTwentyOperationsAndNoSelect) {

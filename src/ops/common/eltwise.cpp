@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "kiln/tile/math.hpp"
+#include "tile/math_internal.hpp"
 
 namespace kiln::ops {
 namespace {

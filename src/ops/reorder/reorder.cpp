@@ -9,9 +9,9 @@
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
 
-#include "kiln/tile/math.hpp"
 #include "ops/families/map.hpp"
 #include "tile/convert.hpp"
+#include "tile/math_internal.hpp"
 
 namespace kiln {
 namespace {

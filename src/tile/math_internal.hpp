@@ -1,0 +1,30 @@
+// What Kiln's own maths is built from, and users do not see. All tiles here are f32.
+#pragma once
+
+#include <span>
+
+#include "kiln/tile/tile.hpp"
+
+namespace kiln::tile {
+
+inline constexpr int fraction_bits = 23;
+inline constexpr double sign_bit = 0x80000000;
+/// Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum.
+inline constexpr double rounder = 0x1.8p23;
+
+/// What rounding `value` to f32 loses.
+constexpr double low_part(double value) { return value - static_cast<float>(value); }
+
+/// Lowest power first. Kiln's are minimax fits in which each coefficient was rounded to f32 before the later ones were
+/// fitted again, and their stated errors are those of the rounded coefficients in exact arithmetic.
+Tile polynomial(const Tile& x, std::span<const double> coefficients);
+
+/// x / divisor, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within
+/// an ULP. It beats a division only if the divisor does not change in the loop.
+Tile divide_by_invariant(const Tile& x, const Tile& divisor);
+
+/// x, but finite at the end where slope * x goes to -infinity, and at both ends if the slope is 0. Its product with a
+/// factor that vanishes there is 0, not NaN.
+Tile finite_where_falling(const Tile& x, float slope);
+
+}  // namespace kiln::tile
