@@ -136,6 +136,18 @@ TEST_P(X64Listing, TooManyAccumulatorsAreReportedAsHotSpills) {
   EXPECT_THAT(only_loop(lines), Contains(HasSubstr("[rsp+")));
 }
 
+TEST_P(X64Listing, AnEarlyExitWaitsForStreamingStores) {
+  const Lines lines = list([] {
+    tile::builder().add({.op = ir::Op::store,
+                         .hint = ir::Hint::distant,
+                         .arguments = {parameter(0).value(), ir::none, load(parameter(1)).values()[0]}});
+    tile::if_(parameter(2) == 0, [] { tile::perform(ir::Op::exit); });
+  });
+  const auto exit = std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with("exit"); });
+  ASSERT_NE(exit, lines.end());
+  EXPECT_THAT(*std::prev(exit), StartsWith("sfence"));
+}
+
 TEST(InterpretedTarget, HasNoListing) {
   const Target& target = target_named("any");
   EXPECT_THAT([&] { listing(tile::trace("empty", target, [] {}), target); }, is_rejected_with("it is interpreted"));

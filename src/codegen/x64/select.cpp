@@ -1,4 +1,5 @@
 // Instruction selection for control flow and indices, and the walk over the program.
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -31,7 +32,7 @@ class Walk {
       add_form(Form::argument, -1, {arguments_[position], immediate(static_cast<int64_t>(position))}).defines = true;
     }
     for (Id id = 0; id < s_.program().size(); ++id) visit(id, s_[id]);
-    if (streams_) s_.perform(sfence, {});
+    finish_stores();
     return std::move(s_.code());
   }
 
@@ -55,10 +56,10 @@ class Walk {
       case Op::load_splat:
         if (!s_.is_deferred(id)) s_.bind(id, select_load(s_, node));
         return;
-      case Op::store: streams_ = streams_ || node.hint == ir::Hint::distant; return select_store(s_, node);
+      case Op::store: return select_store(s_, node);
       case Op::prefetch:
         return s_.perform(node.hint == ir::Hint::distant ? prefetcht1 : prefetcht0, {s_.memory(node, 1)});
-      case Op::exit: return s_.perform(Opcode::exit, {});
+      case Op::exit: finish_stores(); return s_.perform(Opcode::exit, {});
       case Op::print: fail(Error::Kind::unimplemented, "machine code cannot print; the interpreter can");
       case Op::loop: return begin_loop(id);
       case Op::end_loop: return end_loop(id);
@@ -70,6 +71,12 @@ class Walk {
         // A comparison that is only ever tested is redone there, and needs no register.
         if (!is_comparison(node) || tested_[id] < s_.uses(id)) s_.bind(id, scalar_operation(id, node));
     }
+  }
+
+  /// Stores that go around the caches are weakly ordered, so every way out of a kernel that has one waits for them.
+  void finish_stores() {
+    const auto streams = [](const ir::Node& node) { return node.op == Op::store && node.hint == ir::Hint::distant; };
+    if (std::ranges::any_of(s_.program().nodes, streams)) s_.perform(sfence, {});
   }
 
   Operand parameter(const ir::Node& node) {
@@ -205,7 +212,6 @@ class Walk {
   std::vector<int> tested_;  // How many of a value's uses are as a condition.
   std::array<Operand, 4> arguments_{};
   std::vector<int> open_;
-  bool streams_ = false;
 };
 
 }  // namespace
