@@ -205,6 +205,93 @@ TEST_F(DeadCode, ExcludesPrefetchesAndTheBranchBehindAMerge) {
   for (const Op op : {Op::if_, Op::else_, Op::end_if, Op::merge, Op::prefetch}) EXPECT_EQ(count_of(program, op), 1);
 }
 
+class Reopening : public Building {
+ protected:
+  Id is(int slot) { return builder.apply(Op::not_equal, parameter(slot), builder.index(0)); }
+
+  /// Sets the variable to `value` if the parameter in `slot` is not zero.
+  Builder::EndedBranch set_if(int slot, float value) {
+    builder.begin_if(is(slot));
+    builder.assign(variable, real(value));
+    return builder.end_if();
+  }
+
+  /// The variable's last value, for parameters 1 and 2 of 00, 01, 10 and 11. Memory starts as 7.
+  std::vector<float> outcomes() {
+    store(builder.read(variable));
+    const Program program = finish();
+    std::vector<float> found;
+    for (int bits = 0; bits < 4; ++bits) {
+      std::vector<float> memory(program.lanes, 7);
+      const std::array<int64_t, 3> parameters{address_of(memory.data()), bits / 2, bits % 2};
+      Interpreter(program).run({.parameters = parameters.data()});
+      found.push_back(memory[0]);
+    }
+    return found;
+  }
+
+  const Builder::Variable variable = builder.declare(real(10));
+};
+
+TEST_F(Reopening, AddsToTheSecondRegion) {
+  builder.reopen(set_if(1, 1));
+  builder.assign(variable, builder.apply(Op::add, builder.read(variable), real(5)));
+  builder.end_if();
+  EXPECT_THAT(outcomes(), testing::ElementsAre(15, 15, 1, 1));
+}
+
+TEST_F(Reopening, MakesAChainOfAlternatives) {
+  builder.reopen(set_if(1, 1));
+  const Builder::EndedBranch inner = set_if(2, 2);
+  builder.reopen(builder.end_if());
+  builder.reopen(inner);
+  builder.assign(variable, real(3));
+  builder.end_if();
+  builder.end_if();
+  EXPECT_THAT(outcomes(), testing::ElementsAre(3, 2, 1, 1));
+}
+
+TEST_F(Reopening, MovesLaterNodesInAndGivesThemTheSecondRegionsValues) {
+  const Builder::EndedBranch branch = set_if(1, 1);
+  const Id later = builder.apply(Op::add, builder.read(variable), load());
+  builder.reopen(branch);
+  EXPECT_EQ(builder.depth_of(later), 1);
+  builder.assign(variable, later);
+  builder.end_if();
+  EXPECT_FALSE(builder.in_scope(later));
+  EXPECT_THAT(outcomes(), testing::ElementsAre(17, 17, 1, 1));
+}
+
+TEST_F(Reopening, MovesALaterBranchInWithoutRevivingItsValues) {
+  const Builder::EndedBranch branch = set_if(1, 1);
+  builder.begin_if(is(2));
+  const Id inside = load();
+  builder.assign(variable, inside);
+  builder.end_if();
+  builder.reopen(branch);
+  EXPECT_FALSE(builder.in_scope(inside));
+  builder.end_if();
+  EXPECT_THAT(outcomes(), testing::ElementsAre(10, 7, 1, 1));
+}
+
+TEST_F(Reopening, EndsTheScopeOfTheOldMerges) {
+  const Builder::EndedBranch branch = set_if(1, 1);
+  const Id merged = builder.read(variable);
+  builder.reopen(branch);
+  EXPECT_FALSE(builder.in_scope(merged));
+  EXPECT_EQ(builder.read(variable), real(10));
+}
+
+TEST_F(Reopening, IsRefusedFromAnyOtherRegion) {
+  const Builder::EndedBranch branch = set_if(1, 1);
+  const auto is_refused = fails_with(Error::Kind::internal, "from the region that holds it");
+  builder.begin_loop(parameter(2));
+  EXPECT_THAT([&] { builder.reopen(branch); }, is_refused);
+  builder.end_loop();
+  builder.reopen(branch);
+  EXPECT_THAT([&] { builder.reopen(branch); }, is_refused);
+}
+
 TEST_F(Building, RefusesRegionsThatDoNotNest) {
   EXPECT_THAT([&] { builder.end_loop(); }, fails_with(Error::Kind::internal, "closes a loop"));
   builder.begin_loop(parameter(1));

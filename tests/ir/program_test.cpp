@@ -84,6 +84,18 @@ TEST(Printer, ShowsRegionsTypesAndImmediates) {
 )");
 }
 
+TEST(AsComment, KeepsPlainText) {
+  EXPECT_EQ(as_comment(""), "");
+  EXPECT_EQ(as_comment("is x[0] > {y} * 2? ~100%"), "is x[0] > {y} * 2? ~100%");
+}
+
+TEST(AsComment, EscapesWhatWouldEndTheLineOrJoinTheNext) {
+  EXPECT_EQ(as_comment(std::string_view("a\n\r\0b", 5)), R"(a\x0a\x0d\x00b)");
+  EXPECT_EQ(as_comment("é\x7f"), R"(\xc3\xa9\x7f)");
+  EXPECT_EQ(as_comment("end\\"), R"(end\x5c)");
+  EXPECT_EQ(as_comment("?\?\?/"), R"(?\x3f?/)");
+}
+
 void expect_fault(const std::string& words, const std::function<void(Program&)>& damage) {
   Program program = example();
   damage(program);
@@ -159,6 +171,65 @@ TEST(Verifier, RejectsMisplacedCarriesResultsAndMerges) {
   expect_fault("a result must follow", replacement(root, node(Op::result, Type::f32, carried)));
   expect_fault("a result must follow", argument(total, 0, sum));
   expect_fault("a merge must follow its branch", replacement(total, node(Op::merge, Type::f32, half, half)));
+}
+
+/// The example, with a loop that tests a flag. The flag takes the place of the mask.
+void make_loop_test(Program& program) {
+  program.nodes[low_lanes].type = Type::flag;
+  program.nodes[loaded].arguments[1] = none;
+  program.nodes[counter].arguments[0] = low_lanes;
+  program.nodes[loop_end].arguments[1] = low_lanes;
+}
+
+TEST(Verifier, WantsALoopToCountOrToTestAtBothEnds) {
+  Program testing_loop = example();
+  make_loop_test(testing_loop);
+  EXPECT_NO_THROW(verify(testing_loop));
+  const auto then = [](const auto& damage) {
+    return [=](Program& program) {
+      make_loop_test(program);
+      damage(program);
+    };
+  };
+  expect_fault("at both ends", then(argument(loop_end, 1, none)));
+  expect_fault("at both ends", then(argument(counter, 0, pointer)));
+  expect_fault("wrong argument type", then(argument(loop_end, 1, pointer)));
+  expect_fault("a loop's condition is out of scope", then(argument(loop_end, 1, condition)));
+}
+
+/// Adds a last node. The program has one text.
+auto appended(Node last, int64_t immediate = 0) {
+  last.immediate = immediate;
+  return [=](Program& program) {
+    program.texts = {"text"};
+    program.nodes.push_back(last);
+  };
+}
+
+TEST(Verifier, KnowsTheLimitsOfTextsAxesAndAtomics) {
+  const auto expect_limit = [](const Node& last, int64_t limit, const std::string& words) {
+    Program program = example();
+    appended(last, limit - 1)(program);
+    EXPECT_NO_THROW(verify(program)) << words;
+    expect_fault(words, appended(last, limit));
+    expect_fault(words, appended(last, -1));
+  };
+  expect_limit(node(Op::comment, Type::nothing), 1, "no such text");
+  expect_limit(node(Op::print, Type::nothing, half, pointer), 1, "no such text");
+  expect_limit(node(Op::block_position, Type::index), 3, "no such axis");
+  expect_limit(node(Op::block_count, Type::index), 3, "no such axis");
+  expect_limit(node(Op::atomic, Type::f32, pointer, low_lanes, half), static_cast<int>(Atomic::add) + 1,
+               "no such atomic");
+}
+
+TEST(Verifier, RejectsWrongTypesInAKernelsOwnOperations) {
+  expect_fault("wrong result type", appended(node(Op::parameter, Type::mask)));
+  expect_fault("wrong result type", appended(node(Op::exit, Type::index)));
+  expect_fault("wrong argument type", appended(node(Op::widen, Type::index, half)));
+  expect_fault("wrong argument type", appended(node(Op::compare_exchange, Type::index, pointer, pointer, half)));
+  expect_fault("wrong argument type", appended(node(Op::atomic, Type::s32, pointer, none, half)));
+  expect_fault("wrong argument type", appended(node(Op::print, Type::nothing, low_lanes, pointer)));
+  expect_fault("wrong argument type", appended(node(Op::load_texel, Type::quad, pointer)));
 }
 
 TEST(Verifier, RejectsRegionsThatDoNotNest) {
