@@ -18,6 +18,8 @@ BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-
                   libgtest-dev libgmock-dev librapidcheck-dev
 # PoCL runs the GPU kernels on the CPU.
 TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1
+# It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
+OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
 DEMO_DRIVERS := matmul reduction reorder
 CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
 VENV = $(BUILD)/venv
@@ -47,6 +49,7 @@ demo: configure
 # Tests share the cores, so a thread that waits must sleep, not spin.
 test test-full: configure
 	@tools/install-packages $(TEST_PACKAGES)
+	@tools/install-packages --optional $(OPTIONAL_TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 test test-full: export KILN_CACHE_DIR =

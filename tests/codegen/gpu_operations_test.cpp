@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "codegen/awkward.hpp"
 #include "codegen/gpus.hpp"
-#include "codegen/random_program.hpp"
 #include "ir/builder.hpp"
 #include "support/errors.hpp"
 #include "support/programs.hpp"
@@ -157,6 +157,35 @@ ir::Program product(DataType storage) {
   return w.program();
 }
 
+constexpr int block_groups = 4;
+constexpr int block_threads = block_groups * lanes;
+constexpr int relay_turns = 3;
+constexpr int relay_distance = lanes + 5;
+
+/// On each turn a thread puts its value in shared memory, then triples it and adds that of a thread in another group.
+ir::Program relay() {
+  Writer w;
+  w.thread_block() = {.groups = block_groups, .shared_bytes = 4 * block_threads};
+  const auto place = [&](int distance) {
+    const Id thread = w.with(Op::rem, w.with(Op::add, w.global_thread(), distance), block_threads);
+    return w.apply(Op::add, w.leaf(Op::shared), w.with(Op::mul, thread, 4));
+  };
+  const Writer::Variable value = w.declare(w.load(Type::s32, s32, w.input(4)));
+  w.begin_loop(w.index(relay_turns));
+  w.add({.op = Op::store_own, .storage = s32, .hint = ir::Hint::shared, .arguments = {place(0), none, w.read(value)}});
+  w.add({.op = Op::block_sync});
+  const Id other = w.add({.op = Op::load_own,
+                          .type = Type::s32,
+                          .storage = s32,
+                          .hint = ir::Hint::shared,
+                          .arguments = {place(relay_distance), none, none}});
+  w.assign(value, w.apply(Op::add, w.with(Op::mul, w.read(value), 3), other));
+  w.add({.op = Op::block_sync});
+  w.end_loop();
+  w.store(w.read(value), s32, w.output(4));
+  return w.program();
+}
+
 // The tests
 
 Words random_words(int count) {
@@ -293,6 +322,19 @@ TEST_P(GpuOperations, EachThreadDividesItsOwnIndex) {
   EXPECT_EQ(run(divisions(), {0}, 2 * divisors.size()), expected);
 }
 
+TEST_P(GpuOperations, TheGroupsOfABlockPassValuesThroughSharedMemory) {
+  const Words input = random_words(threads);
+  Words expected = input;
+  for (int turn = 0; turn < relay_turns; ++turn) {
+    const Words before = expected;
+    for (int thread = 0; thread < threads; ++thread) {
+      const int other = thread / block_threads * block_threads + (thread + relay_distance) % block_threads;
+      expected[thread] = 3 * before[thread] + before[other];
+    }
+  }
+  EXPECT_EQ(run(relay(), input, 1), expected);
+}
+
 TEST_P(GpuOperations, MmaMultipliesMatrices) {
   if (target().back_end != BackEnd::ptx) GTEST_SKIP() << "only PTX has mma";
   // Small integers, so that the order of the sums does not matter. Each matrix has 16 columns; b and c use 8.
@@ -336,8 +378,15 @@ TEST(GpuOperationsForOtherHosts, AssembleAsPtx) {
   if (!has_ptxas()) GTEST_SKIP() << "ptxas is not on PATH";
   for (const ir::Program& program :
        {identities("1 */ \n"), widening(), narrowing(), regrouping(), conversion(Op::from_f16), conversion(Op::to_f16),
-        butterflies(), divisions(), product(f16), product(bf16), Writer().program()}) {
+        butterflies(), divisions(), relay(), product(f16), product(bf16), Writer().program()}) {
     EXPECT_TRUE(assembles(program));
+  }
+}
+
+TEST(GpuOperationsForOtherHosts, BuildForIntel) {
+  if (!has_ocloc()) GTEST_SKIP() << "ocloc is not on PATH";
+  for (const ir::Program& program : {regrouping(), divisions(), relay()}) {
+    EXPECT_TRUE(builds_for_intel(codegen::emit_source(program, target_named("opencl")).text));
   }
 }
 

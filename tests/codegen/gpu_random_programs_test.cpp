@@ -111,5 +111,13 @@ TEST(RandomProgramsForOtherHosts, AssembleAsPtx) {
   }
 }
 
+TEST(RandomProgramsForOtherHosts, BuildForIntel) {
+  if (!has_ocloc()) GTEST_SKIP() << "ocloc is not on PATH";
+  const Target& target = target_named("opencl");
+  for (const uint64_t seed : seeds(5)) {
+    ASSERT_TRUE(builds_for_intel(codegen::emit_source(random_program(seed, target), target).text)) << "seed " << seed;
+  }
+}
+
 }  // namespace
 }  // namespace kiln

@@ -2,9 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
 
 #include "codegen/source.hpp"
 
@@ -25,8 +29,9 @@ std::string GpuTest::name_of_instance(const testing::TestParamInfo<Device>& inst
 bool has_ptxas() { return std::system("command -v ptxas > /dev/null") == 0; }
 
 testing::AssertionResult assembles(const ir::Program& program) {
+  const bool needs_pipeline = std::ranges::any_of(program.nodes, ir::is_for_pipelines, &ir::Node::op);
   for (const Target& target : gpu_targets()) {
-    if (target.back_end != BackEnd::ptx || (program.thread_block.groups > 0 && !target.has_pipeline)) continue;
+    if (target.back_end != BackEnd::ptx || (needs_pipeline && !target.has_pipeline)) continue;
     const std::string text = codegen::emit_source(program, target).text;
     const std::string command = fmt::format("ptxas --warning-as-error -arch={} -o /dev/null -", target.name);
     FILE* const input = popen(command.c_str(), "w");
@@ -38,6 +43,24 @@ testing::AssertionResult assembles(const ir::Program& program) {
     if (status != 0) return testing::AssertionFailure() << text << command << " failed";
   }
   return testing::AssertionSuccess();
+}
+
+bool has_ocloc() { return std::system("command -v ocloc > /dev/null") == 0; }
+
+testing::AssertionResult builds_for_intel(const std::string& text, const std::vector<std::string>& devices) {
+  std::string folder = testing::TempDir() + "kiln-ocloc-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return testing::AssertionFailure() << "cannot make " << folder;
+  std::ofstream(folder + "/kernel.cl") << text;
+  std::ostringstream faults;
+  for (const std::string& device : devices) {
+    const std::string command = fmt::format(
+        "cd '{}' && ocloc compile -file kernel.cl -device {} "
+        "-options '-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt' > log 2>&1",
+        folder, device);
+    if (std::system(command.c_str()) != 0) faults << command << " failed:\n" << std::ifstream(folder + "/log").rdbuf();
+  }
+  std::filesystem::remove_all(folder);
+  return faults.view().empty() ? testing::AssertionSuccess() : testing::AssertionFailure() << text << faults.str();
 }
 
 }  // namespace kiln

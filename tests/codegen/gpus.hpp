@@ -37,4 +37,9 @@ bool has_ptxas();
 /// Whether ptxas accepts the program's source for every PTX target that can run it.
 testing::AssertionResult assembles(const ir::Program& program);
 
+bool has_ocloc();
+/// Whether Intel's compiler builds the OpenCL C for each device. The usual two are Arc and Data Center Max.
+testing::AssertionResult builds_for_intel(const std::string& text,
+                                          const std::vector<std::string>& devices = {"dg2-g10", "pvc"});
+
 }  // namespace kiln

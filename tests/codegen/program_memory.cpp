@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "codegen/random_program.hpp"
+#include "codegen/awkward.hpp"
 
 namespace kiln {
 namespace {
@@ -46,6 +46,7 @@ ir::Invocation ProgramMemory::reset(uint64_t seed) {
     parameters_[f32_results + kind] = std::bit_cast<int64_t>(results_.bytes().data()) + int64_t{kind} * result_bytes;
   }
   for (int64_t& number : std::span(parameters_).last(numbers)) number = awkward_integer(random);
+  parameters_[f32_number] = parameters_[f32_number] << 32 | std::bit_cast<uint32_t>(awkward_float(random));
   const int group = random.between(0, 100);
   return {.parameters = parameters_.data(),
           .group = group,

@@ -27,7 +27,10 @@ class ProgramMemory {
     integer_results,
     first_number,
   };
-  static constexpr int numbers = 8;
+  static constexpr int numbers = 10;
+  /// On a GPU a slot has one type. The numbers before these two are indices.
+  static constexpr int f32_number = first_number + numbers - 2;
+  static constexpr int s32_number = f32_number + 1;
   /// The least size of the inputs and of the scratch memory, and the size of each kind of results.
   static constexpr int input_bytes = 4096;
   static constexpr int result_bytes = 128 * 1024;

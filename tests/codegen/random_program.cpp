@@ -4,11 +4,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <numeric>
 #include <unordered_set>
 
+#include "codegen/awkward.hpp"
 #include "codegen/program_memory.hpp"
 #include "ir/affine.hpp"
 #include "ir/builder.hpp"
@@ -64,7 +63,9 @@ class Generator {
   Id leaf(Op op, Type type, int64_t immediate = 0) {
     return builder_.add({.op = op, .type = type, .immediate = immediate});
   }
-  Id parameter(int slot) { return leaf(Op::parameter, Type::index, slot); }
+  Id parameter(Type type) {
+    return leaf(Op::parameter, type, type == Type::f32 ? ProgramMemory::f32_number : ProgramMemory::s32_number);
+  }
   /// On a GPU each group has its own copy of the memory, and only the start of a buffer can be passed.
   Id start_of(Slot slot) {
     if (!target_.is_gpu()) return leaf(Op::buffer, Type::index, slot);
@@ -98,13 +99,14 @@ class Generator {
   Id fresh(Type type) {
     if (type == Type::index) {
       if (random_.one_in(5)) return leaf(random_.pick({Op::group, Op::groups}), type);
-      return parameter(Slot::first_number + random_.between(0, ProgramMemory::numbers - 1));
+      return leaf(Op::parameter, type, random_.between(Slot::first_number, ProgramMemory::f32_number - 1));
     }
     if (type == Type::flag) {
       const Id bits = fresh(Type::index);
       return is_odd(builder_.shift(Op::shift_right, bits, random_.between(0, 5)));
     }
     if (type == Type::mask) return with(Op::less, fresh(Type::f32), 0);
+    if (random_.one_in(10)) return parameter(type);
     const bool is_float = type == Type::f32;
     const Id pointer = start_of(is_float ? Slot::floats : Slot::scratch);
     return builder_.add({.op = Op::load,
@@ -188,41 +190,10 @@ class Generator {
     return apply(Op::select, in_range, converted, operand(Type::s32));
   }
 
-  ir::Pattern pattern() {
-    const int lanes = target_.lanes;
-    const int group = target_.lane_group;
-    const int sources = random_.between(1, 2);
-    const int amount = random_.between(0, lanes - 1);
-    const int kind = random_.between(0, 9);
-    std::array<int, ir::max_lanes> draws{};
-    for (int& draw : draws) draw = random_.between(0, sources * lanes - 1);
-    const auto source = [&](int lane) {
-      const int start = lane / group * group;
-      const int within = lane % group;
-      const auto in_own_group = [&](int draw) { return draw / lanes * lanes + start + draw % group; };
-      switch (kind) {
-        case 0: return lane + draws[lane] % 2 * lanes;                                  // A blend.
-        case 1: return in_own_group(draws[lane]);                                       // Each group its own way.
-        case 2: return in_own_group(draws[within]);                                     // All groups alike.
-        case 3: return start + draws[within] % group + within * 2 / group * lanes;      // Half from each source.
-        case 4: return start + within / 2 + amount % 2 * group / 2 + lane % 2 * lanes;  // Interleaved lanes.
-        case 5: return draws[start] / group * group + within;                           // Whole groups.
-        case 6: return draws[start] % lanes / group * group + within + lane * 2 / lanes * lanes;  // Half from each.
-        case 7: return amount % 2 == 0 ? lane ^ (amount / 2 + 1) % lanes : (lane + amount) % (sources * lanes);
-        case 8: return amount % 2 == 0 ? draws[0] : draws[lane / 2] / 2 * 2 + lane % 2;  // One lane, or pairs.
-        default: return draws[lane];
-      }
-    };
-    const int swapped = random_.one_in(4) ? lanes : 0;
-    ir::Pattern result{};
-    for (int lane = 0; lane < lanes; ++lane) result[lane] = static_cast<int8_t>((source(lane) + swapped) % (2 * lanes));
-    return result;
-  }
-
   Id shuffle(Type type) {
     const Id first = operand(type);
     const Id second = random_.one_in(4) ? first : operand(type);
-    ir::Pattern lanes = pattern();
+    ir::Pattern lanes = awkward_pattern(random_, target_);
     if (!random_.one_in(4)) return builder_.shuffle(first, second, lanes);
     const int64_t defined = lane_set(1);
     for (int lane = 0; lane < target_.lanes; ++lane) {
@@ -258,7 +229,26 @@ class Generator {
     }
   }
 
+  /// An s32 or a mask that may become an index. On a GPU each lane would get its own, so all must be the same.
+  Id widenable(Type type) {
+    if (!target_.is_gpu()) return operand(type);
+    const Id number = on_operands(Op::splat, Type::index, 1);
+    if (type == Type::s32) return apply(random_.pick({Op::add, Op::max}), number, parameter(type));
+    return apply(Op::less, apply(Op::to_float, number), parameter(Type::f32));
+  }
+
+  /// A flag from a mask, or a mask from a flag, as the tile language makes them; or something that only looks like it.
+  Id converted_truth(Type type) {
+    const Type number = type == Type::flag ? Type::s32 : Type::index;
+    const Id truth = type == Type::flag ? widenable(Type::mask) : operand(Type::flag);
+    const Id if_true = builder_.constant(number, random_.pick({1, 1, 1, 0}));
+    const Id chosen = apply(Op::select, truth, if_true, builder_.constant(number, random_.pick({0, 0, 0, 1})));
+    return with(Op::not_equal, apply(type == Type::flag ? Op::widen : Op::splat, chosen), random_.pick({0, 0, 0, 1}));
+  }
+
   Id compute(Type type) {
+    if (type == Type::index && random_.one_in(8)) return apply(Op::widen, widenable(Type::s32));
+    if ((type == Type::flag || type == Type::mask) && random_.one_in(8)) return converted_truth(type);
     switch (type) {
       case Type::index: return random_.one_in(5) ? division() : integer_arithmetic(type);
       case Type::flag: return random_.one_in(3) ? logic(type) : comparison(Type::index);
@@ -379,6 +369,15 @@ class Generator {
     access_memory(Op::prefetch, Type::nothing, f32, anywhere, none, any_hint());
   }
 
+  /// About half of them find what they expect.
+  Id compare_exchange() {
+    const Access access = inside(Slot::scratch, 4 * random_.between(0, 40), 4);
+    const Id expected = random_.one_in(2) ? operand(Type::index)
+                                          : apply(Op::widen, access_memory(Op::load_splat, Type::s32, s32, access));
+    const Id address = with(Op::add, access.pointer, access.displacement);
+    return apply(Op::compare_exchange, address, expected, operand(Type::index));
+  }
+
   /// Writes every bit of the value to the results.
   void observe(Id value) {
     const Type type = type_of(value);
@@ -444,7 +443,45 @@ class Generator {
     builder_.assign(variable, random_.one_in(3) ? operand(type) : compute(type));
   }
 
+  void turn(Id counter) {
+    counters_.push_back(counter);
+    body(random_.between(1, 25));
+    counters_.pop_back();
+  }
+
+  /// One test of the variables, before the loop and after each turn, as `while_` makes.
+  void while_loop() {
+    const Id turns = random_.one_in(2) ? builder_.index(random_.between(0, max_turns))
+                                       : with(Op::bit_and, operand(Type::index), max_turns - 1);
+    const Variable left = builder_.declare(turns);
+    const std::vector<Variable> flags = variables_of(Type::flag);
+    const Variable wanted = flags.empty() ? left : random_.pick(flags);
+    const auto test = [&] {
+      const Id has_turns = apply(Op::less, builder_.index(0), builder_.read(left));
+      return flags.empty() ? has_turns : apply(Op::bit_and, has_turns, builder_.read(wanted));
+    };
+    builder_.begin_loop(test());
+    builder_.assign(left, with(Op::add, builder_.read(left), -1));
+    turn(builder_.read(left));
+    builder_.end_loop(test());
+    builder_.forget(left);
+  }
+
+  /// The condition is a variable: as the turn leaves it, or as the turn found it, which makes it a carry.
+  void flag_loop() {
+    const bool lags = random_.one_in(2);
+    const Variable goes = builder_.declare(operand(Type::flag));
+    const Id counter = builder_.begin_loop(random_.one_in(2) ? builder_.read(goes) : operand(Type::flag));
+    const Id carry = builder_.read(goes);
+    turn(counter);
+    const Id is_early = with(Op::less, counter, max_turns - (lags ? 2 : 1));
+    builder_.assign(goes, random_.one_in(2) ? is_early : apply(Op::bit_and, is_early, compute(Type::flag)));
+    builder_.end_loop(lags ? carry : builder_.read(goes));
+    builder_.forget(goes);
+  }
+
   void loop() {
+    if (random_.one_in(3)) return random_.one_in(2) ? while_loop() : flag_loop();
     Id turns = builder_.index(random_.between(-1, max_turns));
     if (random_.one_in(2)) {
       const Id number = operand(Type::index);
@@ -452,13 +489,12 @@ class Generator {
     }
     const Id first = operand(Type::index);
     const Id step = operand(Type::index);
-    counters_.push_back(builder_.begin_loop(turns));
+    const Id counter = builder_.begin_loop(turns);
     const size_t outer_values = values_.size();
-    if (random_.one_in(2)) values_.push_back(counters_.back());
+    if (random_.one_in(2)) values_.push_back(counter);
     if (random_.one_in(4)) values_.push_back(builder_.induction(first, step));
-    body(random_.between(1, 25));
+    turn(counter);
     values_.resize(outer_values);
-    counters_.pop_back();
     builder_.end_loop();
   }
 
@@ -467,20 +503,38 @@ class Generator {
     body(random_.between(0, 12));
     if (!random_.one_in(3)) {
       builder_.begin_else();
-      body(random_.between(0, 12));
+      random_.one_in(3) ? branch() : body(random_.between(0, 12));
     }
     builder_.end_if();
   }
 
+  /// Seldom taken, since it hides all that comes after it.
+  void early_exit() {
+    builder_.begin_if(with(Op::equal, with(Op::bit_and, operand(Type::index), 3), 3));
+    body(random_.between(0, 2));
+    leaf(Op::exit, Type::nothing);
+    builder_.end_if();
+  }
+
+  void rare_statement() {
+    switch (random_.between(0, target_.is_gpu() ? 4 : 5)) {
+      case 0: return early_exit();
+      case 1: leaf(Op::comment, Type::nothing, builder_.add_text("*/ {}\n#error ?\?/\\")); return;
+      case 2: leaf(Op::order, Type::nothing, random_.between(0, 1)); return;
+      case 5: return values_.push_back(compare_exchange());
+      default: return prefetch();
+    }
+  }
+
   void statement() {
     const int kind = random_.between(0, 99);
-    if (kind < 52) return values_.push_back(compute(any_type()));
-    if (kind < 64) return assign();
-    if (kind < 72) return variables_.push_back(builder_.declare(operand(any_type())));
-    if (kind < 82) return store(operand(vector_type()));
-    if (kind < 85) return rotate(any_type());
-    if (kind < 88) return stir(any_type());
-    if (kind < 89) return prefetch();
+    if (kind < 50) return values_.push_back(compute(any_type()));
+    if (kind < 62) return assign();
+    if (kind < 70) return variables_.push_back(builder_.declare(operand(any_type())));
+    if (kind < 80) return store(operand(vector_type()));
+    if (kind < 83) return rotate(any_type());
+    if (kind < 86) return stir(any_type());
+    if (kind < 89) return rare_statement();
     if (depth_ <= max_depth) kind < 95 ? loop() : branch();
   }
 
@@ -537,31 +591,6 @@ std::vector<uint64_t> seeds(int usual) {
   std::vector<uint64_t> all(full_tests() ? 50 * usual : usual);
   std::iota(all.begin(), all.end(), 0);
   return all;
-}
-
-int64_t awkward_integer(Random& random) {
-  const int kind = random.between(0, 5);
-  if (kind < 2) return random.between(-3, 17);
-  if (kind == 2) return random.between(-300, 300);
-  if (kind == 3) return static_cast<int64_t>(random.bits());
-  const uint64_t power = uint64_t{1} << (kind == 4 ? random.between(0, 63) : random.pick({7, 8, 15, 16, 31, 32, 63}));
-  const uint64_t near = power + random.between(-1, 1);
-  return static_cast<int64_t>(random.one_in(3) ? -near : near);
-}
-
-float awkward_float(Random& random) {
-  const float sign = random.one_in(2) ? 1 : -1;
-  switch (random.between(0, 15)) {
-    case 0: return sign * random.pick({0.0F, 0.0F, 1.0F, INFINITY, NAN, 1e-40F, 3e38F, 65504.0F, 65520.0F, 0x1p-25F});
-    case 1:
-    case 2: return sign * 0.5F * static_cast<float>(random.between(0, 8));
-    case 3: return sign * (1 + 0x1p-11F * static_cast<float>(random.between(0, 64)));
-    case 4: {
-      const int exponent = random.between(-30, 33);
-      return std::ldexp(random.uniform(-1, 1), exponent);
-    }
-    default: return random.uniform(-4, 4);
-  }
 }
 
 }  // namespace kiln

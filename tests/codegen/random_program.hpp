@@ -7,7 +7,6 @@
 
 #include "core/target.hpp"
 #include "ir/program.hpp"
-#include "support/random.hpp"
 
 namespace kiln {
 
@@ -21,10 +20,5 @@ ir::Program crowded_program(uint64_t seed, const Target& target, ir::Type type);
 
 /// A suite's seeds: `KILN_TEST_SEED=N` gives one alone, and `KILN_TEST_FULL=1` many more than usual.
 std::vector<uint64_t> seeds(int usual);
-
-/// Often small, or next to a power of two, where encodings change.
-int64_t awkward_integer(Random& random);
-/// Mostly moderate, so that arithmetic on them keeps its information; else special, or a tie for some rounding.
-float awkward_float(Random& random);
 
 }  // namespace kiln

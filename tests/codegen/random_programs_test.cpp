@@ -156,10 +156,24 @@ TEST(RandomProgramGenerator, UsesEveryOperationOnEveryType) {
     for (const ir::Node& node : program.nodes) seen.insert(kind_of(program, node));
   }
   for (int op = 0; op <= static_cast<int>(Op::merge); ++op) {
-    if (is_for_gpus(static_cast<Op>(op))) continue;
+    // A kernel that prints is interpreted, so no back end for a CPU meets one.
+    if (is_for_gpus(static_cast<Op>(op)) || static_cast<Op>(op) == Op::print) continue;
     for (const std::string& kind : kinds_that_the_verifier_allows(static_cast<Op>(op))) {
       EXPECT_TRUE(seen.contains(kind)) << kind;
     }
+  }
+}
+
+TEST(RandomProgramGenerator, EndsLoopsOnEveryKindOfCondition) {
+  for (const char* const target : {"any", "opencl"}) {
+    std::set<Op> conditions;
+    for (uint64_t seed = 0; seed < 100; ++seed) {
+      const ir::Program program = random_program(seed, target_named(target));
+      for (const ir::Node& node : program.nodes) {
+        if (node.op == Op::end_loop && node.arguments[1] != ir::none) conditions.insert(program[node.arguments[1]].op);
+      }
+    }
+    EXPECT_THAT(conditions, testing::IsSupersetOf({Op::carry, Op::less, Op::bit_and})) << target;
   }
 }
 
