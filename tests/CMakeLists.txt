@@ -1,4 +1,4 @@
-# One executable for each floor, from the folder of the same name.
+# One executable for each floor, from the folder of the same name, and one that uses the kernel writer as users do.
 
 include(GoogleTest)
 
@@ -15,7 +15,7 @@ if(support_sources)
   target_link_libraries(kiln_test_support PRIVATE kiln_test_settings)
 endif()
 
-foreach(floor IN LISTS kiln_floors)
+foreach(floor IN LISTS kiln_floors ITEMS writer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${floor}/*.cpp)
   if(sources)
     add_executable(kiln_${floor}_tests ${sources})

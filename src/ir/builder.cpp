@@ -213,7 +213,7 @@ void Builder::reopen(const EndedBranch& branch) {
   std::ranges::for_each(variables_, unmerge);
 
   for (const Id id : std::span(outer).subspan(branch.to)) {
-    region_of_[id] = branch.second;
+    if (in_scope(id)) region_of_[id] = branch.second;  // The others are in loops and branches that have ended.
     second.body.push_back(id);
   }
   outer.resize(branch.from);

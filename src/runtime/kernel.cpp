@@ -117,7 +117,11 @@ std::string Kernel::listing(Listing kind) const { return state_->compiled->listi
 
 KernelSource source_of(std::string name, std::string_view target, const std::function<void()>& body) {
   const DefaultFloatEnvironment environment;
-  const Target& chip = target_named(target);
+  const auto found = std::ranges::find(gpu_targets(), target, &Target::name);
+  if (found == gpu_targets().end()) {
+    reject("source_of: '{}' is not a target with source; those are opencl, sm_80 and sm_90a", target);
+  }
+  const Target& chip = *found;
   Signature signature;
   codegen::Source source = codegen::emit_source(trace_kernel(std::move(name), chip, body, signature), chip);
   KernelSource result{.text = std::move(source.text),

@@ -28,13 +28,20 @@ class Binding {
       case Kind::f32:
         if (integer == nullptr && real == nullptr) refuse("a number");
         return std::bit_cast<int32_t>(real != nullptr ? static_cast<float>(*real) : static_cast<float>(*integer));
-      default: return std::bit_cast<int64_t>(handle(tensor()));
+      default: check_is_memory(); return std::bit_cast<int64_t>(handle(tensor()));
     }
   }
 
  private:
   [[noreturn]] int64_t refuse(std::string_view wanted) const {
     reject("{}: the argument {} must be {}", kernel_, declared_.name, wanted);
+  }
+
+  void check_is_memory() const {
+    const bool is_image = declared_.kind == Kind::image;
+    const bool is_owned =
+        is_image ? std::holds_alternative<Image>(given_.value) : std::holds_alternative<Buffer>(given_.value);
+    if (!is_owned && !std::holds_alternative<const void*>(given_.value)) refuse(is_image ? "an image" : "a buffer");
   }
 
   const Dims& complete(std::string_view what, const Dims& declared, const Dims& given) const {
@@ -65,8 +72,7 @@ class Binding {
   }
 
   const void* handle(const Tensor& tensor) const {
-    const bool is_image = declared_.kind == Kind::image;
-    if (const auto* buffer = std::get_if<Buffer>(&given_.value); buffer != nullptr && !is_image) {
+    if (const auto* buffer = std::get_if<Buffer>(&given_.value)) {
       check_device(buffer->device());
       if (buffer->bytes() < tensor.bytes()) {
         reject("{}: {} is {} of {}, which takes {} bytes, but its buffer has {}", kernel_, declared_.name,
@@ -74,18 +80,17 @@ class Binding {
       }
       return buffer->handle();
     }
-    if (const auto* image = std::get_if<Image>(&given_.value); image != nullptr && is_image) {
+    if (const auto* image = std::get_if<Image>(&given_.value)) {
       check_device(image->device());
       if (image->matrix().type != tensor.type) refuse(fmt::format("an image of {}", name_of(tensor.type)));
       return image->handle();
     }
-    const auto* const raw = std::get_if<const void*>(&given_.value);
-    if (raw == nullptr) refuse(is_image ? "an image" : "a buffer");
-    if (*raw == nullptr && tensor.elements() > 0) reject("{}: the argument {} is null", kernel_, declared_.name);
-    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(*raw) % size_of(tensor.type) != 0) {
+    const void* const raw = std::get<const void*>(given_.value);
+    if (raw == nullptr && tensor.elements() > 0) reject("{}: the argument {} is null", kernel_, declared_.name);
+    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(raw) % size_of(tensor.type) != 0) {
       refuse(fmt::format("aligned to {} bytes", size_of(tensor.type)));
     }
-    return *raw;
+    return raw;
   }
 
   std::string_view kernel_;

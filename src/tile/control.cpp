@@ -21,13 +21,14 @@ void add_alternative(Alternatives alternatives, Condition condition, const Body&
   ir::Builder& ir = builder();
   const std::optional<int64_t> known = ir.constant_value(condition.value);
   if (!alternatives.is_decided && known != 0) {
-    if (known) {
-      alternatives.is_decided = true;
-    } else {
+    alternatives.is_decided = known.has_value();
+    if (known) run_in_new_scope(body);
+    // After a body that is sure to run, an empty branch gives later predicates a place where they never do.
+    if (!known || is_users_code()) {
       ir.begin_if(condition.value);
       alternatives.branches.emplace_back();
     }
-    run_in_new_scope(body);
+    if (!known) run_in_new_scope(body);
   }
   for (ir::Builder::EndedBranch& branch : std::views::reverse(alternatives.branches)) branch = ir.end_if();
   open_alternatives() = std::move(alternatives);
@@ -35,8 +36,10 @@ void add_alternative(Alternatives alternatives, Condition condition, const Body&
 
 }  // namespace
 
-Variables::Variables(std::string name, std::span<const Id> initial) : name_(std::move(name)), scope_(current_scope()) {
+Variables::Variables(std::string name, std::span<const Id> initial, Where where)
+    : name_(std::move(name)), declared_(where), scope_(current_scope()) {
   for (const Id value : initial) numbers_.push_back(builder().declare(value));
+  end_statement();
 }
 
 Variables::~Variables() {
@@ -65,7 +68,7 @@ void Variables::assign(std::span<const Id> values, Where where) {
 Operand::Operand(const Var& variable, Where where) : tile(&(variable.last_read_ = variable.get(where))), where(where) {}
 
 Var::Var(std::string name, const Tile& initial, Where where)
-    : variables_(std::move(name), checked(initial, where).values()), last_read_(initial) {}
+    : variables_(std::move(name), checked(initial, where).values(), where), last_read_(initial) {}
 
 Tile Var::get(Where where) const { return {last_read_.layout(), variables_.read(where)}; }
 
@@ -78,13 +81,16 @@ void Var::set(Operand value) {
 }
 
 IndexVar::IndexVar(std::string name, const Index& initial, Where where)
-    : variables_(std::move(name), std::array{initial.value(where)}), scope_(current_scope()) {}
+    : variables_(std::move(name), std::array{initial.value(where)}, where) {}
 
 Index IndexVar::get() const {
-  return is_open(scope_) ? Index::of(variables_.read(Where::current())[0]) : Index({.terms = {{ir::none, 1}}}, scope_);
+  const Scope scope = variables_.scope();
+  return is_open(scope) ? Index::of(variables_.read(variables_.declared())[0]) : unusable_index(scope);
 }
 
-void IndexVar::set(const Value& value) { variables_.assign(std::array{value.index.value(value.where)}, value.where); }
+void IndexVar::set(const IndexOperand& value) {
+  variables_.assign(std::array{value.index.value(value.where)}, value.where);
+}
 
 Condition Predicate::condition(Where where) const {
   if (const Tile* mask = std::get_if<Tile>(&value_)) return to_condition(*mask, where);
@@ -95,6 +101,7 @@ Condition Predicate::condition(Where where) const {
 
 void loop(const Index& turns, const std::function<void(const Index&)>& body, Where where) {
   require_in_scope(turns, where);
+  if (!body) misuse(where, "the body of this loop is an empty function");
   const std::optional<int64_t> known = turns.constant();
   if (known == 1) run_in_new_scope([&] { body(0); });
   if (!known || *known > 1) {
@@ -105,11 +112,10 @@ void loop(const Index& turns, const std::function<void(const Index&)>& body, Whe
   end_statement();
 }
 
-void while_(const std::function<Predicate()>& test, const Body& body, Where where) {
-  for_(test, [] {}, body, where);
-}
+void while_(const std::function<Predicate()>& test, const Body& body, Where where) { for_(test, {}, body, where); }
 
 void for_(const std::function<Predicate()>& test, const Body& step, const Body& body, Where where) {
+  if (!test) misuse(where, "the test of this loop is an empty function");
   const auto evaluate = [&] {
     Id holds = ir::none;
     run_in_new_scope([&] { holds = test().condition(where).value; });

@@ -43,9 +43,10 @@ int declare(Signature::Declaration declaration, Where where) {
   return add_slot(all.emplace_back(std::move(declaration)).kind);
 }
 
+std::string line_of(Where where) { return fmt::format("{}:{}", where.file_name(), where.line()); }
+
 void check_description(const std::string& name, const Tensor& tensor, Where where) {
-  const std::string line = fmt::format("{}:{}", where.file_name(), where.line());
-  check_tensor(line, name, tensor);
+  check_tensor(line_of(where), name, tensor);
   if (tensor.layout.is_any()) misuse(where, "the layout of {} is any; a kernel must say which it uses", name);
 }
 
@@ -131,6 +132,7 @@ TensorView shared(const std::string& name, const Tensor& tensor, Where where) {
   check_description(name, tensor, where);
   if (tensor.has_run_time_dims())
     misuse(where, "{} is {}; shared memory needs known dimensions", name, to_string(tensor.dims));
+  check_no_self_overlap(line_of(where), name, tensor);
   const std::vector<Index> extents(tensor.dims.begin(), tensor.dims.end());
   const Index address = group_memory() + reserve_group_memory(tensor.bytes(), where);
   return view_of(name, State::Kind::output, 0, {address, tensor.type, digits_of<Index>(tensor.layout, extents)},

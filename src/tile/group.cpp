@@ -43,6 +43,7 @@ Index member(Where where) {
 }
 
 void share_out(const Index& count, const std::function<void(const Index&)>& body, Where where) {
+  if (!body) misuse(where, "the body of this loop is an empty function");
   const Index first = member(where);
   const int members = current_signature()->members;
   loop(

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/check.hpp"
 #include "tile/addresses.hpp"
 #include "tile/trace.hpp"
 
@@ -19,10 +18,21 @@ Scope joint(Scope a, Scope b) {
   return is_open(std::min(a, b)) ? std::max(a, b) : std::min(a, b);
 }
 
+Scope scope_of(const Index& index) {
+  const auto is_taken = [](ir::Affine::Term term) { return !builder().in_scope(term.value); };
+  return is_open(index.scope()) && std::ranges::any_of(index.form().terms, is_taken) ? taken_scope : index.scope();
+}
+
+Scope scope_of(Condition condition) {
+  return is_open(condition.scope) && !builder().in_scope(condition.value) ? taken_scope : condition.scope;
+}
+
+Scope scope_of(const auto& a, const auto& b) { return joint(scope_of(a), scope_of(b)); }
+
 /// What `compute` gives, unless the scope of its operands has ended.
 template <class Compute>
 Index within(Scope scope, const Compute& compute) {
-  return is_open(scope) ? compute() : Index({.terms = {{ir::none, 1}}}, scope);
+  return is_open(scope) ? compute() : unusable_index(scope);
 }
 
 template <class Compute>
@@ -35,12 +45,18 @@ Index from_form(ir::Affine form) {
   return {std::move(form), scope};
 }
 
+/// The primitives divide by nothing but positive numbers. A user's zero must not trap.
+Index positive(const IndexOperand& divisor) {
+  const std::optional<int64_t> known = divisor.index.constant();
+  if (known.value_or(1) <= 0) misuse(divisor.where, "an index is divided by {}; the divisor must be positive", *known);
+  return known || !is_users_code() ? divisor.index : max(1, divisor.index);
+}
+
 Index divide(const Index& a, const Index& b, ir::Affine ir::Division::* part) {
-  if (b.constant().value_or(1) <= 0) reject("an index is divided by {}; the divisor must be positive", *b.constant());
-  return within(joint(a.scope(), b.scope()), [&] {
+  return within(scope_of(a, b), [&] {
     ir::Builder& ir = builder();
     // The primitives divide nothing negative.
-    if (current_signature() == nullptr || is_natural(a)) return from_form(ir::divide(ir, a.form(), b.form()).*part);
+    if (!is_users_code() || is_natural(a)) return from_form(ir::divide(ir, a.form(), b.form()).*part);
     // Complementing a negative dividend, and then its quotient, rounds down.
     const Id sign = ir.shift(Op::shift_right_signed, a.value(), 63);
     const Id magnitude = ir.apply(Op::bit_xor, a.value(), sign);
@@ -49,26 +65,28 @@ Index divide(const Index& a, const Index& b, ir::Affine ir::Division::* part) {
   });
 }
 
+/// Then their constants order them. The difference itself may overflow.
+bool differ_by_constant(const Index& a, const Index& b) { return a.form().terms == b.form().terms; }
+
 Condition compare(Op op, const Index& a, const Index& b) {
-  const Index difference = a - b;
-  return test_within(difference.scope(), [&] {
-    if (difference.constant()) return builder().apply(op, difference.value(), Index().value());
+  return test_within(scope_of(a, b), [&] {
+    if (differ_by_constant(a, b))
+      return builder().apply(op, Index(a.form().constant).value(), Index(b.form().constant).value());
     const Id left = a.value();
     return builder().apply(op, left, b.value());
   });
 }
 
 Index extreme(Op op, const Index& a, const Index& b) {
-  const Index difference = a - b;
-  return within(difference.scope(), [&] {
-    if (const std::optional<int64_t> known = difference.constant()) return (*known < 0) == (op == Op::min) ? a : b;
+  return within(scope_of(a, b), [&] {
+    if (differ_by_constant(a, b)) return (a.form().constant < b.form().constant) == (op == Op::min) ? a : b;
     const Id left = a.value();
     return Index::of(builder().apply(op, left, b.value()));
   });
 }
 
 Condition combine(Op op, Condition a, Condition b) {
-  return test_within(joint(a.scope, b.scope), [&] { return builder().apply(op, a.value, b.value); });
+  return test_within(scope_of(a, b), [&] { return builder().apply(op, a.value, b.value); });
 }
 
 }  // namespace
@@ -102,11 +120,14 @@ Index& Index::operator-=(const Index& other) {
 Index operator+(Index a, const Index& b) { return std::move(a += b); }
 Index operator-(Index a, const Index& b) { return std::move(a -= b); }
 Index operator*(const Index& a, const Index& b) {
-  return within(joint(a.scope(), b.scope()), [&] { return from_form(ir::multiply(builder(), a.form(), b.form())); });
+  return within(scope_of(a, b), [&] { return from_form(ir::multiply(builder(), a.form(), b.form())); });
 }
-Index operator/(const Index& a, const Index& b) { return divide(a, b, &ir::Division::quotient); }
-Index operator%(const Index& a, const Index& b) { return divide(a, b, &ir::Division::remainder); }
-Index ceil_div(const Index& a, const Index& b) { return (a + b - 1) / b; }
+Index operator/(const Index& a, const IndexOperand& b) { return divide(a, positive(b), &ir::Division::quotient); }
+Index operator%(const Index& a, const IndexOperand& b) { return divide(a, positive(b), &ir::Division::remainder); }
+Index ceil_div(const Index& a, const IndexOperand& b) {
+  const Index divisor = positive(b);
+  return divide(a + divisor - 1, divisor, &ir::Division::quotient);
+}
 Index min(const Index& a, const Index& b) { return extreme(Op::min, a, b); }
 Index max(const Index& a, const Index& b) { return extreme(Op::max, a, b); }
 
@@ -119,7 +140,7 @@ Condition operator||(Condition a, Condition b) { return combine(Op::bit_or, a, b
 Condition operator!(Condition a) { return combine(Op::bit_xor, a, Index(0) == 0); }
 
 Index select(Condition condition, const Index& if_true, const Index& if_false) {
-  return within(joint(condition.scope, joint(if_true.scope(), if_false.scope())), [&] {
+  return within(joint(scope_of(condition), scope_of(if_true, if_false)), [&] {
     if (const std::optional<int64_t> known = builder().constant_value(condition.value)) {
       return *known != 0 ? if_true : if_false;
     }

@@ -26,8 +26,18 @@ const Target& target();
 /// Null in a primitive.
 Signature* current_signature();
 
+/// Whether this is a user's kernel or post-op. Kiln's own code keeps promises that those need not.
+bool is_users_code();
+/// Runs a user's function inside a primitive, where it cannot continue the primitive's branches, nor they its.
+Tile run_users_code(const std::function<Tile()>& function);
+
 /// Adds a node that has no value.
 void perform(ir::Op op, int64_t immediate = 0, ir::Id a = ir::none, ir::Id b = ir::none, ir::Id c = ir::none);
+
+/// The scope of what an `else_if` or an `else_` has taken into its branch. It is never open.
+inline constexpr Scope taken_scope = ~Scope{0};
+/// Stands for a result of operands whose scope has ended. Whatever uses it throws.
+inline Index unusable_index(Scope scope) { return {{.terms = {{ir::none, 1}}}, scope}; }
 
 Scope current_scope();
 bool is_outermost_scope();
@@ -44,6 +54,9 @@ struct Alternatives {
 std::optional<Alternatives>& open_alternatives();
 /// For each statement with an effect, after which an `else_` has no `if_`.
 inline void end_statement() { open_alternatives().reset(); }
+
+/// For an operation that has statements inside, but is none to its user: it may come before an `else_if`.
+Tile as_expression(const std::function<Tile()>& compute);
 
 [[noreturn]] void throw_misuse(Where where, const std::string& message);
 

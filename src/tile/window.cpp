@@ -64,7 +64,7 @@ Window::Window(const TensorView::State& tensor, const TensorView::Positions& at,
 
 Condition Window::covers(int axis, const Index& first, const Index& last) const {
   if (tensor_.borders[axis] == Border::trusted) return Index(0) == 0;
-  const Condition ends_inside = last < tensor_.extents[axis];
+  const Condition ends_inside = first < tensor_.extents[axis] - (last - first);  // `last` may have wrapped.
   return is_natural(first) ? ends_inside : first >= 0 && ends_inside;
 }
 
@@ -91,7 +91,7 @@ Window::Line Window::line(int row, bool clamps) const {
 }
 
 Tile Window::columns_below(const Index& limit) const {
-  const Index count = min(ceil_div(max(limit - first_.back(), 0), dilation_), shape_.columns);
+  const Index count = ceil_div(min(max(limit - first_.back(), 0), int64_t{shape_.columns} * dilation_), dilation_);
   const TileLayout layout = TileLayout::of({1, shape_.columns}, lanes());
   if (!count.constant()) return iota(Along::columns, shape_.columns) < to_tile(count);
   std::vector<ir::Id> masks(layout.registers());
@@ -143,7 +143,7 @@ Tile Window::load_inside() const {
   return concat(row_axis, parts);
 }
 
-Tile Window::load_at_border(int row) const {
+Tile Window::load_at_border(int row, const Tile& fill) const {
   Line own = line(row, true);
   Tile is_loaded = inside(own);
   Tile value = read(own, is_loaded);
@@ -157,24 +157,25 @@ Tile Window::load_at_border(int row) const {
     value = select(columns_below(extent), value, element(extent - 1));
     if (!is_natural(first_.back())) value = select(columns_below(0), element(0), value);
   }
-  const Tile fill = Tile::constant(value.type(), tensor_.fill, where_);
   return builder().constant_value(fill.values()[0]) == 0 ? value : select(is_loaded, value, fill);
 }
 
 // Masks cost a GPU little. A CPU's may be emulated, and rule out a transposition, so it tests the whole tile first.
 Tile Window::load() const {
+  const Tile fill = Tile::constant(register_type(tensor_.memory.type()), tensor_.fill, where_);
   const auto at_border = [&] {
     std::vector<Tile> rows;
     rows.reserve(shape_.rows);
-    for (int row = 0; row < shape_.rows; ++row) rows.push_back(load_at_border(row));
+    for (int row = 0; row < shape_.rows; ++row) rows.push_back(load_at_border(row, fill));
     return concat(row_axis, rows);
   };
   order_loads();
   if (target().is_gpu()) return at_border();
-  Var tile(full(shape_, 0, register_type(tensor_.memory.type())));
-  // In a scope of its own, the branch does not come between a user's `if_` and `else_if`.
-  run_in_new_scope([&] { if_(is_wholly_inside(), [&] { tile = load_inside(); }, [&] { tile = at_border(); }); });
-  return tile;
+  return as_expression([&] {
+    Var tile(full(shape_, 0, fill.type()));
+    if_(is_wholly_inside(), [&] { tile = load_inside(); }, [&] { tile = at_border(); });
+    return tile.get();
+  });
 }
 
 void Window::store_inside(const Tile& value) const {

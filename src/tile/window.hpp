@@ -55,7 +55,7 @@ class Window {
   Block block(const Line& line, int rows) const;
   Tile read(const Line& line, const Tile& mask) const;
   Tile load_inside() const;
-  Tile load_at_border(int row) const;
+  Tile load_at_border(int row, const Tile& fill) const;
   void store_inside(const Tile& value) const;
 
   const TensorView::State& tensor_;

@@ -15,16 +15,20 @@ namespace kiln::tile {
 /// For Kiln's own use: the IR's variables behind a `Var` or an `IndexVar`.
 class Variables {
  public:
-  Variables(std::string name, std::span<const ir::Id> initial);
+  Variables(std::string name, std::span<const ir::Id> initial, Where where);
   Variables(Variables&& other) noexcept = default;
   Variables& operator=(Variables&& other) = delete;
   ~Variables();
 
   std::vector<ir::Id> read(Where where) const;
   void assign(std::span<const ir::Id> values, Where where);
+  Scope scope() const { return scope_; }
+  /// Errors name this line where C++ gives no way to learn the caller's.
+  Where declared() const { return declared_; }
 
  private:
   std::string name_;
+  Where declared_;
   Scope scope_;
   std::vector<int> numbers_;
 };
@@ -38,12 +42,12 @@ class Var {
   Var(Var&& other) noexcept = default;
 
   Tile get(Where where = Where::current()) const;
-  operator Tile() const { return get(); }  // NOLINT(google-explicit-constructor)
+  operator Tile() const { return get(variables_.declared()); }  // NOLINT(google-explicit-constructor)
 
   void set(Operand value);
   // NOLINTBEGIN(misc-unconventional-assign-operator)
   void operator=(Operand value) { set(value); }
-  void operator=(const Var& other) { set(other); }
+  void operator=(const Var& other) { set({other, other.variables_.declared()}); }
   // NOLINTEND(misc-unconventional-assign-operator)
   void operator+=(Operand value) { set({Operand(*this, value.where) + value, value.where}); }
   void operator-=(Operand value) { set({Operand(*this, value.where) - value, value.where}); }
@@ -60,16 +64,6 @@ class Var {
 /// An index that can be assigned.
 class IndexVar {
  public:
-  /// An index, with the line that passed it.
-  struct Value {
-    template <std::convertible_to<Index> Number>
-    Value(const Number& number, Where where = Where::current())  // NOLINT(google-explicit-constructor)
-        : index(number), where(where) {}
-
-    Index index;
-    Where where;
-  };
-
   explicit IndexVar(const Index& initial, Where where = Where::current()) : IndexVar("", initial, where) {}
   IndexVar(std::string name, const Index& initial, Where where = Where::current());
   IndexVar(IndexVar&& other) noexcept = default;
@@ -77,19 +71,18 @@ class IndexVar {
   Index get() const;
   operator Index() const { return get(); }  // NOLINT(google-explicit-constructor)
 
-  void set(const Value& value);
+  void set(const IndexOperand& value);
   // NOLINTBEGIN(misc-unconventional-assign-operator)
-  void operator=(const Value& value) { set(value); }
-  void operator=(const IndexVar& other) { set(other); }
+  void operator=(const IndexOperand& value) { set(value); }
+  void operator=(const IndexVar& other) { set({other, other.variables_.declared()}); }
   // NOLINTEND(misc-unconventional-assign-operator)
-  void operator+=(const Value& value) { set({get() + value.index, value.where}); }
-  void operator-=(const Value& value) { set({get() - value.index, value.where}); }
-  void operator*=(const Value& value) { set({get() * value.index, value.where}); }
-  void operator/=(const Value& value) { set({get() / value.index, value.where}); }
+  void operator+=(const IndexOperand& value) { set({get() + value.index, value.where}); }
+  void operator-=(const IndexOperand& value) { set({get() - value.index, value.where}); }
+  void operator*=(const IndexOperand& value) { set({get() * value.index, value.where}); }
+  void operator/=(const IndexOperand& value) { set({get() / value, value.where}); }
 
  private:
   Variables variables_;
-  Scope scope_;
 };
 
 /// What decides a loop or a branch: a condition, a 1x1 mask, or a C++ truth value.
@@ -108,6 +101,7 @@ class Predicate {
   std::variant<Condition, Tile> value_;
 };
 
+/// An empty one does nothing.
 using Body = std::function<void()>;
 
 /// Runs `body` with 0, 1, ... below `turns`.
@@ -119,7 +113,7 @@ void for_(const std::function<Predicate()>& test, const Body& step, const Body& 
 
 void if_(const Predicate& predicate, const Body& body, Where where = Where::current());
 // These continue the `if_` or `else_if` just before them. What was computed since, such as their predicate, is computed
-// only if no earlier body ran.
+// only if no earlier body ran, and cannot be used after them. No store, loop or variable may come between.
 void else_if(const Predicate& predicate, const Body& body, Where where = Where::current());
 void else_(const Body& body, Where where = Where::current());
 /// `if_` and `else_` in one.

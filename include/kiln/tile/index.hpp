@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -13,6 +14,8 @@ namespace kiln::tile {
 class Index {
  public:
   Index(int64_t constant = 0) : form_{.constant = constant, .terms = {}} {}  // NOLINT(google-explicit-constructor)
+  /// `index * 0.5` would be 0.
+  Index(std::floating_point auto) = delete;
 
   /// Its value, if that is known while the kernel is built.
   std::optional<int64_t> constant() const { return form_.terms.empty() ? std::optional(form_.constant) : std::nullopt; }
@@ -37,14 +40,25 @@ class Index {
   Scope scope_ = any_scope;
 };
 
+/// An index, with the line that passed it. It is for parameters only.
+struct IndexOperand {
+  template <std::convertible_to<Index> Number>
+  IndexOperand(const Number& number, Where where = Where::current())  // NOLINT(google-explicit-constructor)
+      : index(number), where(where) {}
+
+  Index index;
+  Where where;
+};
+
 Index operator+(Index a, const Index& b);
 Index operator-(Index a, const Index& b);
 inline Index operator-(const Index& a) { return 0 - a; }
 Index operator*(const Index& a, const Index& b);
-// The divisor must be positive. The quotient is rounded down, so the remainder is never negative.
-Index operator/(const Index& a, const Index& b);
-Index operator%(const Index& a, const Index& b);
-Index ceil_div(const Index& a, const Index& b);
+// The divisor must be positive; one that turns out not to be, at run time, counts as 1. The quotient is rounded down,
+// so the remainder is never negative.
+Index operator/(const Index& a, const IndexOperand& b);
+Index operator%(const Index& a, const IndexOperand& b);
+Index ceil_div(const Index& a, const IndexOperand& b);
 Index min(const Index& a, const Index& b);
 Index max(const Index& a, const Index& b);
 

@@ -70,8 +70,7 @@ struct Chain {
         tile::TileLayout().with_lanes(elements, tile::target().lanes).with_registers(elements, own.registers());
     std::vector<Tile> inputs;
     while (inputs.size() < custom.inputs.size()) inputs.push_back(input().broadcast(own).as(flat));
-    const Tile result = custom.function(v.broadcast(own).as(flat), inputs);
-    tile::end_statement();
+    const Tile result = tile::run_users_code([&] { return custom.function(v.broadcast(own).as(flat), inputs); });
     if (!tile::is_open(result.scope()) || result.type() == tile::Type::mask ||
         tile::TileLayout::common(flat, result.layout()) != flat) {
       reject(
