@@ -2,6 +2,7 @@
 #include "codegen/opencl/emit.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "codegen/opencl/writer.hpp"
 #include "core/check.hpp"
@@ -25,6 +26,11 @@ std::string parameters(const Source& source) {
   return list.empty() ? "void" : list;
 }
 
+/// Whether some lanes skip it.
+bool is_masked(const Node& node) {
+  return node.op == Op::print || (info(node.op).arguments.find('m') == 1 && node.arguments[1] != none);
+}
+
 /// Writes the statements of a kernel.
 class Walk {
  public:
@@ -34,6 +40,7 @@ class Walk {
   void statements(Id id, Id end) {
     for (; id < end; ++id) {
       const Op op = out_[id].op;
+      if (op == Op::loop || op == Op::if_) meet_before(id);
       if (op == Op::loop) {
         id = loop(id);
       } else if (op == Op::if_) {
@@ -53,7 +60,8 @@ class Walk {
     if (info(node.op).effect == ir::Effect::control) return;  // Carries and merges are set with their regions.
     out_.make_room(node);
     if (waits_[id]) out_.line("barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);");
-    if (waits_[id] || node.op == Op::shuffle || node.op == Op::print) last_barrier_ = id;
+    if (has_barrier(id)) have_parted_ = false;
+    have_parted_ = have_parted_ || is_masked(node);
     switch (node.op) {
       case Op::load:
       case Op::load_splat:
@@ -74,15 +82,38 @@ class Walk {
     }
   }
 
+  // PoCL takes a branch to go the same way in every lane if a barrier that not all paths reach comes next, or came
+  // last. So the lanes are made to meet again at the edges of regions that have barriers.
+
+  bool has_barrier(Id id) const {
+    const Op op = out_[id].op;
+    return outline_.forms[id] == Form::statement && (waits_[id] || op == Op::shuffle || op == Op::print);
+  }
+
+  bool has_barrier(Id from, Id to) const {
+    return std::ranges::any_of(std::views::iota(from, to), [&](Id id) { return has_barrier(id); });
+  }
+
+  void meet() {
+    out_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+    have_parted_ = false;
+  }
+
+  void meet_before(Id opener) {
+    const Id closer = outline_.closers[opener];
+    const Id end = out_[opener].op == Op::loop ? closer : outline_.closers[closer];
+    if (have_parted_ && has_barrier(opener, end)) meet();
+  }
+
   /// Writes a region, and then whatever `finish` assigns.
   template <class Finish>
   void region(Id opener, const Finish& finish) {
+    const bool had_parted = have_parted_;
     out_.indent();
     statements(opener + 1, outline_.closers[opener]);
     finish();
-    // PoCL takes a branch that follows a region's last barrier to go the same way in every lane. A barrier at the
-    // region's end makes the lanes meet again first.
-    if (last_barrier_ > opener) out_.line("barrier(CLK_LOCAL_MEM_FENCE);");
+    if (has_barrier(opener, outline_.closers[opener])) meet();
+    have_parted_ = have_parted_ || had_parted;  // The region may not run.
     out_.outdent();
   }
 
@@ -202,7 +233,7 @@ class Walk {
   Writer& out_;
   const Outline& outline_;
   const std::vector<bool>& waits_;
-  Id last_barrier_ = none;
+  bool have_parted_ = false;  // Whether the lanes may have gone different ways since the last barrier.
 };
 
 }  // namespace
