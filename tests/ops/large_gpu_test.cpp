@@ -49,10 +49,10 @@ class LargeTensors : public testing::TestWithParam<LargeGpu> {
  protected:
   void SetUp() override {
     try {
-      bytes_ = Buffer(device_, elements);
-      halves_ = Buffer(device_, 2 * elements);
+      bytes = Buffer(device, elements);
+      halves = Buffer(device, 2 * elements);
       // Some drivers allocate only at the first use.
-      for (const Buffer& buffer : {bytes_, halves_}) write(buffer, 0, std::vector<uint8_t>(1));
+      for (const Buffer& buffer : {bytes, halves}) write(buffer, 0, std::vector<uint8_t>(1));
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
@@ -60,72 +60,72 @@ class LargeTensors : public testing::TestWithParam<LargeGpu> {
 
   template <class Element>
   void write(const Buffer& buffer, int64_t first, const std::vector<Element>& values) const {
-    buffer.write(std::as_bytes(std::span(values)), stream_, first * int64_t{sizeof(Element)});
+    buffer.write(std::as_bytes(std::span(values)), stream, first * int64_t{sizeof(Element)});
   }
 
   template <class Element>
   std::vector<Element> read(const Buffer& buffer, int64_t first, int64_t count) const {
     std::vector<Element> values(count);
-    buffer.read(std::as_writable_bytes(std::span(values)), stream_, first * int64_t{sizeof(Element)});
+    buffer.read(std::as_writable_bytes(std::span(values)), stream, first * int64_t{sizeof(Element)});
     return values;
   }
 
   template <class Element>
   Buffer upload(const std::vector<Element>& values) const {
-    Buffer buffer(device_, std::ssize(std::as_bytes(std::span(values))));
+    Buffer buffer(device, std::ssize(std::as_bytes(std::span(values))));
     write(buffer, 0, values);
     return buffer;
   }
 
-  /// Element i of `bytes_` becomes i % `period`.
+  /// Element i of `bytes` becomes i % `period`.
   void fill_bytes() const {
     std::vector<uint8_t> piece = tabulated(0, period << 17, [](int64_t at) -> uint8_t { return at % period; });
     for (int64_t first = 0; first < elements; first += std::ssize(piece)) {
       piece.resize(std::min(std::ssize(piece), elements - first));
-      write(bytes_, first, piece);
+      write(bytes, first, piece);
     }
   }
 
   template <class Description>
   std::vector<Plan> plans_for(const Description& description) const {
     std::vector<Plan> plans;
-    for (const Candidate& candidate : implementations(description, device_)) {
+    for (const Candidate& candidate : implementations(description, device)) {
       if (candidate.applies()) plans.push_back(candidate.compile());
     }
     EXPECT_FALSE(plans.empty());
     return plans;
   }
 
-  /// Runs every implementation into `halves_`. `expected` gives the value at an offset.
+  /// Runs every implementation into `halves`. `expected` gives the value at an offset.
   template <class Description, class Function>
   void expect_windows(const Description& description, Arguments arguments, const Function& expected) const {
-    arguments.dst = halves_.handle();
-    arguments.stream = stream_.handle();
+    arguments.dst = halves.handle();
+    arguments.stream = stream.handle();
     for (const Plan& plan : plans_for(description)) {
-      for (const int64_t first : window_starts) write(halves_, first, std::vector<uint16_t>(window, UINT16_MAX));
+      for (const int64_t first : window_starts) write(halves, first, std::vector<uint16_t>(window, UINT16_MAX));
       plan.run(arguments);
       for (const int64_t first : window_starts) {
-        EXPECT_EQ(read<uint16_t>(halves_, first, window),
+        EXPECT_EQ(read<uint16_t>(halves, first, window),
                   tabulated(first, window, [&](int64_t at) { return to_bf16(expected(at)); }))
             << plan.name() << ", from element " << first;
       }
     }
   }
 
-  /// Runs every implementation on `bytes_`.
+  /// Runs every implementation on `bytes`.
   void expect_results(const Reduction& reduction, const std::vector<float>& expected) const {
     for (const Plan& plan : plans_for(reduction)) {
       const Buffer dst = upload(std::vector<float>(expected.size(), -1));
-      plan.run({.src = bytes_.handle(), .dst = dst.handle(), .stream = stream_.handle()});
+      plan.run({.src = bytes.handle(), .dst = dst.handle(), .stream = stream.handle()});
       EXPECT_EQ(read<float>(dst, 0, std::ssize(expected)), expected)
           << plan.name() << " to " << to_string(reduction.dst.dims);
     }
   }
 
-  const Device device_ = GetParam().device;
-  Buffer bytes_{device_, 0};
-  Buffer halves_{device_, 0};
-  const Stream stream_{device_};  // It waits for its work before the buffers go.
+  const Device device = GetParam().device;
+  Buffer bytes{device, 0};
+  Buffer halves{device, 0};
+  const Stream stream{device};  // It waits for its work before the buffers go.
 };
 INSTANTIATE_TEST_SUITE_P(Gpus, LargeTensors, testing::ValuesIn(real_gpus()), [](const auto& instance) {
   return std::string(instance.param.device.isa()) + "_" + std::to_string(instance.index);
@@ -135,8 +135,8 @@ GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(LargeTensors);
 TEST_P(LargeTensors, DoNotWrapInAReorder) {
   fill_bytes();
   const Tensor src{u8, {rows, columns}};
-  expect_windows(Reorder{src, {bf16, src.dims}}, {.src = bytes_.handle()}, [](int64_t at) { return at % period; });
-  expect_windows(Reorder{src, {bf16, src.dims, Layout::tag("ba")}}, {.src = bytes_.handle()},
+  expect_windows(Reorder{src, {bf16, src.dims}}, {.src = bytes.handle()}, [](int64_t at) { return at % period; });
+  expect_windows(Reorder{src, {bf16, src.dims, Layout::tag("ba")}}, {.src = bytes.handle()},
                  [](int64_t at) { return (at % rows * columns + at / rows) % period; });
 }
 
@@ -154,7 +154,7 @@ TEST_P(LargeTensors, DoNotWrapInAReduction) {
   expect_results({src, {f32, {rows, 1}}}, sums(rows, columns, columns, 1));
   expect_results({src, {f32, {1, columns}}}, sums(columns, 1, rows, columns));
 
-  write(bytes_, elements - 1, std::vector<uint8_t>{UINT8_MAX});
+  write(bytes, elements - 1, std::vector<uint8_t>{UINT8_MAX});
   expect_results({{u8, {elements}}, {f32, {1}}, Reduction::Algorithm::max}, {UINT8_MAX});
 }
 

@@ -43,7 +43,7 @@ class Walk {
       case Op::lane:
       case Op::carry:
       case Op::result:
-      case Op::merge: return;  // Made at their first use, or with their region.
+      case Op::merge:  // These are made at their first use, or with their region.
       case Op::comment:
       case Op::order: return;
       case Op::buffer:
