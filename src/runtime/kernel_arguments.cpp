@@ -44,7 +44,7 @@ class Binding {
     if (!is_owned && !std::holds_alternative<const void*>(given_.value)) refuse(is_image ? "an image" : "a buffer");
   }
 
-  const Dims& complete(std::string_view what, const Dims& declared, const Dims& given) const {
+  Dims complete(std::string_view what, const Dims& declared, const Dims& given) const {
     if (given.empty() && std::ranges::count(declared, run_time) == 0) return declared;
     if (!std::ranges::equal(declared, given, [](int64_t known, int64_t now) {
           return now >= 0 && (known == run_time || known == now);
@@ -58,8 +58,8 @@ class Binding {
   Tensor tensor() const {
     Tensor tensor{declared_.tensor.type, complete("dimensions", declared_.tensor.dims, given_.dims),
                   declared_.tensor.layout};
-    const Dims& strides = complete("strides", declared_.strides, given_.strides);
-    if (!strides.empty()) tensor.layout = Layout::strided(strides);
+    Dims strides = complete("strides", declared_.strides, given_.strides);
+    if (!strides.empty()) tensor.layout = Layout::strided(std::move(strides));
     check_tensor(kernel_, declared_.name, tensor);
     if (declared_.is_written) check_no_self_overlap(kernel_, declared_.name, tensor);
     return tensor;

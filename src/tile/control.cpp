@@ -11,9 +11,9 @@ namespace {
 
 using ir::Id;
 
-const Tile& checked(const Tile& tile, Where where) {
+std::span<const Id> values_of(const Tile& tile, Where where) {
   require_in_scope(tile, where);
-  return tile;
+  return tile.values();
 }
 
 /// Adds a body to the alternatives, whose last second region is open, and closes them all.
@@ -68,7 +68,7 @@ void Variables::assign(std::span<const Id> values, Where where) {
 Operand::Operand(const Var& variable, Where where) : tile(&(variable.last_read_ = variable.get(where))), where(where) {}
 
 Var::Var(std::string name, const Tile& initial, Where where)
-    : variables_(std::move(name), checked(initial, where).values(), where), last_read_(initial) {}
+    : variables_(std::move(name), values_of(initial, where), where), last_read_(initial) {}
 
 Tile Var::get(Where where) const { return {last_read_.layout(), variables_.read(where)}; }
 

@@ -5,6 +5,7 @@
 namespace kiln::tile {
 namespace {
 
+using Control = DeviceTest;
 KILN_TEST_ON_DEVICES(Control);
 
 int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }

@@ -5,6 +5,7 @@
 namespace kiln::tile {
 namespace {
 
+using Groups = DeviceTest;
 KILN_TEST_ON_DEVICES(Groups);
 
 TEST_P(Groups, EachGroupOfAGridRunsOnce) {

@@ -266,7 +266,6 @@ class DeviceTest : public testing::TestWithParam<Device> {
 };
 
 #define KILN_TEST_ON_DEVICES(Suite) \
-  using Suite = DeviceTest;         \
   INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(DeviceTest::devices()), DeviceTest::name_of_instance)
 
 }  // namespace kiln::tile

@@ -7,6 +7,7 @@
 namespace kiln::tile {
 namespace {
 
+using Tensors = DeviceTest;
 KILN_TEST_ON_DEVICES(Tensors);
 
 double numbered(int row, int column) { return 10 * row + column + 1; }

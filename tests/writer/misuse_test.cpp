@@ -324,6 +324,7 @@ TEST(Misuse, AnExceptionInABodyEndsTheKernel) {
               is_rejected_with("an exception left"));
 }
 
+using Launch = DeviceTest;
 KILN_TEST_ON_DEVICES(Launch);
 
 TEST_P(Launch, ChecksEachArgument) {

@@ -6,6 +6,7 @@
 namespace kiln::tile {
 namespace {
 
+using CustomPostOps = DeviceTest;
 KILN_TEST_ON_DEVICES(CustomPostOps);
 
 double small(int row, int column) { return (row * 5 + column * 3) % 7 - 3; }

@@ -13,6 +13,7 @@ using testing::HasSubstr;
 using testing::Not;
 using Kind = Parameter::Kind;
 
+using Notes = DeviceTest;
 KILN_TEST_ON_DEVICES(Notes);
 
 constexpr std::array targets{"opencl", "sm_80", "sm_90a"};

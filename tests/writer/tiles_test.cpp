@@ -5,6 +5,7 @@
 namespace kiln::tile {
 namespace {
 
+using Tiles = DeviceTest;
 KILN_TEST_ON_DEVICES(Tiles);
 
 /// Widths that fill the lanes of some devices, and leave those of others spare.
