@@ -28,7 +28,7 @@ class Binding {
       case Kind::f32:
         if (integer == nullptr && real == nullptr) refuse("a number");
         return std::bit_cast<int32_t>(real != nullptr ? static_cast<float>(*real) : static_cast<float>(*integer));
-      default: return std::bit_cast<int64_t>(handle(tensor()));
+      default: check_is_memory(); return std::bit_cast<int64_t>(handle(tensor()));
     }
   }
 
@@ -37,7 +37,14 @@ class Binding {
     reject("{}: the argument {} must be {}", kernel_, declared_.name, wanted);
   }
 
-  const Dims& complete(std::string_view what, const Dims& declared, const Dims& given) const {
+  void check_is_memory() const {
+    const bool is_image = declared_.kind == Kind::image;
+    const bool is_owned =
+        is_image ? std::holds_alternative<Image>(given_.value) : std::holds_alternative<Buffer>(given_.value);
+    if (!is_owned && !std::holds_alternative<const void*>(given_.value)) refuse(is_image ? "an image" : "a buffer");
+  }
+
+  Dims complete(std::string_view what, const Dims& declared, const Dims& given) const {
     if (given.empty() && std::ranges::count(declared, run_time) == 0) return declared;
     if (!std::ranges::equal(declared, given, [](int64_t known, int64_t now) {
           return now >= 0 && (known == run_time || known == now);
@@ -51,8 +58,8 @@ class Binding {
   Tensor tensor() const {
     Tensor tensor{declared_.tensor.type, complete("dimensions", declared_.tensor.dims, given_.dims),
                   declared_.tensor.layout};
-    const Dims& strides = complete("strides", declared_.strides, given_.strides);
-    if (!strides.empty()) tensor.layout = Layout::strided(strides);
+    Dims strides = complete("strides", declared_.strides, given_.strides);
+    if (!strides.empty()) tensor.layout = Layout::strided(std::move(strides));
     check_tensor(kernel_, declared_.name, tensor);
     if (declared_.is_written) check_no_self_overlap(kernel_, declared_.name, tensor);
     return tensor;
@@ -65,8 +72,7 @@ class Binding {
   }
 
   const void* handle(const Tensor& tensor) const {
-    const bool is_image = declared_.kind == Kind::image;
-    if (const auto* buffer = std::get_if<Buffer>(&given_.value); buffer != nullptr && !is_image) {
+    if (const auto* buffer = std::get_if<Buffer>(&given_.value)) {
       check_device(buffer->device());
       if (buffer->bytes() < tensor.bytes()) {
         reject("{}: {} is {} of {}, which takes {} bytes, but its buffer has {}", kernel_, declared_.name,
@@ -74,18 +80,17 @@ class Binding {
       }
       return buffer->handle();
     }
-    if (const auto* image = std::get_if<Image>(&given_.value); image != nullptr && is_image) {
+    if (const auto* image = std::get_if<Image>(&given_.value)) {
       check_device(image->device());
       if (image->matrix().type != tensor.type) refuse(fmt::format("an image of {}", name_of(tensor.type)));
       return image->handle();
     }
-    const auto* const raw = std::get_if<const void*>(&given_.value);
-    if (raw == nullptr) refuse(is_image ? "an image" : "a buffer");
-    if (*raw == nullptr && tensor.elements() > 0) reject("{}: the argument {} is null", kernel_, declared_.name);
-    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(*raw) % size_of(tensor.type) != 0) {
+    const void* const raw = std::get<const void*>(given_.value);
+    if (raw == nullptr && tensor.elements() > 0) reject("{}: the argument {} is null", kernel_, declared_.name);
+    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(raw) % size_of(tensor.type) != 0) {
       refuse(fmt::format("aligned to {} bytes", size_of(tensor.type)));
     }
-    return *raw;
+    return raw;
   }
 
   std::string_view kernel_;
