@@ -2,6 +2,7 @@
 // method finds the threshold of sparsemax: the t for which the sum of max(score - t, 0) is 1.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 
@@ -19,6 +20,7 @@ void sparsemax_threshold() {
   const Index row = group_id();
   const Index begin = named("begin", to_index(starts.load({row})));
   const Index end = named("end", to_index(starts.load({row + 1})));
+  const TensorView own_scores = scores.with_extent(0, end).with_fill(-HUGE_VAL);
   const Shape chunk{1, lanes()};
 
   // The sum is convex and falls as t rises. Here it is at least 1, so no step overshoots.
@@ -29,10 +31,9 @@ void sparsemax_threshold() {
     IndexVar at("at", begin);
     for_([&] { return at < end; }, [&] { at += chunk.columns; },
          [&] {
-           const Tile excess = named("excess", scores.load({at}, chunk) - t);
-           const Tile counts = excess > 0 && iota(Along::columns, chunk.columns) < to_tile(end - at);
-           total += select(counts, excess, 0);
-           above += select(counts, 1, 0);
+           const Tile excess = named("excess", own_scores.load({at}, chunk) - t);
+           total += max(excess, 0);
+           above += select(excess > 0, 1, 0);
          });
     return (sum(total, Along::columns) - 1) / sum(above, Along::columns);
   };

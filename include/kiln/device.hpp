@@ -37,12 +37,12 @@ class Device {
   /// The best target that plans on this device use: "avx2", "sm_90a", "opencl"...
   std::string_view isa() const { return isa_; }
 
-  /// For Kiln's own use. Null for the CPU.
+  // For Kiln's own use. The CPU's driver is null.
   Gpu* driver() const { return gpu_; }
+  explicit Device(Gpu& gpu);
 
  private:
   explicit Device(std::string_view isa, Gpu* gpu = nullptr) : isa_(isa), gpu_(gpu) {}
-  explicit Device(Gpu& gpu);
 
   std::string_view isa_;  // Points at a literal.
   Gpu* gpu_;              // Lives until the process ends.

@@ -64,7 +64,7 @@ constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const Do
           .packs_bf16 = back_end == BackEnd::ptx,
           .has_images = back_end == BackEnd::opencl,
           .has_warps = back_end == BackEnd::ptx,
-          .shared_bytes = back_end == BackEnd::ptx ? 99 * kib : 31 * kib,
+          .shared_bytes = back_end == BackEnd::ptx ? 99 * kib : 29 * kib,
           .cache_line = 128};
 }
 constexpr Target with_pipeline(Target target, int64_t shared_bytes) {

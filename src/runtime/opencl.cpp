@@ -105,7 +105,7 @@ Gpu::Description describe(void* device) {
   target.l2_bytes = value_of<int64_t>(info, device, device_global_memory_cache_size);
   target.has_images = value_of<uint32_t>(info, device, device_image_support) != 0;
   // The rest is for shuffles, and for drivers that take some.
-  target.shared_bytes = value_of<int64_t>(info, device, device_local_memory_size) - 1024;
+  target.shared_bytes = value_of<int64_t>(info, device, device_local_memory_size) - 3072;
   return {Device::Kind::opencl, text_of(info, device, device_name),
           text_of(info, device, device_version) + " " + text_of(info, device, driver_version), target};
 }
@@ -218,7 +218,7 @@ class OpenClGpu final : public Gpu, public Images {
   void* context_;
   void* device_;
   void* default_queue_;
-  std::string options_ = "-cl-std=CL1.2";
+  std::string options_ = "-cl-std=CL1.2 -w";
 };
 
 std::vector<void*> find_devices() {

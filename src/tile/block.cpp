@@ -13,15 +13,13 @@ Index clip(const Index& length, int skipped, int most) {
 
 }  // namespace
 
-Range Range::clipped(const Index& origin, int size, const Index& extent, const Index& padded, int64_t grid) {
-  const auto left_of = [&](const Index& end) -> Index {
-    if (grid > 0 && end.is_multiple_of(grid) && end.is(padded)) return size;
-    // Counting in runs shows that none is cut, so that each can move in one access.
-    int run = 8;
-    while (!end.is_multiple_of(run) || !origin.is_multiple_of(run) || size % run != 0) run /= 2;
-    return min(end / run - origin / run, size / run) * run;
-  };
-  return {origin, size, left_of(extent), left_of(padded)};
+Range Range::clipped(const Index& origin, int size, const Index& extent, int64_t grid) {
+  if (grid > 0 && extent.is_multiple_of(grid)) return whole(origin, size);
+  // Counting in runs shows that none is cut, so that each can move in one access.
+  int run = 8;
+  while (!extent.is_multiple_of(run) || !origin.is_multiple_of(run) || size % run != 0) run /= 2;
+  const Index count = min(extent / run - origin / run, size / run) * run;
+  return {origin, size, count, count};
 }
 
 TileLayout Block::layout() const {

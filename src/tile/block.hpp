@@ -20,7 +20,7 @@ struct Range {
   static Range whole(const Index& origin, int size) { return {origin, size, size, size}; }
   /// For GPUs: a range that may stick out of its axis, or lie past it, unless the axis is a multiple of a
   /// `grid` that is not 0.
-  static Range clipped(const Index& origin, int size, const Index& extent, const Index& padded, int64_t grid);
+  static Range clipped(const Index& origin, int size, const Index& extent, int64_t grid);
 
   Index position(const Index& which) const { return dilation == 1 ? origin + which : origin + which * dilation; }
 };

@@ -89,9 +89,10 @@ Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& blo
   if (instruction->depth > 1 && block.spread() == tensor_core_spread(axes))
     return on_tensor_cores(accumulator, a, b, block, axes);
 
-  // Lanes that will be summed must be zero beyond the end.
+  // Lanes that will be summed must be zero beyond the end. A GPU loads them so.
   const auto load = [&](const View& view, const Block& at) {
-    return block.unit(axes.depth) > 1 ? select(at.inside(), view.load(at), 0) : view.load(at);
+    const bool is_zeroed = block.unit(axes.depth) == 1 || (target().is_gpu() && view.varies_along(axes.depth));
+    return is_zeroed ? view.load(at) : select(at.inside(), view.load(at), 0);
   };
   const bool holds_a = block.registers(axes.rows) < block.registers(axes.columns);
   const int streamed = holds_a ? axes.columns : axes.rows;

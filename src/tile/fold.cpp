@@ -96,7 +96,7 @@ Tile reduce(Reducer reducer, const Tile& tile, int axis) {
     ir::Id& value = values[to.register_for(from, reg)];
     value = value == ir::none ? rows.values()[reg] : join(value, rows.values()[reg]);
   }
-  for (ir::Id& value : values) value = combine_lanes(value, lanes.extent, lanes.spacing, join);
+  combine_lanes(values, lanes.extent, lanes.spacing, join);
   return {to, std::move(values)};
 }
 

@@ -5,7 +5,7 @@
 namespace kiln::tile {
 
 /// A matrix in the member's own scratch memory. Writing tiles to it and reading others back is how elements change
-/// lanes: it takes one barrier on OpenCL, where shuffles would take dozens. A new sheet overwrites the last.
+/// lanes: any change takes one trip, where shuffles would take many. A new sheet overwrites the last.
 class Sheet {
  public:
   Sheet(Shape shape, Type type, Where where);

@@ -111,11 +111,18 @@ Id combine_rows(std::span<const Id> rows, const Combine& combine) {
   return values[0];
 }
 
-Id combine_lanes(Id row, int count, int spacing, const Combine& combine) {
-  for (int bit = spacing; bit < count * spacing; bit *= 2) {
-    row = combine(row, shuffle(row, row, [&](int lane) { return lane ^ bit; }));
+void combine_lanes(std::span<Id> rows, int count, int spacing, const Combine& combine) {
+  // Shuffles that stand together overlap, and on OpenCL share their barriers.
+  constexpr size_t together = 16;
+  for (size_t first = 0; first < rows.size(); first += together) {
+    const std::span<Id> some = rows.subspan(first, std::min(together, rows.size() - first));
+    std::vector<Id> others(some.size());
+    for (int bit = spacing; bit < count * spacing; bit *= 2) {
+      for (size_t row = 0; row < some.size(); ++row)
+        others[row] = shuffle(some[row], some[row], [&](int lane) { return lane ^ bit; });
+      for (size_t row = 0; row < some.size(); ++row) some[row] = combine(some[row], others[row]);
+    }
   }
-  return row;
 }
 
 std::vector<Id> rearrange(std::span<const Id> inputs, std::span<const int> source) {

@@ -16,8 +16,8 @@ std::vector<ir::Id> transpose(std::span<const ir::Id> rows, int columns);
 using Combine = std::function<ir::Id(ir::Id, ir::Id)>;
 /// Combines the lanes of `rows[i]` into lane i of the result.
 ir::Id combine_rows(std::span<const ir::Id> rows, const Combine& combine);
-/// Combines each `count` lanes of `row` that are `spacing` apart, into all of them.
-ir::Id combine_lanes(ir::Id row, int count, int spacing, const Combine& combine);
+/// In each row, combines each `count` lanes that are `spacing` apart, into all of them.
+void combine_lanes(std::span<ir::Id> rows, int count, int spacing, const Combine& combine);
 
 /// Numbering the lanes of all the inputs, and of all the results, in a row: result lane n is input lane `source[n]`.
 std::vector<ir::Id> rearrange(std::span<const ir::Id> inputs, std::span<const int> source);

@@ -130,6 +130,15 @@ void for_each_block(const Block& block, std::span<const Sweep> sweeps, const std
                  [&](const Range& range) { for_each_block(block.with(sweep.axis, range), sweeps.subspan(1), body); });
 }
 
+Block masked_block(Block block, std::span<const Sweep> sweeps) {
+  for (const Sweep& sweep : sweeps) {
+    const bool is_whole = sweep.step == 1;
+    block = block.with(sweep.axis, is_whole ? Range{.origin = sweep.begin}
+                                            : Range::clipped(sweep.begin, sweep.step, sweep.extent, sweep.step));
+  }
+  return block;
+}
+
 std::vector<Sweep> pick(const Region& region, std::span<const int> axes) {
   std::vector<Sweep> sweeps;
   for (const int axis : axes) sweeps.push_back(region[axis]);

@@ -51,6 +51,10 @@ inline void for_each_block(const Block& block, const Sweep& sweep, const std::fu
   for_each_block(block, std::span(&sweep, 1), body);
 }
 
+/// For GPUs: the one block of sweeps that are a step long at most and have no padding. Masks serve its tails. Use it
+/// where lanes wait for each other, since OpenCL's compilers may copy all that follows a branch that has a barrier.
+Block masked_block(Block block, std::span<const Sweep> sweeps);
+
 /// The region's sweeps for these axes, in this order.
 std::vector<Sweep> pick(const Region& region, std::span<const int> axes);
 

@@ -81,6 +81,17 @@ TensorView TensorView::with_fill(double value) const {
   return changed(*state_, [&](State& tensor) { tensor.fill = value; });
 }
 
+TensorView TensorView::with_extent(int axis, const Index& extent, Where where) const {
+  check_axis(*state_, axis, where);
+  require_in_scope(state_->scope, {}, where);
+  require_in_scope(extent, where);
+  if (state_->is_image() && axis == 1) misuse(where, "the columns of the image {} cannot be cut short", state_->name);
+  return changed(*state_, [&](State& tensor) {
+    tensor.extents[axis] = max(0, min(extent, tensor.extents[axis]));
+    tensor.scope = current_scope();
+  });
+}
+
 TensorView TensorView::with_axes_swapped(int a, int b, Where where) const {
   check_axis(*state_, a, where);
   check_axis(*state_, b, where);

@@ -72,7 +72,8 @@ class View {
   /// it must be a multiple of their product.
   View placed_at(int axis, const Index& origin) const { return shifted(0 - offset(axis, origin)); }
 
-  /// An f32 tile for floats, s32 for integers. Positions outside the block's counts are unspecified.
+  /// An f32 tile for floats, s32 for integers. Positions outside the block's counts are unspecified; on a GPU,
+  /// those along an axis that the view varies on are 0.
   Tile load(const Block& block) const;
   /// Converts as `encode` says.
   void store(const Block& block, const Tile& value, Where where = Where::current()) const;

@@ -31,9 +31,10 @@ class GpuEngines : public testing::Test {
 
   static int sample_size(int count) { return full_tests() ? 10 * count : count; }
 
-  /// Every implementation that applies must pass. A mistrusted case passed, with results too much alike to prove a lot.
-  void check(std::string command) const {
-    command.insert(command.find(' '), " --impl=all");
+  /// Every implementation that applies, or only the best, must pass. A mistrusted case passed, with results too much
+  /// alike to prove a lot.
+  void check(std::string command, const char* implementations = " --impl=all") const {
+    command.insert(command.find(' '), implementations);
     for (const std::string& engine : engines) {
       const std::string line = fmt::format("--engine={} --summary=no-impl+no-failures {}", engine, command);
       const Transcript transcript = run_bench(line);
@@ -103,12 +104,13 @@ TEST_F(GpuEngines, ReductionsAreRight) {
 TEST_F(GpuEngines, ReordersAreRight) {
   check("--reorder --sdt=bf16 --ddt=bf16 --stag=ab --dtag=ba 256x384");
   check("--reorder --ddt=f32,bf16 --stag=abcd --dtag=acdb 2x64x28x28");
+  check("--reorder --sdt=bf16 --ddt=f32 --stag=ab --dtag=ba 75x45");  // Too odd for runs.
   check_random(random_reorder, 8, 500000);
   check_smoke("reorder", 3);
 }
 
 TEST_F(GpuEngines, MatmulsAreRight) {
-  check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab 1x1024:1024x200 130x101:101x203");
+  check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab 1x1024:1024x200 3x301:301x21 130x101:101x203");
   check(
       "--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --bia-dt=bf16 --attr-post-ops=gelu_erf+add:bf16:per_tensor:ab "
       "264x448:448x520");
@@ -117,6 +119,38 @@ TEST_F(GpuEngines, MatmulsAreRight) {
   check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x20x64:150x64x16");
   check_random(random_matmul_of_any_float, 5, 30000000);
   check_smoke("matmul", 2, has_float_factors);
+}
+
+TEST_F(GpuEngines, MatmulsInPartsAreRight) {
+  check("--matmul --stag=ab --wtag=ab --bia-dt=f32 --attr-post-ops=add:f32:per_oc+sum 33x9001:9001x40", "");
+  check("--matmul --dt=bf16 --stag=abc --wtag=acb 2x3x20000:1x20000x24", "");
+}
+
+// These are large enough to take every form of the pipeline, and too large for a GPU that is really a CPU.
+TEST_F(GpuEngines, PipelinesAreRight) {
+  std::erase_if(engines, [](const std::string& engine) { return !engine.starts_with("cuda"); });
+  if (engines.empty()) GTEST_SKIP() << "no CUDA device";
+  const std::string fused = "--bia-dt=bf16 --attr-post-ops=swish:1+mul:bf16:per_tensor:ab+sum ";
+  for (const char* options : {"--stag=ab --wtag=ba --dt=bf16", "--stag=ba --wtag=ab --dt=f16:f16:f32"}) {
+    check(fmt::format("--matmul {} --dtag=ab 2400x520:520x3000 1000x4104:4104x4104 8x512:512x9000", options), "");
+    check(fmt::format("--matmul {} --dtag=ab {} 3000x136:136x3000 1500x201:201x1303", options, fused), "");
+  }
+  check("--matmul --dt=bf16:bf16:s8,bf16 --stag=ab --wtag=ba --dtag=ab,ba 1200x64:64x2064 1200x64:64x2061", "");
+  check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --runtime_dims_masks=1:0 " + fused +
+            "1x72:72x520 16x72:72x520 17x72:72x520 257x72:72x520 5000x72:72x520",
+        "");
+  check("--matmul --dt=bf16 --stag=abc --wtag=abc --dtag=abc 5x700x200:5x200x600 200x64x64:200x64x72", "");
+  for (int which = 0; which < sample_size(20); ++which) {
+    kiln::Random random(which);
+    const auto extent = [&] {
+      return static_cast<int64_t>(std::exp(random.uniform(0, std::log(400)))) * (random.one_in(4) ? 7 : 8);
+    };
+    const std::array sizes{extent(), extent(), extent()};
+    check(
+        fmt::format("--matmul --dt={} --stag={} --wtag={} --dtag=ab {}x{}:{}x{}", random.pick({"bf16", "f16:f16:f32"}),
+                    random.pick({"ab", "ba"}), random.pick({"ab", "ba"}), sizes[0], sizes[1], sizes[1], sizes[2]),
+        "");
+  }
 }
 
 TEST_F(GpuEngines, EveryModeRuns) {

@@ -28,19 +28,22 @@ std::string GpuTest::name_of_instance(const testing::TestParamInfo<Device>& inst
 
 bool has_ptxas() { return std::system("command -v ptxas > /dev/null") == 0; }
 
+testing::AssertionResult assembles(const std::string& text, std::string_view target) {
+  const std::string command = fmt::format("ptxas --warning-as-error -arch={} -o /dev/null -", target);
+  FILE* const input = popen(command.c_str(), "w");
+  if (input == nullptr) return testing::AssertionFailure() << "cannot run " << command;
+  const auto handler = std::signal(SIGPIPE, SIG_IGN);  // It may stop reading at an error.
+  std::fputs(text.c_str(), input);
+  const int status = pclose(input);
+  std::signal(SIGPIPE, handler);
+  return status == 0 ? testing::AssertionSuccess() : testing::AssertionFailure() << text << command << " failed";
+}
+
 testing::AssertionResult assembles(const ir::Program& program) {
-  const bool needs_pipeline = std::ranges::any_of(program.nodes, ir::is_for_pipelines, &ir::Node::op);
   for (const Target& target : gpu_targets()) {
-    if (target.back_end != BackEnd::ptx || (needs_pipeline && !target.has_pipeline)) continue;
-    const std::string text = codegen::emit_source(program, target).text;
-    const std::string command = fmt::format("ptxas --warning-as-error -arch={} -o /dev/null -", target.name);
-    FILE* const input = popen(command.c_str(), "w");
-    if (input == nullptr) return testing::AssertionFailure() << "cannot run " << command;
-    const auto handler = std::signal(SIGPIPE, SIG_IGN);  // It may stop reading at an error.
-    std::fputs(text.c_str(), input);
-    const int status = pclose(input);
-    std::signal(SIGPIPE, handler);
-    if (status != 0) return testing::AssertionFailure() << text << command << " failed";
+    if (target.back_end != BackEnd::ptx) continue;
+    const testing::AssertionResult result = assembles(codegen::emit_source(program, target).text, target.name);
+    if (!result) return result;
   }
   return testing::AssertionSuccess();
 }

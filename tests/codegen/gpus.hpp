@@ -34,7 +34,8 @@ class GpuTest : public testing::TestWithParam<Device> {
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite)
 
 bool has_ptxas();
-/// Whether ptxas accepts the program's source for every PTX target that can run it.
+testing::AssertionResult assembles(const std::string& text, std::string_view target);
+/// Whether ptxas accepts the program's source for every PTX target.
 testing::AssertionResult assembles(const ir::Program& program);
 
 bool has_ocloc();

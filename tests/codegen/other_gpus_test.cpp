@@ -1,67 +1,72 @@
 // The primitives' kernels, and some such as users write, go through the compilers of GPUs that this host may lack.
-#include <algorithm>
-
 #include "codegen/gpus.hpp"
-#include "kiln/kiln.hpp"
 #include "kiln/tile.hpp"
-#include "ops/families/contract_gpu.hpp"
-#include "ops/families/map.hpp"
-#include "runtime/plan_state.hpp"
-#include "tile/trace.hpp"
+#include "support/paper_gpu.hpp"
 
 namespace kiln {
 namespace {
 
 using namespace tile;
 
-// Intel Xe
+/// Each target's own compiler takes each kernel of the best implementation.
+class PrimitivesCompile : public testing::TestWithParam<const char*> {
+ protected:
+  static void SetUpTestSuite() { GpuTest::SetUpTestSuite(); }
+  void SetUp() override {
+    if (!(is_opencl() ? has_ocloc() : has_ptxas())) GTEST_SKIP() << "its compiler is not on PATH";
+  }
+  void TearDown() override { clear_cache(); }
+
+  bool is_opencl() const { return gpu_.description().kind == Device::Kind::opencl; }
+
+  template <class Description>
+  void expect_to_compile(const std::vector<Description>& descriptions) {
+    for (const Description& description : descriptions) make_plan(description, Device(gpu_));
+    EXPECT_GE(gpu_.compiled.size(), descriptions.size());
+    for (const codegen::Source& source : gpu_.compiled) {
+      EXPECT_LE(source.shared_bytes, gpu_.description().target.shared_bytes) << source.entry;
+      EXPECT_TRUE(is_opencl() ? builds_for_intel(source.text) : assembles(source.text, GetParam()));
+    }
+  }
+
+ private:
+  PaperGpu gpu_{typical_gpu(GetParam())};
+};
+INSTANTIATE_TEST_SUITE_P(Targets, PrimitivesCompile, testing::Values("sm_80", "sm_90a", "opencl"),
+                         [](const auto& instance) { return instance.param; });
+
+TEST_P(PrimitivesCompile, Reorders) {
+  expect_to_compile<Reorder>({{.src = {f32, {304, 200}}, .dst = {bf16, {304, 200}, Layout::tag("ba")}},
+                              {.src = {f32, {64, 33}}, .dst = {f32, {64, 33}, Layout::tag("ba")}},
+                              {.src = {f16, {run_time, 77}}, .dst = {s8, {run_time, 77}}, .dst_scales = Scales{}}});
+}
+
+TEST_P(PrimitivesCompile, Reductions) {
+  expect_to_compile<Reduction>({{.src = {bf16, {64, 1000}}, .dst = {f32, {64, 1}}},
+                                {.src = {f32, {1 << 20}}, .dst = {f16, {1}}, .algorithm = Reduction::Algorithm::max}});
+}
+
+TEST_P(PrimitivesCompile, Matmuls) {
+  expect_to_compile<Matmul>(
+      {{.src = {f32, {128, 64}}, .weights = {f32, {64, 128}}, .dst = {f32, {128, 128}}},
+       {.src = {f32, {1, 512}}, .weights = {f32, {512, 64}, Layout::tag("ba")}, .dst = {f32, {1, 64}}},
+       {.src = {f16, {100, 71}}, .weights = {f16, {71, 99}}, .dst = {f16, {100, 99}}, .post_ops = {silu()}},
+       {.src = {bf16, {3, 50}}, .weights = {bf16, {50, 70}}, .bias = Tensor{f32, {1, 70}}, .dst = {bf16, {3, 70}}}});
+}
+
+TEST_P(PrimitivesCompile, ALargeMatmul) {
+  expect_to_compile<Matmul>(
+      {{.src = {bf16, {4096, 4096}}, .weights = {bf16, {4096, 4096}, Layout::any()}, .dst = {bf16, {4096, 4096}}}});
+}
 
 class IntelXe : public testing::Test {
  protected:
-  static void SetUpTestSuite() { GpuTest::SetUpTestSuite(); }
   void SetUp() override {
     if (!has_ocloc()) GTEST_SKIP() << "ocloc is not on PATH";
   }
 
-  /// Builds each kernel of each implementation that applies. Any OpenCL device gives the source.
-  template <class Description>
-  static void expect_to_build(const std::vector<Description>& descriptions) {
-    const std::vector<Device> devices = Device::all();
-    const auto device = std::ranges::find(devices, Device::Kind::opencl, &Device::kind);
-    if (device == devices.end()) GTEST_SKIP() << "there is no OpenCL device to make plans for";
-    int kernels = 0;
-    for (const Description& description : descriptions) {
-      for (const Candidate& candidate : implementations(description, *device)) {
-        if (!candidate.applies()) continue;
-        const std::string listing = candidate.compile().listing(Listing::assembly);
-        for (size_t start = 0; start < listing.size(); ++kernels) {
-          const size_t end = std::min(listing.find("#pragma OPENCL FP_CONTRACT", start + 1), listing.size());
-          EXPECT_TRUE(builds_for_intel(listing.substr(start, end - start))) << candidate.name();
-          start = end;
-        }
-      }
-    }
-    EXPECT_GE(kernels, std::ssize(descriptions));
-  }
-
   static std::string text_of(const std::function<void()>& body) { return source_of("test", "opencl", body).text; }
 };
-
-TEST_F(IntelXe, BuildsReorders) {
-  expect_to_build<Reorder>({{.src = {f32, {300, 200}}, .dst = {bf16, {300, 200}, Layout::tag("ba")}},
-                            {.src = {f16, {run_time, 77}}, .dst = {s8, {run_time, 77}}, .dst_scales = Scales{}}});
-}
-
-TEST_F(IntelXe, BuildsReductions) {
-  expect_to_build<Reduction>({{.src = {bf16, {64, 1000}}, .dst = {f32, {64, 1}}},
-                              {.src = {f32, {1 << 20}}, .dst = {f16, {1}}, .algorithm = Reduction::Algorithm::max}});
-}
-
-TEST_F(IntelXe, BuildsMatmuls) {
-  expect_to_build<Matmul>(
-      {{.src = {f32, {128, 64}}, .weights = {f32, {64, 128}}, .dst = {f32, {128, 128}}},
-       {.src = {bf16, {3, 50}}, .weights = {bf16, {50, 70}}, .bias = Tensor{f32, {1, 70}}, .dst = {bf16, {3, 70}}}});
-}
 
 TEST_F(IntelXe, BuildsSharedMemoryAndAtomics) {
   EXPECT_TRUE(builds_for_intel(text_of([] {
@@ -95,53 +100,6 @@ TEST_F(IntelXe, BuildsImages) {
     output_image("to", {u8, {16, 32}}).store({group_id(), 0}, from.load({group_id(), 0}, {1, 32}));
   });
   EXPECT_TRUE(builds_for_intel(text, {"dg2-g10"}));  // The other has no images.
-}
-
-// NVIDIA. Only a device can make a plan, so these trace the kernel families themselves.
-
-class Nvidia : public testing::Test {
- protected:
-  void SetUp() override {
-    if (!has_ptxas()) GTEST_SKIP() << "ptxas is not on PATH";
-  }
-
-  /// As a plan does, for aligned buffers and for any.
-  static void expect_to_assemble(const std::function<void(const Target&)>& body) {
-    for (const int alignment : {1, wide_alignment}) {
-      Target target = target_named("sm_80");
-      target.buffer_alignment = alignment;
-      EXPECT_TRUE(assembles(trace("test", target, [&] { body(target); })));
-    }
-  }
-};
-
-TEST_F(Nvidia, AssemblesTheMapFamily) {
-  ops::Space space;
-  const std::array axes{space.add_axis(300), space.add_axis(200)};
-  space.add_tensor(slot::src, {f16, {300, 200}}, axes);
-  space.add_tensor(slot::dst, {bf16, {300, 200}, Layout::tag("ba")}, axes);
-  for (const auto schedule : {ops::schedule_copy, ops::schedule_transpose}) {
-    expect_to_assemble([&](const Target& target) {
-      map_program(space, schedule(space, target, 1), space.view(slot::src), space.view(slot::dst),
-                  [](const Tile& x, const Block&) { return x; });
-    });
-  }
-}
-
-TEST_F(Nvidia, AssemblesTheWarpsProducts) {
-  for (const DataType type : {f32, bf16, f16}) {
-    ops::Space space;
-    const int rows = space.add_axis(100, false, 'm');
-    const int columns = space.add_axis(72, false, 'n');
-    const int depth = space.add_axis(200, true, 'k');
-    space.add_tensor(slot::src, {type, {100, 200}}, std::array{rows, depth});
-    space.add_tensor(slot::weights, {type, {200, 72}}, std::array{depth, columns});
-    space.add_tensor(slot::dst, {type, {100, 72}}, std::array{rows, columns});
-    expect_to_assemble([&](const Target& target) {
-      warp_contract_program(space, schedule_warp_contract(space, type != f32, target),
-                            [](const Tile& sums, const Block&) { return sums; });
-    });
-  }
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "gpu_support.hpp"
 #include "kiln/error.hpp"
+#include "support/paper_gpu.hpp"
 
 namespace kiln {
 namespace {
@@ -33,48 +34,23 @@ class Variable {
   std::optional<std::string> before_;
 };
 
-/// A driver that counts its compilations, and whose binary is the source.
-class CountingGpu final : public Gpu {
+class CountingGpu final : public PaperGpu {
  public:
-  CountingGpu(const char* name, const char* version) : Gpu({Device::Kind::opencl, name, version, {}}) {}
+  CountingGpu(const char* name, const char* version) : PaperGpu({Device::Kind::opencl, name, version, {}}) {}
 
-  std::unique_ptr<GpuKernel> compile(const codegen::Source& source) override {
-    ++compilations;
-    return std::make_unique<Text>(source.text);
-  }
-  std::unique_ptr<GpuKernel> load(const codegen::Source&, const std::string& binary) override {
+  std::unique_ptr<GpuKernel> load(const codegen::Source& source, const std::string& binary) override {
     if (refuses_binaries) throw Error(Error::Kind::system, "invalid binary");
-    return std::make_unique<Text>(binary);
+    return PaperGpu::load(source, binary);
   }
 
   /// Whether getting this kernel took a compilation.
   bool compiles(const std::string& text) {
-    const int before = compilations;
+    compiled.clear();
     EXPECT_EQ(load_or_compile(*this, {.text = text})->binary(), text);
-    return compilations > before;
+    return !compiled.empty();
   }
 
-  int compilations = 0;
   bool refuses_binaries = false;
-
- private:
-  struct Text final : GpuKernel {
-    explicit Text(std::string source) : text(std::move(source)) {}
-    Blocks largest_grid() const override { return {1, 1, 1}; }
-    void launch(const int64_t*, const Blocks&, void*) const override {}
-    std::string binary() const override { return text; }
-    std::string text;
-  };
-
-  std::shared_ptr<void> allocate(int64_t) override { return nullptr; }
-  void write(void*, int64_t, std::span<const std::byte>, void*) override {}
-  void read(void*, int64_t, std::span<std::byte>, void*) override {}
-  void* create_stream() override { return nullptr; }
-  void wait(void*) override {}
-  double time(const std::function<void()>&, void*) override { return 0; }
-  const void* identity_of(void* stream) const override { return stream; }
-  bool is_capturing(void*) override { return false; }
-  void release_stream(void*) noexcept override {}
 };
 
 class DiskCache : public testing::Test {

@@ -1,4 +1,5 @@
 #include <array>
+#include <numeric>
 
 #include "writer/harness.hpp"
 
@@ -385,7 +386,10 @@ struct Recording {
 TEST_P(Control, RandomNestsDoWhatCppDoes) {
   constexpr int groups = 12;
   const Memory table(stream(), s32, tabulate({1, table_size}, [](int, int at) { return table_entry(at); }));
-  for (int seed = 0; seed < sample(400, 10); ++seed) {
+  std::vector<int> seeds(sample(400, 10));
+  std::iota(seeds.begin(), seeds.end(), 0);
+  seeds.push_back(123);  // It returns from among barriers, which PoCL gets wrong.
+  for (const int seed : seeds) {
     Random random(seed);
     Block program = random_block(random, is_cpu() ? 3 : 2, 3);
     for (int variable = 0; variable < 4; ++variable)

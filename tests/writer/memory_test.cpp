@@ -258,6 +258,19 @@ TEST_P(Tensors, ScalarsAndExtentsArriveWhole) {
   EXPECT_TRUE(same(y.read(), {12, 65536, 0, 1, 5, 0}));
 }
 
+TEST_P(Tensors, AShortenedAxisHasItsBorderAtItsNewEnd) {
+  check([](Probe& probe) {
+    const TensorView row = shared("row", {f32, {8}});
+    row.store({0}, probe.given({1, 2, 3, 4, 5, 6, 7, 8}));
+    const TensorView three = row.with_extent(0, probe.given_index(3));
+    probe.expect(three.with_fill(-1).load({1}, {1, 4}), {2, 3, -1, -1});
+    probe.expect(three.with_border(Border::clamp).load({1}, {1, 4}), {2, 3, 3, 3});
+    three.store({2}, full({1, 4}, 9));
+    probe.expect(row.with_extent(0, probe.given_index(99)).load({1}, {1, 9}), {2, 9, 4, 5, 6, 7, 8, 0, 0});
+    probe.expect(row.with_extent(0, probe.given_index(-5)).load({0}), {0});
+  });
+}
+
 TEST_P(Tensors, ImagesOfEachTypeKeepTheBorderRules) {
   if (device().kind() != Device::Kind::opencl) {
     EXPECT_THAT([] { Image(device(), {f32, {1, 4}}); }, fails_with(Error::Kind::unimplemented, "has no images"));

@@ -55,6 +55,8 @@ class TensorView {
   [[nodiscard]] TensorView with_border(int axis, Border border, Where where = Where::current()) const;
   /// The default is 0.
   [[nodiscard]] TensorView with_fill(double value) const;
+  /// The axis ends there, if that is sooner. Its border rule applies from there on.
+  [[nodiscard]] TensorView with_extent(int axis, const Index& extent, Where where = Where::current()) const;
   [[nodiscard]] TensorView with_axes_swapped(int a, int b, Where where = Where::current()) const;
 
   /// An f32 tile for floats, and s32 for integers.

@@ -2,7 +2,9 @@
 #include "codegen/opencl/emit.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
+#include <set>
 
 #include "codegen/opencl/writer.hpp"
 #include "core/check.hpp"
@@ -36,24 +38,44 @@ class Walk {
  public:
   Walk(Writer& out, const std::vector<bool>& waits) : out_(out), outline_(out.outline()), waits_(waits) {}
 
-  /// The nodes from `id` up to `end`.
-  void statements(Id id, Id end) {
-    for (; id < end; ++id) {
-      const Op op = out_[id].op;
-      if (op == Op::loop || op == Op::if_) meet_before(id);
-      if (op == Op::loop) {
-        id = loop(id);
-      } else if (op == Op::if_) {
-        id = branch(id);
-      } else if (outline_.forms[id] == Form::inlined) {
-        out_.make_room(out_[id]);
-      } else if (outline_.forms[id] == Form::statement) {
-        statement(id);
+  void kernel() {
+    const Id end = out_.program().size();
+    for (Id id = 0; id < end; ++id) {
+      if (out_[id].op != Op::loop && out_[id].op != Op::if_) continue;
+      const Id last = last_of(id);
+      for (Id inner = id; inner < last; ++inner) {
+        if (out_[inner].op == Op::exit && has_barrier(id, last)) flagged_exits_.insert(inner);
       }
+      id = last;
     }
+    if (!flagged_exits_.empty()) out_.line("bool running = true;");
+    statements(0, end, [] {});
   }
 
  private:
+  /// The nodes from `id` up to `end`, and then whatever `finish` assigns.
+  void statements(Id id, Id end, const std::function<void()>& finish) {
+    for (; id < end; ++id) {
+      const Op op = out_[id].op;
+      if (flagged_exits_.contains(id)) return out_.line("running = false;");
+      if (op == Op::loop || op == Op::if_) {
+        meet_before(id, last_of(id));
+        const bool may_end = has_flagged_exit(id);
+        id = op == Op::loop ? loop(id) : branch(id);
+        if (!may_end) continue;
+        meet_before(id, end);
+        out_.line("if (running) {{");
+        block(id, end, finish);
+        return out_.line("}}");
+      }
+      if (outline_.forms[id] == Form::inlined) out_.make_room(out_[id]);
+      if (outline_.forms[id] != Form::statement) continue;
+      statement(id);
+      if (op == Op::shuffle) id = shuffle_together(out_, id);
+    }
+    finish();
+  }
+
   void statement(Id id) {
     const Node& node = out_[id];
     if (node.op == Op::result && !outline_.owners.contains(id)) out_.define(id, out_.bits(node.arguments[0]));
@@ -71,10 +93,11 @@ class Walk {
       case Op::atomic: return out_.define(id, atomic(out_, node));
       case Op::load_texel: return out_.define(id, load_texel(out_, node));
       case Op::store_texel: return store_texel(out_, node);
-      case Op::shuffle: return out_.define(id, shuffle(out_, node));
+
       case Op::print: return print(out_, node);
       case Op::comment: return out_.line("// {}", ir::as_comment(out_.program().texts[node.immediate]));
       case Op::exit: return out_.line("return;");
+      case Op::shuffle:
       case Op::order:
       case Op::block_sync:
       case Op::prefetch: return;
@@ -99,23 +122,30 @@ class Walk {
     have_parted_ = false;
   }
 
-  void meet_before(Id opener) {
-    const Id closer = outline_.closers[opener];
-    const Id end = out_[opener].op == Op::loop ? closer : outline_.closers[closer];
-    if (have_parted_ && has_barrier(opener, end)) meet();
+  void meet_before(Id from, Id to) {
+    if (have_parted_ && has_barrier(from, to)) meet();
   }
 
-  /// Writes a region, and then whatever `finish` assigns.
-  template <class Finish>
-  void region(Id opener, const Finish& finish) {
+  /// The node that ends a loop, or both regions of a branch.
+  Id last_of(Id opener) const {
+    const Id closer = outline_.closers[opener];
+    return out_[opener].op == Op::loop ? closer : outline_.closers[closer];
+  }
+
+  bool has_flagged_exit(Id opener) const {
+    return flagged_exits_.lower_bound(opener) != flagged_exits_.lower_bound(last_of(opener));
+  }
+
+  /// What goes between a pair of braces: the nodes between these two, and then whatever `finish` assigns.
+  void block(Id before, Id end, const std::function<void()>& finish) {
     const bool had_parted = have_parted_;
     out_.indent();
-    statements(opener + 1, outline_.closers[opener]);
-    finish();
-    if (has_barrier(opener, outline_.closers[opener])) meet();
-    have_parted_ = have_parted_ || had_parted;  // The region may not run.
+    statements(before + 1, end, finish);
+    if (has_barrier(before, end)) meet();
+    have_parted_ = have_parted_ || had_parted;  // It may not run.
     out_.outdent();
   }
+  void region(Id opener, const std::function<void()>& finish) { block(opener, outline_.closers[opener], finish); }
 
   void declare(Id variable, Id first) {
     out_.line("{} {}{};", type_name(out_[variable].type), out_.name(variable),
@@ -173,8 +203,8 @@ class Walk {
       condition = infix(is_positive ? out_.value(id) : out_.number(id), "<", beside_typed(out_, turns, true)).text;
     }
     const bool counts = outline_.uses[id] > 0 || (turns != none && again == none);
-    counts ? out_.line("for (ulong {0} = 0; {1}; ++{0}) {{", out_.name(id), condition)
-           : out_.line("while ({}) {{", condition);
+    const std::string test = has_flagged_exit(id) ? fmt::format("running && ({})", condition) : condition;
+    counts ? out_.line("for (ulong {0} = 0; {1}; ++{0}) {{", out_.name(id), test) : out_.line("while ({}) {{", test);
     region(id, [&] {
       if (again != none) out_.line("{} = {};", condition, out_.value(again).text);
       step_carries(id);
@@ -233,6 +263,8 @@ class Walk {
   Writer& out_;
   const Outline& outline_;
   const std::vector<bool>& waits_;
+  /// PoCL can lose stores after a `return` among barriers. These clear a flag instead, which guards all that follows.
+  std::set<Id> flagged_exits_;
   bool have_parted_ = false;  // Whether the lanes may have gone different ways since the last barrier.
 };
 
@@ -246,15 +278,17 @@ std::string emit(const ir::Program& program, const Source& source, Names names) 
   for (Id id = 0; id < program.size(); ++id) waits[id] = waits[id] || program[id].op == Op::block_sync;
 
   Writer out(outline_of(program, waits), source, std::move(names));
-  out.line("const uint lane = get_local_id(0){};", source.groups_per_block > 1 ? fmt::format(" % {}", warp_lanes) : "");
-  if (crosses_lanes) out.line("__local uint exchange[{}];", 2 * warp_lanes);
+  Walk(out, waits).kernel();
+  Text head;
+  head.line("const uint lane = get_local_id(0){};",
+            source.groups_per_block > 1 ? fmt::format(" % {}", warp_lanes) : "");
+  if (out.exchanged() > 0) head.line("__local uint exchange[{}];", out.exchanged());
   if (uses(program, Op::shared)) {
-    out.line("__local uchar shared[{}] __attribute__((aligned(16)));", std::max<int64_t>(source.shared_bytes, 1));
+    head.line("__local uchar shared[{}] __attribute__((aligned(16)));", std::max<int64_t>(source.shared_bytes, 1));
   }
-  Walk(out, waits).statements(0, program.size());
-  return fmt::format("{}\n__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}({}) {{\n{}}}\n",
+  return fmt::format("{}\n__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}({}) {{\n{}{}}}\n",
                      out.preamble(), source.groups_per_block * warp_lanes, source.entry, parameters(source),
-                     out.string());
+                     head.string(), out.string());
 }
 
 }  // namespace kiln::codegen::opencl

@@ -1,4 +1,6 @@
 // Loads, stores, atomics and images; and shuffles and printing, which pass values through local memory.
+#include <algorithm>
+
 #include "codegen/opencl/writer.hpp"
 
 namespace kiln::codegen::opencl {
@@ -122,27 +124,45 @@ void store_texel(Writer& out, const Node& node) {
            out.value(node.arguments[0]).text, vector, out.value(node.arguments[2]).text);
 }
 
-Expression shuffle(Writer& out, const Node& node) {
-  const auto offer = [&](std::string_view place, Id source) {
-    out.line("exchange[{}] = {};", place, as_word(out, source));
+Id shuffle_together(Writer& out, Id first) {
+  const auto is_ready = [&](Id id) {
+    return id < out.program().size() && out[id].op == Op::shuffle && out.outline().forms[id] == Form::statement &&
+           std::ranges::max(out[id].arguments) < first;
   };
-  std::string source;
   out.line("barrier(CLK_LOCAL_MEM_FENCE);");  // The last shuffle has been read.
-  if (const std::optional<Butterfly> butterfly = as_butterfly(out.program(), node)) {
-    offer("lane", butterfly->source);
-    source = fmt::format("lane ^ {}", butterfly->distance);
-  } else {
-    const std::string table = fmt::format("pattern{}", node.immediate);
-    out.require(fmt::format("__constant uchar {}[] = {{{}}};\n", table, source_lanes(out.program(), node)));
-    offer("lane", node.arguments[0]);
-    offer(fmt::format("lane + {}", warp_lanes), node.arguments[1]);
-    source = table + "[lane]";
+  int used = 0;
+  const auto past_used = [&] { return used > 0 ? fmt::format("{} + ", used) : ""; };
+  const auto offer = [&](Id source) {
+    out.line("exchange[{}lane] = {};", past_used(), as_word(out, source));
+    used += warp_lanes;
+  };
+  std::vector<std::string> picks;
+  for (Id id = first;
+       is_ready(id) && used + (as_butterfly(out.program(), out[id]) ? 1 : 2) * warp_lanes <= most_exchanged; ++id) {
+    const Node& node = out[id];
+    if (const std::optional<Butterfly> butterfly = as_butterfly(out.program(), node)) {
+      picks.push_back(fmt::format("exchange[{}(lane ^ {})]", past_used(), butterfly->distance));
+      offer(butterfly->source);
+    } else {
+      const std::string table = fmt::format("pattern{}", node.immediate);
+      out.require(fmt::format("__constant uchar {}[] = {{{}}};\n", table, source_lanes(out.program(), node)));
+      picks.push_back(fmt::format("exchange[{}{}[lane]]", past_used(), table));
+      offer(node.arguments[0]);
+      offer(node.arguments[1]);
+    }
   }
   out.line("barrier(CLK_LOCAL_MEM_FENCE);");
-  return {node.type == Type::f32 ? "as_float(exchange[" + source + "])" : "exchange[" + source + "]"};
+  out.exchange(used);
+  Id id = first;
+  for (const std::string& pick : picks) {
+    out.define(id, {out[id].type == Type::f32 ? "as_float(" + pick + ")" : pick});
+    ++id;
+  }
+  return id - 1;
 }
 
 void print(Writer& out, const Node& node) {
+  out.exchange(warp_lanes);
   const bool is_float = out[node.arguments[0]].type == Type::f32;
   std::string format;
   std::string values;

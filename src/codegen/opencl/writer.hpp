@@ -1,6 +1,7 @@
 // What the parts of the OpenCL emitter share: the kernel's text so far, and how each value is written in it.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -13,6 +14,9 @@ namespace kiln::codegen::opencl {
 
 /// Integers are unsigned, so that their arithmetic wraps; the few signed operations cast.
 std::string_view type_name(ir::Type type);
+
+/// The most words of local memory that lanes exchange at once.
+inline constexpr int most_exchanged = 16 * warp_lanes;
 
 class Writer : public Text {
  public:
@@ -41,6 +45,9 @@ class Writer : public Text {
   void require_type(std::string declaration) { types_.insert(std::move(declaration)); }
   void require(std::string_view definition) { definitions_.emplace(definition); }
   std::string preamble() const;
+  /// Makes the array `exchange` at least this long.
+  void exchange(int words) { exchanged_ = std::max(exchanged_, words); }
+  int exchanged() const { return exchanged_; }
 
  private:
   Outline outline_;
@@ -48,6 +55,7 @@ class Writer : public Text {
   std::map<ir::Id, std::string> names_;
   std::set<std::string> types_;
   std::set<std::string> definitions_;
+  int exchanged_ = 0;
 };
 
 // values.cpp
@@ -63,8 +71,8 @@ void store(Writer& out, const ir::Node& node);
 Expression atomic(Writer& out, const ir::Node& node);
 Expression load_texel(Writer& out, const ir::Node& node);
 void store_texel(Writer& out, const ir::Node& node);
-/// Puts the sources in local memory, and returns the expression that picks from them.
-Expression shuffle(Writer& out, const ir::Node& node);
+/// Does this shuffle, and the independent ones that follow it, in one trip through local memory. Returns the last.
+ir::Id shuffle_together(Writer& out, ir::Id first);
 void print(Writer& out, const ir::Node& node);
 
 }  // namespace kiln::codegen::opencl

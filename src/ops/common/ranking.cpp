@@ -61,10 +61,9 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
   return candidates;
 }
 
-Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, const Program& program,
-                   const Program& unaligned) {
+Launch make_launch(const Plan::State& plan, const Target& target, const Program& program, const Program& unaligned) {
   const auto compile = [&](const Target& chip, const Program& chosen) {
-    return cached_kernel(tile::trace(std::string(name), chip, chosen.body), chip, plan.device);
+    return cached_kernel(tile::trace(std::string(chosen.name), chip, chosen.body), chip, plan.device);
   };
   if (!target.is_gpu() || target.buffer_alignment >= wide_alignment) return {compile(target, program), program.threads};
   Target aligned = target;

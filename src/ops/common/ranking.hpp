@@ -26,15 +26,16 @@ struct Offers {
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
                             const std::function<Offers(const Target&)>& offers);
 
-/// A kernel's body, and its `Launch::threads`.
+/// A kernel before it is traced.
 struct Program {
-  int threads = 0;
+  std::string_view name;
+  int threads = 0;  ///< As in `Launch`.
   std::function<void()> body;
 };
 
 /// Traces a kernel for the plan's device, and compiles it or finds it in the cache. Where wide accesses must be aligned
 /// and buffers need not be, it makes a second for those that are not: from `unaligned`, if there is one.
-Launch make_launch(const Plan::State& plan, std::string_view name, const Target& target, const Program& program,
+Launch make_launch(const Plan::State& plan, const Target& target, const Program& program,
                    const Program& unaligned = {});
 
 }  // namespace kiln::ops

@@ -156,6 +156,10 @@ bool Space::is_known() const {
   return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.extent.known().has_value(); });
 }
 
+bool Space::has_padding() const {
+  return std::ranges::any_of(axes_, [](const Axis& axis) { return axis.padded != axis.extent; });
+}
+
 int Space::axis_named(char name) const {
   return static_cast<int>(std::ranges::find(axes_, name, &Axis::name) - axes_.begin());
 }

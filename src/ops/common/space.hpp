@@ -47,6 +47,7 @@ class Space {
   const Axis& operator[](int axis) const { return axes_[axis]; }
   /// Whether no extent waits for run time. If one does, each call decides how many threads it is worth.
   bool is_known() const;
+  bool has_padding() const;
   int axis_named(char name) const;
   /// For schedules, without padding and with it: nominal where they are not known.
   int64_t extent(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].extent.nominal()); }

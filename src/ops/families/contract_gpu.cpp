@@ -23,7 +23,7 @@ int groups_of(const WarpContractSchedule& s, const Space& space, const Target& t
 bool suits_lanes_along_depth(const Space& space, const Target& target) {
   const auto [m, n, k] = dot_axes(space);
   const int large = space.length(m) < space.length(n) ? slot::weights : slot::src;
-  return std::min(space.length(m), space.length(n)) <= 16 && space.is_contiguous(large, k) &&
+  return std::min(space.length(m), space.length(n)) <= 16 && space.is_contiguous(large, k) && !space.has_padding() &&
          space.extent(k) >= 4 * int64_t{target.lanes};
 }
 
@@ -35,7 +35,11 @@ void shape_along_depth(WarpContractSchedule& s, const Space& space, const Target
   const int wide = has_few_rows ? n : m;
   constexpr int most_sums = 128;
   s.steps[thin] = units_of(space, thin, 1, 16);
-  s.steps[wide] = units_of(space, wide, 1, s.steps[thin] > 2 ? 8 : 4);
+  // Each result ends in shuffles, which without warps are trips through memory.
+  s.steps[wide] = units_of(space, wide, 1,
+                           s.steps[thin] <= 2 ? 4
+                           : target.has_warps ? 8
+                                              : std::max(2, 16 / s.steps[thin]));
   const int run = std::min<int>(widest_aligned_run(space, has_few_rows ? slot::weights : slot::src, k),
                                 std::bit_floor<unsigned>(most_sums / s.steps[m] / s.steps[n]));
   Spread lanes(target);
@@ -101,13 +105,16 @@ void warp_contract_program(const Space& space, const WarpContractSchedule& sched
   const std::vector<Cut> cuts = cut_into_blocks(schedule.order, schedule.steps);
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
     const Sweep& depth = piece[schedule.axes.depth];
-    for_each_block(
-        Block(space.rank(), schedule.spread.without(depth.axis)), pick(piece, schedule.order), [&](const Block& tile) {
-          const Tile sums = accumulate(
-              {.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
-              [&](const Tile& total, const Block& at) { return dot(total, src, weights, at, schedule.axes); });
-          space.view(slot::dst).store(tile, map(reduce(Reducer::sum, sums, depth.axis), tile, finish));
-        });
+    const auto multiply = [&](const Block& tile) {
+      const Tile sums =
+          accumulate({.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
+                     [&](const Tile& total, const Block& at) { return dot(total, src, weights, at, schedule.axes); });
+      space.view(slot::dst).store(tile, map(reduce(Reducer::sum, sums, depth.axis), tile, finish));
+    };
+    const Block first(space.rank(), schedule.spread.without(depth.axis));
+    const std::vector<Sweep> results = pick(piece, schedule.order);
+    schedule.spread.unit(depth.axis) > 1 ? multiply(masked_block(first, results))
+                                         : for_each_block(first, results, multiply);
   });
 }
 

@@ -108,9 +108,9 @@ bool suits_copy_engine(const Space& space, int slot) { return matrices_in(space,
 std::string why_not_pipeline(const Space& space, const Target& target) {
   if (!target.has_pipeline) return fmt::format("{} has no asynchronous pipeline", target.name);
   if (std::string why_not = why_not_tensor_cores(space, target); !why_not.empty()) return why_not;
+  if (space.has_padding()) return "dst has padding";
   if (space.rank() > 4) return "the batch axes do not merge into one";
   for (int axis = 0; axis < space.rank(); ++axis) {
-    if (space[axis].padded != space[axis].extent) return "dst has padding";
     if (!space[axis].extent.known() && space[axis].name != 'm')
       return "a dimension other than M is not known until run time";
     if (space.extent(axis) == 0 || space.extent(axis) > ir::TensorMap::longest) return "a dimension is 0, or over 2^30";
@@ -196,8 +196,8 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
   const auto finish_strip = [&](const Pipeline::Strip& strip) {
     const Pipeline::Corner& corner = strip.corner;
     const Block whole =
-        block_at(corner, tensor_core_spread(axes), Range::clipped(corner.row, strip_rows, m, m, joint_rows),
-                 Range::clipped(corner.column, shape.columns, n, n, shape.columns));
+        block_at(corner, tensor_core_spread(axes), Range::clipped(corner.row, strip_rows, m, joint_rows),
+                 Range::clipped(corner.column, shape.columns, n, shape.columns));
     // A little at a time, so that the results need few registers beside the sums.
     const View dst = space.view(slot::dst);
     const int width = box_bytes / size_of(dst.type()) / whole.unit(axes.columns);

@@ -57,10 +57,9 @@ class Stager {
     const Index lines = space_[lines_].extent.index();
     const Index length = space_[depth_].extent.index();
     // The slice after the last is fetched too, so the depth is never known to be whole.
-    const Block block =
-        corner.with_spread(spread())
-            .with(lines_, Range::clipped(corner[lines_].origin + member * share_, share_, lines, lines, tile_))
-            .with(depth_, Range::clipped(depth, slice_, length, length, 0));
+    const Block block = corner.with_spread(spread())
+                            .with(lines_, Range::clipped(corner[lines_].origin + member * share_, share_, lines, tile_))
+                            .with(depth_, Range::clipped(depth, slice_, length, 0));
     const View view = space_.view(slot_);
     const Tile loaded = (keeps_bits_ ? view.bits() : view).load(block);
     // A view that is broadcast along the depth has no end there.
@@ -115,10 +114,7 @@ std::string why_not_staged(const Space& space) {
   const DotAxes axes = dot_axes(space);
   if (space.extent(axes.rows) < least_side || space.extent(axes.columns) < least_side)
     return "too few rows or columns share what is loaded";
-  for (int axis = 0; axis < space.rank(); ++axis) {
-    if (space[axis].padded != space[axis].extent) return "dst has padding";
-  }
-  return "";
+  return space.has_padding() ? "dst has padding" : "";
 }
 
 StagedSchedule schedule_staged(const Space& space, const Target& target) {
@@ -200,8 +196,7 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
         Block tile = corner;
         for (const auto& [axis, grid] : {Cut{axes.rows, schedule.rows}, Cut{axes.columns, schedule.columns}}) {
           const Index extent = space[axis].extent.index();
-          tile = tile.with(
-              axis, Range::clipped(corner[axis].origin + own[axis].origin, own[axis].size, extent, extent, grid));
+          tile = tile.with(axis, Range::clipped(corner[axis].origin + own[axis].origin, own[axis].size, extent, grid));
         }
         for (int reg = 0; reg < tile.registers(axes.rows); ++reg) {
           const Block part = tile.slice(axes.rows, reg);

@@ -31,12 +31,17 @@ Tile load_across(const View& src, const Block& block, const TileLayout& read_spr
 
 void map_program(const Space& space, const MapSchedule& schedule, const View& src, const View& dst,
                  const std::function<Tile(const Tile&, const Block&)>& element) {
+  if (const std::optional<TileLayout>& read_spread = schedule.read_spread) {
+    return for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
+      const Block block = masked_block(Block(space.rank(), schedule.spread), piece);
+      dst.store(block, map(load_across(src, block, *read_spread), block, element));
+    });
+  }
   const auto write_to = [&](const View& out) {
     for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
       for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& block) {
         if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
-        out.store(block, map(schedule.read_spread ? load_across(src, block, *schedule.read_spread) : src.load(block),
-                             block, element));
+        out.store(block, map(src.load(block), block, element));
       });
     });
   };

@@ -68,7 +68,7 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
   Spread spread(target);
   if (read == written) {
     spread.add(read, space[read].padded, std::max(read_run, written_run));
-  } else if (std::min(read_run, written_run) < 4 &&
+  } else if (std::min(read_run, written_run) < 4 && !space.has_padding() &&
              2 * std::min(space.length(read), space.length(written)) > target.lanes) {
     spread.add(written, target.lanes);
     schedule.read_spread = tile::TileLayout().with_lanes(read, target.lanes);

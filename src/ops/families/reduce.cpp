@@ -143,11 +143,11 @@ void add_reduce(Plan::State& plan, std::string_view name, const Reduce& reduce, 
                 const ReduceSchedule& schedule, const Target& target) {
   const Programs programs(reduce, space, schedule, plan.shared_bytes);
   const int64_t statistics = std::ssize(reduce.statistics);
-  plan.launches.push_back(make_launch(plan, name, target, {schedule.threads, [&] { programs.reduce_source(); }}));
+  plan.launches.push_back(make_launch(plan, target, {name, schedule.threads, [&] { programs.reduce_source(); }}));
   plan.workspace_bytes = statistics * schedule.chunk * word;
   if (schedule.parts == 1) return;
   const ReduceSchedule second = schedule_parts(schedule, space, target);
-  plan.launches.push_back(make_launch(plan, "parts", target, {second.threads, [&] { programs.reduce_parts(second); }}));
+  plan.launches.push_back(make_launch(plan, target, {"parts", second.threads, [&] { programs.reduce_parts(second); }}));
   plan.shared_bytes += statistics * schedule.parts * schedule.part_stride * word;
 }
 

@@ -37,7 +37,7 @@ void compile(Plan::State& state, const Problem& problem, ContractForm form, cons
     else_if(rows <= (schedule.packs ? 8 : 4), [&] { thin_program(4); });
     else_([&] { contract_program(space, schedule, finish); });
   };
-  state.launches = {make_launch(state, cpu_kernels[static_cast<int>(form)], target, {schedule.threads, program})};
+  state.launches = {make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program})};
   state.launches[0].groups_per_thread = schedule.groups_per_thread;
 }
 

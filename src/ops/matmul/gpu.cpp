@@ -71,7 +71,9 @@ struct Scheduled {
 Scheduled schedule(MainLoop loop, const Problem& problem, const Target& target) {
   const Space& space = problem.space;
   const auto bind = [&](int groups, auto* program, const auto& chosen) -> Scheduled {
-    return {{groups, [&problem, program, chosen] { program(problem.space, chosen, problem.finish()); }}, chosen.cycles};
+    return {{gpu_kernels[static_cast<int>(loop)], groups,
+             [&problem, program, chosen] { program(problem.space, chosen, problem.finish()); }},
+            chosen.cycles};
   };
   if (loop == MainLoop::pipeline) {
     const PipelineSchedule chosen = schedule_pipeline(space, target, finishing_cost(problem, target));
@@ -88,7 +90,7 @@ Scheduled schedule(MainLoop loop, const Problem& problem, const Target& target) 
 Launch launch_for(const Plan::State& plan, MainLoop best, const Problem& problem, const Target& target) {
   const MainLoop loop = first_that_applies(best, problem, target);
   const MainLoop unaligned = first_that_applies(std::max(loop, MainLoop::staged), problem, target);
-  return make_launch(plan, gpu_kernels[static_cast<int>(loop)], target, schedule(loop, problem, target).program,
+  return make_launch(plan, target, schedule(loop, problem, target).program,
                      schedule(unaligned, problem, target).program);
 }
 

@@ -46,7 +46,7 @@ Space::Home add_copy(Plan::State& plan, Space::Home from, const Tensor& operand,
     map_program(space, schedule, space.view(slot::src).bits(), space.view(slot::dst).bits(),
                 [](const Tile& x, const Block&) { return x; });
   };
-  plan.launches.push_back(make_launch(plan, "align", target, {schedule.threads, program}));
+  plan.launches.push_back(make_launch(plan, target, {"align", schedule.threads, program}));
   return space.home(slot::dst);
 }
 

@@ -139,19 +139,16 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
 void add_kernel(Plan::State& state, const Problem& problem, std::string_view kernel, const MapSchedule& schedule,
                 const Target& target) {
   const Space& space = problem.space;
-  state.launches = {make_launch(state, kernel, target, {schedule.threads, [&] {
-                                                          const View src = space.view(slot::src);
-                                                          const View dst = space.view(slot::dst);
-                                                          if (problem.only_moves) {
-                                                            map_program(space, schedule, src.bits(), dst.bits(),
-                                                                        [](const Tile& x, const Block&) { return x; });
-                                                          } else {
-                                                            map_program(space, schedule, src, dst,
-                                                                        [&](const Tile& x, const Block& at) {
-                                                                          return convert(problem, x, at);
-                                                                        });
-                                                          }
-                                                        }})};
+  const auto program = [&] {
+    const View src = space.view(slot::src);
+    const View dst = space.view(slot::dst);
+    if (problem.only_moves) {
+      map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
+    } else {
+      map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
+    }
+  };
+  state.launches = {make_launch(state, target, {kernel, schedule.threads, program})};
 }
 
 }  // namespace

@@ -1,0 +1,101 @@
+// Which kernels a product gets on a GPU. The tests of kiln-bench check their results, where there is such a GPU.
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "kiln/kiln.hpp"
+#include "support/paper_gpu.hpp"
+
+namespace kiln {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Matmul product(DataType type, int64_t m, int64_t k, int64_t n, std::string_view weights_tag = "ba") {
+  return {.src = {type, {m, k}}, .weights = {type, {k, n}, Layout::tag(weights_tag)}, .dst = {type, {m, n}}};
+}
+
+class GpuPlans : public testing::Test {
+ protected:
+  void SetUp() override { setenv("KILN_CACHE_DIR", "", 1); }
+  void TearDown() override { clear_cache(); }
+
+  /// The kernels that one call launches, with its buffers `offset` bytes past aligned ones.
+  static std::vector<std::string> launches(PaperGpu& gpu, const Plan& plan, const Dims& src_dims = {}, int offset = 0) {
+    alignas(16) static std::array<std::byte, 32> memory;
+    gpu.launched.clear();
+    plan.run({.src = memory.data(), .weights = memory.data(), .dst = memory.data() + offset, .src_dims = src_dims});
+    return gpu.launched;
+  }
+  static std::vector<std::string> launches(PaperGpu& gpu, const Matmul& matmul) {
+    return launches(gpu, make_plan(matmul, Device(gpu)));
+  }
+
+  PaperGpu hopper{typical_gpu("sm_90a")};
+  PaperGpu ampere{typical_gpu("sm_80")};
+  PaperGpu opencl{typical_gpu("opencl")};
+};
+
+TEST_F(GpuPlans, EachTargetTakesItsBestMainLoop) {
+  EXPECT_THAT(launches(hopper, product(bf16, 2048, 512, 2048)), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product(f16, 1, 512, 8192)), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product(f32, 2048, 512, 2048)), ElementsAre("kiln_staged"));
+  EXPECT_THAT(launches(ampere, product(bf16, 2048, 512, 2048)), ElementsAre("kiln_staged"));
+  EXPECT_THAT(launches(ampere, product(bf16, 8, 256, 32768)), ElementsAre("kiln_tensor"));
+  EXPECT_THAT(launches(opencl, product(bf16, 1, 512, 32768)), ElementsAre("kiln_direct"));
+}
+
+TEST_F(GpuPlans, OnlyOperandsThatTheCopyEngineCannotAddressAreCopied) {
+  EXPECT_THAT(launches(hopper, product(bf16, 1000, 512, 1003, "ba")), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product(bf16, 1000, 512, 1003, "ab")), ElementsAre("kiln_align", "kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product(bf16, 1000, 511, 1003, "ba")),
+              ElementsAre("kiln_align", "kiln_align", "kiln_pipeline"));
+  EXPECT_EQ(make_plan(product(bf16, 4, 511, 1003), Device(hopper)).name(), "jit:tensor:sm_90a");
+}
+
+TEST_F(GpuPlans, FewResultsOfALongDepthAreSummedInParts) {
+  for (PaperGpu* gpu : {&hopper, &ampere, &opencl}) {
+    const Plan plan = make_plan(product(bf16, 64, 1 << 18, 64), Device(*gpu));
+    EXPECT_THAT(launches(*gpu, plan), testing::Contains("kiln_sum_parts"));
+    // The parts are small beside the operands.
+    EXPECT_LT(plan.scratch_bytes(), plan.tensor(Role::src).bytes() / 2);
+  }
+}
+
+TEST_F(GpuPlans, EveryRunTimeRowCountLaunchesOneKernel) {
+  const Plan plan = make_plan(product(bf16, run_time, 512, 1024), Device(ampere));
+  for (const int64_t rows : {1, 16}) EXPECT_THAT(launches(ampere, plan, {rows, 512}), ElementsAre("kiln_tensor"));
+  for (const int64_t rows : {17, 256, 257, 4096, 4097, 1 << 30}) {
+    EXPECT_THAT(launches(ampere, plan, {rows, 512}), ElementsAre("kiln_staged")) << rows;
+  }
+  EXPECT_THAT(launches(ampere, plan, {0, 512}), ElementsAre());
+  EXPECT_THAT(launches(hopper, make_plan(product(bf16, run_time, 512, 1024), Device(hopper)), {300, 512}),
+              ElementsAre("kiln_pipeline"));
+}
+
+TEST_F(GpuPlans, AnUnalignedBufferKeepsTheCopyEngineOut) {
+  const Plan plan = make_plan(product(bf16, 512, 256, 512), Device(hopper));
+  EXPECT_THAT(launches(hopper, plan, {}, 2), ElementsAre("kiln_staged"));
+}
+
+TEST_F(GpuPlans, APipelineFitsSharedMemoryAtAnyShape) {
+  for (const int64_t rows : {1, 20, 64, 100, 5000}) {
+    for (const int64_t columns : {8, 200, 9000})
+      make_plan(product(f16, rows, 64, columns, rows % 20 == 0 ? "ab" : "ba"), Device(hopper));
+  }
+  EXPECT_THAT(hopper.compiled, Each(testing::Field(&codegen::Source::shared_bytes,
+                                                   testing::Le(hopper.description().target.shared_bytes))));
+  EXPECT_EQ(std::ranges::count(hopper.compiled, "kiln_pipeline", &codegen::Source::entry), 15);
+}
+
+TEST_F(GpuPlans, ADecliningKernelSaysWhy) {
+  const std::vector<Candidate> candidates = implementations(product(bf16, 8, 64, 64), Device(ampere));
+  EXPECT_THAT(candidates[0].why_not(), HasSubstr("sm_80 has no asynchronous pipeline"));
+  EXPECT_THAT(candidates[1].why_not(), HasSubstr("too few rows or columns"));
+  EXPECT_THAT(candidates.back().why_not(), HasSubstr("only on the CPU"));
+}
+
+}  // namespace
+}  // namespace kiln
