@@ -104,23 +104,24 @@ void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
     counts.push_back(count.constant() ? count : Index::of(count.value()));
     total = total * counts.back();
   }
-  // A core takes a run of pieces, to stay in its own caches. A GPU's groups share theirs, and take pieces in turn.
-  const bool in_turn = shared > 0 && target().is_gpu();
-  const bool by_blocks = among == Takers::blocks;
-  const Index taker = shared == 0 ? 0 : by_blocks ? block_position(0) : group();
-  const Index takers = shared == 0 ? 1 : by_blocks ? block_count(0) : groups();
-  const Index first = in_turn ? taker : total * taker / takers;
-  const Index turns = in_turn ? ceil_div(total - first, takers) : total * (taker + 1) / takers - first;
-  loop(turns, [&](const Index& turn) {
+  const auto visit = [&](Index rest) {
     Region piece = region;
-    Index rest = first + (in_turn ? turn * takers : turn);
     for (size_t which = fused.size(); which-- > 0;) {
       Sweep& sweep = piece[fused[which].axis];
       sweep = sweep.piece(which == 0 ? rest : rest % counts[which], fused[which].length);
       rest = rest / counts[which];
     }
     for_each_piece(piece, cuts.subspan(fused.size()), 0, body);
-  });
+  };
+  if (shared == 0) return loop(total, visit);
+  // A core takes a run of pieces, to stay in its own caches. A GPU's groups share theirs, and take pieces in turn.
+  if (target().is_gpu()) {
+    IndexVar next(among == Takers::blocks ? block_position(0) : group());
+    return for_([&] { return next < total; }, [&] { next += among == Takers::blocks ? block_count(0) : groups(); },
+                [&] { visit(next); });
+  }
+  const Index first = total * group() / groups();
+  loop(total * (group() + 1) / groups() - first, [&](const Index& turn) { visit(first + turn); });
 }
 
 void for_each_block(const Block& block, std::span<const Sweep> sweeps, const std::function<void(const Block&)>& body) {

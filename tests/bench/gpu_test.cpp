@@ -133,7 +133,7 @@ TEST_F(GpuEngines, PipelinesAreRight) {
   const std::string fused = "--bia-dt=bf16 --attr-post-ops=swish:1+mul:bf16:per_tensor:ab+sum ";
   for (const char* options : {"--stag=ab --wtag=ba --dt=bf16", "--stag=ba --wtag=ab --dt=f16:f16:f32"}) {
     check(fmt::format("--matmul {} --dtag=ab 2400x520:520x3000 1000x4104:4104x4104 8x512:512x9000", options), "");
-    check(fmt::format("--matmul {} --dtag=ab {} 3000x136:136x3000 1500x201:201x1303", options, fused), "");
+    check(fmt::format("--matmul {} --dtag=ab {}3000x136:136x3000 1500x201:201x1303", options, fused), "");
   }
   check("--matmul --dt=bf16:bf16:s8,bf16 --stag=ab --wtag=ba --dtag=ab,ba 1200x64:64x2064 1200x64:64x2061", "");
   check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --runtime_dims_masks=1:0 " + fused +

@@ -335,11 +335,16 @@ TEST_P(Tiles, StoresRoundAndSaturateToEachType) {
       out.store({0, 0}, first);
       out.store({1, 0}, second);
     }).launch({}, {x.handle(), n.handle(), y.handle()}, stream());
-    EXPECT_TRUE(same(y.read(), tabulate({2, count},
-                                        [&](int row, int column) {
-                                          const double number = (row == 0 ? floats : integers)[column];
-                                          return is_integer(type) ? saturated(number, type) : rounded(number, type);
-                                        })))
+    const Numbers stored = y.read();
+    EXPECT_TRUE(same(stored, tabulate({2, count},
+                                      [&](int row, int column) {
+                                        const double number = (row == 0 ? floats : integers)[column];
+                                        // A CPU's instruction for bf16 may flush subnormals.
+                                        const bool may_flush = type == bf16 && is_cpu() && std::abs(number) < 0x1p-126;
+                                        if (may_flush && stored[row * count + column] == 0)
+                                          return std::copysign(0.0, number);
+                                        return is_integer(type) ? saturated(number, type) : rounded(number, type);
+                                      })))
         << name_of(type);
   }
 }

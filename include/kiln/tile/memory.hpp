@@ -61,7 +61,7 @@ class TensorView {
 
   /// An f32 tile for floats, and s32 for integers.
   Tile load(const Positions& at, Shape shape = {}, Where where = Where::current()) const;
-  /// Rounds to nearest even. An integer type saturates, and takes NaN as 0.
+  /// Rounds to nearest even. An integer type saturates, and takes NaN as 0. A CPU may flush subnormals to bf16.
   void store(const Positions& at, const Tile& value, Where where = Where::current()) const;
 
   // For f32 and s32 tensors. Each changes each element atomically, and returns what it was: 0 outside the tensor.
