@@ -62,6 +62,7 @@ constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const Do
           .processors = 108,
           .buffer_alignment = buffer_alignment,
           .packs_bf16 = back_end == BackEnd::ptx,
+          .has_exp2 = back_end == BackEnd::ptx,
           .has_images = back_end == BackEnd::opencl,
           .has_warps = back_end == BackEnd::ptx,
           .shared_bytes = back_end == BackEnd::ptx ? 99 * kib : 29 * kib,

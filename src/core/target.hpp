@@ -38,6 +38,7 @@ struct Target {
   int buffer_alignment = 1;  ///< What every buffer's address is a multiple of.
 
   bool packs_bf16 = false;    ///< One instruction rounds two f32 to bf16.
+  bool has_exp2 = false;      ///< One instruction comes close to it.
   bool has_pipeline = false;  ///< A copy engine, and tensor cores that read shared memory.
   bool has_images = false;
   /// A group's lanes can wait for each other without the rest of their thread block, as a shuffle needs.

@@ -70,6 +70,7 @@ constexpr std::array table{
     OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
     OpInfo{"to_bf16", "ff", "s"},
+    OpInfo{"exp2", "t", "f"},
     OpInfo{"mma", "tpt", "q"},
     numbered("block_position", "", "i"),
     numbered("block_count", "", "i"),

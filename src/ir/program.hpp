@@ -84,6 +84,7 @@ enum class Op : uint8_t {
   from_f16,  ///< The low 16 bits of an s32, as f32.
   to_f16,    ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
   to_bf16,   ///< Two f32, rounded, as the low and the high half of an s32. For targets that say so.
+  exp2,      ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
   /// c + a x b on tensor cores, for a 16x16 quad and a 16x8 pair of `storage`, and a 16x8 quad of f32. They are spread
   /// over the lanes as PTX's mma.m16n8k16 has them.
   mma,
@@ -137,6 +138,7 @@ enum class Atomic : uint8_t { add, min, max, unsigned_min, unsigned_max, exchang
 enum class Hint : uint8_t {
   normal,
   /// A store goes around the caches; its address must be a multiple of its size. A prefetch stops short of L1.
+  /// `load_own` brings the neighbouring line into L2.
   distant,
   /// What `load_splat` reads is there, and stays the same, for the whole call. It is shared and hoisted like
   /// arithmetic.

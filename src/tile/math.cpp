@@ -102,6 +102,12 @@ Power bounded_exp2(const Tile& a, Operand b, int offset = 0) {
   return {fraction, power_of_two(rounded)};
 }
 
+Tile exp2_instruction(const Tile& x) {
+  std::vector<ir::Id> powers;
+  for (const ir::Id exponent : x.values()) powers.push_back(builder().apply(ir::Op::exp2, exponent));
+  return {x.layout(), std::move(powers)};
+}
+
 // The arguments of exp at which `bounded_exp2` gives 0 and infinity, and one past which 1 + exp(-x) rounds to 1.
 constexpr double exp_vanishes = -127 * ln2;
 constexpr double exp_overflows = 128 * ln2;
@@ -317,7 +323,9 @@ Tile gelu_erf(Operand x) {
   const Tile value = tile_of("gelu_erf", Type::f32, x);
   // By symmetry, x * Phi(x) = max(x, 0) + t * Phi(t) with t = -|x|; and log(Phi) is nearly a parabola there.
   const Tile t = max(minus_abs(value), normal_tail_end);
-  const auto [fraction, scale] = bounded_exp2(t, polynomial(t, normal_tail_series), -1);
+  const Tile slope = polynomial(t, normal_tail_series);
+  if (target().has_exp2) return fma(t, exp2_instruction(fma(t, slope, -1)), max(value, 0));
+  const auto [fraction, scale] = bounded_exp2(t, slope, -1);
   const Tile scaled = t * scale;
   return fma(scaled, fraction, max(value, 0));
 }

@@ -131,7 +131,7 @@ Pipeline::Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matric
   perform(Op::block_sync);
 }
 
-void Pipeline::run(const Work& work) const {
+void Pipeline::run(const Work& work) {
   if_(team() == shape_.teams, [&] { produce(work); }, [&] { consume(work); });
 }
 
@@ -170,7 +170,7 @@ void Pipeline::produce(const Work& work) const {
   });
 }
 
-void Pipeline::consume(const Work& work) const {
+void Pipeline::consume(const Work& work) {
   const int takers = shape_.take_turns ? shape_.teams : 1;
   const Index first_tile = shape_.take_turns ? team() : 0;
   const Index first_row =
@@ -251,7 +251,8 @@ void Pipeline::fill_box(const Index& box, const Tile& results, DataType type) co
   }
 }
 
-void Pipeline::store(const Corner& corner, const Tile& results, DataType type) const {
+void Pipeline::store(const Corner& corner, const Tile& results, DataType type) {
+  expect((corner.column * size_of(type)).is_multiple_of(16), "a box starts at a multiple of 16 bytes");
   const int number = boxes_stored_++;
   if (number == 0 || number >= shape_.boxes) perform(Op::boxes_read, number == 0 ? 0 : shape_.boxes - 1);
   const Index memory = box(number % shape_.boxes);

@@ -67,11 +67,11 @@ class Pipeline {
     std::function<void(const Corner&)> prepare;  ///< For each strip, before its products.
     std::function<void(const Strip&)> finish;
   };
-  void run(const Work& work) const;
+  void run(const Work& work);
 
   // For `Work::finish`. Each takes the results for a box, which is `box_bytes` wide, and converts them to `type`.
-  /// Has the copy engine store them.
-  void store(const Corner& corner, const Tile& results, DataType type) const;
+  /// Has the copy engine store them. Boxes are used in turn, so no loop or branch may hold this call.
+  void store(const Corner& corner, const Tile& results, DataType type);
   /// Their bits, with all the lanes along the columns, so that the group can store whole runs of a row.
   Tile regroup(const Tile& results, DataType type) const;
 
@@ -87,7 +87,7 @@ class Pipeline {
 
   void produce(const Work& work) const;
   void fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const;
-  void consume(const Work& work) const;
+  void consume(const Work& work);
   std::vector<Tile> multiply(const Index& tile) const;
   Index box(int number) const;
   void fill_box(const Index& box, const Tile& results, DataType type) const;
@@ -100,7 +100,7 @@ class Pipeline {
   int64_t steps_;  // For each tile.
   // Shared memory holds the stages, then the boxes, then the barriers.
   int64_t stage_bytes_, stages_, barriers_;
-  mutable int boxes_stored_ = 0;  // Of the tile that is being traced.
+  int boxes_stored_ = 0;  // Of the tile that is being traced.
 };
 
 }  // namespace kiln::tile

@@ -141,6 +141,7 @@ Id ThreadTransfer::writers() const {
 
 Id ThreadTransfer::access(ir::Node node, int reg, Id mask) const {
   const ir::Address address = split_address(addresses_[reg]);
+  if (view_.is_streaming() && node.op == Op::load_own) node.hint = ir::Hint::distant;
   if (is_in_shared_memory(view_.address())) node.hint = ir::Hint::shared;
   node.arguments[0] = address.pointer;
   node.arguments[1] = mask;

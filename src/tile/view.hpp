@@ -51,13 +51,14 @@ class View {
   const Index& address() const { return address_; }
   /// False for `bits`.
   bool converts() const { return converts_; }
+  bool is_streaming() const { return hint_ == ir::Hint::distant; }
   bool varies_along(int axis) const;
 
   /// The same memory as another type of the same size.
   View as(DataType type) const;
   /// Loads and stores carry the elements' bits in s32 tiles, with no conversion.
   View bits() const;
-  /// Stores of whole vectors go around the caches. Each must be aligned to its size.
+  /// Stores of whole vectors go around the caches. Each must be aligned to its size. A GPU's loads read ahead.
   View streaming() const;
   /// Promises that no store of the kernel changes the view, so that a load of one element can leave a loop.
   View unchanging() const;

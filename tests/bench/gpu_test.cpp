@@ -135,11 +135,15 @@ TEST_F(GpuEngines, PipelinesAreRight) {
     check(fmt::format("--matmul {} --dtag=ab 2400x520:520x3000 1000x4104:4104x4104 8x512:512x9000", options), "");
     check(fmt::format("--matmul {} --dtag=ab {}3000x136:136x3000 1500x201:201x1303", options, fused), "");
   }
-  check("--matmul --dt=bf16:bf16:s8,bf16 --stag=ab --wtag=ba --dtag=ab,ba 1200x64:64x2064 1200x64:64x2061", "");
+  check(
+      "--matmul --dt=bf16:bf16:s8,bf16 --stag=ab --wtag=ba --dtag=ab,ba 1200x64:64x2064 1200x64:64x2061 "
+      "4096x1024:1024x800",
+      "");
   check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --runtime_dims_masks=1:0 " + fused +
             "1x72:72x520 16x72:72x520 17x72:72x520 257x72:72x520 5000x72:72x520",
         "");
   check("--matmul --dt=bf16 --stag=abc --wtag=abc --dtag=abc 5x700x200:5x200x600 200x64x64:200x64x72", "");
+  check("--matmul --dt=bf16 --strides=:0x101x1: 4x128x75:4x75x101", "");
   for (int which = 0; which < sample_size(20); ++which) {
     kiln::Random random(which);
     const auto extent = [&] {

@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "codegen/awkward.hpp"
-#include "codegen/gpus.hpp"
 #include "ir/builder.hpp"
 #include "support/errors.hpp"
+#include "support/gpus.hpp"
 #include "support/programs.hpp"
 
 namespace kiln {

@@ -4,10 +4,10 @@
 #include <climits>
 #include <map>
 
-#include "codegen/gpus.hpp"
 #include "codegen/program_memory.hpp"
 #include "codegen/random_program.hpp"
 #include "codegen/simt.hpp"
+#include "support/gpus.hpp"
 #include "support/programs.hpp"
 
 namespace kiln {

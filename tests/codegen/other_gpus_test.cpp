@@ -1,6 +1,6 @@
 // The primitives' kernels, and some such as users write, go through the compilers of GPUs that this host may lack.
-#include "codegen/gpus.hpp"
 #include "kiln/tile.hpp"
+#include "support/gpus.hpp"
 #include "support/paper_gpu.hpp"
 
 namespace kiln {

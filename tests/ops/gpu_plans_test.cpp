@@ -55,6 +55,27 @@ TEST_F(GpuPlans, OnlyOperandsThatTheCopyEngineCannotAddressAreCopied) {
   EXPECT_EQ(make_plan(product(bf16, 4, 511, 1003), Device(hopper)).name(), "jit:tensor:sm_90a");
 }
 
+TEST_F(GpuPlans, ACopyIsNeverMuchLargerThanItsOperand) {
+  for (const int64_t depth : {1, 3, 5, 65, 129}) {
+    const Plan plan = make_plan(product(bf16, 1 << 20, depth, 64, "ab"), Device(hopper));
+    EXPECT_LE(plan.scratch_bytes(), 2 * plan.tensor(Role::src).bytes()) << depth;
+  }
+  const Tensor repeated{bf16, {64, 511, 1001}, Layout::strided({0, 1001, 1})};
+  const Plan plan = make_plan(
+      Matmul{.src = {bf16, {64, 128, 511}, Layout::tag("acb")}, .weights = repeated, .dst = {bf16, {64, 128, 1001}}},
+      Device(hopper));
+  EXPECT_THAT(launches(hopper, plan), ElementsAre("kiln_align", "kiln_pipeline"));
+  EXPECT_LE(plan.scratch_bytes(), 2 * repeated.bytes());
+}
+
+TEST_F(GpuPlans, BoxesOfBytesStartAtMultiplesOf16) {
+  for (const int64_t columns : {800, 1088, 4096, 4480}) {
+    Matmul matmul = product(bf16, 4096, 1024, columns);
+    matmul.dst.type = u8;
+    EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_pipeline"));  // Tracing it checks each box.
+  }
+}
+
 TEST_F(GpuPlans, FewResultsOfALongDepthAreSummedInParts) {
   for (PaperGpu* gpu : {&hopper, &ampere, &opencl}) {
     const Plan plan = make_plan(product(bf16, 64, 1 << 18, 64), Device(*gpu));

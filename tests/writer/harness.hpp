@@ -7,20 +7,15 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <csignal>
-#include <cstdio>
 #include <cstring>
 #include <limits>
 #include <map>
 #include <ostream>
 
 #include "kiln/tile.hpp"
+#include "support/gpus.hpp"
 #include "support/guarded_pages.hpp"
 #include "support/random.hpp"
-
-namespace kiln {
-inline void PrintTo(const Device& device, std::ostream* out) { *out << device.name(); }
-}  // namespace kiln
 
 namespace kiln::tile {
 
@@ -212,9 +207,6 @@ class DeviceTest : public testing::TestWithParam<Device> {
     }
     return found;
   }
-  static std::string name_of_instance(const testing::TestParamInfo<Device>& instance) {
-    return fmt::format("{}_{}", instance.param.isa(), instance.index);
-  }
 
  protected:
   static const Device& device() { return GetParam(); }
@@ -226,9 +218,9 @@ class DeviceTest : public testing::TestWithParam<Device> {
 
   /// The interpreter's instance, which every machine has, also assembles a test's first kernels for CUDA.
   Kernel compile(const Body& body) {
-    static const bool has_ptxas = std::system("command -v ptxas > /dev/null") == 0;
-    if (has_ptxas && device().isa() == Device::cpu("none").isa() && compiled_++ < (full_tests() ? 60 : 3)) {
-      for (const char* const target : {"sm_80", "sm_90a"}) assemble(source_of("test", target, body).text, target);
+    if (device().isa() == Device::cpu("none").isa() && compiled_++ < (full_tests() ? 60 : 3) && has_ptxas()) {
+      for (const char* const target : {"sm_80", "sm_90a"})
+        EXPECT_TRUE(assembles(source_of("test", target, body).text, target));
     }
     return {"test", device(), body};
   }
@@ -252,20 +244,11 @@ class DeviceTest : public testing::TestWithParam<Device> {
   }
 
  private:
-  static void assemble(const std::string& text, const std::string& target) {
-    FILE* const pipe = popen(("ptxas --warning-as-error -o /dev/null - -arch=" + target).c_str(), "w");
-    ASSERT_NE(pipe, nullptr);
-    const auto handler = std::signal(SIGPIPE, SIG_IGN);  // It may stop reading at an error.
-    std::fputs(text.c_str(), pipe);
-    EXPECT_EQ(pclose(pipe), 0) << "ptxas refuses this for " << target << ":\n" << text;
-    std::signal(SIGPIPE, handler);
-  }
-
   Stream stream_{GetParam()};
   int compiled_ = 0;
 };
 
 #define KILN_TEST_ON_DEVICES(Suite) \
-  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(DeviceTest::devices()), DeviceTest::name_of_instance)
+  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(DeviceTest::devices()), name_of_instance)
 
 }  // namespace kiln::tile

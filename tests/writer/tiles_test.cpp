@@ -1,4 +1,5 @@
 #include <array>
+#include <numbers>
 
 #include "writer/harness.hpp"
 
@@ -316,6 +317,25 @@ TEST_P(Tiles, CastsRoundWrapAndSaturate) {
         probe.expect(cast(probe.given({0, 1}, Type::mask), type), {0, 1});
       }
     });
+  }
+}
+
+TEST_P(Tiles, GeluKeepsItsBoundsWhereItUsesTheHardwaresExponential) {
+  const int count = is_cpu() ? 1 << 12 : 1 << 20;
+  Numbers inputs = tabulate({1, count}, [&](int, int at) { return static_cast<float>(at * 28.0 / count - 14); });
+  std::ranges::copy(Numbers{-HUGE_VAL, HUGE_VAL, NAN}, inputs.begin());
+  const Memory x(stream(), f32, inputs);
+  compile([&] {
+    const TensorView values = output("x", {f32, {count}});
+    values.store({group_id() * 64}, gelu_erf(values.load({group_id() * 64}, {1, 64})));
+  }).launch({count / 64}, {x.handle()}, stream());
+  const Numbers got = x.read();
+  EXPECT_TRUE(got[0] == 0 && got[1] == HUGE_VAL && std::isnan(got[2]));
+  for (int at = 3; at < count; ++at) {
+    const double exact = inputs[at] * std::erfc(-inputs[at] / std::numbers::sqrt2) / 2;
+    const double relative = inputs[at] >= -1 ? 1.1e-6 : inputs[at] >= -4 ? 2e-3 : HUGE_VAL;
+    ASSERT_NEAR(got[at], exact, std::min(4e-7 * std::max(1.0, exact), relative * std::abs(exact) + 1e-45))
+        << inputs[at];
   }
 }
 

@@ -1,5 +1,6 @@
 // Maths functions on f32 tiles, written once in the language. Each propagates NaN and takes its limit at infinity.
-// They use only operations that round exactly, so every target gives the same bits.
+// They use only operations that round exactly, so every target gives the same bits; but on CUDA `gelu_erf` uses the
+// hardware's exponential, within the same bounds.
 #pragma once
 
 #include "kiln/tile/tile.hpp"

@@ -51,10 +51,14 @@ void emit_load(Writer& out, Id id) {
   const Node& node = out[id];
   const std::string from = address(out, node);
   allocate_result(out, id);
-  // The assembler moves a non-coherent load up past stores, which hides its latency. It could also move it above the
-  // wait for the stream's last kernel, if there were not a wait for a barrier in between.
+  // The assembler moves a non-coherent load up past stores, which hides its latency. That needs both promises that the
+  // IR asks of a program with tensor maps: it never loads what it has stored, and a wait for a barrier keeps each load
+  // below the wait for the stream's last kernel.
   const bool is_free = !out.source().maps.empty() && node.hint != ir::Hint::shared;
-  out.line("{}ld.{}{}.{} {}, {};", guard(out, node), space_of(node), is_free ? ".nc" : "",
+  out.line("{}ld.{}{}.{} {}, {};", guard(out, node), space_of(node),
+           is_free                          ? ".nc"
+           : node.hint == ir::Hint::distant ? ".L2::256B"
+                                            : "",
            memory_type(node.type, node.storage), out.whole(id), from);
   if (node.type == Type::f32 && node.storage == f16) out.words(id) = {emit_from_f16(out, out.operand(id))};
 }

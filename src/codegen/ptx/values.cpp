@@ -33,6 +33,7 @@ std::string opcode_of(Op op, Type operands) {
     case Op::max: return number(is_float ? "max.NaN" : "max");
     case Op::fma: return "fma.rn.f32";
     case Op::sqrt: return "sqrt.rn.f32";
+    case Op::exp2: return "ex2.approx.ftz.f32";
     case Op::round: return "cvt.rni.f32.f32";
     case Op::bit_and: return fmt::format("and.{}", bits_type(operands));
     case Op::bit_or: return fmt::format("or.{}", bits_type(operands));

@@ -135,8 +135,10 @@ PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
         const double cycles = cycles_for(space, shape, per_line, target, finishing);
-        if (cycles < best.cycles && shape.columns % (8 * shape.cluster()) == 0)
-          best = {.shape = shape, .cycles = cycles};
+        // Each block of a pair fetches whole patterns of lines, and a box starts at a multiple of 16 bytes.
+        const bool is_valid = shape.columns % (8 * shape.cluster()) == 0 &&
+                              shape.columns * size_of(space.type(slot::dst)) % wide_alignment == 0;
+        if (is_valid && cycles < best.cycles) best = {.shape = shape, .cycles = cycles};
       }
     }
   }
@@ -152,8 +154,8 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
   const PipelineShape& shape = schedule.shape;
   const DotAxes axes = dot_axes(space);
   const std::optional<Matrices> result = matrices_in(space, slot::dst);
-  const Pipeline pipeline(shape, axes, suitable_matrices_in(space, slot::src),
-                          suitable_matrices_in(space, slot::weights), result);
+  Pipeline pipeline(shape, axes, suitable_matrices_in(space, slot::src), suitable_matrices_in(space, slot::weights),
+                    result);
   const Index m = space[axes.rows].extent.index();
   const int64_t n = space.extent(axes.columns);
   const int joint_rows = shape.rows * shape.cluster();

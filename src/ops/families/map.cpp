@@ -37,11 +37,13 @@ void map_program(const Space& space, const MapSchedule& schedule, const View& sr
       dst.store(block, map(load_across(src, block, *read_spread), block, element));
     });
   }
+  if (schedule.gathers_rows && target().has_warps) builder().thread_block().groups = 16;
+  const View source = schedule.gathers_rows ? src.streaming() : src;
   const auto write_to = [&](const View& out) {
     for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
       for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& block) {
         if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
-        out.store(block, map(src.load(block), block, element));
+        out.store(block, map(source.load(block), block, element));
       });
     });
   };

@@ -74,7 +74,9 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
     schedule.read_spread = tile::TileLayout().with_lanes(read, target.lanes);
   } else {
     const int64_t lanes_for_read = std::bit_ceil<uint64_t>(std::clamp<int64_t>(space.length(read) / read_run, 1, 8));
-    spread.add(written, space[written].padded, written_run, static_cast<int>(target.lanes / lanes_for_read));
+    // A square of over 64 bytes leaves too few warps running, unless the stores would be short without it.
+    const int run = read_run == 4 ? std::min(written_run, 4) : written_run;
+    spread.add(written, space[written].padded, run, static_cast<int>(target.lanes / lanes_for_read));
     spread.add(read, space[read].padded, read_run);
   }
   const auto next = std::find_if(schedule.order.rbegin(), schedule.order.rend(),
@@ -94,6 +96,8 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
   schedule.cuts = cut_into_blocks(schedule.order, schedule.steps);
   schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
   schedule.threads = groups_for(space, schedule.cuts, target);
+  schedule.gathers_rows = read != written && !schedule.read_spread && space.length(written) >= target.lanes &&
+                          schedule.threads >= 64 * target.processors;
   return schedule;
 }
 

@@ -14,6 +14,9 @@ struct MapSchedule {
   tile::TileLayout spread;  ///< The block's lanes and runs.
   /// On a GPU: the source is loaded with these instead, and changes lanes on a trip through shared memory.
   std::optional<tile::TileLayout> read_spread;
+  /// On a GPU: each load touches many rows, one cache line of each. Memory is faster if it is asked for the next line
+  /// too, and if the groups that complete a row of the destination run together.
+  bool gathers_rows = false;
   std::vector<int> steps;       ///< The block's size along each axis.
   std::vector<tile::Cut> cuts;  ///< For threads, then for the caches.
   int shared_cuts = 0;

@@ -120,7 +120,7 @@ ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, Reduc
   const int least = std::clamp(2048 / (loads * schedule.spread.registers() * size_of(space.type(slot::src))), 8, 32);
   const int64_t cheap = space.volume(schedule.reduced) * size_of(space.type(slot::src)) / size_of(f32) / 256;
   const auto wanted =
-      static_cast<int>(std::clamp<int64_t>(cheap, least * target.processors / groups, 32 * target.processors / groups));
+      static_cast<int>(std::clamp<int64_t>(cheap, least * target.processors / groups, 64 * target.processors / groups));
   schedule.split_axis = choose_split_axis(schedule, space, std::max(1, wanted / 8));
   const int64_t length = space.length(schedule.split_axis);
   const int64_t step = schedule.steps[schedule.split_axis];

@@ -40,7 +40,12 @@ std::string why_not_pipeline(const Problem& problem, const Target& target) {
       (copies_weights && space.extent(axes.rows) < least_uses)) {
     return "an operand's lines do not start at multiples of 16 bytes, and it may be used too little to be worth a copy";
   }
-  const Space copied = with_aligned_operands(problem, target).space;
+  const Problem aligned = with_aligned_operands(problem, target);
+  if (aligned.matmul.src.bytes() / 2 > problem.matmul.src.bytes() ||
+      aligned.matmul.weights.bytes() / 2 > problem.matmul.weights.bytes()) {
+    return "an aligned copy of an operand would be over twice its size";
+  }
+  const Space& copied = aligned.space;
   const bool suits = ops::why_not_pipeline(copied, target).empty() && suits_copy_engine(copied, slot::src) &&
                      suits_copy_engine(copied, slot::weights);
   return suits ? "" : "the operands would not suit the copy engine even if they were copied";
@@ -140,7 +145,7 @@ void add_for_any_rows(Plan::State& plan, MainLoop loop, const Problem& problem, 
 void add_kernels(Plan::State& plan, MainLoop loop, const Problem& given, const Target& target) {
   const std::optional<ir::Product> rows = given.space[dot_axes(given.space).rows].extent.product();
   if (rows && !rows->slots.empty()) return add_for_any_rows(plan, loop, given, *rows, target);
-  const Problem problem = loop == MainLoop::pipeline ? with_aligned_operands(given, target, &plan) : given;
+  const Problem problem = loop == MainLoop::pipeline ? add_aligned_copies(plan, given, target) : given;
   const auto add_product = [&](const Problem& product) {
     plan.launches.push_back(launch_for(plan, loop, product, target));
   };

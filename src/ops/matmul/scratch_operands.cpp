@@ -1,6 +1,8 @@
 #include "ops/matmul/scratch_operands.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/post_ops.hpp"
@@ -19,24 +21,40 @@ Space::Home reserve_scratch(Plan::State& plan, int64_t bytes, const Target& targ
   return home;
 }
 
-/// The same matrices, with rows or columns, as they had, that start at multiples of a cache line.
+Dims strides_of(const Tensor& tensor) {
+  Dims strides(tensor.rank());
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    Dims index(tensor.rank());
+    index[axis] = tensor.dims[axis] > 1 ? 1 : 0;
+    strides[axis] = tensor.offset(index);
+  }
+  return strides;
+}
+
+/// The same matrices, by rows or by columns. Long lines start at multiples of a cache line, and short ones of 16 bytes.
+/// A batch axis that repeats one matrix still does.
 Tensor with_aligned_lines(const Tensor& tensor, bool by_columns, const Target& target) {
   std::vector<int> order = first_axes(tensor.rank());
   if (by_columns) std::swap(order[order.size() - 2], order.back());
-  Dims strides(order.size());
+  const int64_t size = size_of(tensor.type);
+  const int64_t unit =
+      (tensor.dims[order.back()] * size > 2 * target.cache_line ? target.cache_line : wide_alignment) / size;
+  Dims strides = strides_of(tensor);
   int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = round_up(stride * tensor.dims[*axis], target.cache_line / size_of(tensor.type));
+  for (const int axis : std::views::reverse(order)) {
+    if (axis < tensor.rank() - 2 && strides[axis] == 0) continue;
+    strides[axis] = std::exchange(stride, round_up(stride * tensor.dims[axis], unit));
   }
   return {tensor.type, tensor.dims, Layout::strided(strides)};
 }
 
 /// Returns where the copy is.
-Space::Home add_copy(Plan::State& plan, Space::Home from, const Tensor& operand, const Tensor& copy,
-                     const Target& target) {
+Space::Home add_copy(Plan::State& plan, Space::Home from, Tensor operand, Tensor copy, const Target& target) {
   Space space;
-  for (const int64_t extent : operand.dims) space.add_axis(extent);
+  for (int axis = 0; axis < copy.rank(); ++axis) {
+    if (copy.layout.strides()[axis] == 0) operand.dims[axis] = copy.dims[axis] = 1;
+    space.add_axis(copy.dims[axis]);
+  }
   space.add_tensor(slot::src, operand, first_axes(operand.rank()));
   space.add_tensor(slot::dst, copy, first_axes(operand.rank()));
   space.move_tensor(slot::src, from);
@@ -48,16 +66,6 @@ Space::Home add_copy(Plan::State& plan, Space::Home from, const Tensor& operand,
   };
   plan.launches.push_back(make_launch(plan, target, {"align", schedule.threads, program}));
   return space.home(slot::dst);
-}
-
-Dims strides_of(const Tensor& tensor) {
-  Dims strides(tensor.rank());
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    Dims index(tensor.rank());
-    index[axis] = tensor.dims[axis] > 1 ? 1 : 0;
-    strides[axis] = tensor.offset(index);
-  }
-  return strides;
 }
 
 /// The tensor with a new first axis for the parts of its axis `depth`.
@@ -78,21 +86,26 @@ Tensor partial_sums(const Tensor& dst, int64_t parts) {
 
 }  // namespace
 
-Problem with_aligned_operands(const Problem& problem, const Target& target, Plan::State* plan) {
+Problem with_aligned_operands(const Problem& problem, const Target& target) {
   const Space& space = problem.space;
   const DotAxes axes = dot_axes(space);
   Matmul matmul = problem.matmul;
-  std::array homes{space.home(slot::src), space.home(slot::weights)};
-  for (const int slot : {slot::src, slot::weights}) {
-    if (suits_copy_engine(space, slot)) continue;
-    Tensor& operand = slot == slot::src ? matmul.src : matmul.weights;
-    const Tensor copy =
-        with_aligned_lines(operand, space.is_contiguous(slot, slot == slot::src ? axes.rows : axes.depth), target);
-    if (plan != nullptr) homes[slot] = add_copy(*plan, homes[slot], operand, copy, target);
-    operand = copy;
+  if (!suits_copy_engine(space, slot::src)) {
+    matmul.src = with_aligned_lines(matmul.src, space.is_contiguous(slot::src, axes.rows), target);
   }
-  Problem aligned = analyse(std::move(matmul), problem.state.device, target, problem.thread_limit);
-  for (const int slot : {slot::src, slot::weights}) aligned.space.move_tensor(slot, homes[slot]);
+  if (!suits_copy_engine(space, slot::weights)) {
+    matmul.weights = with_aligned_lines(matmul.weights, space.is_contiguous(slot::weights, axes.depth), target);
+  }
+  return analyse(std::move(matmul), problem.state.device, target, problem.thread_limit);
+}
+
+Problem add_aligned_copies(Plan::State& plan, const Problem& problem, const Target& target) {
+  Problem aligned = with_aligned_operands(problem, target);
+  for (const auto& [slot, operand] : {std::pair(slot::src, &Matmul::src), std::pair(slot::weights, &Matmul::weights)}) {
+    if (suits_copy_engine(problem.space, slot)) continue;
+    aligned.space.move_tensor(
+        slot, add_copy(plan, problem.space.home(slot), problem.matmul.*operand, aligned.matmul.*operand, target));
+  }
   return aligned;
 }
 

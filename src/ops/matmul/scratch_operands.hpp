@@ -7,9 +7,11 @@
 
 namespace kiln::ops::matmul {
 
-/// The product of the operands as the copy engine needs them: those that do not suit it are replaced by copies. If
-/// there is a `plan`, adds the kernels that make them. Dimensions must be known where there is a copy.
-Problem with_aligned_operands(const Problem& problem, const Target& target, Plan::State* plan = nullptr);
+/// The product of the operands as the copy engine needs them: those that do not suit it, whose dimensions must be
+/// known, are laid out afresh.
+Problem with_aligned_operands(const Problem& problem, const Target& target);
+/// The same, and adds the kernels that make those copies.
+Problem add_aligned_copies(Plan::State& plan, const Problem& problem, const Target& target);
 
 /// Whether the depth can be cut: the operands have known, plain strides.
 bool has_plain_operands(const Problem& problem);

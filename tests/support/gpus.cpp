@@ -1,4 +1,4 @@
-#include "codegen/gpus.hpp"
+#include "support/gpus.hpp"
 
 #include <fmt/core.h>
 
@@ -22,8 +22,15 @@ std::vector<Device> GpuTest::devices() {
   return found;
 }
 
-std::string GpuTest::name_of_instance(const testing::TestParamInfo<Device>& instance) {
-  return fmt::format("{}_{}", instance.param.isa(), instance.index);
+std::string name_of_instance(const testing::TestParamInfo<Device>& instance) {
+  const Device& device = instance.param;
+  if (device.kind() == Device::Kind::cpu) return std::string(device.isa());
+  int index = 0;
+  for (const Device& other : Device::all()) {
+    if (other.driver() == device.driver()) break;
+    index += other.kind() == device.kind() ? 1 : 0;
+  }
+  return fmt::format("{}_{}", device.kind() == Device::Kind::cuda ? "cuda" : "opencl", index);
 }
 
 bool has_ptxas() { return std::system("command -v ptxas > /dev/null") == 0; }

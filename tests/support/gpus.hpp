@@ -15,12 +15,14 @@ namespace kiln {
 
 inline void PrintTo(const Device& device, std::ostream* out) { *out << device.name(); }
 
+/// "avx2", "cuda_0", "opencl_1".
+std::string name_of_instance(const testing::TestParamInfo<Device>& instance);
+
 /// The base of a suite that runs once for each CUDA or OpenCL device. It keeps kernels out of the user's disk cache.
 class GpuTest : public testing::TestWithParam<Device> {
  public:
   static void SetUpTestSuite();
   static std::vector<Device> devices();
-  static std::string name_of_instance(const testing::TestParamInfo<Device>& instance);
 
  protected:
   static const Target& target() { return target_of_gpu(GetParam()); }
@@ -29,8 +31,8 @@ class GpuTest : public testing::TestWithParam<Device> {
  private:
   Stream stream_{GetParam()};
 };
-#define KILN_TEST_ON_GPUS(Suite)                                                                           \
-  INSTANTIATE_TEST_SUITE_P(Gpus, Suite, testing::ValuesIn(GpuTest::devices()), GpuTest::name_of_instance); \
+#define KILN_TEST_ON_GPUS(Suite)                                                                  \
+  INSTANTIATE_TEST_SUITE_P(Gpus, Suite, testing::ValuesIn(GpuTest::devices()), name_of_instance); \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite)
 
 bool has_ptxas();
