@@ -35,11 +35,7 @@ void shape_along_depth(WarpContractSchedule& s, const Space& space, const Target
   const int wide = has_few_rows ? n : m;
   constexpr int most_sums = 128;
   s.steps[thin] = units_of(space, thin, 1, 16);
-  // Each result ends in shuffles, which without warps are trips through memory.
-  s.steps[wide] = units_of(space, wide, 1,
-                           s.steps[thin] <= 2 ? 4
-                           : target.has_warps ? 8
-                                              : std::max(2, 16 / s.steps[thin]));
+  s.steps[wide] = units_of(space, wide, 1, s.steps[thin] <= 2 ? 4 : 8);
   const int run = std::min<int>(widest_aligned_run(space, has_few_rows ? slot::weights : slot::src, k),
                                 std::bit_floor<unsigned>(most_sums / s.steps[m] / s.steps[n]));
   Spread lanes(target);
