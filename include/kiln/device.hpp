@@ -16,7 +16,8 @@ class Device {
 
   /// This machine's processor, with the best instruction set that it has and `KILN_MAX_ISA` allows.
   static Device cpu();
-  /// The same, capped further: "avx512", "avx2", or "none" for no generated code.
+  /// The same, capped further: "amx", "avx512_bf16", "avx512_vnni", "avx512", "avx2_vnni", "avx2", or "none" for no
+  /// generated code.
   static Device cpu(std::string_view max_isa);
 
   // These throw, with the driver's words, if there is no such device.

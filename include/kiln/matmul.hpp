@@ -5,6 +5,7 @@
 
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
+#include "kiln/quantization.hpp"
 
 namespace kiln {
 
@@ -19,8 +20,26 @@ struct Matmul {
   std::optional<Tensor> bias;
   Tensor dst;
   PostOps post_ops;
+  Quantization quantization;
+  Numerics numerics;
+};
+
+/// A product for each expert of a mixture. The rows of `src` and `dst` are sorted by expert, and
+/// `Arguments::group_ends` tells where each expert's rows end. Rows after the last expert's are left alone.
+///
+/// `src` is M x K, `weights` G x K x N, `bias` G x N and `dst` M x N. M may be `run_time`.
+struct GroupedMatmul {
+  Tensor src;
+  Tensor weights;
+  std::optional<Tensor> bias;
+  Tensor dst;
+  PostOps post_ops;
+  Quantization quantization;
+  Numerics numerics;
 };
 
 std::vector<Candidate> implementations(const Matmul& matmul, const Device& device, const PlanOptions& options = {});
+std::vector<Candidate> implementations(const GroupedMatmul& matmul, const Device& device,
+                                       const PlanOptions& options = {});
 
 }  // namespace kiln

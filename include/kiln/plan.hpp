@@ -23,9 +23,19 @@ struct Arguments {
   const void* bias = nullptr;
   void* dst = nullptr;
   const void* src_scales = nullptr;
+  const void* weights_scales = nullptr;
   const void* dst_scales = nullptr;
   const void* src_zero_points = nullptr;
+  const void* weights_zero_points = nullptr;
   const void* dst_zero_points = nullptr;
+  /// Takes the place of `dst_scales` where the plan computes them.
+  void* computed_scales = nullptr;
+  /// One s32.
+  const void* rounding_seed = nullptr;
+  /// An s32 for each expert of a grouped matmul: the running total of their rows.
+  const void* group_ends = nullptr;
+  void* s8s8_compensation = nullptr;
+  void* zero_point_compensation = nullptr;
   /// One buffer for each tensor that the post-ops name, in their order.
   std::span<const void* const> post_op_inputs;
   /// All the dimensions of a tensor that was described with some `run_time` ones.
@@ -57,7 +67,9 @@ class Plan {
   const Tensor& tensor(Role role) const;
   /// The same for entry `index` of `Arguments::post_op_inputs`.
   const Tensor& post_op_input(size_t index) const;
+  /// Throws if it grows with a run-time dimension, as it does where a plan computes scales. Then pass the call.
   int64_t scratch_bytes() const;
+  int64_t scratch_bytes(const Arguments& arguments) const;
   /// The plan's kernels as text. `simple:any` has no assembly, and shows its IR for both.
   std::string listing(Listing kind) const;
 

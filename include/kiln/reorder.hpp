@@ -6,18 +6,9 @@
 
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
+#include "kiln/quantization.hpp"
 
 namespace kiln {
-
-/// Scales or zero points: a dense row-major array over the axes whose bit is set in `mask`. Mask 0 is one value.
-struct Scales {
-  uint32_t mask = 0;
-  DataType type = f32;
-};
-struct ZeroPoints {
-  uint32_t mask = 0;
-  DataType type = s32;
-};
 
 /// Copies a tensor into another layout and type:
 /// dst = post_ops(src_scale * (src - src_zero_point)) / dst_scale + dst_zero_point.
@@ -25,11 +16,13 @@ struct ZeroPoints {
 struct Reorder {
   Tensor src;
   Tensor dst;
-  std::optional<Scales> src_scales;
-  std::optional<Scales> dst_scales;
-  std::optional<ZeroPoints> src_zero_points;
-  std::optional<ZeroPoints> dst_zero_points;
+  std::optional<Coefficients> src_scales, dst_scales;
+  std::optional<Coefficients> src_zero_points, dst_zero_points;
   PostOps post_ops;
+  Rounding rounding = Rounding::nearest_even;
+  /// More results, for int8 kernels outside Kiln: sums of dst's values times -128, and times -1. They are s32, with
+  /// dst's rank, and summed over the axes where their dimension is 1.
+  std::optional<Tensor> s8s8_compensation, zero_point_compensation;
 };
 
 std::vector<Candidate> implementations(const Reorder& reorder, const Device& device, const PlanOptions& options = {});

@@ -19,9 +19,6 @@ template <class T>
 using PerBank = std::array<T, bank_count>;
 inline int index_of(Bank bank) { return static_cast<int>(bank); }
 
-/// How an instruction reads an operand's bits. The first ones are `DataType`'s.
-enum class Element : uint8_t { f32, bf16, f16, s32, s8, u8, s64 };
-
 struct Operand {
   enum class Kind : uint8_t {
     none,
@@ -30,11 +27,12 @@ struct Operand {
     memory,     ///< At `number` past the address in `id`, a general value or register.
     stack,      ///< At `number` in the frame.
     pool,       ///< At `number` in the constant pool.
+    matrix,     ///< The matrix register `number`, which the program has chosen.
   };
 
   Kind kind = Kind::none;
   Bank bank = Bank::general;
-  Element element = Element::s64;
+  DataType element = s64;  ///< How the instruction reads the bits.
   uint8_t bytes = 8;       ///< How much of the register or memory the instruction names.
   uint8_t offset = 0;      ///< The first element that it uses.
   bool broadcast = false;  ///< One element of memory stands for a whole vector.
@@ -42,7 +40,7 @@ struct Operand {
   int64_t number = 0;
 
   bool names_register() const { return kind == Kind::reg || kind == Kind::memory; }
-  bool in_memory() const { return kind >= Kind::memory; }
+  bool in_memory() const { return kind >= Kind::memory && kind <= Kind::pool; }
 };
 
 inline Operand immediate(int64_t number) { return {.kind = Operand::Kind::immediate, .number = number}; }

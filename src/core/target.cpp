@@ -9,34 +9,59 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kib = 1024;
-constexpr std::array fma_only{DotInstruction{.a = f32, .b = f32, .accumulator = f32, .depth = 1, .chains = 10}};
+constexpr DotInstruction fused{.a = f32, .b = f32, .accumulator = f32, .depth = 1, .chains = 10};
+constexpr DotInstruction multiply_and_add{.a = s32, .b = s32, .accumulator = s32, .depth = 1, .chains = 2, .rate = 0.5};
+constexpr DotInstruction halves{.a = s16, .b = s16, .accumulator = s32, .depth = 2, .chains = 4, .rate = 1};
+constexpr DotInstruction fused_halves{.a = s16, .b = s16, .accumulator = s32, .depth = 2, .chains = 10};
+constexpr DotInstruction bytes{.a = u8, .b = s8, .accumulator = s32, .depth = 4, .chains = 10};
+constexpr DotInstruction exchanged_bytes{.a = s8, .b = u8, .accumulator = s32, .depth = 4, .chains = 10};
+constexpr DotInstruction bf16_pairs{.a = bf16, .b = bf16, .accumulator = f32, .depth = 2, .chains = 12};
+
+constexpr DotInstruction on_matrices(DataType a, DataType b) {
+  const bool floats = a == bf16;
+  return {.a = a, .b = b, .accumulator = floats ? f32 : s32, .depth = floats ? 32 : 64, .chains = 4, .rate = 1};
+}
+
+constexpr std::array single_products{fused, multiply_and_add};
+constexpr std::array without_vnni{fused, multiply_and_add, halves};
+constexpr std::array with_vnni{fused, multiply_and_add, fused_halves, bytes, exchanged_bytes};
+constexpr std::array with_bf16{fused, multiply_and_add, fused_halves, bytes, exchanged_bytes, bf16_pairs};
+constexpr std::array amx_dots{on_matrices(bf16, bf16), on_matrices(u8, s8), on_matrices(s8, s8), on_matrices(u8, u8),
+                              on_matrices(s8, u8)};
+
+constexpr Target x64(std::string_view name, int lanes, std::span<const DotInstruction> dots,
+                     std::span<const DotInstruction> matrix_dots = {}) {
+  const bool is_wide = lanes == 16;
+  return {.name = name,
+          .back_end = BackEnd::x64,
+          .lanes = lanes,
+          .lane_group = 4,
+          .vector_registers = is_wide ? 32 : 16,
+          .mask_registers = is_wide ? 7 : 0,
+          .stores_bf16 = dots.back().a == bf16,
+          .dots = dots,
+          .matrix_dots = matrix_dots,
+          .l1_bytes = (matrix_dots.empty() ? 32 : 48) * kib,
+          .l2_bytes = (!matrix_dots.empty() ? 2048
+                       : is_wide            ? 1024
+                                            : 512) *
+                      kib,
+          .l3_bytes = (is_wide ? 32768 : 16384) * kib};
+}
 
 constexpr std::array targets{
-    Target{.name = "avx512",
-           .back_end = BackEnd::x64,
-           .lanes = 16,
-           .lane_group = 4,
-           .vector_registers = 32,
-           .mask_registers = 7,
-           .dots = fma_only,
-           .l1_bytes = 32 * kib,
-           .l2_bytes = 1024 * kib,
-           .l3_bytes = 32768 * kib},
-    Target{.name = "avx2",
-           .back_end = BackEnd::x64,
-           .lanes = 8,
-           .lane_group = 4,
-           .vector_registers = 16,
-           .dots = fma_only,
-           .l1_bytes = 32 * kib,
-           .l2_bytes = 512 * kib,
-           .l3_bytes = 16384 * kib},
+    x64("amx", 16, with_bf16, amx_dots),
+    x64("avx512_bf16", 16, with_bf16),
+    x64("avx512_vnni", 16, with_vnni),
+    x64("avx512", 16, without_vnni),
+    x64("avx2_vnni", 8, with_vnni),
+    x64("avx2", 8, without_vnni),
     Target{.name = "any",
            .back_end = BackEnd::interpreter,
            .lanes = 16,
            .lane_group = 4,
            .vector_registers = 32,
-           .dots = fma_only,
+           .dots = single_products,
            .l1_bytes = 32 * kib,
            .l2_bytes = 512 * kib,
            .l3_bytes = 16384 * kib},

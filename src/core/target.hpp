@@ -17,6 +17,8 @@ struct DotInstruction {
   int depth;
   /// Independent accumulators that keep every unit busy: latency times units.
   int chains;
+  /// How many a core starts in a cycle.
+  double rate = 2;
 };
 
 /// A chip as plain data. Schedules are formulas over these numbers.
@@ -28,9 +30,11 @@ struct Target {
   int lane_group = 0;  ///< Shuffles are cheapest inside, or between, aligned groups of this many lanes.
   int vector_registers = 0;
   int mask_registers = 0;       ///< Zero where masks are held in vector registers.
-  bool stores_bf16 = false;     ///< One instruction rounds f32 to bf16.
+  bool stores_bf16 = false;     ///< One instruction rounds f32 to bf16, and `Op::to_bf16` is there.
   bool divides_slowly = false;  ///< A vector division takes as long as twenty multiplications.
   std::span<const DotInstruction> dots;
+  /// Those that work on a CPU's matrix registers, if it has any. They give `ir::matrix_side` vectors of sums.
+  std::span<const DotInstruction> matrix_dots;
 
   // A GPU's lanes are the threads of a warp, and a group is one warp.
   bool is_gpu() const { return back_end == BackEnd::ptx || back_end == BackEnd::opencl; }

@@ -40,6 +40,7 @@ std::optional<int64_t> checked_bytes(DataType type, std::span<const int64_t> dim
   if (is_empty(dims)) return 0;
   const auto count = layout.strides().empty() ? padded_elements(dims, layout) : strided_span(dims, layout.strides());
   int64_t bytes = 0;
+  if (count && size_in_bits(type) < 8) return ceil_div(*count, 8 / size_in_bits(type));
   if (!count || __builtin_mul_overflow(*count, size_of(type), &bytes)) return std::nullopt;
   return bytes;
 }

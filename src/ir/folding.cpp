@@ -81,7 +81,7 @@ Folded fold_shuffle(const Program& program, const Node& node) {
 
 Folded fold(const Program& program, Node node) {
   auto& [a, b, c] = node.arguments;
-  if (a == none || node.op == Op::load_splat || is_for_gpus(node.op)) return node;
+  if (a == none || node.op == Op::load_splat || is_optional(node.op) || is_for_gpus(node.op)) return node;
   if (const std::optional<Node> value = evaluate(program, node)) return *value;
 
   const bool a_constant = program[a].op == Op::constant;

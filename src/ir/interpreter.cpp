@@ -8,6 +8,7 @@
 
 #include "core/check.hpp"
 #include "core/thread_scratch.hpp"
+#include "ir/products.hpp"
 #include "ir/semantics.hpp"
 #include "ir/verifier.hpp"
 
@@ -31,14 +32,6 @@ uint16_t to_f16(float value) {
   const int exponent = std::max(std::ilogb(value), -14);
   // Rounding up out of the fraction carries into the exponent, as it should.
   return sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(std::fabs(value), 10 - exponent)));
-}
-
-/// As the instructions do it: subnormals become zero.
-uint16_t to_bf16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  if (std::isnan(value)) return (bits >> 16) | 0x40;
-  if (std::fpclassify(value) == FP_SUBNORMAL) return (bits >> 16) & 0x8000;
-  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
 template <class Element>
@@ -72,6 +65,7 @@ void store_element(int64_t address, DataType storage, Type type, Bits value) {
     case f16: return write_saturated<uint16_t>(address, value);
     case f32:
     case s32: return write_saturated<int32_t>(address, value);
+    default: expect(false, "the interpreter stores every type that the IR does");
   }
 }
 
@@ -100,6 +94,9 @@ class Execution {
         id = run_loop(id);
       } else if (op == Op::if_) {
         id = run_branch(id);
+      } else if (is_for_matrices(op)) {
+        matrices_.run(program_[id], argument(program_[id], 0)[0], argument(program_[id], 1)[0]);
+        ++id;
       } else if (op == Op::exit) {
         has_ended_ = true;
       } else {
@@ -177,6 +174,10 @@ class Execution {
           if (active(lane)) store_element(address(lane), node.storage, program_[node.arguments[2]].type, c[lane]);
         }
         return;
+      case Op::to_bf16:
+      case Op::dot:
+      case Op::widen_bytes: return fill([&](int lane) { return evaluate_fields(node, a[lane], b[lane], c[lane]); });
+      case Op::lookup: return fill([&](int lane) { return a[b[lane] & (lanes - 1)]; });
       case Op::compare_exchange: return out.fill(compare_exchange(a[0], b[0], c[0]));
       case Op::print:
         return print(program_.texts[node.immediate], program_[node.arguments[0]].type, std::span(a).first(b[0]));
@@ -195,6 +196,7 @@ class Execution {
   const std::vector<Id>& closer_;
   const Invocation& invocation_;
   Value* values_;
+  Matrices matrices_;
   bool has_ended_ = false;
 };
 

@@ -61,6 +61,16 @@ constexpr std::array table{
     numbered("print", "vi", "-", Effect::writes),
     numbered("order", "", "-", Effect::writes),
     OpInfo{"exit", "", "-", Effect::writes},
+    OpInfo{"to_bf16", "ff", "s"},
+    numbered("dot", "sst", "fs"),
+    numbered("widen_bytes", "t", "s"),
+    OpInfo{"lookup", "ts", "fs"},
+    OpInfo{"matrix_begin", "", "-", Effect::writes},
+    numbered("matrix_zero", "", "-", Effect::writes),
+    numbered("matrix_load", "ii", "-", Effect::writes),
+    numbered("matrix_store", "ii", "-", Effect::writes),
+    numbered("matrix_dot", "", "-", Effect::writes),
+    OpInfo{"matrix_end", "", "-", Effect::writes},
     OpInfo{"thread", "", "i"},
     numbered("load_own", "im", "spq", Effect::reads),
     numbered("store_own", "imw", "-", Effect::writes),
@@ -69,9 +79,10 @@ constexpr std::array table{
     numbered("word", "w", "s"),
     OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
-    OpInfo{"to_bf16", "ff", "s"},
+
     OpInfo{"exp2", "t", "f"},
-    OpInfo{"mma", "tpt", "q"},
+    OpInfo{"fma_halves", "ttt", "s"},
+    numbered("mma", "tpt", "q"),
     numbered("block_position", "", "i"),
     numbered("block_count", "", "i"),
     OpInfo{"shared", "", "i"},
@@ -91,7 +102,7 @@ constexpr std::array table{
     numbered("team_mma", "uii", "-", Effect::writes),
     OpInfo{"team_end", "", "-", Effect::writes},
     numbered("team_wait", "", "-", Effect::writes),
-    numbered("team_sum", "u", "f", Effect::reads),
+    numbered("team_sum", "u", "fs", Effect::reads),
     OpInfo{"loop", "l", "i", Effect::control},
     OpInfo{"carry", "tt", "ibfsm", Effect::control},
     OpInfo{"end_loop", "ro", "-", Effect::control},
@@ -113,6 +124,12 @@ std::string immediate_text(const Program& program, const Node& node) {
     return text + "]";
   }
   if (node.op == Op::comment || node.op == Op::print) return as_comment(program.texts[node.immediate]);
+  if (node.op == Op::dot || node.op == Op::mma)
+    return fmt::format("by {}", name_of(static_cast<DataType>(node.immediate)));
+  if (node.op == Op::matrix_dot) {
+    const auto [sums, a, b, a_type, b_type] = std::bit_cast<MatrixDot>(node.immediate);
+    return fmt::format("{} += {}:{} by {}:{}", sums, a, name_of(a_type), b, name_of(b_type));
+  }
   if (has_address(node.op)) return fmt::format("{:+}", node.immediate);
   if (node.op != Op::constant) return std::to_string(node.immediate);
   if (node.type == Type::f32) return fmt::format("{}", std::bit_cast<float>(static_cast<int32_t>(node.immediate)));

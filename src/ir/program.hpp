@@ -69,6 +69,23 @@ enum class Op : uint8_t {
   order,
   exit,  ///< Ends the group.
 
+  // For the targets that say so.
+  to_bf16,  ///< Two f32, rounded, as the low and the high half of an s32.
+  /// c plus the products of the fields of the words a and b, which hold `storage` and `DataType(immediate)`. The target
+  /// lists the instruction. Products of bf16 are added high first, and subnormals count as zero.
+  dot,
+  widen_bytes,  ///< Bytes `immediate` and `immediate` + 2 of a word of `storage`, as its two halves. For CPUs.
+  lookup,       ///< The lane of a that b names, modulo the lanes. For CPUs.
+
+  // For a CPU's matrix registers, which `immediate` numbers. Each holds `matrix_side` rows of as many words. In memory
+  // the rows start at address a, and are b bytes apart.
+  matrix_begin,  ///< Comes before the others.
+  matrix_zero,
+  matrix_load,  ///< With `Hint::distant` it does not stay in L1.
+  matrix_store,
+  matrix_dot,  ///< As `dot`, over a row of one register and a column of another. `immediate` is a `MatrixDot`.
+  matrix_end,  ///< Releases the registers. It comes before the kernel ends.
+
   // For GPUs, where a group's lanes are threads. An index that differs from lane to lane must not decide a loop or a
   // branch. `load`, `load_splat` and `store` keep their order across lanes; the others only within one.
   thread,  ///< The lane's number, as an index.
@@ -83,10 +100,13 @@ enum class Op : uint8_t {
   word,      ///< Word `immediate` of a pair or a quad.
   from_f16,  ///< The low 16 bits of an s32, as f32.
   to_f16,    ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
-  to_bf16,   ///< Two f32, rounded, as the low and the high half of an s32. For targets that say so.
-  exp2,      ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
-  /// c + a x b on tensor cores, for a 16x16 quad and a 16x8 pair of `storage`, and a 16x8 quad of f32. They are spread
-  /// over the lanes as PTX's mma.m16n8k16 has them.
+
+  exp2,  ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
+  /// a * b + c on each half of the words, which hold f16 or bf16 as `storage` says.
+  fma_halves,
+  /// c + a x b on tensor cores, for a quad of 16 rows of `storage`, a pair of 8 columns of `DataType(immediate)`, each
+  /// 32 bytes deep, and a 16x8 quad of sums. They are spread over the lanes as PTX's mma.m16n8 has them. f32 stands for
+  /// tf32, and integers have s32 sums.
   mma,
 
   block_position,  ///< Which thread block this is, along axis `immediate` of three. `group` counts along the first.
@@ -112,8 +132,8 @@ enum class Op : uint8_t {
   // Four groups in a row are a team, and must all reach each of these.
   team_sums,   ///< Zeros for 64 rows and `immediate` columns.
   team_begin,  ///< Comes before a batch of products.
-  /// Starts to add to a the product of the matrices of `storage` that descriptors b and c name, 16 deep. Bits 0 and 1
-  /// of `immediate` say that the first or the second is not contiguous in depth.
+  /// Starts to add to a the product of the matrices that descriptors b and c name, 32 bytes deep. The first holds
+  /// `storage`, as for `mma`, and `immediate` is a `TeamProduct`.
   team_mma,
   team_end,   ///< Ends the batch.
   team_wait,  ///< Waits until at most `immediate` batches are in flight.
@@ -133,6 +153,21 @@ enum class Op : uint8_t {
 
 /// The unsigned ones and `exchange` are for s32 alone, as are `min` and `max`.
 enum class Atomic : uint8_t { add, min, max, unsigned_min, unsigned_max, exchange };
+
+inline constexpr int matrix_side = 16;
+inline constexpr int matrix_registers = 8;
+
+// Immediates that have several fields, to be converted with `std::bit_cast`.
+struct MatrixDot {
+  int16_t sums, a, b;
+  DataType a_type, b_type;
+};
+struct TeamProduct {
+  DataType b_type;
+  bool a_is_transposed, b_is_transposed;  ///< It is not contiguous in depth.
+  bool replaces;                          ///< The sums start again from this product.
+  int32_t unused = 0;
+};
 
 /// What is known about a memory operation.
 enum class Hint : uint8_t {
@@ -227,9 +262,11 @@ inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
 inline bool has_storage(Op op) {
-  return (has_address(op) && op != Op::prefetch) || op == Op::mma || op == Op::team_mma || op == Op::load_texel ||
-         op == Op::store_texel;
+  return (has_address(op) && op != Op::prefetch) || op == Op::dot || op == Op::widen_bytes || op == Op::fma_halves ||
+         op == Op::mma || op == Op::team_mma || op == Op::load_texel || op == Op::store_texel;
 }
+inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }
+inline bool is_for_matrices(Op op) { return op >= Op::matrix_begin && op <= Op::matrix_end; }
 inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_sum; }
 inline bool is_for_pipelines(Op op) { return op >= Op::barrier_init && op <= Op::team_sum; }
 bool uses(const Program& program, Op op);

@@ -84,6 +84,8 @@ class Verifier {
               "a pattern names a lane that does not exist");
     } else if (node.op >= Op::shift_left && node.op <= Op::shift_right_signed) {
       require(below(node.type == Type::index ? 64 : 32), "the shift is out of range");
+    } else if (node.op >= Op::matrix_zero && node.op <= Op::matrix_store) {
+      require(below(matrix_registers), "no such matrix register");
     } else if (node.op == Op::word) {
       const Type whole = program_[node.arguments[0]].type;
       require(below(whole == Type::quad ? 4 : whole == Type::pair ? 2 : 0), "no such word");

@@ -1,5 +1,8 @@
 #include "runtime/host.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -12,17 +15,35 @@
 namespace kiln {
 namespace {
 
-/// Whether the chip and the operating system can run the target's code. Fills in its optional features.
+#if defined(__x86_64__)
+/// Linux lends a process the matrix registers only once it has asked, and then to all its threads.
+bool may_use_matrices() {
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  return __builtin_cpu_supports("amx-bf16") && __builtin_cpu_supports("amx-int8") &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+
+bool can_run(std::string_view name) {
+  if (name == "amx") return can_run("avx512_bf16") && may_use_matrices();
+  if (name == "avx512_bf16") return can_run("avx512_vnni") && __builtin_cpu_supports("avx512bf16");
+  if (name == "avx512_vnni") return can_run("avx512") && __builtin_cpu_supports("avx512vnni");
+  if (name == "avx512") {
+    return can_run("avx2") && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  }
+  if (name == "avx2_vnni") return can_run("avx2") && __builtin_cpu_supports("avxvnni");
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+}
+#endif
+
+/// Whether the chip and the operating system can run the target's code. Fills in what is particular to the chip.
 bool detect(Target& target) {
   if (target.back_end == BackEnd::interpreter) return true;
 #if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
-  if (target.name == "avx2") return avx2;
-  target.divides_slowly = __builtin_cpu_is("intel");
-  target.stores_bf16 = __builtin_cpu_supports("avx512bf16");
-  return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  target.divides_slowly = __builtin_cpu_is("intel") && target.mask_registers > 0;
+  return can_run(target.name);
 #else
   return false;
 #endif

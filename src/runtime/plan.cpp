@@ -16,15 +16,40 @@ namespace {
 
 /// Two cache lines, since chips fetch them in pairs.
 constexpr int64_t scratch_alignment = 128;
-constexpr std::array<std::string_view, slot::shared_scratch> buffer_names{
-    "src", "weights", "bias", "dst", "src_scales", "dst_scales", "src_zero_points", "dst_zero_points"};
+constexpr std::array<std::string_view, slot::shared_scratch> buffer_names{"src",
+                                                                          "weights",
+                                                                          "bias",
+                                                                          "dst",
+                                                                          "src_scales",
+                                                                          "weights_scales",
+                                                                          "dst_scales",
+                                                                          "src_zero_points",
+                                                                          "weights_zero_points",
+                                                                          "dst_zero_points",
+                                                                          "computed_scales",
+                                                                          "rounding_seed",
+                                                                          "group_ends",
+                                                                          "s8s8_compensation",
+                                                                          "zero_point_compensation"};
 
 int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
 void bind_buffers(const Plan::State& plan, const Arguments& call, uint32_t unread, Parameters& parameters) {
-  const std::array<const void*, buffer_names.size()> buffers{
-      call.src,        call.weights,         call.bias,           call.dst, call.src_scales,
-      call.dst_scales, call.src_zero_points, call.dst_zero_points};
+  const std::array<const void*, buffer_names.size()> buffers{call.src,
+                                                             call.weights,
+                                                             call.bias,
+                                                             call.dst,
+                                                             call.src_scales,
+                                                             call.weights_scales,
+                                                             call.dst_scales,
+                                                             call.src_zero_points,
+                                                             call.weights_zero_points,
+                                                             call.dst_zero_points,
+                                                             call.computed_scales,
+                                                             call.rounding_seed,
+                                                             call.group_ends,
+                                                             call.s8s8_compensation,
+                                                             call.zero_point_compensation};
   for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) {
     const int which = std::countr_zero(rest);
     parameters[which] = address_of(buffers[which]);
@@ -168,6 +193,8 @@ int64_t Plan::scratch_bytes() const {
   const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) + threads * each;
   return bytes > 0 ? bytes + scratch_alignment : 0;
 }
+
+int64_t Plan::scratch_bytes(const Arguments& /*arguments*/) const { return scratch_bytes(); }
 
 std::string Plan::listing(Listing kind) const {
   std::string text;

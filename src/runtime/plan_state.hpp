@@ -16,8 +16,11 @@ namespace kiln {
 /// The entries of a kernel's parameter array. The buffers come first, in the order of `Arguments`.
 namespace slot {
 inline constexpr int src = 0, weights = 1, bias = 2, dst = 3;
-inline constexpr int src_scales = 4, dst_scales = 5, src_zero_points = 6, dst_zero_points = 7;
-inline constexpr int shared_scratch = 8;
+inline constexpr int src_scales = 4, weights_scales = 5, dst_scales = 6;
+inline constexpr int src_zero_points = 7, weights_zero_points = 8, dst_zero_points = 9;
+inline constexpr int computed_scales = 10, rounding_seed = 11, group_ends = 12;
+inline constexpr int s8s8_compensation = 13, zero_point_compensation = 14;
+inline constexpr int shared_scratch = 15;
 /// Dimension `axis` of a tensor with run-time dimensions.
 constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
 inline constexpr int first_post_op_input = dim(Role::dst, max_rank);

@@ -1,69 +1,22 @@
 #include "tile/dot.hpp"
 
-#include "tile/thread_transfer.hpp"
-
 namespace kiln::tile {
 namespace {
 
-using ir::Id;
-
-// A tensor-core instruction sees a warp as 8 teams of 4 neighbouring lanes.
-constexpr int teams = 8;
-constexpr int team = 4;
-
-/// An operand as words, by register of `axis`. A lane holds a run of 8 along the depth, where the instruction expects
-/// two runs of 2 for each of two issues. The order of a sum is free, so it is enough that both operands agree.
-std::vector<std::vector<Id>> fragments(const View& view, const Block& block, int axis, int depth) {
-  constexpr int run = 8;
-  const TileLayout spread = TileLayout()
-                                .with({axis, teams, Place::lane, team})
-                                .with({depth, team, Place::lane})
-                                .with({depth, run, Place::run});
-  Block own = block.with_spread(spread);
-  for (int other = 0; other < block.axes(); ++other) {
-    if (other != axis && other != depth) own = own.slice(other, 0);
+Tile multiply_add(const Tile& a, const Tile& b, const Tile& sum, const DotInstruction* instruction) {
+  if (instruction == nullptr || instruction->depth == 1) return sum.type() == Type::s32 ? a * b + sum : fma(a, b, sum);
+  const TileLayout& layout = sum.layout();
+  const Tile left = a.broadcast(layout);
+  const Tile right = b.broadcast(layout);
+  std::vector<ir::Id> values(layout.registers());
+  for (size_t reg = 0; reg < values.size(); ++reg) {
+    values[reg] = builder().add({.op = ir::Op::dot,
+                                 .type = sum.type(),
+                                 .storage = instruction->a,
+                                 .arguments = {left.values()[reg], right.values()[reg], sum.values()[reg]},
+                                 .immediate = static_cast<int>(instruction->b)});
   }
-  const Tile bits = select(own.inside(), view.bits().load(own), 0).broadcast(own.layout());
-  std::vector<std::vector<Id>> words(own.registers(axis));
-  for (int reg = 0; reg < own.registers(axis); ++reg) {
-    const Tile line = bits.slice(axis, reg);
-    for (size_t first = 0; first < line.values().size(); first += 2)
-      words[reg].push_back(pack_word(line.values().subspan(first, 2)));
-  }
-  return words;
-}
-
-Tile on_tensor_cores(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes) {
-  ir::Builder& ir = builder();
-  std::vector<std::vector<Id>> rows = fragments(a, block, axes.rows, axes.depth);
-  const std::vector<std::vector<Id>> columns = fragments(b, block, axes.columns, axes.depth);
-  const size_t used_rows = rows.size();
-  const Id zero = ir.constant(Type::s32, 0);
-  if (used_rows % 2 != 0) rows.emplace_back(rows[0].size(), zero);
-
-  const TileLayout& layout = accumulator.layout();
-  std::vector<Id> sums(accumulator.values().begin(), accumulator.values().end());
-  for (size_t word = 0; word < rows[0].size(); word += 2) {
-    for (size_t row = 0; row < rows.size(); row += 2) {
-      const Id left =
-          join_words(std::array{rows[row][word], rows[row + 1][word], rows[row][word + 1], rows[row + 1][word + 1]});
-      const int held = row + 1 < used_rows ? 4 : 2;
-      for (size_t column = 0; column < columns.size(); ++column) {
-        const auto sum = [&](int which) -> Id& {
-          return sums[(row + which / 2) * layout.stride(axes.rows) + column * layout.stride(axes.columns) + which % 2];
-        };
-        std::array<Id, 4> before{zero, zero, zero, zero};
-        for (int which = 0; which < held; ++which) before[which] = ir.apply(ir::Op::bitcast, sum(which));
-        const Id right = join_words(std::span(columns[column]).subspan(word, 2));
-        const Id after = ir.add({.op = ir::Op::mma,
-                                 .type = Type::quad,
-                                 .storage = a.type(),
-                                 .arguments = {left, right, join_words(before)}});
-        for (int which = 0; which < held; ++which) sum(which) = ir.apply(ir::Op::bitcast, word_of(after, which));
-      }
-    }
-  }
-  return {layout, std::move(sums)};
+  return {layout, std::move(values)};
 }
 
 }  // namespace
@@ -75,38 +28,34 @@ const DotInstruction* find_dot(const Target& target, DataType a, DataType b) {
   return nullptr;
 }
 
-TileLayout tensor_core_spread(const DotAxes& axes) {
-  return TileLayout()
-      .with({axes.rows, teams, Place::lane, team})
-      .with({axes.columns, team, Place::lane})
-      .with({axes.columns, 2, Place::run});
-}
-
-Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes, Where where) {
-  const DotInstruction* const instruction = find_dot(target(), a.type(), b.type());
-  if (instruction == nullptr)
-    misuse(where, "{} has no dot of {} by {}", target().name, name_of(a.type()), name_of(b.type()));
-  if (instruction->depth > 1 && block.spread() == tensor_core_spread(axes))
-    return on_tensor_cores(accumulator, a, b, block, axes);
-
-  // Lanes that will be summed must be zero beyond the end. A GPU loads them so.
-  const auto load = [&](const View& view, const Block& at) {
-    const bool is_zeroed = block.unit(axes.depth) == 1 || (target().is_gpu() && view.varies_along(axes.depth));
-    return is_zeroed ? view.load(at) : select(at.inside(), view.load(at), 0);
-  };
+Tile dot(const Tile& accumulator, const DotOperand& a, const DotOperand& b, const Block& block, const DotAxes& axes,
+         const DotInstruction* instruction) {
   const bool holds_a = block.registers(axes.rows) < block.registers(axes.columns);
   const int streamed = holds_a ? axes.columns : axes.rows;
-  const Tile held = load(holds_a ? a : b, block.slice(streamed, 0));
+  const Tile held = (holds_a ? a : b)(block.slice(streamed, 0));
   std::vector<Tile> sums;
   sums.reserve(block.registers(streamed));
   for (int reg = 0; reg < block.registers(streamed); ++reg) {
-    const Tile piece = load(holds_a ? b : a, block.slice(streamed, reg));
+    const Tile piece = (holds_a ? b : a)(block.slice(streamed, reg));
     Tile sum = accumulator.slice(streamed, reg);
-    for (int k = 0; k < block.registers(axes.depth); ++k)
-      sum = fma(held.slice(axes.depth, k), piece.slice(axes.depth, k), sum);
+    for (int k = 0; k < block.registers(axes.depth); ++k) {
+      sum = multiply_add((holds_a ? held : piece).slice(axes.depth, k), (holds_a ? piece : held).slice(axes.depth, k),
+                         sum, instruction);
+    }
     sums.push_back(std::move(sum));
   }
   return concat(streamed, sums);
+}
+
+Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes) {
+  // A GPU loads zeros beyond the end.
+  const auto operand = [&](const View& view) {
+    return [&](const Block& at) {
+      const bool is_zeroed = block.unit(axes.depth) == 1 || (target().is_gpu() && view.varies_along(axes.depth));
+      return is_zeroed ? view.load(at) : select(at.inside(), view.load(at), 0);
+    };
+  };
+  return dot(accumulator, operand(a), operand(b), block, axes);
 }
 
 }  // namespace kiln::tile

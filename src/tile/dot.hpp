@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "tile/view.hpp"
 
 namespace kiln::tile {
@@ -12,12 +14,18 @@ struct DotAxes {
   int rows, columns, depth;
 };
 
-/// The spread of the blocks whose `dot` runs on tensor cores, where the target has them for the types.
-TileLayout tensor_core_spread(const DotAxes& axes);
+/// Gives an operand's part of a block. Where lanes lie along the depth, those beyond its end must be zero.
+using DotOperand = std::function<Tile(const Block&)>;
 
 /// `accumulator` plus the products of `a` and `b` over the block; lanes along the depth stay apart. The operand with
 /// fewer registers is held, and each piece of the other is loaded just before its use.
-Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes,
-         Where where = Where::current());
+///
+/// The operands have the accumulator's type. With a CPU's `instruction` that is deeper than 1 they are its words
+/// instead, and each register along the depth is one.
+Tile dot(const Tile& accumulator, const DotOperand& a, const DotOperand& b, const Block& block, const DotAxes& axes,
+         const DotInstruction* instruction = nullptr);
+
+/// The same for what views hold.
+Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes);
 
 }  // namespace kiln::tile

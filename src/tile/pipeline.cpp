@@ -6,6 +6,7 @@
 #include "core/check.hpp"
 #include "kiln/tile/control.hpp"
 #include "tile/signature.hpp"
+#include "tile/tensor_cores.hpp"
 #include "tile/thread_transfer.hpp"
 
 namespace kiln::tile {
@@ -207,7 +208,8 @@ std::vector<Tile> Pipeline::multiply(const Index& tile) const {
         products.push_back({.op = Op::team_mma,
                             .storage = operands_[0].type,
                             .arguments = {sums[slab], left, right},
-                            .immediate = (operands_[0].is_transposed ? 1 : 0) + (operands_[1].is_transposed ? 2 : 0)});
+                            .immediate = std::bit_cast<int64_t>(ir::TeamProduct{
+                                operands_[1].type, operands_[0].is_transposed, operands_[1].is_transposed})});
       }
     }
     wait_for(full(at.stage()), at.lap());

@@ -153,7 +153,12 @@ ir::Program product(DataType storage) {
   const Id a = w.load(Type::quad, s32, w.input(48));
   const Id c = w.load(Type::quad, s32, w.input(48), 16);
   const Id b = w.load(Type::pair, s32, w.input(48), 32);
-  w.store(w.add({.op = Op::mma, .type = Type::quad, .storage = storage, .arguments = {a, b, c}}), s32, w.output(16));
+  w.store(w.add({.op = Op::mma,
+                 .type = Type::quad,
+                 .storage = storage,
+                 .arguments = {a, b, c},
+                 .immediate = static_cast<int>(storage)}),
+          s32, w.output(16));
   return w.program();
 }
 

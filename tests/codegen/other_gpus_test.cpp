@@ -36,9 +36,10 @@ INSTANTIATE_TEST_SUITE_P(Targets, PrimitivesCompile, testing::Values("sm_80", "s
                          [](const auto& instance) { return instance.param; });
 
 TEST_P(PrimitivesCompile, Reorders) {
-  expect_to_compile<Reorder>({{.src = {f32, {304, 200}}, .dst = {bf16, {304, 200}, Layout::tag("ba")}},
-                              {.src = {f32, {64, 33}}, .dst = {f32, {64, 33}, Layout::tag("ba")}},
-                              {.src = {f16, {run_time, 77}}, .dst = {s8, {run_time, 77}}, .dst_scales = Scales{}}});
+  expect_to_compile<Reorder>(
+      {{.src = {f32, {304, 200}}, .dst = {bf16, {304, 200}, Layout::tag("ba")}},
+       {.src = {f32, {64, 33}}, .dst = {f32, {64, 33}, Layout::tag("ba")}},
+       {.src = {f16, {run_time, 77}}, .dst = {s8, {run_time, 77}}, .dst_scales = Coefficients{}}});
 }
 
 TEST_P(PrimitivesCompile, Reductions) {

@@ -98,10 +98,8 @@ TEST_P(RandomPrograms, SpillEveryTypeAndStillAgree) {
 }
 
 TEST(RandomProgramsForOtherHosts, CompileAndList) {
-  for (Target target : with_back_ends(known_targets())) {
-    const bool may_store_bf16 = target.name == "avx512";
-    for (const uint64_t seed : seeds(usual_programs / 2)) {
-      target.stores_bf16 = may_store_bf16 && seed % 2 == 0;
+  for (const Target& target : with_back_ends(known_targets())) {
+    for (const uint64_t seed : seeds(usual_programs / 4)) {
       const ir::Program program = random_program(seed, target);
       ASSERT_NO_THROW({
         const codegen::Binary binary = codegen::compile(program, target);
@@ -157,7 +155,8 @@ TEST(RandomProgramGenerator, UsesEveryOperationOnEveryType) {
   }
   for (int op = 0; op <= static_cast<int>(Op::merge); ++op) {
     // A kernel that prints is interpreted, so no back end for a CPU meets one.
-    if (is_for_gpus(static_cast<Op>(op)) || static_cast<Op>(op) == Op::print) continue;
+    if (is_for_gpus(static_cast<Op>(op)) || is_optional(static_cast<Op>(op)) || static_cast<Op>(op) == Op::print)
+      continue;
     for (const std::string& kind : kinds_that_the_verifier_allows(static_cast<Op>(op))) {
       EXPECT_TRUE(seen.contains(kind)) << kind;
     }

@@ -38,7 +38,7 @@ TEST(Reorder, RoundsALargeIntegerOnce) {
   expect_result<uint16_t>(Reorder{{s32, {5}}, {bf16, {5}}}, {.src = src.data()},
                           ElementsAre(0x4b81, 0x4b80, 0xcb81, 0x4380, 0xcf00));
   const int32_t zero_point = 16842752;
-  expect_result(Reorder{.src = {s32, {2}}, .dst = {f32, {2}}, .src_zero_points = ZeroPoints{}},
+  expect_result(Reorder{.src = {s32, {2}}, .dst = {f32, {2}}, .src_zero_points = Coefficients{{s32}}},
                 {.src = src.data(), .src_zero_points = &zero_point}, ElementsAre(1, 0));
 }
 
@@ -79,10 +79,10 @@ TEST(Reorder, AppliesScalesZeroPointsAndPostOpsInTheDocumentedOrder) {
   const int32_t dst_zero_point = -3;
   const Reorder reorder{.src = {u8, {2, 2}},
                         .dst = {s8, {2, 2}},
-                        .src_scales = Scales{.mask = 1},
-                        .dst_scales = Scales{.mask = 2},
-                        .src_zero_points = ZeroPoints{},
-                        .dst_zero_points = ZeroPoints{},
+                        .src_scales = Coefficients{{f32, {2, 1}}},
+                        .dst_scales = Coefficients{{f32, {1, 2}}},
+                        .src_zero_points = Coefficients{{s32}},
+                        .dst_zero_points = Coefficients{{s32}},
                         .post_ops = {relu()}};
   expect_result<int8_t>(reorder,
                         {.src = src.data(),
@@ -160,8 +160,9 @@ TEST(Reorder, BadDescriptionsAreRejectedWithTheirCause) {
   EXPECT_THAT(planning({tensor, {s8, {6, 4}}}), is_rejected_with("reorder: src is 4x6 but dst is 6x4"));
   EXPECT_THAT(planning({tensor, {s8, {4, 6}, Layout::any()}}), is_rejected_with("dst's layout is any"));
   EXPECT_THAT(planning({tensor, {s8, {4, 6}, Layout::tag("abc")}}), is_rejected_with("has 3 axes"));
-  EXPECT_THAT(planning({tensor, tensor, Scales{.mask = 4}}), is_rejected_with("the mask of src_scales is 4"));
-  EXPECT_THAT(planning({.src = tensor, .dst = tensor, .dst_zero_points = ZeroPoints{.type = f32}}),
+  EXPECT_THAT(planning({tensor, tensor, Coefficients{{f32, {6}}}}),
+              is_rejected_with("src_scales is 6, but src is 4x6; it must be 4x6"));
+  EXPECT_THAT(planning({.src = tensor, .dst = tensor, .dst_zero_points = Coefficients{{f32}}}),
               is_rejected_with("dst_zero_points are f32"));
   EXPECT_THAT(planning({.src = tensor, .dst = tensor, .post_ops = {Accumulate{.type = f32}}}),
               is_rejected_with("must have the same size"));

@@ -36,7 +36,7 @@ TEST_F(Host, WithNoCapOrAnEmptyOneTheBestTargetServes) {
   EXPECT_EQ(Device::cpu().isa(), best);
   cap_at("");
   EXPECT_EQ(Device::cpu().isa(), best);
-  cap_at("avx512");
+  cap_at("amx");
   EXPECT_EQ(Device::cpu().isa(), best);
 }
 

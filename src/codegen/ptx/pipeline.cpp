@@ -1,4 +1,6 @@
 // Barriers, the copy engine and asynchronous products. One lane acts for its group.
+#include <bit>
+
 #include "codegen/ptx/writer.hpp"
 #include "core/check.hpp"
 
@@ -93,10 +95,12 @@ void emit_pipeline_operation(Writer& out, Id id) {
       while (std::ssize(out.words(id)) < node.immediate / 2) out.words(id).push_back(out.copy(Type::f32, "0"));
       return;
     case Op::team_begin: return out.line("wgmma.fence.sync.aligned;");
-    case Op::team_mma:
-      return out.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5}, {6};",
+    case Op::team_mma: {
+      const auto product = std::bit_cast<ir::TeamProduct>(node.immediate);
+      return out.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5:d}, {6:d};",
                       out[a].immediate, kiln::name_of(node.storage), out.whole(a), out.operand(b), out.operand(c),
-                      node.immediate % 2, node.immediate / 2);
+                      product.a_is_transposed, product.b_is_transposed);
+    }
     case Op::team_end: return out.line("wgmma.commit_group.sync.aligned;");
     case Op::team_wait: return out.line("wgmma.wait_group.sync.aligned {};", node.immediate);
     default:

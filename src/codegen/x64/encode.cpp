@@ -60,6 +60,11 @@ class Encoder {
   }
   Xbyak::Reg64 g(int which) const { return Xbyak::Reg64(general_registers[at(which).id]); }
   Xbyak::Opmask k(int which) const { return Xbyak::Opmask(first_mask_register + at(which).id); }
+  Xbyak::Tmm tmm(int which) const { return Xbyak::Tmm(i(which)); }
+  /// Memory, then the register that holds the distance between its rows.
+  Xbyak::Address rows(int which) const {
+    return a_.ptr[g(which) + g(which + 1) + static_cast<size_t>(at(which).number)];
+  }
   uint8_t i(int which) const { return static_cast<uint8_t>(at(which).number); }
   Xbyak::Ymm v(int which) const {
     const int bytes = at(which).bytes;
@@ -75,7 +80,7 @@ class Encoder {
   }
   Xbyak::Address m(int which) const {
     // Xbyak wants a size for a broadcast or a general operand, and checks a vector's against its register.
-    const bool sized = at(which).bytes >= 16 || at(which).element == Element::s64;
+    const bool sized = at(which).bytes >= 16 || at(which).element == s64;
     return predicated(address(at(which), sized ? 8 * at(which).bytes : 0), which);
   }
   /// Calls `use` with a register or memory operand.
@@ -124,6 +129,14 @@ class Encoder {
   void xvi(const auto& call) {
     x(0, [&](Any first) { call(first, v(1), i(2)); });
   }
+  /// The form for 256 bits is the one that chips without AVX-512 have.
+  void vnni(const auto& call) {
+    x(2, [&](Any last) { call(v(0), v(1), last, at(0).bytes == 64 ? Xbyak::EvexEncoding : Xbyak::VexEncoding); });
+  }
+  void t(const auto& call) { call(tmm(0)); }
+  void ttt(const auto& call) { call(tmm(0), tmm(1), tmm(2)); }
+  void t_rows(const auto& call) { call(tmm(0), rows(1)); }
+  void rows_t(const auto& call) { call(rows(0), tmm(2)); }
   void either_vxi(const auto& call) { at(0).bank == Bank::mask ? kvxi(call) : vvxi(call); }
   void transfer(const auto& call) { at(0).in_memory() ? call(m(0), v(1)) : call(v(0), m(1)); }
   void masked_transfer(const auto& call) { at(0).in_memory() ? call(m(0), v(1), v(2)) : call(v(0), v(1), m(2)); }

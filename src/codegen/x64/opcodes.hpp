@@ -3,8 +3,9 @@
 #include <cstdint>
 
 // The instructions that selection may use: X(mnemonic, operands). The letters name the encoder's way of passing them:
-// g a general register, v a vector register, k a mask register, i an immediate, a an address, and x a register or
-// memory. A list of macro calls is the one way to get an enumerator, a name and a call of Xbyak from one line.
+// g a general register, v a vector register, k a mask register, t a matrix register, i an immediate, a an address, and
+// x a register or memory. A list of macro calls is the one way to get an enumerator, a name and a call of Xbyak from
+// one line.
 // clang-format off
 #define KILN_X64_OPCODES(X) \
   X(add, gn) X(sub, gn) X(and_, gn) X(or_, gn) X(xor_, gn) X(cmp, gn) X(shl, gi) X(shr, gi) X(sar, gi) X(mov, gx) \
@@ -19,6 +20,10 @@
   X(vcvtdq2ps, vx) X(vcvtps2dq, vx) X(vcvtph2ps, vx) X(vcvtps2ph, xvi) X(vcvtneps2bf16, vx) \
   X(vpmovsxbd, vx) X(vpmovzxbd, vx) X(vpmovzxwd, vx) X(vpmovsdb, xv) X(vpmovusdb, xv) X(vpmovusdw, xv) \
   X(vpackssdw, vvx) X(vpackusdw, vvx) X(vpacksswb, vvx) X(vpackuswb, vvx) \
+  X(vpmaddwd, vvx) X(vpdpbusd, vnni) X(vpdpwssd, vnni) X(vdpbf16ps, vvx) X(vcvtne2ps2bf16, vvx) X(vpermw, vvx) \
+  X(vpsllw, vxi) X(vpsrlw, vxi) X(vpsraw, vxi) \
+  X(ldtilecfg, a) X(tilerelease, bare) X(tilezero, t) X(tileloadd, t_rows) X(tileloaddt1, t_rows) X(tilestored, rows_t) \
+  X(tdpbf16ps, ttt) X(tdpbssd, ttt) X(tdpbsud, ttt) X(tdpbusd, ttt) X(tdpbuud, ttt) \
   X(vunpcklps, vvx) X(vunpckhps, vvx) X(vshufps, vvxi) X(vperm2f128, vvxi) X(vshuff32x4, vvxi) \
   X(vpermps, vvx) X(vpermt2ps, vvx) X(vinsertf128, vvxi) X(vextractf128, xvi) \
   X(vbroadcastss, vx) X(vpbroadcastb, vx) X(vpbroadcastw, vx) \

@@ -18,8 +18,7 @@ constexpr std::array general_names{"rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rs
 constexpr std::array test_names{"equal", "not_equal", "less", "less_equal"};
 
 std::string text_of(const Operand& operand) {
-  const std::string_view type =
-      operand.element == Element::s64 ? "s64" : name_of(static_cast<DataType>(operand.element));
+  const std::string_view type = name_of(operand.element);
   const std::string_view broadcast = operand.broadcast ? "{broadcast}" : "";
   switch (operand.kind) {
     case Kind::none: return "";
@@ -29,6 +28,7 @@ std::string text_of(const Operand& operand) {
                          broadcast);
     case Kind::stack: return fmt::format("[rsp+{}]:{}", operand.number, type);
     case Kind::pool: return fmt::format("[pool+{}]:{}", operand.number, type);
+    case Kind::matrix: return fmt::format("tmm{}.0:{}", operand.number, type);
     case Kind::reg: break;
   }
   if (operand.bank == Bank::mask) return fmt::format("k{}", first_mask_register + operand.id);

@@ -67,6 +67,7 @@ class Walk {
       case Op::else_: add_form(Form::else_, open_.back()); return;
       case Op::end_if: return end_if(id);
       default:
+        if (ir::is_optional(node.op)) return s_.bind(id, select_product(s_, node));
         if (ir::is_vector(node.type)) return s_.bind(id, select_vector_operation(s_, node));
         // A comparison that is only ever tested is redone there, and needs no register.
         if (!is_comparison(node) || tested_[id] < s_.uses(id)) s_.bind(id, scalar_operation(id, node));
@@ -82,7 +83,7 @@ class Walk {
   Operand parameter(const ir::Node& node) {
     Operand entry{.kind = Operand::Kind::memory, .id = arguments_[0].id, .number = 8 * node.immediate};
     if (node.type == Type::index) return s_.compute(mov, node.type, {entry});
-    entry.element = Element::s32;
+    entry.element = s32;
     entry.bytes = 4;
     return s_.compute(vbroadcastss, node.type, {entry});
   }

@@ -73,7 +73,7 @@ class Access {
 
   /// The part of a register that holds `bytes` of packed elements.
   Operand packed(const Operand& operand, int bytes = 0) const {
-    return part(operand, std::max(16, bytes > 0 ? bytes : whole_bytes_), static_cast<Element>(node_.storage));
+    return part(operand, std::max(16, bytes > 0 ? bytes : whole_bytes_), node_.storage);
   }
   /// Makes the last instruction write no more than that.
   Operand packing(const Operand& result, int bytes = 0) { return s_.last().operands[0] = packed(result, bytes); }

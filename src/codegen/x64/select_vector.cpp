@@ -141,7 +141,7 @@ Operand select_vector_operation(Selector& s, const Node& node) {
     case Op::bitcast: return s.reg(a);
     default: {
       expect(node.op == Op::splat, "every vector operation has an instruction");
-      const Operand low = s.compute_as_given(vmovd_general, type, {part(s.reg(a), 4, Element::s32)});
+      const Operand low = s.compute_as_given(vmovd_general, type, {part(s.reg(a), 4, s32)});
       s.last().operands[0].bytes = 16;
       return s.compute_as_given(vbroadcastss, type, {part(low, 16)});
     }

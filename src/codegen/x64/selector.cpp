@@ -43,7 +43,8 @@ void Selector::find_deferred_loads() {
       const bool foldable = load.op == Op::load || (load.op == Op::load_splat && has_mask_registers());
       deferred_[argument] = foldable && size_of(load.storage) == 4 && load.arguments[1] == ir::none;
     }
-    if (controls || user.op == Op::store || user.op == Op::compare_exchange) barrier = id;
+    if (controls || user.op == Op::store || user.op == Op::matrix_store || user.op == Op::compare_exchange)
+      barrier = id;
   }
 }
 
@@ -61,7 +62,7 @@ Operand Selector::reg(Id id) {
     bind(id, node.op == Op::constant ? constant(node.type, node.immediate) : select_load(*this, node));
   }
   Operand operand = code_.values[value_of_[id]].whole;
-  if (operand.bank == Bank::vector) operand.element = node.type == Type::f32 ? Element::f32 : Element::s32;
+  if (operand.bank == Bank::vector) operand.element = node.type == Type::f32 ? f32 : s32;
   return operand;
 }
 
@@ -80,7 +81,7 @@ Operand Selector::reg_or_immediate(Id id) {
 
 Operand Selector::memory(const ir::Node& node, int bytes, int offset) {
   return {.kind = Kind::memory,
-          .element = static_cast<Element>(node.storage),
+          .element = node.storage,
           .bytes = static_cast<uint8_t>(bytes),
           .id = reg(node.arguments[0]).id,
           .number = node.immediate + offset};
@@ -92,7 +93,7 @@ Operand Selector::fresh(Type type) {
     operand.bank = Bank::mask;
   } else if (ir::is_vector(type)) {
     operand.bank = Bank::vector;
-    operand = part(operand, 4 * target_.lanes, type == Type::f32 ? Element::f32 : Element::s32);
+    operand = part(operand, 4 * target_.lanes, type == Type::f32 ? f32 : s32);
   }
   code_.values.push_back({.whole = operand});
   return operand;
@@ -160,7 +161,7 @@ Operand Selector::update(Opcode opcode, Type type, std::initializer_list<Operand
   return result;
 }
 
-Operand part(Operand operand, int bytes, Element element) {
+Operand part(Operand operand, int bytes, DataType element) {
   operand.bytes = static_cast<uint8_t>(bytes);
   operand.element = element;
   return operand;

@@ -69,12 +69,14 @@ class Selector {
 };
 
 /// The low `bytes` of a register, read as `element`.
-Operand part(Operand operand, int bytes, Element element);
+Operand part(Operand operand, int bytes, DataType element);
 inline Operand part(const Operand& operand, int bytes) { return part(operand, bytes, operand.element); }
 
 // Each has a file of its own.
 Operand select_vector_operation(Selector& selector, const ir::Node& node);
 Operand select_shuffle(Selector& selector, const ir::Node& node);
+/// For the operations that `ir::is_optional` names. Those that have no value give no operand.
+Operand select_product(Selector& selector, const ir::Node& node);
 Operand select_load(Selector& selector, const ir::Node& node);
 void select_store(Selector& selector, const ir::Node& node);
 

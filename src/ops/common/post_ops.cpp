@@ -100,7 +100,7 @@ void check_post_ops(std::string_view operation, const PostOps& post_ops, const T
       ++inputs;
     }
     const auto* sum = std::get_if<Accumulate>(&post_op);
-    if (sum != nullptr && sum->type && size_of(*sum->type) != size_of(dst.type)) {
+    if (sum != nullptr && sum->type && size_in_bits(*sum->type) != size_in_bits(dst.type)) {
       reject("{}: post-op {} reads dst, which is {}, as {}; the two types must have the same size", operation, position,
              name_of(dst.type), name_of(*sum->type));
     }

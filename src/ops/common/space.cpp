@@ -27,19 +27,28 @@ int Space::add_axis(const Size& extent, bool reduced, char name) {
   return rank() - 1;
 }
 
-void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents) {
+void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents,
+                       std::span<const int64_t> groups) {
+  const auto group_of = [&](int dim) { return groups.empty() ? 1 : groups[dim]; };
   std::vector<Size> own(tensor.dims.begin(), tensor.dims.end());
   for (int dim = 0; dim < tensor.rank(); ++dim) {
     Axis& axis = axes_[axes[dim]];
-    if (tensor.dims[dim] == run_time) own[dim] = extents.empty() ? axis.extent : extents[dim];
+    if (tensor.dims[dim] == run_time) own[dim] = (extents.empty() ? axis.extent : extents[dim]).blocks(group_of(dim));
     const int64_t block = block_product(tensor.layout, dim);
     if (slot == slot::dst) axis.padded = own[dim].blocks(block) * block;
   }
   Operand operand{slot, tensor.type, {}, {slot, 0}};
   for (Digit digit : tile::digits_of<Size>(tensor.layout, own)) {
     const Size& extent = own[digit.axis];
+    const int64_t group = extent != 1 ? group_of(digit.axis) : 1;
     digit.axis = axes[digit.axis];
     const Axis& axis = axes_[digit.axis];
+    if (group > 1) {
+      if (fastest_digit(operand.digits, digit.axis) == operand.digits.end())
+        operand.digits.push_back({digit.axis, group, 0});
+      operand.digits.push_back(std::move(digit));
+      continue;
+    }
     // A named axis keeps its digits even at a length of 1, so that slower axes can merge into it.
     if (extent != axis.extent || (extent == 1 && slot != slot::dst && axis.name == 0)) {
       digit.stride = digit.stride * extent.varies();
@@ -71,7 +80,7 @@ void Space::split(int axis, int64_t block) {
     digit->extent /= block;
     digit->stride = digit->stride * block;
     if (digit->extent == 1) operand.digits.erase(digit);
-    operand.digits.push_back(low);
+    if (low.stride != 0 || operand.slot == slot::dst) operand.digits.push_back(low);
   }
 }
 
@@ -184,6 +193,13 @@ std::vector<Digit> Space::digits(int slot, int axis) const {
   std::vector<Digit> found = operand(slot).digits;
   std::erase_if(found, [&](const Digit& digit) { return digit.axis != axis; });
   return found;
+}
+
+int64_t Space::group(int slot, int axis) const {
+  if (!has(slot)) return 0;
+  const std::vector<Digit>& all = operand(slot).digits;
+  const auto digit = fastest_digit(all, axis);
+  return digit == all.end() ? 0 : digit->stride == 0 ? digit->extent : 1;
 }
 
 int64_t Space::stride(int slot, int axis) const {

@@ -24,13 +24,26 @@ struct Axis {
 class Space {
  public:
   using Digit = tile::DigitOf<Size>;
+  /// Where a tensor's first element is: at first, the start of the buffer in its own slot.
+  struct Home {
+    int slot;
+    int64_t offset;  ///< In bytes.
+  };
+  struct Operand {
+    int slot;
+    DataType type;
+    std::vector<Digit> digits;
+    Home home;
+  };
 
   int add_axis(const Size& extent, bool reduced = false, char name = 0);
 
   /// Adds the tensor in parameter `slot`. Its dimension i lies along `axes[i]`, or is broadcast along it if it is 1.
   /// Run-time dimensions are their axes' extents, unless `extents` gives others, which may turn out to be 1.
-  /// The tensor in `slot::dst` sets the padding.
-  void add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents = {});
+  /// The tensor in `slot::dst` sets the padding. With `groups`, each element serves that many positions of each axis.
+  void add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents = {},
+                  std::span<const int64_t> groups = {});
+  void add(Operand operand) { operands_.push_back(std::move(operand)); }
 
   /// Turns blocks into axes of their own where they divide evenly, drops axes of 1, and merges contiguous ones.
   void simplify();
@@ -54,17 +67,16 @@ class Space {
   int64_t length(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].padded.nominal()); }
   int64_t volume(std::span<const int> axes) const;
 
-  /// Where a tensor's first element is: at first, the start of the buffer in its own slot.
-  struct Home {
-    int slot;
-    int64_t offset;  ///< In bytes.
-  };
   void move_tensor(int slot, Home home);
   Home home(int slot) const { return operand(slot).home; }
 
+  std::span<const Operand> operands() const { return operands_; }
+  const Operand& operand(int slot) const;
   bool has(int slot) const;
   DataType type(int slot) const { return operand(slot).type; }
   std::vector<Digit> digits(int slot, int axis) const;
+  /// How many positions in a row along the axis share an element of the tensor; 0 if all do, or it is absent.
+  int64_t group(int slot, int axis) const;
   /// The nominal stride of the axis's fastest digit; 0 where the tensor is broadcast.
   int64_t stride(int slot, int axis) const;
   /// Whether neighbours along the axis are known to be neighbours in memory.
@@ -78,14 +90,6 @@ class Space {
   tile::Region region(std::span<const int> steps) const;
 
  private:
-  struct Operand {
-    int slot;
-    DataType type;
-    std::vector<Digit> digits;
-    Home home;
-  };
-
-  const Operand& operand(int slot) const;
   int64_t even_block(int axis) const;
   bool merge(int outer, int inner);
   void remove(int axis);

@@ -8,6 +8,7 @@
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 #include "tile/fold.hpp"
+#include "tile/tensor_cores.hpp"
 
 namespace kiln::ops {
 
@@ -102,9 +103,12 @@ void warp_contract_program(const Space& space, const WarpContractSchedule& sched
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
     const Sweep& depth = piece[schedule.axes.depth];
     const auto multiply = [&](const Block& tile) {
-      const Tile sums =
-          accumulate({.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
-                     [&](const Tile& total, const Block& at) { return dot(total, src, weights, at, schedule.axes); });
+      const Tile sums = accumulate({.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
+                                   [&](const Tile& total, const Block& at) {
+                                     return schedule.spread == tensor_core_spread(schedule.axes)
+                                                ? dot_on_tensor_cores(total, src, weights, at, schedule.axes)
+                                                : dot(total, src, weights, at, schedule.axes);
+                                   });
       space.view(slot::dst).store(tile, map(reduce(Reducer::sum, sums, depth.axis), tile, finish));
     };
     const Block first(space.rank(), schedule.spread.without(depth.axis));

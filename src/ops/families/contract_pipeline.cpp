@@ -8,6 +8,7 @@
 #include "kiln/tile/control.hpp"
 #include "ops/families/contract_gpu.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/tensor_cores.hpp"
 
 namespace kiln::ops {
 namespace {

@@ -12,6 +12,7 @@
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 #include "tile/fold.hpp"
+#include "tile/tensor_cores.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -186,8 +187,10 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
           fetch(depth + schedule.depth, [&] {
             const int step = schedule.on_tensor_cores ? 32 : 1;
             for (int first = 0; first < schedule.depth; first += step) {
-              total =
-                  dot(total, a.staged(depth), b.staged(depth), own.with(axes.depth, Range::whole(first, step)), axes);
+              const Block part = own.with(axes.depth, Range::whole(first, step));
+              total = schedule.on_tensor_cores
+                          ? dot_on_tensor_cores(total, a.staged(depth), b.staged(depth), part, axes)
+                          : dot(total, a.staged(depth), b.staged(depth), part, axes);
             }
           });
           return total;

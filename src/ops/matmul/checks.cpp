@@ -2,7 +2,9 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
+#include "runtime/plan_state.hpp"
 
 namespace kiln::ops::matmul {
 
@@ -25,7 +27,7 @@ void product_dims(std::span<const int64_t> src, std::span<const int64_t> weights
 }
 
 void check(const Matmul& matmul) {
-  const auto& [src, weights, bias, dst, post_ops] = matmul;
+  const auto& [src, weights, bias, dst, post_ops, quantization, numerics] = matmul;
   check_tensor(operation, "src", src);
   check_tensor(operation, "weights", weights);
   check_tensor(operation, "dst", dst);
@@ -42,6 +44,9 @@ void check(const Matmul& matmul) {
   check_no_self_overlap(operation, "dst", dst);
   if (bias) check_broadcast(operation, "bias", *bias, dst);
   check_post_ops(operation, post_ops, dst);
+  Quantized::of(slot::src, quantization).check(operation, src);
+  Quantized::of(slot::weights, quantization).check(operation, weights);
+  Quantized::of(slot::dst, quantization).check(operation, dst);
 }
 
 }  // namespace kiln::ops::matmul

@@ -51,7 +51,13 @@ void add_kernel(Plan::State& state, const Problem& problem, ContractForm form, c
 
 }  // namespace
 
+Layout cpu_weights_layout(const Matmul& matmul, const Target& target) {
+  return packed_weights_layout(matmul.weights.rank(), matmul.weights.dims.back(), matmul.weights.type, target);
+}
+
 std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
+  if (problem->matmul.src.type != f32 || problem->matmul.weights.type != f32)
+    return {forms.size(), Offer{"the products implemented are f32:f32"}};
   std::vector<Offer> offers;
   offers.reserve(forms.size());
   for (const ContractForm form : forms) {

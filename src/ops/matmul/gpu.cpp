@@ -156,7 +156,17 @@ void add_kernels(Plan::State& plan, MainLoop loop, const Problem& given, const T
 
 }  // namespace
 
+Layout gpu_weights_layout(const Matmul& matmul, const Target& target) {
+  std::vector<int> order = first_axes(matmul.weights.rank());
+  std::swap(order[order.size() - 2], order.back());
+  // Tensor cores take runs along k, and other products runs along n.
+  const DotInstruction* const instruction = find_dot(target, matmul.weights.type, matmul.weights.type);
+  return instruction != nullptr && instruction->depth > 1 ? Layout::blocked(order) : Layout();
+}
+
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
+  if (find_dot(target, problem->matmul.src.type, problem->matmul.weights.type) == nullptr)
+    return {gpu_kernels.size(), Offer{"the products implemented are of f32, bf16 and f16"}};
   std::vector<Offer> offers;
   for (const MainLoop loop : {MainLoop::pipeline, MainLoop::staged, MainLoop::tensor, MainLoop::direct}) {
     offers.push_back({why_not(loop, *problem, target),

@@ -1,9 +1,12 @@
 #include "ops/matmul/problem.hpp"
 
+#include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/multiplicand.hpp"
 #include "ops/matmul/checks.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -18,7 +21,8 @@ Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, in
           k == 0 ? 1U << slot::src | 1U << slot::weights : 0};
 }
 
-void add_tensors(Space& space, const Matmul& matmul) {
+/// Returns a bit for each slot of scales or zero points.
+uint32_t add_tensors(Space& space, const Matmul& matmul) {
   const int rank = matmul.src.rank();
   const auto extents_of = [&](const Tensor& tensor, Role role) {
     std::vector<Size> extents;
@@ -49,26 +53,31 @@ void add_tensors(Space& space, const Matmul& matmul) {
   space.add_tensor(slot::weights, matmul.weights, weights_axes, weights);
   space.add_tensor(slot::dst, matmul.dst, axes);
   if (matmul.bias) space.add_tensor(slot::bias, *matmul.bias, axes);
+  uint32_t slots = Quantized::of(slot::src, matmul.quantization).add_to(space, src_axes, src);
+  slots |= Quantized::of(slot::weights, matmul.quantization).add_to(space, weights_axes, weights);
+  slots |= Quantized::of(slot::dst, matmul.quantization).add_to(space, axes);
+  return slots | add_rounding(space, matmul.numerics.rounding, axes);
 }
 
 }  // namespace
 
 Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit) {
-  auto& [src, weights, bias, dst, post_ops] = matmul;
+  auto& [src, weights, bias, dst, post_ops, quantization, numerics] = matmul;
   if (src.layout.is_any()) src.layout = {};
   if (weights.layout.is_any()) {
-    weights.layout = packed_weights_layout(weights.rank(), weights.dims.back(), weights.type, target);
+    weights.layout = (target.is_gpu() ? gpu_weights_layout : cpu_weights_layout)(matmul, target);
   }
   if (dst.layout.is_any()) dst.layout = {};
   if (bias) bias = laid_out_like(*bias, dst);
 
   Space space;
-  add_tensors(space, matmul);
+  const uint32_t coefficients = add_tensors(space, matmul);
   Plan::State state{.operation = operation,
                     .tensors = {src, weights, bias, dst},
                     .post_op_inputs = add_post_op_inputs(space, post_ops, dst, first_axes(dst.rank())),
                     .device = device,
                     .buffers = 1U << slot::src | 1U << slot::weights | 1U << slot::dst | (bias ? 1U << slot::bias : 0)};
+  state.buffers |= coefficients;
   space.simplify();
   if (src.has_run_time_dims() || weights.has_run_time_dims()) {
     state.bind_dims = [matmul, &target, thread_limit](const Arguments& call, Parameters& parameters) {
@@ -77,6 +86,9 @@ Problem analyse(Matmul matmul, const Device& device, const Target& target, int t
           bind_dims(operation, Role::weights, matmul.weights, call.weights_dims, parameters);
       const std::span<int64_t> result = std::span(parameters).subspan(slot::dim(Role::dst, 0), left.size());
       product_dims(left, right, result);
+      Quantized::of(slot::src, matmul.quantization).check_groups(operation, left);
+      Quantized::of(slot::weights, matmul.quantization).check_groups(operation, right);
+      Quantized::of(slot::dst, matmul.quantization).check_groups(operation, result);
       return workload(left, result, check_bound_dst(operation, matmul.dst, result), target, thread_limit);
     };
   } else {
@@ -87,8 +99,29 @@ Problem analyse(Matmul matmul, const Device& device, const Target& target, int t
 
 Finish Problem::finish() const {
   return [this](const tile::Tile& sums, const tile::Block& at) {
-    const tile::Tile biased = space.has(slot::bias) ? sums + to_float(space.view(slot::bias).load(at)) : sums;
-    return apply_post_ops(matmul.post_ops, space, biased, at);
+    using tile::Tile;
+    const auto load = [&](int slot) { return space.view(slot).load(at); };
+    Tile value = sums;
+    for (const int slot : {slot::src, slot::weights}) {
+      const Multiplicand operand(space, slot);
+      if (operand.has_outer_scales()) value = to_float(value) * operand.scales(at);
+    }
+
+    // Integers that nothing scales stay exact, though f32 cannot hold them all.
+    const bool is_exact = value.type() == tile::Type::s32 && matmul.post_ops.empty() && !space.has(slot::dst_scales) &&
+                          is_integer(space.type(slot::dst)) &&
+                          (!space.has(slot::bias) || is_integer(space.type(slot::bias)));
+    if (is_exact && (space.has(slot::bias) || space.has(slot::dst_zero_points))) {
+      tile::WideInteger total{value, to_float(value)};
+      for (const int slot : {slot::bias, slot::dst_zero_points}) {
+        if (!space.has(slot)) continue;
+        const Tile term = load(slot);
+        total = {total.low + term, total.estimate + to_float(term)};
+      }
+      return total.saturated();
+    }
+    if (space.has(slot::bias)) value = to_float(value) + to_float(load(slot::bias));
+    return quantize(space, apply_post_ops(matmul.post_ops, space, value, at), at);
   };
 }
 

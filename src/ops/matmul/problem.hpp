@@ -16,17 +16,20 @@ struct Problem {
   Space space;
   Plan::State state;
 
-  /// Adds the bias and applies the post-ops. It refers to this.
+  /// Applies the scales that the sums lack, the bias, the post-ops, and dst's scale and zero point. It refers to this.
   Finish finish() const;
 };
 
 /// `matmul` has passed `check`.
 Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit);
 
-// Each kind of device has its kernels, best first, and a file that offers them.
+// Each kind of device has its kernels, best first, and a file that offers them. That also chooses the layout for
+// weights that leave it to Kiln, which does not depend on M.
 inline constexpr std::array<std::string_view, 3> cpu_kernels{"dot", "direct", "packed"};
+Layout cpu_weights_layout(const Matmul& matmul, const Target& target);
 std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
 inline constexpr std::array<std::string_view, 4> gpu_kernels{"pipeline", "staged", "tensor", "direct"};
+Layout gpu_weights_layout(const Matmul& matmul, const Target& target);
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
 
 }  // namespace kiln::ops::matmul

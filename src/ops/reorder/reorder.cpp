@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
@@ -40,26 +41,9 @@ void check(const Reorder& reorder) {
            to_string(reorder.dst.dims));
   }
   check_no_self_overlap(operation, "dst", reorder.dst);
+  Quantized::of(slot::src, reorder.src_scales, reorder.src_zero_points).check(operation, reorder.src);
+  Quantized::of(slot::dst, reorder.dst_scales, reorder.dst_zero_points).check(operation, reorder.dst);
   check_post_ops(operation, reorder.post_ops, reorder.dst);
-}
-
-/// Adds scales or zero points to the problem, if there are any.
-template <class Values>
-void add_values(Problem& problem, int slot, std::string_view name, const std::optional<Values>& values) {
-  if (!values) return;
-  Tensor tensor{values->type, problem.reorder.src.dims};
-  if (values->mask >> tensor.rank() != 0) {
-    reject("reorder: the mask of {} is {}, which names an axis beyond the tensors' {}", name, values->mask,
-           tensor.rank());
-  }
-  if (std::is_same_v<Values, ZeroPoints> && !is_integer(tensor.type)) {
-    reject("reorder: {} are {}; they must be of an integer type", name, name_of(tensor.type));
-  }
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (((values->mask >> axis) & 1) == 0) tensor.dims[axis] = 1;
-  }
-  problem.space.add_tensor(slot, tensor, first_axes(tensor.rank()));
-  problem.state.buffers |= 1U << slot;
 }
 
 Workload workload(const Tensor& src, const Tensor& dst, std::span<const int64_t> dims, int limit) {
@@ -81,10 +65,9 @@ Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) 
   for (const int axis : axes) space.add_axis(Size::of(src.dims[axis], slot::dim(Role::src, axis)));
   space.add_tensor(slot::src, src, axes);
   space.add_tensor(slot::dst, dst, axes);
-  add_values(problem, slot::src_scales, "src_scales", reorder.src_scales);
-  add_values(problem, slot::dst_scales, "dst_scales", reorder.dst_scales);
-  add_values(problem, slot::src_zero_points, "src_zero_points", reorder.src_zero_points);
-  add_values(problem, slot::dst_zero_points, "dst_zero_points", reorder.dst_zero_points);
+  state.buffers |= Quantized::of(slot::src, reorder.src_scales, reorder.src_zero_points).add_to(space, axes);
+  state.buffers |= Quantized::of(slot::dst, reorder.dst_scales, reorder.dst_zero_points).add_to(space, axes);
+  state.buffers |= add_rounding(space, reorder.rounding, axes);
   state.post_op_inputs = add_post_op_inputs(space, reorder.post_ops, dst, axes);
   space.simplify();
   problem.only_moves =
@@ -126,14 +109,7 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   }
   if (is_wide && space.has(slot::src_zero_points)) v = WideInteger{x - src_zero_point, v}.to_float();
   v = v * to_float(load(slot::src_scales, one));
-  v = apply_post_ops(problem.reorder.post_ops, space, v, at);
-  if (space.has(slot::dst_scales)) {
-    const Tile scale = to_float(load(slot::dst_scales, one));
-    const bool multiplies =
-        target().divides_slowly && scale.layout().factors().empty() && is_integer(space.type(slot::dst));
-    v = multiplies ? divide_by_invariant(v, scale) : v / scale;
-  }
-  return space.has(slot::dst_zero_points) ? v + to_float(dst_zero_point) : v;
+  return quantize(space, apply_post_ops(problem.reorder.post_ops, space, v, at), at);
 }
 
 void add_kernel(Plan::State& state, const Problem& problem, std::string_view kernel, const MapSchedule& schedule,

@@ -64,7 +64,7 @@ std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
   const bool has_sum = std::ranges::any_of(parse_post_ops(bench_case["attr-post-ops"]), [](const PostOpEntry& entry) {
     return entry.op && std::holds_alternative<Accumulate>(*entry.op);
   });
-  for (const Quantization& entry : parse_zero_points(bench_case["attr-zero-points"])) {
+  for (const QuantizationEntry& entry : parse_zero_points(bench_case["attr-zero-points"])) {
     if (entry.argument != "src" && entry.argument != "dst") continue;
     if (!is_integer_type_name(bench_case[entry.argument == "src" ? "sdt" : "ddt"])) return "a zero point on floats";
     if (entry.argument == "dst" && has_sum) return "a destination zero point with sum";
@@ -72,9 +72,9 @@ std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
   return "";
 }
 
-/// Adds the operand that holds the values of `entry`, and returns its description: Scales or ZeroPoints.
-template <class Result>
-Result add_quantization(Problem& problem, const Quantization& entry, Slot slot, const Fill& made_up) {
+/// Adds the operand that holds the values of `entry`, and returns its description.
+Coefficients add_quantization(Problem& problem, const QuantizationEntry& entry, uint32_t withheld, Slot slot,
+                              const Fill& made_up) {
   if (entry.argument != "src" && entry.argument != "dst") {
     throw Error(Error::Kind::invalid_argument, fmt::format("a reorder has no argument {}", entry.argument));
   }
@@ -82,10 +82,9 @@ Result add_quantization(Problem& problem, const Quantization& entry, Slot slot, 
     throw Error(Error::Kind::unimplemented, "Kiln has no grouped or computed scales and zero points");
   }
   const Dims& dims = problem.dst().tensor.dims;
-  const Result result{entry.mask & ((1U << dims.size()) - 1), type_named(entry.type)};
-  problem.operands.push_back(
-      {slot, {result.type, masked_dims(dims, result.mask)}, entry.value ? constant_fill(*entry.value) : made_up});
-  return result;
+  const Tensor values{type_named(entry.type), masked_dims(dims, entry.mask)};
+  problem.operands.push_back({slot, values, entry.value ? constant_fill(*entry.value) : made_up});
+  return {withhold_dims(values, withheld & entry.mask)};
 }
 
 Problem describe(const Case& bench_case, Purpose purpose) {
@@ -100,17 +99,17 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   Reorder reorder{.src = withhold_dims(src, withheld),
                   .dst = withhold_dims(dst, withheld),
                   .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld)};
-  for (const Quantization& entry : parse_scales(bench_case["attr-scales"])) {
+  for (const QuantizationEntry& entry : parse_scales(bench_case["attr-scales"])) {
     if (entry.policy == "per_oc") throw UsageError("a reorder's scales cannot be per_oc; say per_dim_0 or per_dim_1");
     const bool of_src = entry.argument == "src";
     (of_src ? reorder.src_scales : reorder.dst_scales) =
-        add_quantization<Scales>(problem, entry, of_src ? Slot::src_scales : Slot::dst_scales, scale_fill());
+        add_quantization(problem, entry, withheld, of_src ? Slot::src_scales : Slot::dst_scales, scale_fill());
   }
-  for (const Quantization& entry : parse_zero_points(bench_case["attr-zero-points"])) {
+  for (const QuantizationEntry& entry : parse_zero_points(bench_case["attr-zero-points"])) {
     const bool of_src = entry.argument == "src";
     (of_src ? reorder.src_zero_points : reorder.dst_zero_points) =
-        add_quantization<ZeroPoints>(problem, entry, of_src ? Slot::src_zero_points : Slot::dst_zero_points,
-                                     zero_point_fill(type_named(entry.type)));
+        add_quantization(problem, entry, withheld, of_src ? Slot::src_zero_points : Slot::dst_zero_points,
+                         zero_point_fill(type_named(entry.type)));
   }
   problem.description = reorder;
   return problem;

@@ -115,12 +115,12 @@ std::string parse_argument(const std::string& text) {
   return text == "src0" ? "src" : text;
 }
 
-std::vector<Quantization> parse_quantization(std::string_view text, const char* default_type, double default_value,
-                                             double (*parse_value)(std::string_view)) {
-  std::vector<Quantization> entries;
+std::vector<QuantizationEntry> parse_quantization(std::string_view text, const char* default_type, double default_value,
+                                                  double (*parse_value)(std::string_view)) {
+  std::vector<QuantizationEntry> entries;
   for (const std::string& member : chain_of(text)) {
     const auto fields = fields_of(member, 2, 4, "ARG:common[:VALUE[:TYPE]] or ARG:MASK[:TYPE[:G0xG1]]");
-    Quantization entry{.argument = parse_argument(fields[0]), .mask = parse_mask(fields[1]), .type = default_type};
+    QuantizationEntry entry{.argument = parse_argument(fields[0]), .mask = parse_mask(fields[1]), .type = default_type};
     if (look_up(policies, lower_case(fields[1]))) entry.policy = lower_case(fields[1]);
     if (entry.mask == 0) {
       entry.value = fields.size() > 2 ? parse_value(fields[2]) : default_value;
@@ -132,7 +132,7 @@ std::vector<Quantization> parse_quantization(std::string_view text, const char* 
         throw UsageError(fmt::format("'{}' is not two group sizes, such as 32x1", entry.groups));
       }
     }
-    std::erase_if(entries, [&](const Quantization& earlier) { return earlier.argument == entry.argument; });
+    std::erase_if(entries, [&](const QuantizationEntry& earlier) { return earlier.argument == entry.argument; });
     entries.push_back(entry);
   }
   return entries;
@@ -232,7 +232,7 @@ PostOpEntry parse_post_op(const std::string& text) {
 
 }  // namespace
 
-std::vector<Quantization> parse_scales(std::string_view text) {
+std::vector<QuantizationEntry> parse_scales(std::string_view text) {
   return parse_quantization(text, "f32", 1, [](std::string_view value) -> double {
     const float scale = parse_real(value);
     if (scale < 0) throw UsageError(fmt::format("the scale {} is negative", value));
@@ -240,7 +240,7 @@ std::vector<Quantization> parse_scales(std::string_view text) {
   });
 }
 
-std::vector<Quantization> parse_zero_points(std::string_view text) {
+std::vector<QuantizationEntry> parse_zero_points(std::string_view text) {
   return parse_quantization(text, "s32", 0, [](std::string_view value) -> double { return parse_zero_point(value); });
 }
 

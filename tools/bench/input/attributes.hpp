@@ -14,7 +14,7 @@
 namespace kiln::bench {
 
 /// One entry of --attr-scales or --attr-zero-points.
-struct Quantization {
+struct QuantizationEntry {
   std::string argument;  ///< "src", "wei", "dst", ...
   std::string policy;    ///< Empty if the mask was a number.
   uint32_t mask = 0;
@@ -38,8 +38,8 @@ struct PostOpEntry {
   std::string sum_type;
 };
 
-std::vector<Quantization> parse_scales(std::string_view text);
-std::vector<Quantization> parse_zero_points(std::string_view text);
+std::vector<QuantizationEntry> parse_scales(std::string_view text);
+std::vector<QuantizationEntry> parse_zero_points(std::string_view text);
 std::vector<PostOpEntry> parse_post_ops(std::string_view text);
 
 // These return the usual spelling, which is empty where the value asks for nothing.

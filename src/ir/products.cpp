@@ -1,0 +1,75 @@
+#include "ir/products.hpp"
+
+#include <cstring>
+
+#include "core/check.hpp"
+
+namespace kiln::ir {
+namespace {
+
+Bits field(Bits word, int which, int bits, bool has_sign) {
+  const Bits value = (word >> (which * bits)) & ((1 << bits) - 1);
+  return has_sign && value >= 1 << (bits - 1) ? value - (1 << bits) : value;
+}
+
+float flushed(float value) { return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value; }
+
+Bits dot(DataType a_type, DataType b_type, Bits a, Bits b, Bits sum) {
+  if (a_type == bf16) {
+    const auto half = [](Bits word, int which) { return flushed(as_float(field(word, which, 16, false) << 16)); };
+    float total = flushed(as_float(sum));
+    for (const int which : {1, 0}) total = flushed(std::fma(half(a, which), half(b, which), total));
+    return bits_of(total);
+  }
+  const int bits = a_type == s16 ? 16 : 8;
+  for (int which = 0; which < 32 / bits; ++which)
+    sum += field(a, which, bits, a_type != u8) * field(b, which, bits, b_type != u8);
+  return static_cast<int32_t>(sum);
+}
+
+Bits join_halves(Bits low, Bits high) { return static_cast<int32_t>((low & 0xffff) | (high & 0xffff) << 16); }
+
+}  // namespace
+
+uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(flushed(value));
+  return std::isnan(value) ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c) {
+  if (node.op == Op::to_bf16) return join_halves(to_bf16(as_float(a)), to_bf16(as_float(b)));
+  if (node.op == Op::dot) return dot(node.storage, static_cast<DataType>(node.immediate), a, b, c);
+  const auto byte = [&](int64_t which) { return field(a, static_cast<int>(which), 8, node.storage == s8); };
+  return join_halves(byte(node.immediate), byte(node.immediate + 2));
+}
+
+void Matrices::run(const Node& node, int64_t a, int64_t b) {
+  if (node.op == Op::matrix_begin) {
+    registers_.emplace();
+    return;
+  }
+  if (!registers_)
+    throw_internal("matrix registers are asked for before they are used", std::source_location::current());
+  std::array<Matrix, matrix_registers>& registers = *registers_;
+  if (node.op == Op::matrix_end) return registers_.reset();
+
+  for (int row = 0; row < matrix_side; ++row) {
+    if (node.op == Op::matrix_dot) {
+      const auto [sums, left, right, a_type, b_type] = std::bit_cast<MatrixDot>(node.immediate);
+      for (int column = 0; column < matrix_side; ++column) {
+        int32_t& sum = registers[sums][row][column];
+        for (int word = 0; word < matrix_side; ++word)
+          sum = static_cast<int32_t>(
+              dot(a_type, b_type, registers[left][row][word], registers[right][word][column], sum));
+      }
+      continue;
+    }
+    auto& words = registers[node.immediate][row];
+    void* const memory = std::bit_cast<void*>(a + row * b);
+    if (node.op == Op::matrix_zero) words.fill(0);
+    if (node.op == Op::matrix_load) std::memcpy(words.data(), memory, sizeof words);
+    if (node.op == Op::matrix_store) std::memcpy(memory, words.data(), sizeof words);
+  }
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,49 @@
+#pragma once
+
+// What a product multiplies. A main loop sums the products of (element - zero point) times the inner scale, which is
+// one that varies along the depth. Outer scales do not, so the primitive applies them to the sums.
+
+#include "kiln/quantization.hpp"
+#include "ops/common/space.hpp"
+
+namespace kiln::ops {
+
+/// The source or the weights of a space whose summed axis is named 'k'. It refers to the space.
+class Multiplicand {
+ public:
+  Multiplicand(const Space& space, int slot);
+
+  int slot() const { return slot_; }
+  DataType type() const { return space_->type(slot_); }
+  bool has_zero_points() const { return space_->has(zero_points_slot_); }
+  bool has_inner_scales() const { return space_->group(scales_slot_, depth_) != 0; }
+  bool has_outer_scales() const { return space_->has(scales_slot_) && !has_inner_scales(); }
+  /// Whether the elements are multiplied as they are.
+  bool is_plain() const { return !has_zero_points() && !has_inner_scales(); }
+  /// How much of the depth shares one zero point and one scale; 0 if all of it does.
+  int64_t group() const;
+  /// Whether the numbers may be multiplied as bf16, as f16, or as tf32, which f32 stands for here: either that loses
+  /// nothing, or the maths mode or the source's type allows it.
+  bool may_narrow_to(DataType narrow, MathMode math) const;
+
+  // Inside a kernel.
+  tile::View view() const { return space_->view(slot_); }
+  /// As s32; 0 if there are none.
+  tile::Tile zero_points(const tile::Block& at) const;
+  /// As f32, inner or outer.
+  tile::Tile scales(const tile::Block& at) const;
+  /// The numbers to multiply, from the elements that `view` gave for that block. Positions outside the block's counts
+  /// are unspecified, even on a GPU.
+  tile::Tile dequantize(const tile::Tile& elements, const tile::Block& at, tile::Type sums) const;
+  tile::Tile load(const tile::Block& at, tile::Type sums) const { return dequantize(view().load(at), at, sums); }
+
+ private:
+  const Space* space_;
+  int slot_, scales_slot_, zero_points_slot_;
+  int depth_;
+};
+
+/// The type of a main loop's sums: s32, which is exact and wraps, for integers that have no inner scales.
+tile::Type sum_type(const Space& space, Accumulation accumulation);
+
+}  // namespace kiln::ops
