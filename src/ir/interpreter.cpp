@@ -50,7 +50,7 @@ void write_saturated(int64_t address, Bits value) {
 
 Bits load_element(int64_t address, DataType storage, Type type) {
   if (storage == s8) return static_cast<Bits>(read<uint8_t>(address) ^ 0x80) - 0x80;
-  if (storage == u8) return read<uint8_t>(address);
+  if (size_of(storage) == 1) return read<uint8_t>(address);
   if (size_of(storage) == 4) return read<int32_t>(address);
   return type == Type::f32 ? bits_of(from_f16(read<uint16_t>(address))) : read<uint16_t>(address);
 }
@@ -58,15 +58,10 @@ Bits load_element(int64_t address, DataType storage, Type type) {
 void store_element(int64_t address, DataType storage, Type type, Bits value) {
   if (type == Type::f32 && storage == f16) value = to_f16(as_float(value));
   if (type == Type::f32 && storage == bf16) value = to_bf16(as_float(value));
-  switch (storage) {
-    case s8: return write_saturated<int8_t>(address, value);
-    case u8: return write_saturated<uint8_t>(address, value);
-    case bf16:
-    case f16: return write_saturated<uint16_t>(address, value);
-    case f32:
-    case s32: return write_saturated<int32_t>(address, value);
-    default: expect(false, "the interpreter stores every type that the IR does");
-  }
+  if (storage == s8) return write_saturated<int8_t>(address, value);
+  if (size_of(storage) == 1) return write_saturated<uint8_t>(address, value);
+  if (size_of(storage) == 2) return write_saturated<uint16_t>(address, value);
+  write_saturated<int32_t>(address, value);
 }
 
 Bits compare_exchange(int64_t address, Bits expected, Bits desired) {

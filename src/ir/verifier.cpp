@@ -72,6 +72,7 @@ class Verifier {
       const bool is_float = (node.op == Op::store ? program_[node.arguments[2]].type : node.type) == Type::f32;
       const bool converts = node.storage == f16 || (node.storage == bf16 && node.op == Op::store);
       require(is_float ? node.storage == f32 || converts : node.storage != f32, "value and storage do not match");
+      require(size_in_bits(node.storage) >= 8 && size_in_bits(node.storage) <= 32, "an element takes 1, 2 or 4 bytes");
     }
   }
 

@@ -87,8 +87,9 @@ class Binding {
     }
     const void* const raw = std::get<const void*>(given_.value);
     if (raw == nullptr && tensor.elements() > 0) reject("{}: the argument {} is null", kernel_, declared_.name);
-    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(raw) % size_of(tensor.type) != 0) {
-      refuse(fmt::format("aligned to {} bytes", size_of(tensor.type)));
+    const int alignment = std::max(1, size_in_bits(tensor.type) / 8);
+    if (device_.kind() != Device::Kind::opencl && std::bit_cast<uintptr_t>(raw) % alignment != 0) {
+      refuse(fmt::format("aligned to {} bytes", alignment));
     }
     return raw;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tile/fields.hpp"
 #include "tile/signature.hpp"
 #include "tile/trace.hpp"
 
@@ -37,6 +38,18 @@ bool is_natural(ir::Id id, int depth) {
   }
 }
 
+/// The address, less the terms that are known to be multiples of `bytes`.
+Index unaligned_part(const Index& address, int bytes) {
+  constexpr int shared_alignment = 16;
+  ir::Affine form = address.form();
+  std::erase_if(form.terms, [&](ir::Affine::Term term) {
+    const Op op = builder()[term.value].op;
+    const int factor = op == Op::buffer ? target().buffer_alignment : op == Op::shared ? shared_alignment : 1;
+    return term.coefficient * factor % bytes == 0;
+  });
+  return {std::move(form), address.scope()};
+}
+
 }  // namespace
 
 Index parameter(int slot) { return builtin(Op::parameter, slot); }
@@ -58,6 +71,16 @@ ir::Address split_address(const Index& address) {
   require_in_scope(address, Where::current());
   return ir::address(builder(), address.form());
 }
+
+ir::Id access(ir::Node node, const Index& address) {
+  const ir::Address split = split_address(address);
+  node.arguments[0] = split.pointer;
+  node.immediate = split.displacement;
+  return builder().add(node);
+}
+
+Index misalignment(const Index& address, int bytes) { return split_fully(unaligned_part(address, bytes), bytes).rest; }
+bool is_aligned(const Index& address, int bytes) { return unaligned_part(address, bytes).is_multiple_of(bytes); }
 
 bool is_natural(const Index& index) {
   return index.form().constant >= 0 && std::ranges::all_of(index.form().terms, [](ir::Affine::Term term) {

@@ -25,6 +25,12 @@ Index block_count(int axis);
 bool is_in_shared_memory(const Index& address);
 /// A pointer and a displacement, for a memory operation.
 ir::Address split_address(const Index& address);
+/// Records a memory operation at that address.
+ir::Id access(ir::Node node, const Index& address);
+/// How far the address is past a multiple of `bytes`, a power of two. It is a constant wherever that can be seen.
+Index misalignment(const Index& address, int bytes);
+/// Whether it can be seen to be 0.
+bool is_aligned(const Index& address, int bytes);
 
 /// Whether it can be seen not to be negative.
 bool is_natural(const Index& index);

@@ -1,6 +1,7 @@
 #include "tile/atomics.hpp"
 
 #include "kiln/tile/control.hpp"
+#include "tile/fields.hpp"
 #include "tile/shuffles.hpp"
 #include "tile/thread_transfer.hpp"
 
@@ -63,6 +64,13 @@ Tile update_atomically(Atomic operation, const View& view, const Block& row, con
     old[reg] = lane == 0 ? found : replace_lane(old[reg], found, lane);
   }
   return {row.layout(), std::move(old)};
+}
+
+// The smallest atomic operation is on an aligned word, whose other bytes gain 0.
+void replace_bits_atomically(const Index& address, const Tile& mask, const Tile& value) {
+  const Tile old = View(address, u8, {}).load(Block(1, no_axis));
+  const Index before = misalignment(address, 4);
+  update_element(Atomic::add, address - before, shifted_left((value & mask) - (old & mask), to_tile(before * 8)));
 }
 
 }  // namespace kiln::tile

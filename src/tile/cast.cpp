@@ -25,26 +25,27 @@ Tile rounded_to_f16(const Tile& x) {
 
 Tile rounded_to(DataType type, const Tile& number) {
   if (type == bf16) return decode(to_bf16_bits(number), bf16);
+  if (size_in_bits(type) <= 8) return decode(encode(number, type), type);
   return type == f16 ? rounded_to_f16(to_float(number)) : to_float(number);
 }
 
 }  // namespace
 
 Tile cast(Operand value, DataType type) {
+  require_tile_type(type);
   const Tile number = number_of(value);
   if (!is_integer(type)) return rounded_to(type, number);
-  const Tile integer = number.type() == Type::s32 ? number : encode(trunc(number), s32);
-  return type == s8 ? integer << 24 >> 24 : type == u8 ? integer & 0xff : integer;
+  if (type == boolean) return saturate(number, type);
+  const Tile integer = number.type() == Type::s32 ? number : saturate(trunc(number), s32);
+  const int spare = 32 - size_in_bits(type);
+  return is_signed(type) ? integer << spare >> spare : integer & largest_value(type);
 }
 
 Tile saturating_cast(Operand value, DataType type) {
+  require_tile_type(type);
   const Tile number = number_of(value);
-  if (!is_integer(type)) {
-    const double largest = type == f16 ? 65504 : type == bf16 ? 0x1.fep127 : std::numeric_limits<float>::max();
-    return clamp(rounded_to(type, number), -largest, largest);
-  }
-  const Tile integer = encode(number, s32);
-  return type == s8 ? clamp(integer, -128, 127) : type == u8 ? clamp(integer, 0, 255) : integer;
+  if (is_integer(type)) return saturate(number, type);
+  return clamp(rounded_to(type, number), -largest_value(type), largest_value(type));
 }
 
 }  // namespace kiln::tile

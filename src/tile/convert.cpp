@@ -1,8 +1,12 @@
 #include "tile/convert.hpp"
 
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
+#include "core/check.hpp"
+#include "tile/shuffles.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::tile {
@@ -10,18 +14,101 @@ namespace {
 
 using Limits = std::numeric_limits<int32_t>;
 
+constexpr int fraction_bits = 23;  // Of f32.
+constexpr int exponent_mask = 0x7f800000;
+constexpr double sign_mask = 0x80000000;
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+int32_t bits_of(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
+
+/// A float with a sign, subnormals, and a narrower range than f32's.
+struct SmallFloat {
+  int exponent, fraction;  // In bits.
+
+  static SmallFloat of(DataType type) {
+    const int fraction = type == f16 ? 10 : type == f8_e4m3 ? 3 : type == f8_e5m2 ? 2 : 1;
+    return {size_in_bits(type) - 1 - fraction, fraction};
+  }
+  int sign() const { return exponent + fraction; }
+  int bias() const { return (1 << (exponent - 1)) - 1; }
+  double least_normal() const { return std::ldexp(1, 1 - bias()); }
+  int dropped() const { return fraction_bits - fraction; }
+  /// The bits of the power of two that starts a magnitude's run of evenly spaced values.
+  Tile binade(const Tile& magnitude) const { return max(bitcast(magnitude) & exponent_mask, bits_of(least_normal())); }
+};
+
+bool is_small_float(DataType type) { return type == f8_e5m2 || type == f8_e4m3 || type == f4_e2m1; }
+
+/// Ignores the sign bit. No step sees a subnormal f32, which some chips take a hundred times as long over.
+Tile magnitude_of(const Tile& bits, DataType type) {
+  const SmallFloat format = SmallFloat::of(type);
+  // Ones above the exponent hide the sign. Those of e5m2 reach the top, which makes its infinity and NaN f32's.
+  const int base = (type == f8_e5m2 ? 256 : 128) - (1 << format.exponent);
+  const Tile moved = bitcast((bits << format.dropped()) | (base << fraction_bits));
+  const double scale = std::ldexp(1, 127 - base - format.bias());
+  // Read as a subnormal, a code is less than it is as a normal number just where it is one.
+  const Tile as_subnormal = fma(moved, 2 * scale, -format.least_normal());
+  const Tile magnitude = bitcast(min(bitcast(moved * scale), bitcast(as_subnormal)));
+  return type == f8_e4m3 ? select(magnitude == 480, not_a_number, magnitude) : magnitude;
+}
+
+Tile from_small_float(const Tile& bits, DataType type) {
+  const int sign = SmallFloat::of(type).sign();
+  const auto with_sign = [&](const Tile& magnitude, const Tile& code) {
+    return bitcast(bitcast(magnitude) | ((code << (31 - sign)) & sign_mask));
+  };
+  if (target().is_gpu() || target().lanes < 1 << sign) return with_sign(magnitude_of(bits, type), bits);
+  // A vector holds every magnitude, or every value. It is worked out once, outside the loops.
+  const Tile table = magnitude_of(lane_numbers(), type);
+  return target().lanes > 1 << sign ? lookup(with_sign(table, lane_numbers()), bits)
+                                    : with_sign(lookup(table, bits), bits);
+}
+
+Tile to_small_float(const Tile& value, DataType type) {
+  const SmallFloat format = SmallFloat::of(type);
+  const Tile number = type == f4_e2m1 ? select(is_nan(value), 0, value) : value;
+  Tile magnitude = min(abs(number), largest_value(type));
+  // NaN becomes the number that its code would otherwise stand for.
+  if (type != f4_e2m1) magnitude = bitcast(min(bitcast(magnitude), bits_of(type == f8_e4m3 ? 480 : 0x1.8p16)));
+  // In a sum with this, the magnitude is rounded into the lowest bits, where its exponent is waiting.
+  const Tile binade = format.binade(magnitude);
+  const int offset = (format.dropped() << fraction_bits) - (bits_of(format.least_normal()) >> format.dropped());
+  const Tile shifter = bitcast(binade + (binade >> format.dropped()) + offset);
+  const int sign = 1 << format.sign();
+  return (bitcast(magnitude + shifter) & (sign - 1)) | ((bitcast(number) >> (31 - format.sign())) & sign);
+}
+
+Tile from_e8m0(const Tile& bits) {
+  return select(bits == 255, not_a_number, bitcast(max(bits << fraction_bits, bits_of(0x1p-127))));
+}
+
+Tile to_e8m0(const Tile& value) { return min(bitcast(min(abs(value), 0x1p127)) >> fraction_bits, 255); }
+
+/// Finishes each register before it starts the next, so that the temporaries are few.
+Tile by_register(const Tile& tile, Tile (*convert)(const Tile&, DataType), DataType type) {
+  std::vector<ir::Id> values;
+  for (const ir::Id value : tile.values()) values.push_back(convert({{}, {value}}, type).values()[0]);
+  return {tile.layout(), std::move(values)};
+}
+
+/// Rounds up where the fraction is above a number that `noise` picks evenly from [0, 1).
+Tile to_either_integer(const Tile& value, const Tile& noise) {
+  const Tile below = floor(value);
+  return select((value - below) * 0x1p24 > to_float(shift_right_unsigned(noise, 8)), below + 1, below);
+}
+
 /// Where f32 would round, folds the low byte into one sticky bit. A later rounding to fewer bits is then the only one.
 Tile round_to_odd(const Tile& integer) {
   return select(abs(integer) < 1 << 24, integer, (integer | ((integer & 0xff) + 0xff)) & ~0xff);
 }
 
 Tile to_float_for(DataType storage, const Tile& value) {
-  return to_float(storage == bf16 && value.type() == Type::s32 ? round_to_odd(value) : value);
+  return to_float((storage == bf16 || storage == e8m0) && value.type() == Type::s32 ? round_to_odd(value) : value);
 }
 
 Tile to_integer(const Tile& value, DataType storage) {
   const Tile number = select(is_nan(value), 0, value);
-  if (storage != s32) return to_int(min(number, storage == s8 ? 127 : 255));
+  if (storage != s32) return to_int(min(number, largest_value(storage)));
   return select(number >= 0x1p31, Limits::max(), to_int(number));
 }
 
@@ -33,14 +120,59 @@ Tile wraps(const WideInteger& integer) {
 }  // namespace
 
 Type register_type(DataType storage) { return is_integer(storage) ? Type::s32 : Type::f32; }
-Type load_type(DataType storage) { return storage == bf16 ? Type::s32 : register_type(storage); }
+Type load_type(DataType storage) { return storage == f32 || storage == f16 ? Type::f32 : Type::s32; }
+bool extends_sign(DataType storage) { return storage == s8 || storage == s4 || storage == s2; }
 
-Tile decode(const Tile& loaded, DataType storage) { return storage == bf16 ? bitcast(loaded << 16) : loaded; }
+void require_tile_type(DataType type) {
+  if (size_in_bits(type) <= 32 && type != u32) return;
+  fail(Error::Kind::unimplemented, "arithmetic on {} is not implemented; use {}", name_of(type),
+       is_integer(type) ? "s32" : "f32");
+}
+
+Tile decode(const Tile& loaded, DataType storage) {
+  if (is_small_float(storage)) return by_register(loaded, from_small_float, storage);
+  switch (storage) {
+    case bf16: return bitcast(loaded << 16);
+    case e8m0: return from_e8m0(loaded);
+    case s16: return loaded << 16 >> 16;
+    case boolean: return min(loaded, 1);
+    default: return loaded;
+  }
+}
 
 Tile encode(const Tile& value, DataType storage) {
-  if (is_integer(storage)) return value.type() == Type::s32 ? value : to_integer(value, storage);
+  if (is_small_float(storage)) return by_register(to_float(value), to_small_float, storage);
+  if (storage == e8m0) return to_e8m0(to_float_for(storage, value));
+  // The store itself saturates these two.
+  if (storage == s8 || storage == u8) return value.type() == Type::s32 ? value : to_integer(value, storage);
+  if (is_integer(storage)) return storage == s16 ? saturate(value, s16) & 0xffff : saturate(value, storage);
   const bool by_hand = storage == bf16 && !target().stores_bf16 && !target().packs_bf16;
   return by_hand ? to_bf16_bits(value) : to_float_for(storage, value);
+}
+
+Tile saturate(const Tile& value, DataType type) {
+  if (type == boolean) return select(abs(to_float(value)) > 0, Tile::constant(Type::s32, 1), 0);
+  if (type == s32) return value.type() == Type::s32 ? value : to_integer(value, s32);
+  const double largest = largest_value(type);
+  return max(value.type() == Type::s32 ? min(value, largest) : to_integer(value, type),
+             is_signed(type) ? -largest - 1 : 0);
+}
+
+Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise) {
+  if (storage == f32 || storage == boolean) return value;
+  if (is_integer(storage)) return value.type() == Type::s32 ? value : to_either_integer(value, noise);
+  const Tile number = to_float(value);
+  if (storage == bf16 || storage == e8m0) {
+    // These are the upper bits of an f32.
+    const int dropped = storage == bf16 ? 16 : fraction_bits;
+    const Tile carried = bitcast(number) + shift_right_unsigned(noise, 32 - dropped);
+    return select(is_nan(number), number, bitcast(carried & -(1 << dropped)));
+  }
+  const SmallFloat format = SmallFloat::of(storage);
+  const Tile magnitude = min(abs(number), 2 * largest_value(storage));
+  const Tile spacing = format.binade(magnitude) - (format.fraction << fraction_bits);
+  const Tile steps = to_either_integer(magnitude * bitcast(2 * bits_of(1) - spacing), noise);
+  return bitcast(bitcast(steps * bitcast(spacing)) | (bitcast(number) & sign_mask));
 }
 
 Tile to_bf16_bits(const Tile& value) {

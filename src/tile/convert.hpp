@@ -12,11 +12,21 @@ Type register_type(DataType storage);
 /// The type of the IR load that reads `storage`.
 Type load_type(DataType storage);
 
+/// Whether a load of `storage` extends its sign. The others, s16 among them, give their bits with zeros above.
+bool extends_sign(DataType storage);
+/// Throws `unimplemented` for a type whose values a register cannot hold.
+void require_tile_type(DataType type);
+
 /// Turns what a load of `storage` gave into the number that it stands for.
 Tile decode(const Tile& loaded, DataType storage);
-/// Turns a number into what a store of `storage` takes. Together they round to nearest even, saturate integers, and
-/// make NaN 0 in a type that has none.
+/// Turns a number into what a store of `storage` takes. Together they round to nearest even, saturate integers and
+/// floats of 8 bits or fewer, and make NaN 0 in a type that has none. e8m0 drops the sign and the fraction.
 Tile encode(const Tile& value, DataType storage);
+/// The nearest value that an integer type has, as s32.
+Tile saturate(const Tile& value, DataType type);
+/// Moves a number to one of the two values of `storage` around it, with odds that keep its mean if the bits of `noise`
+/// are random.
+Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise);
 
 /// The bits of the nearest bf16, as s32, with no help from the target.
 Tile to_bf16_bits(const Tile& value);

@@ -89,9 +89,12 @@ TensorView declare_strided(const std::string& name, State::Kind kind, const Tens
 TensorView declare_image(const std::string& name, State::Kind kind, const Tensor& matrix, Where where) {
   if (!target().has_images) misuse(where, "{} is an image, but target {} has none; use a buffer", name, target().name);
   check_description(name, matrix, where);
-  if (matrix.rank() != 2 || matrix.layout != Layout() || matrix.type == bf16 ||
+  constexpr std::array texel_types{f32, f16, s32, s8, u8};
+  if (matrix.rank() != 2 || matrix.layout != Layout() || std::ranges::count(texel_types, matrix.type) == 0 ||
       (matrix.dims[1] != run_time && matrix.dims[1] % 4 != 0)) {
-    misuse(where, "the image {} is {} of {}; it must be a row-major matrix with a multiple of 4 columns, and not bf16",
+    misuse(where,
+           "the image {} is {} of {}; it must be a row-major matrix with a multiple of 4 columns, of "
+           "f32, f16, s32, s8 or u8",
            name, to_string(matrix.dims), name_of(matrix.type));
   }
   const int slot = declare({name, Kind::image, matrix}, where);

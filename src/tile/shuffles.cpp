@@ -125,6 +125,14 @@ void combine_lanes(std::span<Id> rows, int count, int spacing, const Combine& co
   }
 }
 
+Id combine_neighbours(Id a, Id b, const Combine& combine) {
+  const Id even = unzip(a, b, 1, 0);
+  const Id both = combine(even, unzip(a, b, 1, 1));
+  const int half = builder().lanes() / 2;
+  const int run = target().lane_group / 2;
+  return shuffle(both, both, [&](int lane) { return (lane % half / run * 2 + lane / half) * run + lane % run; });
+}
+
 std::vector<Id> rearrange(std::span<const Id> inputs, std::span<const int> source) {
   const int lanes = builder().lanes();
   std::vector<Id> spreads;
@@ -151,6 +159,14 @@ Id repeat_lane(Id value, int lane) {
 
 Id lane_to_front(Id value, int lane) {
   return shuffle(value, value, [&](int each) { return each == 0 ? lane : any_lane; });
+}
+
+Tile lane_numbers() { return {{}, {builder().add({.op = ir::Op::lane, .type = Type::s32})}}; }
+
+Tile lookup(const Tile& table, const Tile& which) {
+  const ir::Node node{
+      .op = ir::Op::lookup, .type = table.type(), .arguments = {table.values()[0], which.values()[0], none}};
+  return {{}, {builder().add(node)}};
 }
 
 }  // namespace kiln::tile

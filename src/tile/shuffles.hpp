@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/program.hpp"
+#include "kiln/tile/tile.hpp"
 
 namespace kiln::tile {
 
@@ -19,6 +20,9 @@ ir::Id combine_rows(std::span<const ir::Id> rows, const Combine& combine);
 /// In each row, combines each `count` lanes that are `spacing` apart, into all of them.
 void combine_lanes(std::span<ir::Id> rows, int count, int spacing, const Combine& combine);
 
+/// Combines lanes 2i and 2i + 1, of `a` followed by `b`, into lane i.
+ir::Id combine_neighbours(ir::Id a, ir::Id b, const Combine& combine);
+
 /// Numbering the lanes of all the inputs, and of all the results, in a row: result lane n is input lane `source[n]`.
 std::vector<ir::Id> rearrange(std::span<const ir::Id> inputs, std::span<const int> source);
 
@@ -28,5 +32,11 @@ ir::Id replace_lane(ir::Id base, ir::Id other, int lane);
 ir::Id repeat_lane(ir::Id value, int lane);
 /// A vector whose first lane is that lane of `value`.
 ir::Id lane_to_front(ir::Id value, int lane);
+
+// These take and give single registers, as tiles with no layout.
+/// 0, 1, 2...
+Tile lane_numbers();
+/// On a CPU, the lanes of `table` that `which` names, modulo the lanes.
+Tile lookup(const Tile& table, const Tile& which);
 
 }  // namespace kiln::tile

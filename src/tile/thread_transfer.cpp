@@ -3,37 +3,25 @@
 #include <algorithm>
 #include <map>
 
+#include "tile/convert.hpp"
+#include "tile/fields.hpp"
+
 namespace kiln::tile {
 namespace {
 
 using ir::Id;
 using ir::Op;
 
-constexpr int widest_access = 16;
+constexpr int widest_access = 128;  // In bits.
 
-Id masked(Id value, int bits) {
-  return builder().apply(Op::bit_and, value, builder().constant(Type::s32, (1 << bits) - 1));
-}
+Tile as_tile(Id value) { return {{}, {value}}; }
 
-/// Field `which` of a word.
-Id unpack(Id word, int which, int bits, bool is_signed) {
-  ir::Builder& ir = builder();
-  if (is_signed)
-    return ir.shift(Op::shift_right_signed, ir.shift(Op::shift_left, word, 32 - (which + 1) * bits), 32 - bits);
-  const Id shifted = ir.shift(Op::shift_right, word, which * bits);
-  return (which + 1) * bits == 32 ? shifted : masked(shifted, bits);
-}
+Id unpack(Id word, const Index& which, DataType type) { return field_of(as_tile(word), which, type).values()[0]; }
 
-bool is_aligned(const Index& address, int bytes) {
-  return address.form().constant % bytes == 0 && std::ranges::all_of(address.form().terms, [&](ir::Affine::Term term) {
-           const Op op = builder()[term.value].op;
-           return term.coefficient *
-                      (op == Op::buffer   ? target().buffer_alignment
-                       : op == Op::shared ? widest_access
-                                          : 1) %
-                      bytes ==
-                  0;
-         });
+Id pack(std::span<const Id> elements, int bits) {
+  std::vector<Tile> fields;
+  for (const Id element : elements) fields.push_back(as_tile(element));
+  return join_fields(fields, bits).values()[0];
 }
 
 }  // namespace
@@ -45,17 +33,12 @@ Id pack_word(std::span<const Id> elements) {
   const int bits = 32 / static_cast<int>(elements.size());
   // Fields that were only just taken out of a word are that word.
   const ir::Node top = ir[elements.back()];
+  const DataType field = bits == 16 ? u16 : bits == 8 ? u8 : bits == 4 ? u4 : u2;
   bool is_intact = top.op == Op::shift_right;
   for (int which = 0; is_intact && which < std::ssize(elements); ++which) {
-    is_intact = elements[which] == unpack(top.arguments[0], which, bits, false);
+    is_intact = elements[which] == unpack(top.arguments[0], which, field);
   }
-  if (is_intact) return top.arguments[0];
-
-  Id word = ir.shift(Op::shift_left, elements.back(), 32 - bits);
-  for (int which = 0; which + 1 < std::ssize(elements); ++which) {
-    word = ir.apply(Op::bit_or, word, ir.shift(Op::shift_left, masked(elements[which], bits), which * bits));
-  }
-  return word;
+  return is_intact ? top.arguments[0] : pack(elements, bits);
 }
 
 Id join_words(std::span<const Id> words) {
@@ -71,22 +54,27 @@ Id word_of(Id words, int which) {
 }
 
 ThreadTransfer::ThreadTransfer(const View& view, const Block& block, Index Range::* length)
-    : view_(view), block_(block), length_(length), size_(size_of(view.type())), layout_(block.layout()) {
+    : view_(view), block_(block), length_(length), bits_(size_in_bits(view.type())), layout_(block.layout()) {
   for (int axis = 0; axis < block.axes(); ++axis) {
     if (!view.varies_along(axis)) layout_ = layout_.without(axis);
   }
   const Tile mask = view.mask().broadcast(layout_);
   masks_.assign(mask.values().begin(), mask.values().end());
-  addresses_.assign(layout_.registers(), view.address());
+  elements_.assign(layout_.registers(), view.skipped());
   for (int axis = 0; axis < block.axes(); ++axis) {
     if (!view.varies_along(axis)) continue;
     const Index first = block.lane_offset(axis);
     std::map<int, Index> offsets;
     for (int reg = 0; reg < layout_.registers(); ++reg) {
       const auto [entry, is_new] = offsets.try_emplace(layout_.first_position(reg, axis));
-      if (is_new) entry->second = view.offset(axis, block[axis].position(first + entry->first));
-      addresses_[reg] += entry->second;
+      if (is_new) entry->second = view.elements_to(axis, block[axis].position(first + entry->first));
+      elements_[reg] += entry->second;
     }
+  }
+  for (const Index& element : elements_) {
+    const Split split = bits_ < 8 ? split_fully(element, 8 / bits_) : Split{element * (bits_ / 8), 0};
+    addresses_.push_back(view.address() + split.whole);
+    phases_.push_back(split.rest);
   }
 }
 
@@ -95,8 +83,8 @@ bool ThreadTransfer::fits(Grouping grouping, int axis) const {
   if (!(block_[axis].*length_).is_multiple_of(grouping.width)) return false;
   for (int reg = 0; reg < layout_.registers(); ++reg) {
     const bool leads = reg / grouping.stride % grouping.width == 0;
-    if (leads ? !is_aligned(addresses_[reg], grouping.width * size_)
-              : !(addresses_[reg] - addresses_[reg - grouping.stride]).is(size_) ||
+    if (leads ? !phases_[reg].is(0) || !is_aligned(addresses_[reg], grouping.width * bits_ / 8)
+              : !(elements_[reg] - elements_[reg - grouping.stride]).is(1) ||
                     masks_[reg] != masks_[reg - grouping.stride]) {
       return false;
     }
@@ -105,7 +93,8 @@ bool ThreadTransfer::fits(Grouping grouping, int axis) const {
 }
 
 ThreadTransfer::Grouping ThreadTransfer::choose_grouping() const {
-  for (int width = widest_access / size_; width > 1 && width * size_ >= 4; width /= 2) {
+  const int narrowest = bits_ < 8 ? 8 : 32;
+  for (int width = widest_access / bits_; width > 1 && width * bits_ >= narrowest; width /= 2) {
     for (const Factor& factor : layout_.factors()) {
       const bool holds_neighbours =
           factor.place == Place::run || (factor.place == Place::reg && block_.unit(factor.axis) == 1);
@@ -140,50 +129,67 @@ Id ThreadTransfer::writers() const {
 }
 
 Id ThreadTransfer::access(ir::Node node, int reg, Id mask) const {
-  const ir::Address address = split_address(addresses_[reg]);
   if (view_.is_streaming() && node.op == Op::load_own) node.hint = ir::Hint::distant;
   if (is_in_shared_memory(view_.address())) node.hint = ir::Hint::shared;
-  node.arguments[0] = address.pointer;
   node.arguments[1] = mask;
-  node.immediate = address.displacement;
-  return builder().add(node);
+  return tile::access(node, addresses_[reg]);
+}
+
+DataType ThreadTransfer::storage(int width) const {
+  if (width * bits_ >= 32) return s32;
+  return bits_ >= 8 ? view_.type() : width * bits_ == 16 ? u16 : u8;
 }
 
 std::vector<Id> ThreadTransfer::load(Type type) const {
   ir::Builder& ir = builder();
   const auto [width, stride] = choose_grouping();
-  const int bytes = width * size_;
-  const Type loaded = bytes == 16 ? Type::quad : bytes == 8 ? Type::pair : Type::s32;
-  const int per_word = 4 / size_;
+  const Type loaded = width * bits_ == 128 ? Type::quad : width * bits_ == 64 ? Type::pair : Type::s32;
+  const int per_word = 32 / bits_;
   std::vector<Id> values(layout_.registers(), ir.constant(type, 0));
+  // Registers may share a group's scale, or a byte.
+  std::map<std::tuple<Id, int64_t, Id>, Id> earlier;
   for (int reg = 0; reg < layout_.registers(); ++reg) {
     if (reg / stride % width != 0) continue;
     const Id mask = mask_of(reg);
     if (ir.constant_value(mask) == 0) continue;
-    const Id words =
-        access({.op = Op::load_own, .type = loaded, .storage = bytes >= 4 ? s32 : view_.type()}, reg, mask);
+    const ir::Address address = split_address(addresses_[reg]);
+    const auto [words, is_new] = earlier.try_emplace({address.pointer, address.displacement, mask});
+    if (is_new) words->second = access({.op = Op::load_own, .type = loaded, .storage = storage(width)}, reg, mask);
     for (int which = 0; which < width; ++which) {
-      Id value = word_of(words, which / per_word);
-      if (width > 1 && size_ < 4) value = unpack(value, which % per_word, 8 * size_, view_.type() == s8);
-      if (type == Type::f32) value = ir.apply(size_ == 4 ? Op::bitcast : Op::from_f16, value);
+      Id value = word_of(words->second, which / per_word);
+      if (bits_ < 8 || (width > 1 && bits_ < 32)) value = unpack(value, phases_[reg] + which % per_word, view_.type());
+      if (type == Type::f32) value = ir.apply(bits_ == 32 ? Op::bitcast : Op::from_f16, value);
       values[reg + which * stride] = value;
     }
   }
   return values;
 }
 
+Id ThreadTransfer::atomic(ir::Atomic operation, const Index& address, Id mask, Id value) const {
+  return builder().add({.op = Op::atomic,
+                        .type = builder()[value].type,
+                        .hint = is_in_shared_memory(view_.address()) ? ir::Hint::shared : ir::Hint::normal,
+                        .arguments = {address.value(), mask, value},
+                        .immediate = static_cast<int>(operation)});
+}
+
 std::vector<Id> ThreadTransfer::update(ir::Atomic operation, std::span<const Id> values) const {
-  ir::Builder& ir = builder();
   std::vector<Id> old(values.size());
   for (int reg = 0; reg < layout_.registers(); ++reg) {
-    old[reg] =
-        ir.add({.op = Op::atomic,
-                .type = ir[values[reg]].type,
-                .hint = is_in_shared_memory(view_.address()) ? ir::Hint::shared : ir::Hint::normal,
-                .arguments = {addresses_[reg].value(), ir.apply(Op::bit_and, writers(), mask_of(reg)), values[reg]},
-                .immediate = static_cast<int>(operation)});
+    old[reg] = atomic(operation, addresses_[reg], builder().apply(Op::bit_and, writers(), mask_of(reg)), values[reg]);
   }
   return old;
+}
+
+/// Adds to the aligned word around the element the difference that turns the old one into the new.
+void ThreadTransfer::store_field(int reg, Id mask, Id value) const {
+  if (builder().constant_value(mask) == 0) return;
+  const Id byte = access({.op = Op::load_own, .type = Type::s32, .storage = u8}, reg, mask);
+  const Tile old = field_of(as_tile(byte), phases_[reg], bits_ == 4 ? u4 : u2);
+  const Index before = misalignment(addresses_[reg], 4);
+  const Tile change =
+      shifted_left((as_tile(value) & ((1 << bits_) - 1)) - old, to_tile(before * 8 + phases_[reg] * bits_));
+  atomic(ir::Atomic::add, addresses_[reg] - before, mask, change.values()[0]);
 }
 
 void ThreadTransfer::prefetch() const {
@@ -198,24 +204,29 @@ void ThreadTransfer::store(std::span<const Id> values) const {
   ir::Builder& ir = builder();
   const auto bits_of = [&](Id value) {
     if (ir[value].type == Type::f32 && view_.type() == bf16) return value;
-    if (ir[value].type == Type::f32) return ir.apply(size_ == 4 ? Op::bitcast : Op::to_f16, value);
-    if (size_ != 1 || !view_.converts()) return value;
-    return clamp(Tile({}, {value}), view_.type() == s8 ? -128 : 0, view_.type() == s8 ? 127 : 255).values()[0];
+    if (ir[value].type == Type::f32) return ir.apply(bits_ == 32 ? Op::bitcast : Op::to_f16, value);
+    const bool saturates = view_.converts() && (view_.type() == s8 || view_.type() == u8);
+    return saturates ? saturate(as_tile(value), view_.type()).values()[0] : value;
   };
   const Id writing = writers();
   const auto [width, stride] = choose_grouping();
   for (int reg = 0; reg < layout_.registers(); ++reg) {
     if (reg / stride % width != 0) continue;
+    const Id mask = ir.apply(Op::bit_and, writing, mask_of(reg));
+    if (width * bits_ < 8) {
+      store_field(reg, mask, values[reg]);
+      continue;
+    }
     std::vector<Id> elements(width);
     for (int which = 0; which < width; ++which) elements[which] = bits_of(values[reg + which * stride]);
-    const int per_word = std::min(width, 4 / size_);
+    const int per_word = std::min(width, 32 / bits_);
     std::vector<Id> words(width / per_word);
-    for (size_t which = 0; which < words.size(); ++which)
-      words[which] = pack_word(std::span(elements).subspan(which * per_word, per_word));
-    access({.op = Op::store_own,
-            .storage = width * size_ >= 4 ? s32 : view_.type(),
-            .arguments = {ir::none, ir::none, join_words(words)}},
-           reg, ir.apply(Op::bit_and, writing, mask_of(reg)));
+    for (size_t which = 0; which < words.size(); ++which) {
+      const std::span<const Id> fields = std::span(elements).subspan(which * per_word, per_word);
+      words[which] = bits_ < 8 && per_word * bits_ < 32 ? pack(fields, bits_) : pack_word(fields);
+    }
+    access({.op = Op::store_own, .storage = storage(width), .arguments = {ir::none, ir::none, join_words(words)}}, reg,
+           mask);
   }
 }
 

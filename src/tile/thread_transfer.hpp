@@ -9,6 +9,7 @@ namespace kiln::tile {
 
 /// One load or store of a block on a GPU, where each lane computes its own addresses. So no layout needs a shuffle:
 /// what matters is only that a lane moves as many neighbours as it can, up to 16 bytes, in one aligned access.
+/// Elements that fill only part of a byte are stored atomically, since another lane may own the rest.
 class ThreadTransfer {
  public:
   /// `length` is how far along each axis to go: `Range::count` or `Range::reach`.
@@ -37,14 +38,20 @@ class ThreadTransfer {
   ir::Id mask_of(int reg) const;
   ir::Id writers() const;
   ir::Id access(ir::Node node, int reg, ir::Id mask) const;
+  /// What an access of that many elements is told that it moves.
+  DataType storage(int width) const;
+  ir::Id atomic(ir::Atomic operation, const Index& address, ir::Id mask, ir::Id value) const;
+  void store_field(int reg, ir::Id mask, ir::Id value) const;
 
   const View& view_;
   const Block& block_;
   Index Range::* length_;
-  int size_;
+  int bits_;
   TileLayout layout_;
   // By register.
+  std::vector<Index> elements_;  // From the view's address.
   std::vector<Index> addresses_;
+  std::vector<Index> phases_;  // The elements before it in its byte.
   std::vector<ir::Id> masks_;
 };
 

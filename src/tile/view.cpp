@@ -4,29 +4,47 @@
 
 #include "kiln/tile/control.hpp"
 #include "tile/convert.hpp"
+#include "tile/fields.hpp"
+#include "tile/packed_run.hpp"
 #include "tile/shuffles.hpp"
 #include "tile/thread_transfer.hpp"
+#include "tile/words.hpp"
 
 namespace kiln::tile {
 
 using ir::Id;
 using ir::Op;
 
+namespace {
+
+/// Such elements move as bytes and words, so nothing else in a listing would name their type.
+void note_if_packed(std::string_view verb, DataType type) {
+  if (is_packed(type)) perform(Op::comment, builder().add_text(fmt::format("{} {}", verb, name_of(type))));
+}
+
+}  // namespace
+
 /// One load or store of a block. The tile is handled in patches: one vector of lanes, by up to a vector's worth of
-/// registers along the axis that is contiguous in memory, if that is not the lanes'.
+/// registers along the axis that is contiguous in memory, if that is not the lanes'. Where elements share bytes, its
+/// addresses and offsets count elements from the view's address.
 class View::Transfer {
  public:
   /// `length` is how far along each axis to go: `Range::count` or `Range::reach`.
   Transfer(const View& view, const Block& block, Index Range::* length)
-      : view_(view), block_(block), length_(length), start_(view.address_), offsets_(block.axes()) {
+      : view_(view),
+        block_(block),
+        length_(length),
+        start_(is_packed_ ? view.skipped_ : view.address_),
+        offsets_(block.axes()) {
     for (int axis = 0; axis < block.axes(); ++axis) {
       if (!view.varies_along(axis)) continue;
       const Range& range = block[axis];
-      const Index first = view.offset(axis, range.origin);
+      const Index first = offset(axis, range.origin);
       start_ += first;
+      find_offsets(axis, first);
+      if (length == &Range::count && !view.mask_ && repeats(axis, 0, std::ssize(offsets_[axis]))) continue;
       if (axis == block.lane_axis()) layout_ = layout_.with_lanes(axis, lanes_);
       if (block.registers(axis) > 1) layout_ = layout_.with_registers(axis, block.registers(axis));
-      find_offsets(axis, first);
     }
     lane_axis_ = layout_.lane_axis();
     by_vectors_ = lane_axis_ == no_axis || is_contiguous(lane_axis_);
@@ -60,9 +78,10 @@ class View::Transfer {
 
   void prefetch(ir::Hint hint) const {
     for_each_patch([&](const Patch& patch) {
-      if (by_vectors_ && int64_t{patch.first_lane} * size_ % target().cache_line != 0) return;
+      if (by_vectors_ && int64_t{patch.first_lane} * size_in_bits(view_.type_) % (8 * target().cache_line) != 0) return;
       for (int lane = 0; lane < (by_vectors_ ? 1 : patch.rows); ++lane) {
-        access({.op = Op::prefetch, .hint = hint}, address_of(patch, lane));
+        const Index address = address_of(patch, lane);
+        access({.op = Op::prefetch, .hint = hint}, is_packed_ ? PackedRun(view_, address).address() : address);
       }
     });
   }
@@ -79,18 +98,26 @@ class View::Transfer {
 
   const Index& length(int axis) const { return block_[axis].*length_; }
 
+  Index offset(int axis, const Index& position) const { return view_.elements_to(axis, position) * size_; }
+
+  /// Whether several positions are all one element, as those of a group of scales are.
+  bool repeats(int axis, int64_t first, int64_t count) const {
+    const std::span<const Index> offsets = std::span(offsets_[axis]).subspan(first, count);
+    return count > 1 && std::ranges::all_of(offsets, [&](const Index& each) { return each.is(offsets[0]); });
+  }
+
   void find_offsets(int axis, const Index& first) {
     std::vector<Index>& offsets = offsets_[axis];
     offsets.resize(length(axis).constant().value_or(block_[axis].size));
     if (offsets.size() <= 1) return;
     // Within the fastest digit, offsets are multiples of one step.
-    const int64_t extent = std::ranges::find(view_.digits_, axis, &Digit::axis)->extent;
+    const int64_t extent = view_.fastest_digit(axis)->extent;
     const Range& range = block_[axis];
     const int64_t span = (std::ssize(offsets) - 1) * range.dilation;
     const bool one_digit = extent == 0 || (range.origin % extent).constant().value_or(extent) + span < extent;
-    const Index step = view_.offset(axis, range.dilation);
+    const Index step = offset(axis, range.dilation);
     for (int position = 1; position < std::ssize(offsets); ++position) {
-      offsets[position] = one_digit ? step * position : view_.offset(axis, range.position(position)) - first;
+      offsets[position] = one_digit ? step * position : offset(axis, range.position(position)) - first;
     }
   }
 
@@ -138,8 +165,8 @@ class View::Transfer {
   Index safe_address_of(const Patch& patch, int lane) const {
     if (patch.lanes.constant() || lane == 0) return address_of(patch, lane);
     const Range& range = block_[lane_axis_];
-    return patch.address + view_.offset(lane_axis_, range.position(min(lane, patch.lanes - 1))) -
-           view_.offset(lane_axis_, range.origin);
+    return patch.address + offset(lane_axis_, range.position(min(lane, patch.lanes - 1))) -
+           offset(lane_axis_, range.origin);
   }
 
   /// Whether the patch's rows are so short, and so close together, that it is best moved as a few whole vectors.
@@ -151,12 +178,6 @@ class View::Transfer {
     return true;
   }
 
-  Id access(ir::Node node, const Index& address) const {
-    const ir::Address split = split_address(address);
-    node.arguments[0] = split.pointer;
-    node.immediate = split.displacement;
-    return builder().add(node);
-  }
   DataType storage() const { return !view_.converts_ && view_.type_ == f32 ? s32 : view_.type_; }
   Id mask_for(const Index& lanes) const { return lanes.constant() >= lanes_ ? ir::none : first_lanes(lanes); }
 
@@ -176,19 +197,21 @@ class View::Transfer {
   }
 
   Id read_masked(Type type, const Index& address, Id mask) const {
+    if (is_packed_) return PackedRun(view_, address).read_where(mask);
     return access({.op = Op::load, .type = type, .storage = storage(), .arguments = {ir::none, mask, ir::none}},
                   address);
   }
   Id read(Type type, const Index& address, const Index& lanes) const {
-    return read_masked(type, address, mask_for(lanes));
+    return is_packed_ ? PackedRun(view_, address).read(lanes) : read_masked(type, address, mask_for(lanes));
   }
   Id read_one(Type type, const Index& address) const {
     const bool may_move = view_.hint_ == ir::Hint::unchanging && lane_axis_ == no_axis;
-    return access(
-        {.op = Op::load_splat, .type = type, .storage = storage(), .hint = may_move ? view_.hint_ : ir::Hint::normal},
-        address);
+    const ir::Hint hint = may_move ? view_.hint_ : ir::Hint::normal;
+    if (is_packed_) return PackedRun(view_, address).read_one(hint);
+    return access({.op = Op::load_splat, .type = type, .storage = storage(), .hint = hint}, address);
   }
   void write(const Index& address, const Index& lanes, Id value, ir::Hint hint = ir::Hint::normal) const {
+    if (is_packed_) return PackedRun(view_, address).write(lanes, value);
     access({.op = Op::store, .storage = storage(), .hint = hint, .arguments = {ir::none, mask_for(lanes), value}},
            address);
   }
@@ -204,6 +227,8 @@ class View::Transfer {
     }
     if (lane_axis_ == no_axis) return {read_one(type, patch.address)};
     if (by_vectors_) return {read(type, address_of(patch, 0), patch.lanes)};
+    if (repeats(lane_axis_, patch.first_lane, patch.rows) && patch.columns == 1)
+      return {read_one(type, address_of(patch, 0))};
     std::vector<Id> pieces;
     if (is_dense(patch)) {
       const int elements = patch.rows * patch.columns;
@@ -233,6 +258,7 @@ class View::Transfer {
   void store_patch(const Patch& patch, std::span<const Id> columns) const {
     if (const std::optional<Id> mask = mask_of(patch)) {
       return for_each_masked_access(patch, *mask, [&](const Index& address, Id lanes) {
+        if (is_packed_) return PackedRun(view_, address).write_where(lanes, columns[0]);
         access({.op = Op::store, .storage = storage(), .arguments = {ir::none, lanes, columns[0]}}, address);
       });
     }
@@ -262,9 +288,10 @@ class View::Transfer {
   const Block& block_;
   Index Range::* length_;
   int lanes_ = target().lanes;
-  int size_ = size_of(view_.type_);
+  bool is_packed_ = is_packed(view_.type_);
+  int size_ = is_packed_ ? 1 : size_of(view_.type_);
   Index start_;
-  std::vector<std::vector<Index>> offsets_;  // By axis and position, in bytes from the start.
+  std::vector<std::vector<Index>> offsets_;  // By axis and position, from the start.
   TileLayout layout_;
   std::optional<Tile> masks_;
   int lane_axis_ = no_axis;
@@ -272,20 +299,60 @@ class View::Transfer {
   bool by_vectors_ = true;
 };
 
-bool View::varies_along(int axis) const { return std::ranges::find(digits_, axis, &Digit::axis) != digits_.end(); }
+View::View(Index address, DataType type, std::vector<Digit> digits)
+    : address_(std::move(address)), type_(type), digits_(std::move(digits)) {
+  require_tile_type(type);
+}
 
-Index View::offset(int axis, const Index& position) const {
-  Index offset = 0;
+const Digit* View::fastest_digit(int axis) const {
+  const auto found = std::ranges::find(digits_, axis, &Digit::axis);
+  return found == digits_.end() ? nullptr : &*found;
+}
+
+Index View::elements_to(int axis, const Index& position) const {
+  Index elements = 0;
   Index rest = position;
   for (const Digit& digit : digits_) {
     if (digit.axis != axis) continue;
-    offset += (digit.extent > 0 ? rest % digit.extent : rest) * (digit.stride * size_of(type_));
+    elements += (digit.extent > 0 ? rest % digit.extent : rest) * digit.stride;
     if (digit.extent > 0) rest = rest / digit.extent;
   }
-  return offset;
+  return elements;
+}
+
+Index View::offset(int axis, const Index& position) const {
+  const Index elements = elements_to(axis, position);
+  return is_packed(type_) ? split_fully(elements, 8 / size_in_bits(type_)).whole : elements * size_of(type_);
+}
+
+View View::advanced(const Index& elements) const {
+  if (!is_packed(type_)) return shifted(elements * size_of(type_));
+  const Split split = split_visibly(skipped_ + elements, 8 / size_in_bits(type_));
+  View view = shifted(split.whole);
+  view.skipped_ = split.rest;
+  return view;
+}
+
+std::optional<View> View::joined(int axis, int count) const {
+  const Digit* const run = fastest_digit(axis);
+  if (mask_ || !skipped_.is(0) || run == nullptr || !run->stride.is(1) || run->extent % count != 0) return std::nullopt;
+  const int bits = count * size_in_bits(type_);
+  View view = as(bits == 32 ? s32 : bits == 16 ? u16 : extends_sign(type_) ? s8 : u8).bits();
+  view.digits_.clear();
+  for (const Digit& digit : digits_) {
+    if (&digit == run) {
+      if (digit.extent != count) view.digits_.push_back({axis, digit.extent / count, 1});
+    } else if (digit.stride.is_multiple_of(count)) {
+      view.digits_.push_back({digit.axis, digit.extent, digit.stride / count});
+    } else {
+      return std::nullopt;
+    }
+  }
+  return view;
 }
 
 View View::as(DataType type) const {
+  require_tile_type(type);
   View view = *this;
   view.type_ = type;
   return view;
@@ -331,10 +398,12 @@ View View::shifted(const Index& bytes) const {
 Tile View::load(const Block& block) const {
   const Type type = converts_ ? load_type(type_) : Type::s32;
   if (block.is_padding()) return Tile::constant(converts_ ? register_type(type_) : type, 0);
+  note_if_packed("load", type_);
   const auto load_by = [&](const auto& transfer) { return Tile(transfer.layout(), transfer.load(type)); };
-  const Tile loaded = target().is_gpu() ? load_by(ThreadTransfer(*this, block, &Range::count))
-                                        : load_by(Transfer(*this, block, &Range::count));
-  return converts_ ? decode(loaded, type_) : loaded;
+  std::optional<Tile> loaded =
+      target().is_gpu() ? load_by(ThreadTransfer(*this, block, &Range::count)) : load_as_words(*this, block);
+  if (!loaded) loaded = load_by(Transfer(*this, block, &Range::count));
+  return converts_ ? decode(*loaded, type_) : *loaded;
 }
 
 void View::store(const Block& block, const Tile& value, Where where) const {
@@ -347,11 +416,10 @@ void View::store(const Block& block, const Tile& value, Where where) const {
                            ? padded
                            : map(padded, block, [&](const Tile& piece, const Block&) { return encode(piece, type_); });
   // Along an axis that the view does not have, the block is one position long, which is the first lane.
-  const auto store_by = [&](const auto& transfer) {
-    transfer.store(encoded.broadcast(block.layout(), where).values());
-  };
-  target().is_gpu() ? store_by(ThreadTransfer(*this, block, &Range::reach))
-                    : store_by(Transfer(*this, block, &Range::reach));
+  note_if_packed("store", type_);
+  const Tile whole = encoded.broadcast(block.layout(), where);
+  if (target().is_gpu()) return ThreadTransfer(*this, block, &Range::reach).store(whole.values());
+  if (!store_as_words(*this, block, whole)) Transfer(*this, block, &Range::reach).store(whole.values());
 }
 
 void View::prefetch(const Block& block, ir::Hint hint) const {

@@ -41,18 +41,22 @@ std::vector<DigitOf<Stride>> digits_of(const Layout& layout, std::span<const Str
 /// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
 ///
 /// Any block of any view can be loaded and stored. On a CPU the offsets decide how: whole vectors where the lanes are
-/// contiguous, a transposition where another of the block's axes is, and lane by lane only where none is.
+/// contiguous, words where another of the block's axes fills them, a transposition where another is contiguous, and
+/// lane by lane only where none is. Elements that share bytes may be stored by different threads.
 class View {
  public:
-  View(Index address, DataType type, std::vector<Digit> digits)
-      : address_(std::move(address)), type_(type), digits_(std::move(digits)) {}
+  View(Index address, DataType type, std::vector<Digit> digits);
 
   DataType type() const { return type_; }
   const Index& address() const { return address_; }
+  /// Where elements share bytes, how many lie between the address and the first.
+  const Index& skipped() const { return skipped_; }
   /// False for `bits`.
   bool converts() const { return converts_; }
   bool is_streaming() const { return hint_ == ir::Hint::distant; }
-  bool varies_along(int axis) const;
+  bool varies_along(int axis) const { return fastest_digit(axis) != nullptr; }
+  /// Null if the axis has none.
+  const Digit* fastest_digit(int axis) const;
 
   /// The same memory as another type of the same size.
   View as(DataType type) const;
@@ -69,9 +73,13 @@ class View {
   /// Axis i becomes `axes[i]`. One that becomes `no_axis` stays at position 0.
   View with_axes(std::span<const int> axes) const;
   View shifted(const Index& bytes) const;
+  /// The view that starts at that position along `axis`.
+  View from(int axis, const Index& position) const { return advanced(elements_to(axis, position)); }
+  /// The `bits` of the view whose elements are `count` neighbours along `axis`, if it is made of such runs.
+  std::optional<View> joined(int axis, int count) const;
   /// The view in which `origin` is the position along `axis` of this one's first element. With blocks on that axis,
   /// it must be a multiple of their product.
-  View placed_at(int axis, const Index& origin) const { return shifted(0 - offset(axis, origin)); }
+  View placed_at(int axis, const Index& origin) const { return advanced(0 - elements_to(axis, origin)); }
 
   /// An f32 tile for floats, s32 for integers. Positions outside the block's counts are unspecified; on a GPU,
   /// those along an axis that the view varies on are 0.
@@ -81,13 +89,17 @@ class View {
   /// Asks for the cache lines that the block's rows start in, or that it covers along contiguous lanes.
   void prefetch(const Block& block, ir::Hint hint = ir::Hint::normal) const;
 
-  /// In bytes.
+  /// In bytes, rounded down.
   Index offset(int axis, const Index& position) const;
+  Index elements_to(int axis, const Index& position) const;
 
  private:
   class Transfer;
 
+  View advanced(const Index& elements) const;
+
   Index address_;
+  Index skipped_;
   DataType type_;
   std::vector<Digit> digits_;
   std::optional<Tile> mask_;

@@ -111,7 +111,7 @@ View Window::view(const Line& line, bool moves_along_rows) const {
   if (moves_along_rows) axes[last_axis() - 1] = row_axis;
   View view = tensor_.memory;
   for (int axis = 0; axis <= last_axis(); ++axis) {
-    if (axes[axis] == no_axis) view = view.shifted(view.offset(axis, line.at[axis]));
+    if (axes[axis] == no_axis) view = view.from(axis, line.at[axis]);
   }
   return view.with_axes(axes);
 }

@@ -299,7 +299,7 @@ TEST(Misuse, ATargetSaysWhatItLacks) {
     const TensorView y = output_image("y", {f32, {2, 8}});
     const Tile texel = full({1, 4}, 1);
     EXPECT_MISUSE("multiple of 4", input_image("odd", {f32, {2, 6}}));
-    EXPECT_MISUSE("not bf16", input_image("short", {bf16, {2, 8}}));
+    EXPECT_MISUSE("of f32, f16, s32, s8 or u8", input_image("short", {bf16, {2, 8}}));
     EXPECT_MISUSE("x is an input", x.store({0, 0}, texel));
     EXPECT_MISUSE("cannot be swapped", x.with_axes_swapped(0, 1));
     EXPECT_MISUSE("cannot be loaded", y.load({0, 0}));

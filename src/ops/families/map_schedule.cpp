@@ -13,9 +13,15 @@ namespace {
 
 int fastest_axis(const Space& space, int slot) { return space.axes_by_stride(slot).back(); }
 
+int bits_of(const Space& space, int slot) { return size_in_bits(space.type(slot)); }
+
 double bytes_moved(const Space& space) {
   return static_cast<double>(space.volume(first_axes(space.rank()))) *
-         (size_of(space.type(slot::src)) + size_of(space.type(slot::dst)));
+         (bits_of(space, slot::src) + bits_of(space, slot::dst)) / 8;
+}
+
+int64_t per_line(const Space& space, int slot, const Target& target) {
+  return 8 * target.cache_line / bits_of(space, slot);
 }
 
 /// Whether each run of the destination along the lanes starts a whole number of cache lines from its first element.
@@ -24,7 +30,7 @@ bool rows_start_on_lines(const Space& space, const Target& target, int lane_axis
   for (int axis = 0; axis < space.rank(); ++axis) {
     for (const Space::Digit& digit : space.digits(slot::dst, axis)) {
       const std::optional<int64_t> stride = digit.stride.known();
-      if (stride != 1 && (!stride || *stride * size_of(space.type(slot::dst)) % target.cache_line != 0)) return false;
+      if (stride != 1 && (!stride || *stride % per_line(space, slot::dst, target) != 0)) return false;
     }
   }
   return true;
@@ -34,13 +40,13 @@ bool rows_start_on_lines(const Space& space, const Target& target, int lane_axis
 void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, int thread_limit) {
   const double moved = bytes_moved(space);
   schedule.threads = space.is_known() ? threads_for(cycles_to_move(moved), thread_limit) : thread_limit;
-  const int size = size_of(space.type(slot::dst));
-  int64_t fitting = target.l3_bytes / (size_of(space.type(slot::src)) + size);
-  if (target.l3_is_far) fitting = std::min(fitting, schedule.threads * target.l2_bytes / size);
+  const int bits = bits_of(space, slot::dst);
+  int64_t fitting = 8 * target.l3_bytes / (bits_of(space, slot::src) + bits);
+  if (target.l3_is_far) fitting = std::min(fitting, 8 * target.l2_bytes * schedule.threads / bits);
   schedule.most_cached = fitting;
   const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > fitting;
   schedule.streams = outgrows_caches &&
-                     int64_t{schedule.steps[schedule.spread.lane_axis()]} * size % target.cache_line == 0 &&
+                     schedule.steps[schedule.spread.lane_axis()] % per_line(space, slot::dst, target) == 0 &&
                      rows_start_on_lines(space, target, schedule.spread.lane_axis());
 }
 
@@ -87,7 +93,7 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
   if (schedule.read_spread) schedule.steps[read] = target.lanes;
   // About 64 bytes a lane keep enough loads in flight.
   int units =
-      schedule.read_spread ? 1 : std::clamp(64 / (schedule.spread.registers() * size_of(space.type(slot::src))), 1, 16);
+      schedule.read_spread ? 1 : std::clamp(512 / (schedule.spread.registers() * bits_of(space, slot::src)), 1, 16);
   for (const int axis : {read, written, next != schedule.order.rend() ? *next : read}) {
     const int unit = schedule.steps[axis];
     schedule.steps[axis] = units_of(space, axis, unit, units);
@@ -139,7 +145,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
 
   std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
   std::vector<int> block_order = schedule.order;
-  const bool narrows = size_of(space.type(slot::dst)) == 1;
+  const bool narrows = bits_of(space, slot::dst) <= 8;
   if (writes_few) {
     // Both tensors are walked in order already.
   } else if ((schedule.streams && space.is_known()) || narrows) {
@@ -150,14 +156,14 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
     if (narrows) schedule.order = block_order;
   } else {
     // Rows that share cache sets do not survive until the next block, so each block takes whole lines of them.
-    const bool rows_collide = space.stride(slot::src, written) * size_of(space.type(slot::src)) % 1024 == 0;
+    const bool rows_collide = space.stride(slot::src, written) % (16 * per_line(space, slot::src, target)) == 0;
     if (rows_collide) schedule.steps[read] = line;
     blocks[written] = blocks[read] = int64_t{8} * line;
     // Threads should own whole rows of the destination, or their prefetches take each other's lines.
     const int64_t rows = space.volume(std::span(block_order).first(block_order.size() - 1));
     while (blocks[read] > line && rows / blocks[read] < int64_t{2} * schedule.threads) blocks[read] /= 2;
     const int64_t ahead = 2 * target.cache_line;
-    const bool rows_are_apart = space.stride(slot::dst, read) * size_of(space.type(slot::dst)) > ahead;
+    const bool rows_are_apart = space.stride(slot::dst, read) > 2 * per_line(space, slot::dst, target);
     if (rows_are_apart && bytes_moved(space) > static_cast<double>(target.l1_bytes)) schedule.prefetch_bytes = ahead;
   }
   divide(schedule, space, block_order, blocks);

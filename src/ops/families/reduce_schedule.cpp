@@ -117,8 +117,9 @@ ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, Reduc
 
   // Parts are written and read again, so beyond the few warps that keep memory busy they must be a small share of it.
   const int groups = groups_for(space, schedule.cuts, target);
-  const int least = std::clamp(2048 / (loads * schedule.spread.registers() * size_of(space.type(slot::src))), 8, 32);
-  const int64_t cheap = space.volume(schedule.reduced) * size_of(space.type(slot::src)) / size_of(f32) / 256;
+  const int bits = size_in_bits(space.type(slot::src));
+  const int least = std::clamp(2048 * 8 / (loads * schedule.spread.registers() * bits), 8, 32);
+  const int64_t cheap = space.volume(schedule.reduced) * bits / size_in_bits(f32) / 256;
   const auto wanted =
       static_cast<int>(std::clamp<int64_t>(cheap, least * target.processors / groups, 64 * target.processors / groups));
   schedule.split_axis = choose_split_axis(schedule, space, std::max(1, wanted / 8));
@@ -184,7 +185,7 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   (lanes == ReduceLanes::rows ? shape_rows : shape_columns)(schedule, space, target);
 
   const double cycles = cycles_to_move(static_cast<double>(space.volume(first_axes(space.rank()))) *
-                                       std::max(2, size_of(space.type(slot::src))));
+                                       std::max(2, size_in_bits(space.type(slot::src)) / 8));
   schedule.threads = threads_for(cycles, thread_limit);
   const int shares = deterministic ? threads_for(cycles, nominal_threads) : schedule.threads;
   schedule.split_axis = choose_split_axis(schedule, space, shares);

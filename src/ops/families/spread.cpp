@@ -22,7 +22,7 @@ std::vector<int> Spread::steps(int rank) const {
 }
 
 int widest_run(const Space& space, int slot, int axis) {
-  return space.is_contiguous(slot, axis) ? std::min(8, 16 / size_of(space.type(slot))) : 1;
+  return space.is_contiguous(slot, axis) ? std::min(8, 128 / size_in_bits(space.type(slot))) : 1;
 }
 
 int widest_aligned_run(const Space& space, int slot, int axis) {

@@ -112,7 +112,8 @@ std::vector<Statistic> statistics(const Problem& problem) {
     add(true, [](const Tile& x) { return x >> 16; });
     add(true, [](const Tile& x) { return x & 0xffff; });
   } else {
-    const bool large_sum = reducer == Reducer::sum && (type == s32 || problem.count > 1 << 23);
+    const double bound = static_cast<double>(problem.count) * (largest_value(type) + 1);
+    const bool large_sum = reducer == Reducer::sum && bound > 0x1p31;
     add(is_integer(type) && (large_sum || reducer == Reducer::product), [](const Tile& x) { return x; });
   }
   return all;

@@ -48,7 +48,8 @@ void check(const Reorder& reorder) {
 
 Workload workload(const Tensor& src, const Tensor& dst, std::span<const int64_t> dims, int limit) {
   const auto elements = static_cast<double>(check_bound_dst(operation, dst, dims));
-  return {elements == 0 ? 0 : threads_for(cycles_to_move(elements * (size_of(src.type) + size_of(dst.type))), limit)};
+  const double bytes = elements * (size_in_bits(src.type) + size_in_bits(dst.type)) / 8;
+  return {elements == 0 ? 0 : threads_for(cycles_to_move(bytes), limit)};
 }
 
 Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) {
@@ -72,7 +73,7 @@ Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) 
   space.simplify();
   problem.only_moves =
       src.type == dst.type && reorder.post_ops.empty() && state.buffers == (1U << slot::src | 1U << slot::dst);
-  if (problem.only_moves && space.rank() > 0) {
+  if (problem.only_moves && space.rank() > 0 && size_in_bits(src.type) >= 8 && size_in_bits(src.type) < 32) {
     space.join_into_words();
     space.simplify();
   }
