@@ -180,7 +180,7 @@ class CommandLine {
         (settings_.mode == Mode::check || settings_.mode == Mode::bitwise)) {
       throw UsageError("modes C and B need the data that --mode-modifier=M leaves out", UsageError::Kind::unusable);
     }
-    state_->lists.for_each_case(parse_dimension_lists(text, driver_->form), [&](const Case& bench_case) {
+    state_->lists.for_each_case(driver_->parse_descriptor(text, driver_->form), [&](const Case& bench_case) {
       if (state_->match && !state_->match->occurs_in(bench_case.text(settings_.canonical))) return;
       for (int64_t repeat = 0; repeat < settings_.repeats; ++repeat) run_case(bench_case);
     });

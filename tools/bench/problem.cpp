@@ -8,12 +8,33 @@
 namespace kiln::bench {
 
 std::string Operand::name() const {
-  constexpr std::array names = {
-      "src", "wei", "bia", "dst", "src_scales", "dst_scales", "src_zero_points", "dst_zero_points"};
+  constexpr std::array names = {"src",
+                                "wei",
+                                "bia",
+                                "dst",
+                                "src_scales",
+                                "dst_scales",
+                                "src_zero_points",
+                                "dst_zero_points",
+                                "wei_scales",
+                                "wei_zero_points",
+                                "dst_scales",
+                                "rounding_seed",
+                                "group_ends",
+                                "s8s8_comp",
+                                "zp_comp"};
   return slot == Slot::post_op ? fmt::format("post_op{}", index) : names.at(static_cast<size_t>(slot));
 }
 
-const Operand& Problem::dst() const { return *std::ranges::find(operands, Slot::dst, &Operand::slot); }
+bool Operand::is_output() const {
+  return slot == Slot::dst || slot == Slot::computed_scales || slot == Slot::s8s8_compensation ||
+         slot == Slot::zero_point_compensation;
+}
+
+const Operand* Problem::find(Slot slot) const {
+  const auto found = std::ranges::find(operands, slot, &Operand::slot);
+  return found == operands.end() ? nullptr : &*found;
+}
 
 const Array* Inputs::find(Slot slot, size_t index) const {
   for (size_t i = 0; i < arrays_.size(); ++i) {

@@ -8,13 +8,20 @@
 
 #include "data/fill.hpp"
 #include "data/npy.hpp"
+#include "kiln/inner_product.hpp"
 #include "kiln/matmul.hpp"
 #include "kiln/reduction.hpp"
 #include "kiln/reorder.hpp"
 
 namespace kiln::bench {
 
-using Description = std::variant<Reduction, Reorder, Matmul>;
+using Description = std::variant<Reduction, Reorder, Matmul, GroupedMatmul, InnerProduct>;
+
+/// The three products have the same members.
+template <class To, class From>
+To product_as(const From& from) {
+  return {from.src, from.weights, from.bias, from.dst, from.post_ops, from.quantization, from.numerics};
+}
 
 /// The field of `Arguments` that takes a buffer.
 enum class Slot : uint8_t {
@@ -26,6 +33,13 @@ enum class Slot : uint8_t {
   dst_scales,
   src_zero_points,
   dst_zero_points,
+  weights_scales,
+  weights_zero_points,
+  computed_scales,
+  rounding_seed,
+  group_ends,
+  s8s8_compensation,
+  zero_point_compensation,
   post_op
 };
 
@@ -34,13 +48,17 @@ struct Operand {
   Slot slot;
   /// Its dimensions are all known, even those that the description withholds. Its layout may be `any`.
   Tensor tensor;
-  /// Empty for a destination whose old values are not read.
+  /// Empty for an output whose old values are not read.
   Fill fill;
   /// Which of the post-ops' tensors it is.
   size_t index = 0;
+  /// For scales and zero points: the axes that they vary along, and how many neighbours share one along the last few.
+  uint32_t mask = 0;
+  Dims groups;
 
   /// What --input and --output call it.
   std::string name() const;
+  bool is_output() const;
 };
 
 /// A case in Kiln's terms.
@@ -51,8 +69,14 @@ struct Problem {
   double operations = 0;
   /// The type that a sum post-op reads the destination's bits as, if not their own.
   std::optional<DataType> sum_type;
+  /// Where the destination's scales come from.
+  ScaleRule scale_rule = ScaleRule::given;
+  /// A GPU's instructions may round in ways that a CPU's do not.
+  bool is_on_gpu = false;
 
-  const Operand& dst() const;
+  /// Null if there is no such operand.
+  const Operand* find(Slot slot) const;
+  const Operand& dst() const { return *find(Slot::dst); }
   DataType old_dst_type() const { return sum_type.value_or(dst().tensor.type); }
 };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cerrno>
 #include <cstring>
@@ -15,7 +16,7 @@
 namespace kiln::bench {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "an element is the low bytes of its uint32_t");
+static_assert(std::endian::native == std::endian::little, "an element is the low bytes of its uint64_t");
 
 // Wide enough that an access a whole row too far still lands in it.
 constexpr int64_t guard_bytes = 1 << 20;
@@ -24,13 +25,41 @@ constexpr int64_t always_watched_bytes = 64 << 20;
 constexpr int64_t always_watched_spread = 16;
 
 // A copy of constant size is a move; one of variable size is a call.
-void copy_element(void* to, const void* from, int bytes) {
-  if (bytes == 4) {
-    std::memcpy(to, from, 4);
-  } else if (bytes == 2) {
-    std::memcpy(to, from, 2);
+void copy_element(void* to, const void* from, int bits) {
+  switch (bits) {
+    case 64: std::memcpy(to, from, 8); break;
+    case 32: std::memcpy(to, from, 4); break;
+    case 16: std::memcpy(to, from, 2); break;
+    default: std::memcpy(to, from, 1);
+  }
+}
+
+uint64_t read_element(const std::byte* data, int64_t offset, int bits) {
+  uint64_t code = 0;
+  copy_element(&code, data + offset * bits / 8, bits);
+  return bits < 8 ? code >> (offset * bits % 8) & ((1U << bits) - 1) : code;
+}
+
+void write_element(std::byte* data, int64_t offset, int bits, uint64_t code) {
+  if (bits < 8) {
+    data[offset * bits / 8] ^= static_cast<std::byte>((code ^ read_element(data, offset, bits)) << (offset * bits % 8));
   } else {
-    std::memcpy(to, from, 1);
+    copy_element(data + offset * (bits / 8), &code, bits);
+  }
+}
+
+/// Gives each element the bits `code_at(position, offset)`. Threads cannot share a byte.
+template <class Code>
+void write_elements(const Tensor& tensor, std::byte* data, Code code_at) {
+  const IndexMap map(tensor);
+  const int bits = format_of(tensor.type).bits;
+  const auto write = [&](int64_t position, int64_t offset) {
+    write_element(data, offset, bits, code_at(position, offset));
+  };
+  if (bits < 8) {
+    map.walk(0, map.count(), write);
+  } else {
+    map.for_each(write);
   }
 }
 
@@ -49,7 +78,7 @@ std::vector<std::span<std::byte>> pages_to_watch(const Tensor& tensor, const Hos
   std::vector<bool> seen(buffer.pages().size() / page);
   std::vector<std::span<std::byte>> pages;
   map.walk(0, map.count(), [&](int64_t /*position*/, int64_t offset) {
-    const int64_t index = (slack + offset * format_of(tensor.type).bytes) / page;
+    const int64_t index = (slack + offset * format_of(tensor.type).bits / 8) / page;
     if (!seen[index]) pages.push_back(buffer.pages().subspan(index * page, page));
     seen[index] = true;
   });
@@ -91,11 +120,15 @@ HostBuffer::~HostBuffer() {
 
 void HostBuffer::make_read_only() { mprotect(pages_.data(), pages_.size(), PROT_READ); }
 
-int64_t bytes_of(const Tensor& tensor) { return IndexMap(tensor).extent() * format_of(tensor.type).bytes; }
+int64_t bytes_of(const Tensor& tensor) {
+  const int bits = format_of(tensor.type).bits;
+  const int64_t extent = IndexMap(tensor).extent();
+  return extent / 8 * bits + (extent % 8 * bits + 7) / 8;
+}
 
 void scatter(const Tensor& tensor, std::span<const double> values, std::byte* data) {
   const int64_t count = std::ssize(values);
-  std::vector<uint32_t> bits(count);
+  std::vector<uint64_t> bits(count);
 #pragma omp parallel for if (count > 1 << 14)
   for (int64_t i = 0; i < count; ++i) bits[i] = encode(tensor.type, values[i]);
 
@@ -107,20 +140,17 @@ void scatter(const Tensor& tensor, std::span<const double> values, std::byte* da
       first = std::byte{first};
     }
   }
-  const int bytes = format_of(tensor.type).bytes;
-  IndexMap(tensor).for_each([&](int64_t position, int64_t offset) {
-    copy_element(data + offset * bytes, &bits[position < count ? position : position % count], bytes);
+  write_elements(tensor, data, [&](int64_t position, int64_t /*offset*/) {
+    return bits[position < count ? position : position % count];
   });
 }
 
 std::vector<double> gather(const Tensor& tensor, const std::byte* data) {
   const IndexMap map(tensor);
-  const int bytes = format_of(tensor.type).bytes;
+  const int bits = format_of(tensor.type).bits;
   std::vector<double> values(map.count());
   map.for_each([&](int64_t position, int64_t offset) {
-    uint32_t bits = 0;
-    copy_element(&bits, data + offset * bytes, bytes);
-    values[position] = decode(tensor.type, bits);
+    values[position] = decode(tensor.type, read_element(data, offset, bits));
   });
   return values;
 }
@@ -137,11 +167,18 @@ PoisonedTensor::PoisonedTensor(const Tensor& tensor, std::span<const double> val
 
 PoisonedTensor::Damage PoisonedTensor::inspect() {
   const std::byte poison = poison_for(tensor_.type);
-  const int bytes = format_of(tensor_.type).bytes;
-  const uint32_t blank = is_blocked() ? 0 : std::to_integer<uint32_t>(poison) * 0x01010101;
-  IndexMap(tensor_).for_each(
-      [&](int64_t /*position*/, int64_t offset) { copy_element(buffer_.data() + offset * bytes, &blank, bytes); });
+  const int bits = format_of(tensor_.type).bits;
+  std::array<std::byte, 8> poisons;
+  poisons.fill(poison);
+  const auto poison_at = [&](int64_t offset) { return read_element(poisons.data(), bits < 8 ? offset % 4 : 0, bits); };
+  write_elements(tensor_, buffer_.data(),
+                 [&](int64_t /*position*/, int64_t offset) { return is_blocked() ? 0 : poison_at(offset); });
   if (is_blocked()) {
+    // The rest of the last byte is not padding.
+    for (int64_t offset = IndexMap(tensor_).extent(); offset * bits % 8 != 0; ++offset) {
+      if (read_element(buffer_.data(), offset, bits) != poison_at(offset)) return Damage::outside;
+      write_element(buffer_.data(), offset, bits, 0);
+    }
     const std::span<std::byte> inside(buffer_.data(), buffer_.size());
     if (!holds_only(inside, std::byte{0})) return Damage::padding;
     std::ranges::fill(inside, poison);

@@ -47,7 +47,7 @@ void scatter(const Tensor& tensor, std::span<const double> values, std::byte* da
 /// The tensor's values in row-major order.
 std::vector<double> gather(const Tensor& tensor, const std::byte* data);
 
-/// NaN in every float type; in integer types, a value that is neither zero nor a saturated result.
+/// NaN in every float type that has one; in integer types, a value that is neither zero nor a saturated result.
 std::byte poison_for(DataType type);
 
 /// A tensor whose gaps and surroundings hold poison: bytes that spoil any result they enter, and show if overwritten.

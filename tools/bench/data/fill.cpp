@@ -1,5 +1,6 @@
 #include "data/fill.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/numbers.hpp"
@@ -23,14 +24,16 @@ Fill constant_fill(double value) {
 
 Fill timing_fill(DataType type) {
   return [format = format_of(type)](int64_t, Random& random) {
-    const double magnitude = format.is_integer() ? random.whole(1, 127) : random.real(0x1p-10, 1);
+    const double magnitude =
+        format.is_integer() ? random.whole(1, std::min(format.highest, 127.0)) : random.real(0x1p-10, 1);
     return format.is_signed() ? magnitude * random.sign() : magnitude;
   };
 }
 
 Fill operand_fill(DataType type) {
   return [format = format_of(type)](int64_t, Random& random) {
-    const double magnitude = format.is_integer() ? random.whole(1, 16) : random.whole(1, 64) / 16;
+    const double magnitude = format.is_integer() ? random.whole(1, std::min(format.highest, 16.0))
+                                                 : std::max(random.whole(1, 64) / 16, format.least());
     return format.is_signed() ? magnitude * random.sign() : magnitude;
   };
 }
@@ -40,22 +43,24 @@ Fill condition_fill(Purpose purpose) {
   return [](int64_t, Random& random) { return random.chance(0.5) ? 0 : random.whole(1, 127) * random.sign(); };
 }
 
-Fill scale_fill() {
-  return [](int64_t, Random& random) {
+Fill scale_fill(DataType type, double magnitude) {
+  return [least = format_of(type).least(), magnitude](int64_t, Random& random) {
     const double fraction = random.chance(0.4) ? 1 : random.whole(5, 7) / 4;
-    return fraction * std::exp2(random.whole(-2, 1));
+    return std::max(fraction * std::exp2(random.whole(-2, 1)) * magnitude, least);
   };
 }
 
 Fill zero_point_fill(DataType type) {
-  return [least = format_of(type).is_signed() ? -16 : 0](int64_t, Random& random) { return random.whole(least, 16); };
+  return [format = format_of(type)](int64_t, Random& random) {
+    return random.whole(std::max(format.lowest, -largest_zero_point), std::min(format.highest, largest_zero_point));
+  };
 }
 
 double power_of_two_below(double value) { return std::exp2(std::floor(std::log2(value))); }
 
 double telling_magnitude(DataType type) {
   const Format& format = format_of(type);
-  return format.is_integer() ? std::fmin(format.highest / 2, 4096) : 4;
+  return std::fmin(format.highest / 2, format.is_integer() ? 4096 : 4);
 }
 
 }  // namespace kiln::bench

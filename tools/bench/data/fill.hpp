@@ -49,8 +49,9 @@ Fill timing_fill(DataType type);
 Fill operand_fill(DataType type);
 /// Zero and non-zero, evenly.
 Fill condition_fill(Purpose purpose);
-/// Values of three bits near 1. Many are powers of two, which keep ties exact.
-Fill scale_fill();
+/// Values of three bits near `magnitude`. Many are powers of two, which keep ties exact.
+Fill scale_fill(DataType type, double magnitude = 1);
+inline constexpr double largest_zero_point = 16;
 Fill zero_point_fill(DataType type);
 
 /// The largest power of two that is not above `value`.

@@ -57,12 +57,18 @@ IndexMap::IndexMap(const Tensor& tensor) : axes_(tensor.dims.size()), count_(cou
   if (axes_.empty()) axes_.emplace_back();
 }
 
-IndexMap IndexMap::broadcast(const Dims& dims, const Dims& source) {
-  Dims strides = row_major_strides(source);
+IndexMap IndexMap::broadcast(const Dims& dims, const Dims& source, const Dims& groups) {
+  const Dims source_strides = row_major_strides(source);
+  const size_t ungrouped = dims.size() - groups.size();
+  Dims sizes;
+  Dims strides;
   for (size_t axis = 0; axis < source.size(); ++axis) {
-    if (source[axis] == 1) strides[axis] = 0;
+    // A group is an axis of its own, along which the source repeats.
+    const int64_t group = axis < ungrouped || source[axis] == 1 ? 1 : groups[axis - ungrouped];
+    sizes.insert(sizes.end(), {dims[axis] / group, group});
+    strides.insert(strides.end(), {source[axis] == 1 ? 0 : source_strides[axis], 0});
   }
-  return IndexMap({f32, dims, Layout::strided(strides)});
+  return IndexMap({f32, sizes, Layout::strided(strides)});
 }
 
 IndexMap IndexMap::corner(const Dims& dims, const Dims& source) {

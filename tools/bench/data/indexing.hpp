@@ -19,8 +19,9 @@ class IndexMap {
  public:
   /// To the memory of a tensor.
   explicit IndexMap(const Tensor& tensor);
-  /// To a row-major array of `source` dimensions, which repeats along those that are 1.
-  static IndexMap broadcast(const Dims& dims, const Dims& source);
+  /// To a row-major array of `source` dimensions, which repeats along those that are 1. Along the last few axes,
+  /// `groups` neighbours share an element.
+  static IndexMap broadcast(const Dims& dims, const Dims& source, const Dims& groups = {});
   /// To the corner of a row-major array of `source` dimensions.
   static IndexMap corner(const Dims& dims, const Dims& source);
 

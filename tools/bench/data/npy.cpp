@@ -92,12 +92,14 @@ Array read_npy(const std::string& path) {
 }
 
 void write_npy(const std::string& path, const Array& array, DataType type) {
-  const Tensor stored{type == bf16 ? f32 : type, array.dims};
+  const Format& own = format_of(type);
+  const bool is_numpys = own.is_integer() ? own.bits >= 8 : own.bits >= 16 && type != bf16;
+  const Tensor stored{is_numpys ? type : own.is_integer() ? s8 : f32, array.dims};
   const Format& format = format_of(stored.type);
   const char* integer_kind = format.is_signed() ? "i" : "u";
   std::string header =
-      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (", format.bytes == 1 ? "|" : "<",
-                  format.is_integer() ? integer_kind : "f", format.bytes);
+      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (", format.bits == 8 ? "|" : "<",
+                  format.is_integer() ? integer_kind : "f", format.bits / 8);
   for (int64_t size : array.dims) header += fmt::format("{}, ", size);
   header += "), }";
   const size_t preamble_bytes = magic.size() + 4;

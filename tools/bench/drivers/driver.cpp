@@ -23,7 +23,8 @@ std::vector<Tensor*> tensors_of(PostOp& op) {
 }  // namespace
 
 const std::vector<Driver>& drivers() {
-  static const std::vector<Driver> all = {matmul_driver(), reduction_driver(), reorder_driver()};
+  static const std::vector<Driver> all = {inner_product_driver(), matmul_driver(), reduction_driver(),
+                                          reorder_driver()};
   return all;
 }
 
@@ -45,10 +46,14 @@ void require_defaults(const Case& bench_case, std::string_view options) {
   }
 }
 
-PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, const Tensor& dst, uint32_t withheld) {
+void require_full_precision(const Case& bench_case) {
   // --attr-fpmath and the other accumulation modes only permit less precision, so full precision satisfies them.
-  require_defaults(bench_case, "attr-precomputed-reductions attr-dropout attr-rounding-mode");
+  require_defaults(bench_case, "attr-precomputed-reductions");
   if (is_one_of(bench_case["attr-acc-mode"], "s32 f16")) require_defaults(bench_case, "attr-acc-mode");
+}
+
+PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, const Tensor& dst, uint32_t withheld) {
+  require_defaults(bench_case, "attr-dropout");
 
   PostOps post_ops;
   Fill old_dst;

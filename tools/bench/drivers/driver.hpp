@@ -22,13 +22,16 @@ struct Driver {
   std::string_view (*why_invalid)(const Case& bench_case, std::string_view engine);
   /// Throws Error::Kind::unimplemented for what Kiln's interface cannot express. The library judges the rest.
   Problem (*describe)(const Case& bench_case, Purpose purpose);
-  /// The bounds of each result, in row-major order, before it is converted to the destination's type.
+  /// The bounds of each result, in row-major order, as the post-ops leave it.
   std::vector<Bounds> (*oracle)(const Inputs& inputs);
+  /// Reads a descriptor of that `form`.
+  Descriptor (*parse_descriptor)(std::string_view text, std::string_view form) = parse_dimension_lists;
 };
 
 Driver reduction_driver();
 Driver reorder_driver();
 Driver matmul_driver();
+Driver inner_product_driver();
 
 const std::vector<Driver>& drivers();
 /// Null if benchdnn has no such driver either. Throws UsageError for one that only Kiln lacks.
@@ -36,6 +39,9 @@ const Driver* find_driver(std::string_view name);
 
 /// Throws Error::Kind::unimplemented if the case sets any of `options`, which are separated by spaces.
 void require_defaults(const Case& bench_case, std::string_view options);
+
+/// The same for the attributes about how products are summed.
+void require_full_precision(const Case& bench_case);
 
 /// Adds the destination and the post-ops' tensors to `problem`, and returns the post-ops. `withheld` marks the
 /// destination's run-time dimensions.

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <numeric>
 
-#include "data/indexing.hpp"
-#include "data/numbers.hpp"
 #include "drivers/driver.hpp"
+#include "drivers/product_data.hpp"
+#include "drivers/quantization.hpp"
 #include "input/tensors.hpp"
 #include "kiln/error.hpp"
-#include "oracle/post_ops.hpp"
+#include "oracle/product.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -37,28 +37,41 @@ std::string parse_groups(std::string_view text) {
   return std::string(text);
 }
 
-/// The masks of the dimensions that are withheld until the plan runs.
-struct Withheld {
-  uint32_t src;
-  uint32_t weights;
-  uint32_t dst;
-  bool agree;
+std::string parse_optional_type(std::string_view text) { return text.empty() ? "undef" : parse_type_name(text); }
+
+/// The weights of a grouped matmul have one dimension more than its source.
+Descriptor parse_descriptor(std::string_view text, std::string_view form) {
+  const std::vector<std::string> lists = split(text.substr(0, text.find('n')), ':');
+  const bool is_grouped =
+      lists.size() == 2 && std::ranges::count(lists[0], 'x') == 1 && std::ranges::count(lists[1], 'x') == 2;
+  if (!is_grouped) return parse_dimension_lists(text, form);
+  Descriptor descriptor = parse_dimension_lists(text.substr(lists[0].size() + 1), "GxKxN");
+  descriptor.tensors.insert(descriptor.tensors.begin(), parse_dims(lists[0]));
+  descriptor.text = fmt::format("{}:{}", to_string(descriptor.tensors[0]), descriptor.text);
+  return descriptor;
+}
+
+/// The bits of a mask that stand for a tensor's matrix.
+struct MatrixBits {
+  explicit MatrixBits(size_t rank) : column(1U << (std::max<size_t>(rank, 2) - 1)), row(column / 2) {}
+  uint32_t column, row;
 };
 
 Withheld withheld_by(const Case& bench_case) {
-  const size_t rank = std::max<size_t>(bench_case.descriptor().tensors[0].size(), 2);
-  const uint32_t column = 1U << (rank - 1);
-  const uint32_t row = column / 2;
-  const uint32_t batch = row - 1;
-  const auto src = static_cast<uint32_t>(parse_integer(bench_case.field("runtime_dims_masks", 0))) % (2 * column);
-  const auto weights = static_cast<uint32_t>(parse_integer(bench_case.field("runtime_dims_masks", 1))) % (2 * column);
-  return {src, weights, (src & ~column) | (weights & ~row),
-          (src & batch) == (weights & batch) && ((src & column) == 0) == ((weights & row) == 0)};
+  const auto mask = [&](size_t index) {
+    const MatrixBits bits(bench_case.descriptor().tensors[index].size());
+    return static_cast<uint32_t>(parse_integer(bench_case.field("runtime_dims_masks", index))) % (2 * bits.column);
+  };
+  const MatrixBits bits(bench_case.descriptor().tensors[0].size());
+  return {mask(0), mask(1), (mask(0) & ~bits.column) | (mask(1) & ~bits.row)};
 }
 
 std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
   const Withheld withheld = withheld_by(bench_case);
-  if (!withheld.agree) return "run-time masks that disagree about K or a batch dimension";
+  const auto [column, row] = MatrixBits(bench_case.descriptor().tensors[0].size());
+  const bool agree = ((withheld.src ^ withheld.weights) & (row - 1)) == 0 &&
+                     ((withheld.src & column) == 0) == ((withheld.weights & row) == 0);
+  if (!agree && bench_case.is_default("grouped")) return "run-time masks that disagree about K or a batch dimension";
   const std::array masks = {withheld.src, withheld.weights, withheld.dst};
   const std::array tags = {"stag", "wtag", "dtag"};
   for (size_t i = 0; i < masks.size(); ++i) {
@@ -68,158 +81,80 @@ std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/
   return "";
 }
 
-/// Non-zero multiples of a power of two, whose products add up exactly in any order. At even depths the source has as
-/// many bits as that allows, and at odd depths the weights, so that a kernel that narrows either one is caught.
-Fill factor_fill(const Matmul& matmul, Slot slot) {
-  const Tensor& tensor = slot == Slot::src ? matmul.src : matmul.weights;
-  const Format format = format_of(tensor.type);
-  const int64_t depth = std::max<int64_t>(matmul.src.dims.back(), 1);
-  const int64_t run = slot == Slot::src ? 1 : matmul.weights.dims.back();  // Of elements at one depth.
-
-  constexpr double narrow = 3;
-  const double room = f32_whole_range / 4 / narrow / static_cast<double>(depth);
-  const double wide = std::clamp(std::floor(room), 1.0, std::min(format.whole_range(), 0x1p13));
-  const double typical = wide * narrow * std::sqrt(depth) / 3;
-  const double quantum =
-      format.is_integer() ? 1 : power_of_two_below(std::sqrt(2 * telling_magnitude(matmul.dst.type) / typical));
-
-  return [=](int64_t position, Random& random) {
-    const bool is_wide = (position / run % depth % 2 == 0) == (slot == Slot::src);
-    return random.whole(1, is_wide ? wide : narrow) * quantum * (format.is_signed() ? random.sign() : 1);
-  };
+uint32_t mask_of(const QuantizationEntry& entry, int rank) {
+  const auto [column, row] = MatrixBits(rank);
+  if (is_one_of(entry.policy, "per_oc per_dim_1")) return column;
+  if (entry.policy == "per_ocic") return column | row;
+  if (entry.policy.starts_with("per_dim")) {
+    throw UsageError(fmt::format("a matmul has no policy {}; say per_oc, per_ocic or a mask", entry.policy));
+  }
+  return entry.mask;
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
-  const Dims& src_dims = bench_case.descriptor().tensors[0];
-  const Dims& weights_dims = bench_case.descriptor().tensors[1];
-  if (src_dims.size() < 2) throw Error(Error::Kind::invalid_argument, "a matrix needs two dimensions");
-  Dims dst_dims = src_dims;
-  dst_dims.back() = weights_dims.back();
-  for (size_t axis = 0; axis + 2 < dst_dims.size(); ++axis) {
-    if (dst_dims[axis] == 1) dst_dims[axis] = weights_dims[axis];
-  }
-  const auto tensor = [&](size_t index, const Dims& dims, const char* tag) {
-    return make_tensor(bench_case.field("dt", index), dims, bench_case[tag], bench_case.field("strides", index));
-  };
-  const Matmul known{.src = tensor(0, src_dims, "stag"),
-                     .weights = tensor(1, weights_dims, "wtag"),
-                     .dst = tensor(2, dst_dims, "dtag")};
-  require_defaults(bench_case, "encoding grouped attr-scales attr-zero-points");
-
-  Problem problem;
-  for (const auto& [slot, factor] : {std::pair{Slot::src, known.src}, {Slot::weights, known.weights}}) {
-    problem.operands.push_back(
-        {slot, factor, purpose == Purpose::timing ? timing_fill(factor.type) : factor_fill(known, slot)});
-  }
-  const Withheld withheld = withheld_by(bench_case);
-  Matmul matmul{.src = withhold_dims(known.src, withheld.src),
-                .weights = withhold_dims(known.weights, withheld.weights),
-                .dst = withhold_dims(known.dst, withheld.dst),
-                .post_ops = add_outputs(problem, bench_case, purpose, known.dst, withheld.dst)};
-  if (!bench_case.is_default("bia-dt")) {
-    const auto mask = static_cast<uint32_t>(parse_integer(bench_case["bia_mask"]));
-    const Tensor bias = make_tensor(bench_case["bia-dt"], masked_dims(dst_dims, mask), "abx");
-    problem.operands.push_back({Slot::bias, bias, operand_fill(bias.type)});
-    matmul.bias = withhold_dims(bias, withheld.dst & mask);
-  }
-  problem.description = matmul;
-  problem.operations = 2 * static_cast<double>(src_dims.back());
-  for (int64_t size : dst_dims) problem.operations *= static_cast<double>(size);
-  return problem;
-}
-
-struct Sizes {
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
-};
-
-/// One product of row-major matrices, in blocks that stay in cache.
-std::vector<double> multiply(const double* src, const double* weights, const Sizes& sizes) {
-  constexpr int64_t row_block = 16;
-  constexpr int64_t column_block = 128;
-  std::vector<double> dst(sizes.rows * sizes.columns);
-#pragma omp parallel for collapse(2) if (sizes.rows * sizes.depth * sizes.columns > 1 << 16)
-  for (int64_t left = 0; left < sizes.columns; left += column_block) {
-    for (int64_t top = 0; top < sizes.rows; top += row_block) {
-      const int64_t width = std::min(column_block, sizes.columns - left);
-      const int64_t height = std::min(row_block, sizes.rows - top);
-      std::array<std::array<double, column_block>, row_block> sums{};
-      for (int64_t k = 0; k < sizes.depth; ++k) {
-        const double* row = weights + k * sizes.columns + left;
-        for (int64_t m = 0; m < height; ++m) {
-          const double factor = src[(top + m) * sizes.depth + k];
-#pragma omp simd
-          for (int64_t n = 0; n < width; ++n) sums[m][n] += factor * row[n];
-        }
-      }
-      for (int64_t m = 0; m < height; ++m) std::copy_n(sums[m].begin(), width, &dst[(top + m) * sizes.columns + left]);
-    }
+Dims product_dims(const Dims& src, const Dims& weights, bool is_grouped) {
+  const auto reject = [](const char* message) { throw Error(Error::Kind::invalid_argument, message); };
+  if (src.size() < 2) reject("a matrix needs two dimensions");
+  if (is_grouped && (src.size() != 2 || weights.size() != 3)) reject("with --grouped a problem has the form MxK:GxKxN");
+  if (!is_grouped && weights.size() != src.size()) reject("weights of a higher rank than src's need --grouped");
+  Dims dst = src;
+  dst.back() = weights.back();
+  for (size_t axis = 0; axis + 2 < dst.size(); ++axis) {
+    if (dst[axis] == 1) dst[axis] = weights[axis];
   }
   return dst;
 }
 
-/// Two bounds on the sum over k of |src * weights|, neither of which costs a second product.
-class Reach {
- public:
-  Reach(const double* src, const double* weights, const Sizes& sizes) : rows_(sizes.rows), columns_(sizes.columns) {
-    std::vector<double> src_peaks(sizes.depth);
-    for (int64_t m = 0; m < sizes.rows; ++m) {
-      for (int64_t k = 0; k < sizes.depth; ++k) take(src[m * sizes.depth + k], rows_[m], src_peaks[k]);
-    }
-    for (int64_t k = 0; k < sizes.depth; ++k) {
-      double peak = 0;
-      for (int64_t n = 0; n < sizes.columns; ++n) take(weights[k * sizes.columns + n], columns_[n], peak);
-      peaks_ += peak * src_peaks[k];
-    }
+Operand group_ends(const Case& bench_case, int64_t rows, int64_t matrices) {
+  std::vector<double> ends;
+  for (const std::string& size : split(bench_case.field("grouped", 2), '+'))
+    ends.push_back(static_cast<double>(parse_integer(size)));
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  if (parse_integer(bench_case.field("grouped", 1)) != matrices || std::ssize(ends) != matrices ||
+      ends.back() != static_cast<double>(rows)) {
+    throw Error(Error::Kind::invalid_argument, fmt::format("--grouped={} must give {} sizes that add up to {}",
+                                                           bench_case["grouped"], matrices, rows));
   }
+  return {Slot::group_ends, {s32, {matrices}}, [ends](int64_t position, Random&) { return ends[position]; }};
+}
 
-  /// The lesser of the sum of the peaks' products and the Cauchy-Schwarz bound.
-  double at(int64_t row, int64_t column) const { return std::min(peaks_, std::sqrt(rows_[row] * columns_[column])); }
-
- private:
-  static void take(double value, double& squares, double& peak) {
-    if (!std::isfinite(value)) return;
-    squares += value * value;
-    peak = std::max(peak, std::abs(value));
+Problem describe(const Case& bench_case, Purpose purpose) {
+  require_defaults(bench_case, "encoding");
+  const bool is_grouped = !bench_case.is_default("grouped");
+  if (is_grouped && parse_integer(bench_case.field("grouped", 0)) != 0) {
+    throw Error(Error::Kind::unimplemented, "Kiln's grouped matmul cuts M, not K");
   }
+  const Dims& src_dims = bench_case.descriptor().tensors[0];
+  const Dims& weights_dims = bench_case.descriptor().tensors[1];
+  const Dims dst_dims = product_dims(src_dims, weights_dims, is_grouped);
+  const auto tensor = [&](size_t index, const Dims& dims, const char* tag) {
+    return make_tensor(bench_case.field("dt", index), dims, bench_case[tag], bench_case.field("strides", index));
+  };
+  const Tensor src = tensor(0, src_dims, "stag");
+  const Tensor weights = tensor(1, weights_dims, "wtag");
+  const Tensor dst = tensor(2, dst_dims, "dtag");
 
-  std::vector<double> rows_;
-  std::vector<double> columns_;
-  double peaks_ = 0;
-};
-
-Dims batch_of(const Dims& dims) { return {dims.begin(), dims.end() - 2}; }
-
-std::vector<Bounds> oracle(const Inputs& inputs) {
-  const Array& src = inputs[Slot::src];
-  const Array& weights = inputs[Slot::weights];
-  const Array* bias = inputs.find(Slot::bias);
-  const Dims& dims = inputs.problem().dst().tensor.dims;
-  const Sizes sizes{dims[dims.size() - 2], src.dims.back(), dims.back()};
-  const IndexMap src_batches = IndexMap::broadcast(batch_of(dims), batch_of(src.dims));
-  const IndexMap weights_batches = IndexMap::broadcast(batch_of(dims), batch_of(weights.dims));
-  const IndexMap bias_map = IndexMap::broadcast(dims, bias != nullptr ? bias->dims : masked_dims(dims, 0));
-  // The bias is one more term of the sum, since a kernel may start from it.
-  const double quantum = std::min(quantum_of(src.values) * quantum_of(weights.values),
-                                  bias != nullptr ? quantum_of(bias->values) : HUGE_VAL);
-
-  std::vector<Bounds> results(count_of(dims));
-  for (int64_t batch = 0; batch < src_batches.count(); ++batch) {
-    const double* left = src.values.data() + src_batches.offset_of(batch) * sizes.rows * sizes.depth;
-    const double* right = weights.values.data() + weights_batches.offset_of(batch) * sizes.depth * sizes.columns;
-    const std::vector<double> products = multiply(left, right, sizes);
-    const Reach reach(left, right, sizes);
-    const int64_t first = batch * std::ssize(products);
-    bias_map.walk(first, first + std::ssize(products), [&](int64_t position, int64_t offset) {
-      const int64_t i = position - first;
-      const double shift = bias != nullptr ? bias->values[offset] : 0;
-      results[position] = f32_sum(products[i] + shift, sizes.depth + 1,
-                                  reach.at(i / sizes.columns, i % sizes.columns) + std::abs(shift), quantum);
-    });
+  Problem problem{.operands = {{Slot::src, src}, {Slot::weights, weights}}};
+  const Withheld withheld = withheld_by(bench_case);
+  Matmul matmul{.src = withhold_dims(src, withheld.src),
+                .weights = withhold_dims(weights, withheld.weights),
+                .dst = withhold_dims(dst, withheld.dst),
+                .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld.dst),
+                .quantization = add_quantization(problem, bench_case, mask_of, withheld),
+                .numerics = add_numerics(problem, bench_case)};
+  if (!bench_case.is_default("quantize-src")) matmul.quantization.quantize_src = type_named(bench_case["quantize-src"]);
+  if (!bench_case.is_default("bia-dt")) {
+    const auto mask = static_cast<uint32_t>(parse_integer(bench_case["bia_mask"]));
+    const Dims dims = is_grouped ? Dims{weights_dims[0], weights_dims[2]} : masked_dims(dst_dims, mask);
+    const Tensor bias = make_tensor(bench_case["bia-dt"], dims, "abx");
+    problem.operands.push_back({Slot::bias, bias, operand_fill(bias.type)});
+    matmul.bias = withhold_dims(bias, is_grouped ? 0 : withheld.dst & mask);
   }
-  apply_post_ops(std::get<Matmul>(inputs.problem().description).post_ops, inputs, results);
-  return results;
+  if (is_grouped) problem.operands.push_back(group_ends(bench_case, src_dims[0], weights_dims[0]));
+  problem.description = is_grouped ? Description(product_as<GroupedMatmul>(matmul)) : matmul;
+  problem.operations = 2 * static_cast<double>(src_dims.back());
+  for (int64_t size : dst_dims) problem.operations *= static_cast<double>(size);
+  choose_product_data(problem, purpose);
+  return problem;
 }
 
 }  // namespace
@@ -237,11 +172,13 @@ Driver matmul_driver() {
                {.name = "strides", .default_value = "::", .parse = parse_stride_triple, .replaces = "stag:wtag:dtag"},
                {"runtime_dims_masks", "0:0", parse_mask_pair}},
               {{.name = "bia-dt", .default_value = "undef", .parse = parse_type_name, .old_name = "bia_dt"},
-               {.name = "bia_mask", .default_value = "2", .parse = parse_bit_mask, .needs = "bia-dt"}}),
+               {.name = "bia_mask", .default_value = "2", .parse = parse_bit_mask, .needs = "bia-dt"},
+               {"quantize-src", "undef", parse_optional_type}}),
           .csv_columns = "%sdt%,%stag%,%wtag%,%dtag%",
           .why_invalid = why_invalid,
           .describe = describe,
-          .oracle = oracle};
+          .oracle = product_results,
+          .parse_descriptor = parse_descriptor};
 }
 
 }  // namespace kiln::bench

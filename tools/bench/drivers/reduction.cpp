@@ -125,7 +125,8 @@ Fill source_fill(const Reduction& reduction, Purpose purpose) {
     return [](int64_t, Random& random) { return std::exp(random.real(-0x1p-10, 0x1p-10)); };
   }
   Shape shape{reduction};
-  shape.wide = purpose == Purpose::check && stays_integer(reduction) && shape.src.bytes == 4 && shape.dst.bytes == 4;
+  shape.wide =
+      purpose == Purpose::check && stays_integer(reduction) && reduction.src.type == s32 && reduction.dst.type == s32;
   shape.terms = std::max(static_cast<double>(count_of(reduced_dims(reduction))), 1.0);
   shape.last_position = static_cast<double>(count_of(reduction.src.dims) - 1);
 
@@ -154,7 +155,8 @@ Problem describe(const Case& bench_case, Purpose purpose) {
                       .algorithm = algorithm_of(bench_case),
                       .p = parse_real(bench_case["p"]),
                       .eps = parse_real(bench_case["eps"])};
-  require_defaults(bench_case, "attr-scales attr-zero-points");
+  require_defaults(bench_case, "attr-scales attr-zero-points attr-rounding-mode");
+  require_full_precision(bench_case);
   Problem problem;
   reduction.post_ops = add_outputs(problem, bench_case, purpose, reduction.dst);
   problem.operands.push_back({Slot::src, reduction.src, source_fill(reduction, purpose)});

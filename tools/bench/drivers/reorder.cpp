@@ -4,7 +4,7 @@
 
 #include "data/numbers.hpp"
 #include "drivers/driver.hpp"
-#include "input/attributes.hpp"
+#include "drivers/quantization.hpp"
 #include "input/tensors.hpp"
 #include "kiln/error.hpp"
 #include "oracle/post_ops.hpp"
@@ -42,15 +42,19 @@ double tie_of(const Format& format, Random& random) {
 Fill source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
   if (purpose == Purpose::timing) return timing_fill(src_type);
   static constexpr auto edges = std::to_array<double>(
-      {NAN,     HUGE_VAL, 0,         0.5,         127.5,         128.5,  255.5,  65504, 65519,      65520,
-       0x1p-24, 0x1p-25,  0x1.8p-24, 0x1.FFCp-15, 0x1.FFFFFEp30, 0x1p31, 0x1p32, 3e9,   0x1.FEp127, 0x1.FFFFFEp127});
-  return [src = format_of(src_type), dst = format_of(dst_type), extremes = purpose == Purpose::check](int64_t,
-                                                                                                      Random& random) {
-    if (src.bytes == 1) return random.whole(src.lowest, src.highest);
+      {NAN,        HUGE_VAL,       0,       0.5,       127.5,       128.5,         255.5,  65504,   65519,
+       65520,      0x1p-24,        0x1p-25, 0x1.8p-24, 0x1.FFCp-15, 0x1.FFFFFEp30, 0x1p31, 0x1p32,  3e9,
+       0x1.FEp127, 0x1.FFFFFEp127, 448,     464,       480,         57344,         61440,  0x1p-10, 0x1.8p-9,
+       0x1p-17,    0.25,           7.5,     32767.5,   65535.5});
+  return [src_type, src = format_of(src_type), dst = format_of(dst_type), extremes = purpose == Purpose::check](
+             int64_t, Random& random) {
+    if (src.bits <= 8 && src.is_integer()) return random.whole(src.lowest, src.highest);
+    if (src.bits <= 8 && extremes) return decode(src_type, random.below(1 << src.bits));
     const double sign = random.chance(dst.is_signed() ? 0.5 : 0.9) ? 1 : -1;
     if (extremes && random.chance(1.0 / 16)) return sign * edges[random.below(edges.size())];
-    if (random.chance(0.5)) return sign * random.whole(1, 600) / 4;
-    if (src.is_integer()) return sign * std::exp2(random.real(0, extremes ? 31 : 15));
+    if (random.chance(0.5)) return sign * random.whole(1, std::min(5 * dst.highest, 600.0)) / 4;
+    if (src.is_integer())
+      return sign * std::exp2(random.real(0, std::min(extremes ? src.bits : 16, 53) - (src.is_signed() ? 1 : 0)));
     if (!dst.is_integer() && random.chance(0.5)) return sign * tie_of(dst, random);
     return sign * std::exp2(random.real(dst.is_integer() ? -2 : -16, 12));
   };
@@ -72,19 +76,20 @@ std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
   return "";
 }
 
-/// Adds the operand that holds the values of `entry`, and returns its description.
-Coefficients add_quantization(Problem& problem, const QuantizationEntry& entry, uint32_t withheld, Slot slot,
-                              const Fill& made_up) {
-  if (entry.argument != "src" && entry.argument != "dst") {
-    throw Error(Error::Kind::invalid_argument, fmt::format("a reorder has no argument {}", entry.argument));
+uint32_t mask_of(const QuantizationEntry& entry, int /*rank*/) { return entry.mask; }
+
+void add_compensation(Problem& problem, Reorder& reorder, const std::string& flags, uint32_t withheld) {
+  if (flags.empty()) return;
+  for (const std::string& member : split(flags, '+')) {
+    const std::vector<std::string> fields = split(member, ':');
+    const bool is_s8s8 = lower_case(fields[0]) == "s8s8_comp";
+    const Slot slot = is_s8s8 ? Slot::s8s8_compensation : Slot::zero_point_compensation;
+    const auto mask = static_cast<uint32_t>(parse_integer(fields[1]));
+    const Tensor sums{s32, masked_dims(problem.dst().tensor.dims, mask)};
+    std::erase_if(problem.operands, [&](const Operand& earlier) { return earlier.slot == slot; });
+    problem.operands.push_back({slot, sums});
+    (is_s8s8 ? reorder.s8s8_compensation : reorder.zero_point_compensation) = withhold_dims(sums, withheld & mask);
   }
-  if (!entry.groups.empty() || is_one_of(entry.policy, "mx dynamic_fp")) {
-    throw Error(Error::Kind::unimplemented, "Kiln has no grouped or computed scales and zero points");
-  }
-  const Dims& dims = problem.dst().tensor.dims;
-  const Tensor values{type_named(entry.type), masked_dims(dims, entry.mask)};
-  problem.operands.push_back({slot, values, entry.value ? constant_fill(*entry.value) : made_up});
-  return {withhold_dims(values, withheld & entry.mask)};
 }
 
 Problem describe(const Case& bench_case, Purpose purpose) {
@@ -92,46 +97,46 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   const Tensor src = make_tensor(bench_case["sdt"], dims, bench_case["stag"], bench_case.field("strides", 0));
   const Tensor dst = make_tensor(bench_case["ddt"], dims, bench_case["dtag"], bench_case.field("strides", 1));
   const auto withheld = static_cast<uint32_t>(parse_integer(bench_case["runtime-dim-mask"]));
-  require_defaults(bench_case, "oflag");
-
-  Problem problem;
-  problem.operands.push_back({Slot::src, src, source_fill(src.type, dst.type, purpose)});
-  Reorder reorder{.src = withhold_dims(src, withheld),
-                  .dst = withhold_dims(dst, withheld),
-                  .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld)};
+  require_full_precision(bench_case);
   for (const QuantizationEntry& entry : parse_scales(bench_case["attr-scales"])) {
     if (entry.policy == "per_oc") throw UsageError("a reorder's scales cannot be per_oc; say per_dim_0 or per_dim_1");
-    const bool of_src = entry.argument == "src";
-    (of_src ? reorder.src_scales : reorder.dst_scales) =
-        add_quantization(problem, entry, withheld, of_src ? Slot::src_scales : Slot::dst_scales, scale_fill());
+    if (is_one_of(entry.policy, "mx dynamic_fp"))
+      throw Error(Error::Kind::unimplemented, "Kiln's reorder computes no scales");
   }
-  for (const QuantizationEntry& entry : parse_zero_points(bench_case["attr-zero-points"])) {
-    const bool of_src = entry.argument == "src";
-    (of_src ? reorder.src_zero_points : reorder.dst_zero_points) =
-        add_quantization(problem, entry, withheld, of_src ? Slot::src_zero_points : Slot::dst_zero_points,
-                         zero_point_fill(type_named(entry.type)));
-  }
+
+  Problem problem{.operands = {{Slot::src, src, source_fill(src.type, dst.type, purpose)}}};
+  const PostOps post_ops = add_outputs(problem, bench_case, purpose, dst, withheld);
+  const Quantization quantization = add_quantization(problem, bench_case, mask_of, {.src = withheld, .dst = withheld});
+  Reorder reorder{.src = withhold_dims(src, withheld),
+                  .dst = withhold_dims(dst, withheld),
+                  .src_scales = quantization.src_scales,
+                  .dst_scales = quantization.dst_scales,
+                  .src_zero_points = quantization.src_zero_points,
+                  .dst_zero_points = quantization.dst_zero_points,
+                  .post_ops = post_ops,
+                  .rounding = add_numerics(problem, bench_case).rounding};
+  add_compensation(problem, reorder, bench_case["oflag"], withheld);
   problem.description = reorder;
   return problem;
 }
 
 std::vector<Bounds> oracle(const Inputs& inputs) {
-  const auto& reorder = std::get<Reorder>(inputs.problem().description);
+  const Problem& problem = inputs.problem();
+  const auto& reorder = std::get<Reorder>(problem.description);
   const std::vector<double>& src = inputs[Slot::src].values;
-  const bool has_arithmetic = inputs.arrays().size() > 2 || !reorder.post_ops.empty();
-  const bool through_f32 = has_arithmetic || (!is_integer(reorder.dst.type) && reorder.dst.type != f32);
+  const Format& dst = format_of(reorder.dst.type);
+  const bool through_f32 = reorder.src_scales || reorder.src_zero_points || reorder.rounding == Rounding::stochastic ||
+                           (!dst.is_integer() && dst.bits < 32);
   std::vector<Bounds> results(src.size());
   std::ranges::transform(src, results.begin(),
                          [&](double x) { return through_f32 ? rounded(exactly(x)) : exactly(x); });
 
   const auto apply = [&](Slot slot, Bounds (*step)(const Bounds&, double)) {
-    if (const Array* operand = inputs.find(slot)) combine(results, inputs, *operand, step);
+    if (const Operand* operand = problem.find(slot)) combine(results, inputs, inputs[slot], step, operand->groups);
   };
   apply(Slot::src_zero_points, [](const Bounds& x, double zero) { return x + rounded(exactly(-zero)); });
   apply(Slot::src_scales, [](const Bounds& x, double scale) { return x * exactly(scale); });
   apply_post_ops(reorder.post_ops, inputs, results);
-  apply(Slot::dst_scales, [](const Bounds& x, double scale) { return x / scale; });
-  apply(Slot::dst_zero_points, [](const Bounds& x, double zero) { return x + rounded(exactly(zero)); });
   return results;
 }
 

@@ -127,9 +127,9 @@ std::vector<QuantizationEntry> parse_quantization(std::string_view text, const c
       if (fields.size() > 3) entry.type = parse_type_name(fields[3]);
     } else {
       if (fields.size() > 2) entry.type = parse_type_name(fields[2]);
-      if (fields.size() > 3) entry.groups = fields[3];
-      if (fields.size() > 3 && parse_dims(entry.groups).size() != 2) {
-        throw UsageError(fmt::format("'{}' is not two group sizes, such as 32x1", entry.groups));
+      if (fields.size() > 3) entry.groups = parse_dims(fields[3]);
+      if (fields.size() > 3 && entry.groups.size() != 2) {
+        throw UsageError(fmt::format("'{}' is not two group sizes, such as 32x1", fields[3]));
       }
     }
     std::erase_if(entries, [&](const QuantizationEntry& earlier) { return earlier.argument == entry.argument; });
@@ -267,16 +267,19 @@ std::string parse_dropout(std::string_view text) {
   return probability == 0 ? "" : std::string(text);
 }
 
-std::string parse_rounding_mode(std::string_view text) {
+std::optional<int32_t> stochastic_seed(std::string_view text) {
   bool stochastic = false;
+  int64_t seed = 0;
   for (const std::string& member : chain_of(text)) {
     const auto fields = fields_of(member, 2, 3, "ARG:MODE[:SEED]");
-    parse_argument(fields[0]);
-    stochastic |= parse_word(fields[1], "environment stochastic") == "stochastic";
-    if (fields.size() > 2) parse_integer(fields[2], INT64_MIN);
+    const bool is_stochastic = parse_word(fields[1], "environment stochastic") == "stochastic";
+    if (parse_argument(fields[0]) == "dst") stochastic = is_stochastic;
+    if (fields.size() > 2) seed = parse_integer(fields[2], INT64_MIN);
   }
-  return stochastic ? std::string(text) : "";
+  return stochastic ? std::optional(static_cast<int32_t>(seed)) : std::nullopt;
 }
+
+std::string parse_rounding_mode(std::string_view text) { return stochastic_seed(text) ? std::string(text) : ""; }
 
 std::string parse_fpmath(std::string_view text) {
   const auto fields = fields_of(text, 1, 2, "MODE[:BOOL]");

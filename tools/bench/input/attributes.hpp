@@ -20,7 +20,7 @@ struct QuantizationEntry {
   uint32_t mask = 0;
   std::optional<double> value;  ///< Only with mask 0; otherwise the driver makes the values up.
   std::string type;
-  std::string groups;
+  Dims groups;
 };
 
 /// A tensor that a post-op reads.
@@ -41,6 +41,8 @@ struct PostOpEntry {
 std::vector<QuantizationEntry> parse_scales(std::string_view text);
 std::vector<QuantizationEntry> parse_zero_points(std::string_view text);
 std::vector<PostOpEntry> parse_post_ops(std::string_view text);
+/// The seed in a value of --attr-rounding-mode, if it rounds the destination stochastically.
+std::optional<int32_t> stochastic_seed(std::string_view text);
 
 // These return the usual spelling, which is empty where the value asks for nothing.
 std::string parse_precomputed_reductions(std::string_view text);

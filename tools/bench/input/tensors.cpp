@@ -10,8 +10,6 @@
 namespace kiln::bench {
 namespace {
 
-constexpr std::string_view type_names =
-    "f64 f32 f16 bf16 f8_e5m2 f8_e4m3 f4_e2m1 e8m0 s64 s32 s8 u8 s4 u4 boolean undef";
 constexpr std::string_view axis_letters = "abcdefghijkl";
 
 bool is_small(char letter) { return letter >= 'a' && letter <= 'z'; }
@@ -98,18 +96,17 @@ Blocking read_tag(std::string_view tag) {
 
 std::string parse_type_name(std::string_view text) {
   const std::string_view name = without_prefix(text, "dnnl_");
-  if (!is_one_of(name, type_names)) {
-    throw UsageError(fmt::format("'{}' is not one of the types: {}", text, type_names), UsageError::Kind::unusable);
-  }
-  return std::string(name);
+  if (name == "undef" || data_type_named(name)) return std::string(name);
+  std::string names;
+  for (const DataType type : data_types()) names += fmt::format("{} ", name_of(type));
+  throw UsageError(fmt::format("'{}' is not one of the types: {}undef", text, names), UsageError::Kind::unusable);
 }
 
-bool is_integer_type_name(std::string_view name) { return is_one_of(name, "s64 s32 s8 u8 s4 u4"); }
+bool is_integer_type_name(std::string_view name) { return name != "undef" && is_integer(type_named(name)); }
 
 DataType type_named(std::string_view name) {
-  if (name == "undef") throw UsageError("a tensor cannot have the type undef", UsageError::Kind::unusable);
   const std::optional<DataType> type = data_type_named(name);
-  if (!type) throw Error(Error::Kind::unimplemented, fmt::format("Kiln has no type {}", name));
+  if (!type) throw UsageError(fmt::format("a tensor cannot have the type {}", name), UsageError::Kind::unusable);
   return *type;
 }
 

@@ -9,10 +9,10 @@
 
 namespace kiln::bench {
 
-/// The usual spelling of a type that benchdnn knows, whether or not Kiln has it.
+/// The usual spelling of a type, or "undef".
 std::string parse_type_name(std::string_view text);
 bool is_integer_type_name(std::string_view name);
-/// Throws Error::Kind::unimplemented if Kiln lacks the type.
+/// Throws UsageError for "undef".
 DataType type_named(std::string_view name);
 
 /// "2x16x7"

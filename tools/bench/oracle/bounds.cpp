@@ -46,17 +46,27 @@ double quantum_of(std::span<const double> values) {
   return std::ldexp(1.0, exponent);
 }
 
-Bounds f32_sum(double total, int64_t terms, double reach, double quantum) {
-  // Every partial sum is then an f32, in whatever order the terms are added.
-  if (reach <= f32_whole_range * quantum) return rounded(exactly(total));
+Bounds float_sum(DataType type, double total, int64_t terms, double reach, double quantum) {
+  const double whole_range = format_of(type).whole_range();
   // A term passes through at most `depth` roundings, and the terms' magnitudes add up to at most twice the reach.
   const auto count = static_cast<double>(terms);
   const double depth = std::min(count, 32 + 2 * std::sqrt(count));
-  return rounded(around(total, depth * unit_roundoff * 2 * reach));
+  // Where it is exact, every partial sum is of the type, in whatever order the terms are added.
+  const Bounds sum = reach <= whole_range * quantum ? exactly(total) : around(total, depth / whole_range * 2 * reach);
+  return type == f64 ? sum : rounded(sum);
 }
 
-Bounds stored_as(DataType type, Bounds x) {
-  Bounds result = image(x, [type](double value) { return round_to(type, value); });
+Bounds wrapped(const Bounds& x) {
+  const double excess = std::floor(x.low / 0x1p32 + 0.5) * 0x1p32;
+  return x.high - excess <= INT32_MAX ? Bounds{x.low - excess, x.high - excess} : Bounds{INT32_MIN, INT32_MAX};
+}
+
+Bounds stored_as(DataType type, Bounds x, Rounding rounding) {
+  const auto towards = [&](Direction direction) {
+    return image(x, [&](double value) { return round_to(type, value, direction); });
+  };
+  Bounds result = towards(rounding == Rounding::stochastic ? Direction::down : Direction::nearest);
+  if (rounding == Rounding::stochastic) result.include(towards(Direction::up));
   const bool may_flush = type == bf16 && x.low < FLT_MIN && x.high > -FLT_MIN;
   if (may_flush) result.include(0);
   return result;

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kiln/data_type.hpp"
+#include "kiln/quantization.hpp"
 
 namespace kiln::bench {
 
@@ -74,10 +74,16 @@ Bounds operator/(const Bounds& x, double y);
 /// The largest power of two that divides every finite one of `values`.
 double quantum_of(std::span<const double> values);
 
-/// A sum of `terms` multiples of `quantum`, added in f32 and in blocks. No partial sum exceeds `reach` in magnitude.
-Bounds f32_sum(double total, int64_t terms, double reach, double quantum);
+/// A sum of `terms` multiples of `quantum`, added in `type` and in blocks. No partial sum exceeds `reach` in magnitude.
+Bounds float_sum(DataType type, double total, int64_t terms, double reach, double quantum);
+inline Bounds f32_sum(double total, int64_t terms, double reach, double quantum) {
+  return float_sum(f32, total, terms, reach, quantum);
+}
+
+/// An integer `x` as an s32 accumulator holds it.
+Bounds wrapped(const Bounds& x);
 
 /// What `x` may become when it is stored as `type`.
-Bounds stored_as(DataType type, Bounds x);
+Bounds stored_as(DataType type, Bounds x, Rounding rounding = Rounding::nearest_even);
 
 }  // namespace kiln::bench

@@ -167,10 +167,11 @@ void apply_post_ops(const PostOps& post_ops, const Inputs& inputs, std::vector<B
 }
 
 void combine(std::vector<Bounds>& results, const Inputs& inputs, const Array& operand,
-             const std::function<Bounds(const Bounds&, double)>& function) {
-  IndexMap::broadcast(inputs.problem().dst().tensor.dims, operand.dims).for_each([&](int64_t position, int64_t offset) {
-    results[position] = function(results[position], operand.values[offset]);
-  });
+             const std::function<Bounds(const Bounds&, double)>& function, const Dims& groups) {
+  IndexMap::broadcast(inputs.problem().dst().tensor.dims, operand.dims, groups)
+      .for_each([&](int64_t position, int64_t offset) {
+        results[position] = function(results[position], operand.values[offset]);
+      });
 }
 
 }  // namespace kiln::bench

@@ -16,6 +16,6 @@ void apply_post_ops(const PostOps& post_ops, const Inputs& inputs, std::vector<B
 
 /// Replaces each of the destination's `results` by `function(result, value)`, with `operand` broadcast over them.
 void combine(std::vector<Bounds>& results, const Inputs& inputs, const Array& operand,
-             const std::function<Bounds(const Bounds&, double)>& function);
+             const std::function<Bounds(const Bounds&, double)>& function, const Dims& groups = {});
 
 }  // namespace kiln::bench

@@ -22,6 +22,8 @@ class Roofline {
   /// The best rates with one thread count, from probes and from cases.
   struct Ceilings {
     double gflops = 0;
+    /// Narrow types have instructions that beat the FMA peak. This is the best of the cases, by their source's type.
+    std::map<DataType, double> narrow_gflops;
     std::map<int64_t, double> gigabytes_per_second;  ///< By the size class of the working set.
     double memory_bandwidth() const { return gigabytes_per_second.rbegin()->second; }
   };

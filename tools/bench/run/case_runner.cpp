@@ -57,7 +57,11 @@ Purpose purpose_of(const Job& job) {
   return job.peer != nullptr ? Purpose::compare : Purpose::check;
 }
 
-Problem describe(const Job& job, const Case& bench_case) { return job.driver.describe(bench_case, purpose_of(job)); }
+Problem describe(const Job& job, const Case& bench_case) {
+  Problem problem = job.driver.describe(bench_case, purpose_of(job));
+  problem.is_on_gpu = job.engine.is_gpu();
+  return problem;
+}
 
 PlanOptions options_of(const Job& job) {
   return {.threads = job.bench_case.threads(),
@@ -66,12 +70,19 @@ PlanOptions options_of(const Job& job) {
 }
 
 std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
-  return std::visit([&](const auto& description) { return implementations(description, device, options); },
-                    problem.description);
+  return std::visit(
+      [&](const auto& description) -> std::vector<Candidate> {
+        using Kind = std::decay_t<decltype(description)>;
+        if constexpr (std::is_same_v<Kind, InnerProduct> || std::is_same_v<Kind, GroupedMatmul>)
+          throw Error(Error::Kind::unimplemented, "Kiln has no such product");
+        else
+          return implementations(description, device, options);
+      },
+      problem.description);
 }
 
 double logical_bytes(const Tensor& tensor) {
-  return static_cast<double>(count_of(tensor.dims)) * format_of(tensor.type).bytes;
+  return static_cast<double>(count_of(tensor.dims)) * format_of(tensor.type).bits / 8;
 }
 
 /// A peer does not promise Kiln's accuracy: oneDNN's log is out by 4e-6 near 1. What is exact must still be equal.
@@ -136,9 +147,10 @@ class CaseRunner {
 
   void record_problem() {
     outcome_.operations = problem_.operations;
-    outcome_.output_bytes = logical_bytes(problem_.dst().tensor);
+
     for (const Operand& operand : problem_.operands) {
       outcome_.tensors.emplace_back(operand.name(), operand.tensor);
+      if (operand.is_output()) outcome_.output_bytes += logical_bytes(operand.tensor);
       if (operand.fill) outcome_.input_bytes += logical_bytes(operand.tensor);
     }
   }
@@ -183,12 +195,12 @@ class CaseRunner {
       const bool is_strided = !tensor.layout.strides().empty();
       bytes +=
           (is_strided ? logical_bytes(tensor) : static_cast<double>(bytes_of(tensor))) * (job_.peer != nullptr ? 3 : 1);
-      if (whole) bytes += count(operand) * (sizeof(double) + sizeof(uint32_t));
+      if (whole) bytes += count(operand) * (3 * sizeof(double));
     }
     return bytes;
   }
 
-  GuardedResult run_once(const Inputs& inputs, std::span<const Bounds> expected, Placement placement) {
+  GuardedResult run_once(const Inputs& inputs, const Expected& expected, Placement placement) {
     return timed(phases().execute,
                  [&] { return run_guarded(job_.engine, *plan_, inputs, expected, placement, job_.tamper); });
   }
@@ -198,16 +210,16 @@ class CaseRunner {
       const size_t index = operand_named(problem_, file.tensor);
       const Operand& operand = problem_.operands[index];
       Array array = inputs.arrays()[index];
-      if (operand.slot == Slot::dst) array.values = run_once(inputs, {}, Placement::at_end).values;
+      if (operand.is_output()) array.values = run_once(inputs, {}, Placement::at_end).values[operand.slot];
       write_npy(file.path, array, operand.tensor.type);
     }
   }
 
   /// Fails the case, and returns false, if `values` stray from `expected`.
-  bool compare(std::span<const double> values, std::span<const Bounds> expected, std::string_view reason) {
+  bool compare(Slot output, std::span<const double> values, std::span<const Bounds> expected, std::string_view reason) {
     const Stopwatch stopwatch(phases().compare);
     const auto show = [&](int64_t i) {
-      outcome_.notes.push_back(describe_element(problem_.dst().tensor.dims, i, values[i], expected[i]));
+      outcome_.notes.push_back(describe_element(*problem_.find(output), i, values[i], expected[i]));
     };
     const std::vector<int64_t> errors = find_errors(values, expected);
     if (errors.empty()) return true;
@@ -219,34 +231,33 @@ class CaseRunner {
   }
 
   void check(const Inputs& inputs) {
-    std::vector<Bounds> expected = timed(phases().oracle, [&] {
-      std::vector<Bounds> results = job_.driver.oracle(inputs);
-      const DataType type = problem_.dst().tensor.type;
-#pragma omp parallel for if (results.size() > 1 << 14)
-      for (Bounds& result : results) result = stored_as(type, result);
-      return results;
-    });
+    Expected expected = timed(phases().oracle, [&] { return expected_outputs(inputs, job_.driver.oracle(inputs)); });
+    std::vector<Bounds>& dst = expected[Slot::dst];
 
     GuardedResult result;
     for (Placement placement : {Placement::at_end, Placement::at_start}) {
       result = run_once(inputs, expected, placement);
-      if (!compare(result.values, expected, result.damage)) break;
+      const auto is_right = [&](const auto& output) {
+        return compare(output.first, result.values[output.first], output.second, result.damage);
+      };
+      if (!std::ranges::all_of(expected, is_right)) break;
       if (!result.damage.empty()) {
         fail(result.damage);
         break;
       }
     }
-    for (int64_t i = 0; settings_.verbosity >= shows_every_element && i < std::ssize(expected); ++i) {
-      outcome_.notes.push_back(describe_element(problem_.dst().tensor.dims, i, result.values[i], expected[i]));
+    for (int64_t i = 0; settings_.verbosity >= shows_every_element && i < std::ssize(dst); ++i) {
+      outcome_.notes.push_back(describe_element(problem_.dst(), i, result.values[Slot::dst][i], dst[i]));
     }
     if (outcome_.status != Status::passed) return;
 
     // Kiln is within the bounds, so the peer agrees with it if it is within them too.
-    if (job_.peer != nullptr) std::ranges::for_each(expected, loosen_for_peer);
+    if (job_.peer != nullptr) std::ranges::for_each(dst, loosen_for_peer);
     with_peer([&](const PeerPlan& plan) {
-      compare(run_peer(plan, inputs), expected, fmt::format("{}'s {} differs", settings_.peer, plan.name()));
+      compare(Slot::dst, run_peer(plan, inputs), dst, fmt::format("{}'s {} differs", settings_.peer, plan.name()));
     });
-    if (outcome_.status == Status::passed && settings_.inputs.empty() && proves_little(inputs, result.values)) {
+    if (outcome_.status == Status::passed && settings_.inputs.empty() &&
+        proves_little(inputs, result.values[Slot::dst])) {
       outcome_.status = Status::mistrusted;
     }
   }
@@ -255,11 +266,14 @@ class CaseRunner {
     const GuardedResult first = run_once(inputs, {}, Placement::at_end);
     for (Placement placement : {Placement::at_end, Placement::at_start}) {
       const GuardedResult again = run_once(inputs, {}, placement);
-      for (size_t i = 0; i < first.values.size(); ++i) {
-        if (!same_bits(first.values[i], again.values[i])) ++outcome_.errors;
+      int64_t compared = 0;
+      for (const auto& [slot, values] : first.values) {
+        const std::vector<double>& repeated = again.values.at(slot);
+        for (size_t i = 0; i < values.size(); ++i) outcome_.errors += same_bits(values[i], repeated[i]) ? 0 : 1;
+        compared += std::ssize(values);
       }
       if (outcome_.errors > 0 || !again.damage.empty()) {
-        outcome_.compared = std::ssize(first.values);
+        outcome_.compared = compared;
         fail(again.damage.empty() ? "Repeated runs differ" : again.damage);
         return;
       }
@@ -284,7 +298,9 @@ class CaseRunner {
 
   bool is_cold(const Operand& operand) const {
     const ColdCache::Scope scope = settings_.cold_cache.scope;
-    return scope == ColdCache::Scope::all || (scope == ColdCache::Scope::weights && operand.slot == Slot::weights);
+    const bool is_of_weights = operand.slot == Slot::weights || operand.slot == Slot::weights_scales ||
+                               operand.slot == Slot::weights_zero_points;
+    return scope == ColdCache::Scope::all || (scope == ColdCache::Scope::weights && is_of_weights);
   }
 
   /// How many copies of the cold operands it takes to miss the caches.
@@ -320,7 +336,7 @@ class CaseRunner {
       outcome_.working_set_bytes +=
           logical_bytes(operand.tensor) * static_cast<double>(is_cold(operand) ? set_count : 1);
     }
-    const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : plan_->scratch_bytes());
+    const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls = bind_calls(*plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
 
     const auto time = [&](const std::vector<Calls>& rivals) {
@@ -362,7 +378,8 @@ class CaseRunner {
       for (size_t set = 0; set < sets.size(); ++set)
         sets[set].push_back(static_cast<std::byte*>(memory[i][set].handle()));
     }
-    const Buffer scratch(engine.device, job_.bench_case.is_default("attr-scratchpad") ? 0 : plan_->scratch_bytes());
+    const Buffer scratch(engine.device,
+                         job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls = bind_calls(*plan_, problem_, sets, scratch.handle(), engine.stream.handle());
 
     const Timing timing = timed(phases().execute, [&] { return time_in_turns({&calls, 1}, policy)[0]; });

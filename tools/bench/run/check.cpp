@@ -14,21 +14,26 @@ namespace {
 /// NaN where it can be, since that also catches a kernel that multiplies the old value by zero.
 double wrong_value(DataType type, const Bounds& expected) {
   const Format& format = format_of(type);
-  if (!format.is_integer() && !expected.nan) return NAN;
+  if (format.has_nan() && !expected.nan) return NAN;
   return expected.contains(format.highest) ? format.lowest : format.highest;
 }
 
-PoisonedTensor make_destination(const Tensor& tensor, const Inputs& inputs, std::span<const Bounds> expected,
-                                Placement placement) {
-  const Problem& problem = inputs.problem();
-  std::span<const double> values = inputs[Slot::dst].values;
+PoisonedTensor make_output(const Operand& operand, const Tensor& tensor, const Inputs& inputs, const Expected& expected,
+                           Placement placement) {
+  std::span<const double> values = inputs[operand.slot].values;
   std::vector<double> wrong;
-  if (!problem.dst().fill) {
-    wrong.resize(std::max<size_t>(expected.size(), 1), wrong_value(tensor.type, {}));
-    std::ranges::transform(expected, wrong.begin(), [&](const Bounds& x) { return wrong_value(tensor.type, x); });
+  if (!operand.fill) {
+    if (expected.contains(operand.slot)) {
+      for (const Bounds& x : expected.at(operand.slot)) wrong.push_back(wrong_value(tensor.type, x));
+    }
+    if (wrong.empty()) wrong.push_back(wrong_value(tensor.type, {}));
     values = wrong;
   }
-  return {as_filled(problem, problem.dst(), tensor), values, placement, PoisonedTensor::Padding::poison};
+  return {as_filled(inputs.problem(), operand, tensor), values, placement, PoisonedTensor::Padding::poison};
+}
+
+std::string wrote_outside(const Operand& output) {
+  return "Wrote outside " + (output.slot == Slot::dst ? "the destination" : output.name());
 }
 
 /// NaN, however it is read.
@@ -41,7 +46,7 @@ void run_on_cpu(const Plan& plan, const Problem& problem, std::span<PoisonedTens
   bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch.data() : nullptr, nullptr)(0, 1);
 }
 
-/// Runs on copies of the tensors, and brings the destination back. Returns what else was written, or nothing.
+/// Runs on copies of the tensors, and brings the outputs back. Returns what else was written, or nothing.
 std::string run_on_gpu(const Engine& engine, const Plan& plan, const Problem& problem,
                        std::span<PoisonedTensor> tensors, const HostBuffer& scratch, Placement placement) {
   const int64_t skew = placement == Placement::at_end ? 1 : 0;
@@ -50,7 +55,7 @@ std::string run_on_gpu(const Engine& engine, const Plan& plan, const Problem& pr
   for (PoisonedTensor& tensor : tensors) {
     const DataType type = tensor.tensor().type;
     mirrors.emplace_back(engine.stream, tensor.buffer(), tensor.watched(), poison_for(type),
-                         skew * format_of(type).bytes);
+                         skew * std::max(format_of(type).bits / 8, 1));
     buffers.push_back(mirrors.back().handle());
   }
   const Mirror scratch_mirror(engine.stream, scratch, std::array{scratch.pages()}, scratch_poison, skew);
@@ -58,27 +63,28 @@ std::string run_on_gpu(const Engine& engine, const Plan& plan, const Problem& pr
              engine.stream.handle())(0, 1);
   engine.stream.wait();
 
-  const size_t dst = operand_named(problem, "dst");
-  mirrors[dst].fetch();
-  if (!mirrors[dst].has_intact_margins()) return "Wrote outside the destination";
+  for (size_t i = 0; i < mirrors.size(); ++i) {
+    if (problem.operands[i].is_output()) mirrors[i].fetch();
+  }
   if (!scratch_mirror.has_intact_margins()) return "Wrote outside the scratch memory";
   for (size_t i = 0; i < mirrors.size(); ++i) {
-    if (i == dst || (mirrors[i].equals_host() && mirrors[i].has_intact_margins())) continue;
-    return "Wrote to or around " + problem.operands[i].name();
+    const Operand& operand = problem.operands[i];
+    if (mirrors[i].has_intact_margins() && (operand.is_output() || mirrors[i].equals_host())) continue;
+    return operand.is_output() ? wrote_outside(operand) : "Wrote to or around " + operand.name();
   }
   return "";
 }
 
 }  // namespace
 
-GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& inputs,
-                          std::span<const Bounds> expected, Placement placement, const Tamper& tamper) {
+GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& inputs, const Expected& expected,
+                          Placement placement, const Tamper& tamper) {
   const Problem& problem = inputs.problem();
   std::vector<PoisonedTensor> tensors;
   for (size_t i = 0; i < problem.operands.size(); ++i) {
     const Tensor tensor = tensor_for(plan, problem.operands[i]);
-    if (problem.operands[i].slot == Slot::dst) {
-      tensors.push_back(make_destination(tensor, inputs, expected, placement));
+    if (problem.operands[i].is_output()) {
+      tensors.push_back(make_output(problem.operands[i], tensor, inputs, expected, placement));
     } else {
       tensors.emplace_back(tensor, inputs.arrays()[i].values, placement, PoisonedTensor::Padding::zero);
       tensors.back().buffer().make_read_only();
@@ -86,7 +92,7 @@ GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& 
   }
 
   // One placement tries the caller's scratch memory, and the other Kiln's own.
-  const HostBuffer scratch(placement == Placement::at_end ? plan.scratch_bytes() : 0, placement);
+  const HostBuffer scratch(placement == Placement::at_end ? scratch_bytes(plan, problem) : 0, placement);
   std::ranges::fill(scratch.pages(), scratch_poison);
   GuardedResult result;
   if (engine.is_gpu()) {
@@ -95,13 +101,16 @@ GuardedResult run_guarded(const Engine& engine, const Plan& plan, const Inputs& 
     run_on_cpu(plan, problem, tensors, scratch);
   }
 
-  const Tensor dst_tensor = tensor_for(plan, problem.dst());
-  PoisonedTensor& dst = tensors[operand_named(problem, "dst")];
-  if (tamper) tamper(dst_tensor, dst.buffer().data());
-  result.values = gather(dst_tensor, dst.buffer().data());
-  const PoisonedTensor::Damage damage = dst.inspect();
-  if (damage == PoisonedTensor::Damage::outside) result.damage = "Wrote outside the destination";
-  if (damage == PoisonedTensor::Damage::padding) result.damage = "Block padding is not zero";
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Operand& operand = problem.operands[i];
+    if (!operand.is_output()) continue;
+    const Tensor tensor = tensor_for(plan, operand);
+    if (tamper) tamper(tensor, tensors[i].buffer().data());
+    result.values[operand.slot] = gather(tensor, tensors[i].buffer().data());
+    const PoisonedTensor::Damage damage = tensors[i].inspect();
+    if (damage == PoisonedTensor::Damage::outside) result.damage = wrote_outside(operand);
+    if (damage == PoisonedTensor::Damage::padding) result.damage = "Block padding is not zero";
+  }
   return result;
 }
 
@@ -113,15 +122,15 @@ std::vector<int64_t> find_errors(std::span<const double> values, std::span<const
   return errors;
 }
 
-std::string describe_element(const Dims& dims, int64_t position, double value, const Bounds& expected) {
+std::string describe_element(const Operand& output, int64_t position, double value, const Bounds& expected) {
   std::string right = expected.nan ? "nan" : "";
   if (expected.has_numbers()) {
     right += fmt::format("{}{:.10g}", expected.nan ? " or " : "", expected.low);
     if (expected.low < expected.high) right += fmt::format(" to {:.10g}", expected.high);
   }
-  std::string index = to_string(coordinates_of(dims, position));
+  std::string index = to_string(coordinates_of(output.tensor.dims, position));
   std::ranges::replace(index, 'x', ',');
-  return fmt::format("dst[{}] is {:.10g}, expected {}", index, value, right);
+  return fmt::format("{}[{}] is {:.10g}, expected {}", output.name(), index, value, right);
 }
 
 bool proves_little(const Inputs& inputs, std::span<const double> values) {

@@ -106,8 +106,9 @@ float read_baseline(const float* data, int64_t count) { return read_streams<4>(d
 
 Loops best_loops() {
 #ifdef __x86_64__
-  if (Device::cpu().isa() == "avx512") return {16, multiply_add_avx512, read_avx512};
-  if (Device::cpu().isa() == "avx2") return {8, multiply_add_avx2, read_avx2};
+  const std::string_view isa = Device::cpu().isa();
+  if (isa.starts_with("avx512") || isa == "amx") return {16, multiply_add_avx512, read_avx512};
+  if (isa.starts_with("avx2")) return {8, multiply_add_avx2, read_avx2};
 #endif
   return {4, multiply_add_baseline, read_baseline};
 }

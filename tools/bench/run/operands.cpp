@@ -21,7 +21,8 @@ Dims without_ones(Dims dims) {
 }
 
 std::vector<double> read_operand(const TensorFile& file, const Operand& operand, const Tensor& tensor) {
-  if (!operand.fill) throw UsageError(fmt::format("--input: {} is read only by a sum post-op", file.tensor));
+  if (!operand.fill)
+    throw UsageError(fmt::format("--input: {} is an output, and dst is read only by a sum post-op", file.tensor));
   Array array = read_npy(file.path);
   if (without_ones(array.dims) != without_ones(tensor.dims)) {
     throw UsageError(fmt::format("--input: '{}' is {}, but {} is {}", file.path, to_string(array.dims), file.tensor,
@@ -71,6 +72,13 @@ struct BoundArguments {
       case Slot::dst_scales: arguments.dst_scales = data; break;
       case Slot::src_zero_points: arguments.src_zero_points = data; break;
       case Slot::dst_zero_points: arguments.dst_zero_points = data; break;
+      case Slot::weights_scales: arguments.weights_scales = data; break;
+      case Slot::weights_zero_points: arguments.weights_zero_points = data; break;
+      case Slot::computed_scales: arguments.computed_scales = data; break;
+      case Slot::rounding_seed: arguments.rounding_seed = data; break;
+      case Slot::group_ends: arguments.group_ends = data; break;
+      case Slot::s8s8_compensation: arguments.s8s8_compensation = data; break;
+      case Slot::zero_point_compensation: arguments.zero_point_compensation = data; break;
       case Slot::post_op: post_op_inputs.push_back(data); break;
     }
   }
@@ -123,6 +131,10 @@ Tensor tensor_for(const Plan& plan, const Operand& operand) {
 Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor) {
   if (operand.slot == Slot::dst) tensor.type = problem.old_dst_type();
   return tensor;
+}
+
+int64_t scratch_bytes(const Plan& plan, const Problem& problem) {
+  return plan.scratch_bytes(BoundArguments(problem, BufferSet(problem.operands.size()), nullptr, nullptr).arguments);
 }
 
 Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,

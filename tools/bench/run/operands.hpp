@@ -26,6 +26,9 @@ Tensor tensor_for(const Plan& plan, const Operand& operand);
 /// The same as it is filled: the old destination may be of another type.
 Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor);
 
+/// The scratch memory for a call with the problem's dimensions.
+int64_t scratch_bytes(const Plan& plan, const Problem& problem);
+
 /// Builds Kiln's arguments for each set. `problem` must outlive the result.
 Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
                  void* stream);

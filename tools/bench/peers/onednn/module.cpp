@@ -13,16 +13,6 @@ namespace {
 using Primitive = std::unique_ptr<dnnl_primitive, Destroyer<dnnl_primitive_destroy>>;
 using Memory = std::unique_ptr<dnnl_memory, Destroyer<dnnl_memory_destroy>>;
 
-// In the order of Slot.
-constexpr std::array slot_arguments = {DNNL_ARG_SRC,
-                                       DNNL_ARG_WEIGHTS,
-                                       DNNL_ARG_BIAS,
-                                       DNNL_ARG_DST,
-                                       DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC,
-                                       DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST,
-                                       DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
-                                       DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_DST};
-
 /// oneDNN takes its thread count from OpenMP, both when it creates a primitive and when it runs one.
 class ThreadLimit {
  public:
@@ -59,7 +49,9 @@ class OnednnPlan final : public PeerPlan {
  public:
   OnednnPlan(const Problem& problem, int threads) : problem_(problem), threads_(threads) {
     const ThreadLimit limit(threads);
-    descriptor_ = std::visit([](const auto& description) { return describe(description); }, problem.description);
+    const Attributes attributes = attributes_of(problem);
+    descriptor_ = std::visit([&](const auto& description) { return describe(description, attributes.get()); },
+                             problem.description);
     primitive_ = create<Primitive>(dnnl_primitive_create, descriptor_.get());
   }
 
@@ -110,12 +102,7 @@ class OnednnPlan final : public PeerPlan {
   }
 
  private:
-  int argument_of(size_t index) const {
-    const Operand& operand = problem_.operands[index];
-    if (operand.slot != Slot::post_op) return slot_arguments.at(static_cast<size_t>(operand.slot));
-    return std::visit([](const auto& description) { return post_op_arguments(description.post_ops); },
-                      problem_.description)[operand.index];
-  }
+  int argument_of(size_t index) const { return onednn::argument_of(problem_, problem_.operands[index]); }
 
   MemoryDescriptor row_major_of(size_t operand) const {
     const Tensor& tensor = problem_.operands[operand].tensor;

@@ -33,13 +33,17 @@ Handle create(Function function, Parameters... parameters) {
 dnnl_engine_t engine();
 dnnl_data_type_t type_of(DataType type);
 MemoryDescriptor describe(const Tensor& tensor);
-Attributes attributes_with(const PostOps& post_ops);
-/// The DNNL_ARG_* number of each tensor that the post-ops name.
-std::vector<int> post_op_arguments(const PostOps& post_ops);
+/// The problem's post-ops, scales, zero points and rounding.
+Attributes attributes_of(const Problem& problem);
 
-// One for each primitive, in its own file.
-PrimitiveDescriptor describe(const Reduction& reduction);
-PrimitiveDescriptor describe(const Reorder& reorder);
-PrimitiveDescriptor describe(const Matmul& matmul);
+/// The DNNL_ARG_* number of an operand.
+int argument_of(const Problem& problem, const Operand& operand);
+
+// One for each primitive. They may add to the attributes.
+PrimitiveDescriptor describe(const Reduction& reduction, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Reorder& reorder, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Matmul& matmul, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const GroupedMatmul& matmul, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const InnerProduct& layer, dnnl_primitive_attr_t attributes);
 
 }  // namespace kiln::bench::onednn

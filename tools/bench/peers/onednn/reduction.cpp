@@ -4,7 +4,7 @@
 
 namespace kiln::bench::onednn {
 
-PrimitiveDescriptor describe(const Reduction& reduction) {
+PrimitiveDescriptor describe(const Reduction& reduction, dnnl_primitive_attr_t attributes) {
   // In the order of Kiln's enumeration.
   constexpr std::array algorithms = {dnnl_reduction_sum,
                                      dnnl_reduction_mean,
@@ -15,10 +15,9 @@ PrimitiveDescriptor describe(const Reduction& reduction) {
                                      dnnl_reduction_norm_lp_sum,
                                      dnnl_reduction_norm_lp_power_p_max,
                                      dnnl_reduction_norm_lp_power_p_sum};
-  return create<PrimitiveDescriptor>(dnnl_reduction_primitive_desc_create, engine(),
-                                     algorithms.at(static_cast<size_t>(reduction.algorithm)),
-                                     describe(reduction.src).get(), describe(reduction.dst).get(), reduction.p,
-                                     reduction.eps, attributes_with(reduction.post_ops).get());
+  return create<PrimitiveDescriptor>(
+      dnnl_reduction_primitive_desc_create, engine(), algorithms.at(static_cast<size_t>(reduction.algorithm)),
+      describe(reduction.src).get(), describe(reduction.dst).get(), reduction.p, reduction.eps, attributes);
 }
 
 }  // namespace kiln::bench::onednn

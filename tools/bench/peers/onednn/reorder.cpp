@@ -2,18 +2,11 @@
 
 namespace kiln::bench::onednn {
 
-PrimitiveDescriptor describe(const Reorder& reorder) {
-  const Attributes attributes = attributes_with(reorder.post_ops);
-  const auto set = [&](auto setter, int argument, const auto& values) {
-    if (!values) return;
-    check(setter(attributes.get(), argument, static_cast<int>(values->mask), 0, nullptr, type_of(values->type)));
-  };
-  set(dnnl_primitive_attr_set_scales, DNNL_ARG_SRC, reorder.src_scales);
-  set(dnnl_primitive_attr_set_scales, DNNL_ARG_DST, reorder.dst_scales);
-  set(dnnl_primitive_attr_set_zero_points, DNNL_ARG_SRC, reorder.src_zero_points);
-  set(dnnl_primitive_attr_set_zero_points, DNNL_ARG_DST, reorder.dst_zero_points);
+PrimitiveDescriptor describe(const Reorder& reorder, dnnl_primitive_attr_t attributes) {
+  if (reorder.s8s8_compensation || reorder.zero_point_compensation)
+    throw PeerDeclined("its interface cannot ask for compensation");
   return create<PrimitiveDescriptor>(dnnl_reorder_primitive_desc_create, describe(reorder.src).get(), engine(),
-                                     describe(reorder.dst).get(), engine(), attributes.get());
+                                     describe(reorder.dst).get(), engine(), attributes);
 }
 
 }  // namespace kiln::bench::onednn

@@ -16,8 +16,30 @@ using PostOpChain = std::unique_ptr<dnnl_post_ops, Destroyer<dnnl_post_ops_destr
 
 static_assert(run_time == DNNL_RUNTIME_DIM_VAL);
 
+const std::map<DataType, dnnl_data_type_t> types = {
+    {f64, dnnl_f64},         {f32, dnnl_f32},         {bf16, dnnl_bf16}, {f16, dnnl_f16}, {f8_e5m2, dnnl_f8_e5m2},
+    {f8_e4m3, dnnl_f8_e4m3}, {f4_e2m1, dnnl_f4_e2m1}, {e8m0, dnnl_e8m0}, {s64, dnnl_s64}, {s32, dnnl_s32},
+    {s8, dnnl_s8},           {u8, dnnl_u8},           {s4, dnnl_s4},     {u4, dnnl_u4}};
+
+// The operands that it has no number for belong to problems that it declines.
+const std::map<Slot, int> slot_arguments = {
+    {Slot::src, DNNL_ARG_SRC},
+    {Slot::weights, DNNL_ARG_WEIGHTS},
+    {Slot::bias, DNNL_ARG_BIAS},
+    {Slot::dst, DNNL_ARG_DST},
+    {Slot::src_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC},
+    {Slot::weights_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS},
+    {Slot::dst_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST},
+    {Slot::computed_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST},
+    {Slot::src_zero_points, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC},
+    {Slot::weights_zero_points, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_WEIGHTS},
+    {Slot::dst_zero_points, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_DST},
+    {Slot::rounding_seed, DNNL_ARG_ATTR_ROUNDING_SEED},
+};
+
 // Each table is in the order of Kiln's enumeration.
-constexpr std::array types = {dnnl_f32, dnnl_bf16, dnnl_f16, dnnl_s32, dnnl_s8, dnnl_u8};
+constexpr std::array scale_rules = {dnnl_quantization_mode_static_sazp, dnnl_quantization_mode_dynamic_mx,
+                                    dnnl_quantization_mode_dynamic_fp};
 constexpr std::array functions = {
     dnnl_eltwise_abs,      dnnl_eltwise_clip,      dnnl_eltwise_elu,         dnnl_eltwise_exp,
     dnnl_eltwise_gelu_erf, dnnl_eltwise_gelu_tanh, dnnl_eltwise_hardsigmoid, dnnl_eltwise_hardswish,
@@ -73,13 +95,52 @@ struct Appender {
   }
 };
 
+const PostOps& post_ops_of(const Problem& problem) {
+  return std::visit([](const auto& description) -> const PostOps& { return description.post_ops; },
+                    problem.description);
+}
+
+/// The DNNL_ARG_* number of each tensor that the post-ops name.
+std::vector<int> post_op_arguments(const PostOps& post_ops) {
+  std::vector<int> arguments;
+  for (int i = 0; i < std::ssize(post_ops); ++i) {
+    const int base = DNNL_ARG_ATTR_MULTIPLE_POST_OP(i);
+    const bool is_select = std::holds_alternative<Select>(post_ops[i]);
+    if (is_select || std::holds_alternative<Binary>(post_ops[i])) arguments.push_back(base | DNNL_ARG_SRC_1);
+    if (is_select) arguments.push_back(base | DNNL_ARG_SRC_2);
+    if (std::holds_alternative<Prelu>(post_ops[i])) arguments.push_back(base | DNNL_ARG_WEIGHTS);
+  }
+  return arguments;
+}
+
+/// Sets the attribute that an operand holds the values of, if there is one.
+dnnl_status_t announce(dnnl_primitive_attr_t attributes, const Operand& operand, ScaleRule dst_rule) {
+  if (operand.slot == Slot::rounding_seed)
+    return dnnl_primitive_attr_set_rounding(attributes, DNNL_ARG_DST, dnnl_rounding_mode_stochastic);
+  const int argument = slot_arguments.at(operand.slot);
+  const int owner = argument & ~(DNNL_ARG_ATTR_SCALES | DNNL_ARG_ATTR_ZERO_POINTS);
+  if (owner == argument) return dnnl_success;
+  const auto mask = static_cast<int>(operand.mask);
+  const auto count = static_cast<int>(operand.groups.size());
+  const dnnl_data_type_t type = type_of(operand.tensor.type);
+  if ((argument & DNNL_ARG_ATTR_SCALES) == 0) {
+    return dnnl_primitive_attr_set_zero_points(attributes, owner, mask, count, operand.groups.data(), type);
+  }
+  const ScaleRule rule = owner == DNNL_ARG_DST ? dst_rule : ScaleRule::given;
+  return dnnl_primitive_attr_set_scales_v3(attributes, owner, mask, count, operand.groups.data(), type, 0,
+                                           scale_rules.at(static_cast<size_t>(rule)));
+}
+
 }  // namespace
 
 void check(dnnl_status_t status) {
   if (status != dnnl_success) throw PeerDeclined(dnnl_status2str(status));
 }
 
-dnnl_data_type_t type_of(DataType type) { return types.at(static_cast<size_t>(type)); }
+dnnl_data_type_t type_of(DataType type) {
+  if (!types.contains(type)) throw PeerDeclined("it has no type " + std::string(name_of(type)));
+  return types.at(type);
+}
 
 MemoryDescriptor describe(const Tensor& tensor) {
   Layout layout = tensor.layout;
@@ -107,24 +168,20 @@ MemoryDescriptor describe(const Tensor& tensor) {
   return describe_strided(tensor, strides);
 }
 
-Attributes attributes_with(const PostOps& post_ops) {
+Attributes attributes_of(const Problem& problem) {
   const auto chain = create<PostOpChain>(dnnl_post_ops_create);
-  for (const PostOp& post_op : post_ops) check(std::visit(Appender{chain.get()}, post_op));
+  for (const PostOp& post_op : post_ops_of(problem)) check(std::visit(Appender{chain.get()}, post_op));
   auto attributes = create<Attributes>(dnnl_primitive_attr_create);
   check(dnnl_primitive_attr_set_post_ops(attributes.get(), chain.get()));
+  for (const Operand& operand : problem.operands) {
+    if (slot_arguments.contains(operand.slot)) check(announce(attributes.get(), operand, problem.scale_rule));
+  }
   return attributes;
 }
 
-std::vector<int> post_op_arguments(const PostOps& post_ops) {
-  std::vector<int> arguments;
-  for (int i = 0; i < std::ssize(post_ops); ++i) {
-    const int base = DNNL_ARG_ATTR_MULTIPLE_POST_OP(i);
-    const bool is_select = std::holds_alternative<Select>(post_ops[i]);
-    if (is_select || std::holds_alternative<Binary>(post_ops[i])) arguments.push_back(base | DNNL_ARG_SRC_1);
-    if (is_select) arguments.push_back(base | DNNL_ARG_SRC_2);
-    if (std::holds_alternative<Prelu>(post_ops[i])) arguments.push_back(base | DNNL_ARG_WEIGHTS);
-  }
-  return arguments;
+int argument_of(const Problem& problem, const Operand& operand) {
+  if (operand.slot != Slot::post_op) return slot_arguments.at(operand.slot);
+  return post_op_arguments(post_ops_of(problem))[operand.index];
 }
 
 }  // namespace kiln::bench::onednn
