@@ -157,6 +157,8 @@ void choose_product_data(Problem& problem, Purpose purpose) {
   }
   Side src(product.src);
   Side weights(product.weights);
+  // Without VNNI, other libraries add pairs of products in 16 bits.
+  if (purpose == Purpose::compare && product.sums == s32) weights.most = std::min(weights.most, 63.0);
   fit(src, weights, product, problem);
 
   const int64_t depth = std::max<int64_t>(product.depth, 1);

@@ -56,7 +56,9 @@ Fill source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
     if (src.is_integer())
       return sign * std::exp2(random.real(0, std::min(extremes ? src.bits : 16, 53) - (src.is_signed() ? 1 : 0)));
     if (!dst.is_integer() && random.chance(0.5)) return sign * tie_of(dst, random);
-    return sign * std::exp2(random.real(dst.is_integer() ? -2 : -16, 12));
+    // Other libraries' floats need not saturate.
+    const double top = extremes || dst.is_integer() ? 12 : std::min(std::log2(dst.highest), 12.0);
+    return sign * std::exp2(random.real(dst.is_integer() ? -2 : -16, top));
   };
 }
 

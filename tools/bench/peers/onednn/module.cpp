@@ -72,7 +72,16 @@ class OnednnPlan final : public PeerPlan {
   }
 
   void pack(size_t operand, std::byte* row_major, std::byte* packed) const override {
-    convert(row_major_of(operand).get(), row_major, layout_of(operand).get(), packed);
+    const Tensor& tensor = problem_.operands[operand].tensor;
+    if (size_in_bits(tensor.type) >= 8) {
+      convert(row_major_of(operand).get(), row_major, layout_of(operand).get(), packed);
+      return;
+    }
+    // oneDNN has few reorders from one 4-bit layout to another.
+    const MemoryDescriptor wide = describe(Tensor{f32, tensor.dims});
+    std::vector<std::byte> values(dnnl_memory_desc_get_size(wide.get()));
+    convert(row_major_of(operand).get(), row_major, wide.get(), values.data());
+    convert(wide.get(), values.data(), layout_of(operand).get(), packed);
   }
 
   void unpack(size_t operand, std::byte* packed, std::byte* row_major) const override {
