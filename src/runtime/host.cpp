@@ -43,6 +43,15 @@ bool detect(Target& target) {
 #if defined(__x86_64__)
   target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
   target.divides_slowly = __builtin_cpu_is("intel") && target.mask_registers > 0;
+  if (__builtin_cpu_is("intel") && target.stores_bf16) {
+    // Intel's chips multiply pairs of bf16 at half the rate that they do the same numbers as f32.
+    static const std::vector<DotInstruction> dots = [&] {
+      std::vector<DotInstruction> own(target.dots.begin(), target.dots.end());
+      std::ranges::find(own, bf16, &DotInstruction::a)->rate = 0.5;
+      return own;
+    }();
+    target.dots = dots;
+  }
   return can_run(target.name);
 #else
   return false;
@@ -76,7 +85,7 @@ std::vector<Target> detect_targets() {
 }
 
 /// Users call the interpreter's level "none".
-std::string_view isa_of(const Target& target) { return target.back_end == BackEnd::interpreter ? "none" : target.name; }
+std::string_view isa_of(const Target& target) { return target.name == "any" ? "none" : target.name; }
 
 /// The position of an instruction set among the known ones, best first.
 size_t level_of(std::string_view isa, std::string_view given_as) {

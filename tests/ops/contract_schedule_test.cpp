@@ -31,12 +31,12 @@ void for_each_form(std::initializer_list<std::array<int64_t, 3>> sizes,
                    const std::function<void(const Space&, ContractForm, const Target&)>& visit) {
   for (const Target& target : known_targets().first(known_targets().size() - 1)) {
     for (const auto& [m, k, n] : sizes) {
-      for (const Layout& weights : {Layout(), Layout::tag("ba"), packed_weights_layout(2, n, f32, target)}) {
+      for (const Layout& weights : {Layout(), Layout::tag("ba"), packed_weights_layout({f32, {k, n}}, f32, target)}) {
         const Space space = product(m, k, n, weights);
         for (const ContractForm form : {ContractForm::dot, ContractForm::direct, ContractForm::packed}) {
           SCOPED_TRACE(fmt::format("{}, form {} of {}, weights {}", target.name, static_cast<int>(form),
                                    to_string(Dims{m, k, n}), to_string(weights)));
-          if (why_not_contract(space, form, target).empty()) visit(space, form, target);
+          if (why_not_contract(space, {}, form, target).empty()) visit(space, form, target);
         }
       }
     }
@@ -51,7 +51,7 @@ void for_each_typical_form(const std::function<void(const Space&, ContractForm, 
 TEST(ContractSchedule, BlocksAreWholeTilesAndATileFitsTheRegisters) {
   for_each_typical_form([](const Space& space, ContractForm form, const Target& target) {
     for (const int threads : {1, 2, 7, 64}) {
-      const ContractSchedule s = schedule_contract(space, form, target, threads);
+      const ContractSchedule s = schedule_contract(space, {}, form, target, threads);
       EXPECT_EQ(s.row_block % s.tile_rows, 0);
       EXPECT_EQ(s.column_block % s.tile_columns, 0);
       EXPECT_EQ(s.depth_block % s.depth_step, 0);
@@ -64,7 +64,7 @@ TEST(ContractSchedule, BlocksAreWholeTilesAndATileFitsTheRegisters) {
 
 TEST(ContractSchedule, TheInnermostLoopsDoNotSpill) {
   for_each_typical_form([](const Space& space, ContractForm form, const Target& target) {
-    const ContractSchedule schedule = schedule_contract(space, form, target, 2);
+    const ContractSchedule schedule = schedule_contract(space, {}, form, target, 2);
     const ir::Program program = tile::trace("product", target, [&] {
       contract_program(space, schedule, [](const tile::Tile& sums, const tile::Block&) { return sums; });
     });

@@ -13,7 +13,6 @@
 namespace kiln::ops {
 namespace {
 
-constexpr int64_t word = 4;
 /// More rows than this, each a stream of its own, would fight over a cache set when their stride is a power of two.
 constexpr int most_streams = 8;
 /// A narrow tile may have more, to have enough accumulators.
@@ -31,8 +30,13 @@ int longest_side(const Target& target, int held) { return (target.vector_registe
 
 int64_t extent(const Space& space, int axis) { return std::max<int64_t>(1, space.extent(axis)); }
 
-ContractSchedule with_roles(const Space& space, bool weights_are_columns) {
-  ContractSchedule schedule{.a_slot = slot::src,
+int64_t steps_of(const ContractSchedule& s, const Space& space) {
+  return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
+}
+
+ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bool weights_are_columns) {
+  ContractSchedule schedule{.arithmetic = arithmetic,
+                            .a_slot = slot::src,
                             .b_slot = slot::weights,
                             .rows = space.axis_named('m'),
                             .columns = space.axis_named('n'),
@@ -47,53 +51,118 @@ ContractSchedule with_roles(const Space& space, bool weights_are_columns) {
   return schedule;
 }
 
-/// The width of the panels that an operand is stored in along `axis`; 0 unless they are whole vectors.
-int64_t stored_panel(const Space& space, int slot, int axis, const Target& target) {
-  const int64_t width = space.is_contiguous(slot, axis) ? space.digits(slot, axis).front().extent : 0;
-  return width % target.lanes == 0 ? width : 0;
-}
-
-ContractSchedule choose_roles(const Space& space, ContractForm form, const Target& target) {
+ContractSchedule choose_roles(const Space& space, const Arithmetic& arithmetic, const Target& target) {
   const int m = space.axis_named('m');
   const int n = space.axis_named('n');
-  // A dot keeps the thin operand in the cache, and streams the other past it.
-  if (form == ContractForm::dot) return with_roles(space, extent(space, n) <= extent(space, m));
+  const Feed weights(space, slot::weights, arithmetic, true);
+  if (weights.panel(target) > 0) return with_roles(space, arithmetic, true);
+  // Matrix registers take rows that are contiguous in depth as they are, and the smaller operand is the one to
+  // transpose.
+  const bool weights_suit_rows = arithmetic.on_matrices && weights.is_native() && extent(space, m) < extent(space, n);
   const bool lanes_suit_m = space.is_contiguous(slot::src, m) &&
                             extent(space, m) > std::min<int64_t>(target.lanes, extent(space, n)) &&
                             (space.is_contiguous(slot::dst, m) || extent(space, n) < target.lanes);
-  return with_roles(space, !lanes_suit_m || stored_panel(space, slot::weights, n, target) > 0);
+  return with_roles(space, arithmetic, !lanes_suit_m && !weights_suit_rows);
+}
+
+/// The roles, with the fastest arithmetic that the form can feed.
+ContractSchedule start(const Space& space, const Numerics& numerics, ContractForm form, const Target& target) {
+  ContractSchedule s;
+  for (const Arithmetic& arithmetic : arithmetics(space, numerics, target)) {
+    if (form != ContractForm::dot) {
+      s = choose_roles(space, arithmetic, target);
+      s.packs = form == ContractForm::packed;
+      s.depth_unit = arithmetic.on_matrices ? ir::matrix_side : s.feed(space, s.b_slot).steps_per_word();
+      // With so few rows, a copy of the columns costs more than a deeper instruction saves.
+      if (s.packs || s.feed(space, s.b_slot).is_readable() || extent(space, s.rows) > 2) break;
+      continue;
+    }
+    // A dot keeps the thin operand in the cache, and streams the other past it.
+    s = with_roles(space, arithmetic, extent(space, space.axis_named('n')) <= extent(space, space.axis_named('m')));
+    s.lane_axis = s.depth;
+    const bool groups_fit =
+        !arithmetic.corrects_sums() || common_group(space) % (int64_t{16} * arithmetic.depth()) == 0;
+    if (!arithmetic.on_matrices && s.feed(space, s.a_slot).is_readable() && groups_fit) break;
+  }
+  return s;
+}
+
+/// The most steps that a stage may have, so that it lies within one group; 0 if any number will do.
+int64_t group_steps(const ContractSchedule& s, const Space& space) {
+  if (s.arithmetic.corrects_sums()) return common_group(space) / s.arithmetic.depth();
+  return s.scales_sums ? Multiplicand(space, s.b_slot).group() : 0;
+}
+
+/// The deepest even block, no deeper than `limit`, that keeps to the groups.
+int64_t depth_block_for(const ContractSchedule& s, const Space& space, int64_t limit, int64_t unit) {
+  const int64_t group = group_steps(s, space);
+  if (group == 0) return even_piece(steps_of(s, space), limit, unit);
+  int64_t block = group;
+  while (block > limit && block % (2 * unit) == 0) block /= 2;
+  return block;
 }
 
 void shape_dot(ContractSchedule& s, const Space& space, const Target& target) {
-  s.lane_axis = s.depth;
   s.tile_columns = static_cast<int>(even_piece(extent(space, s.columns), target.vector_registers / 4));
   // A wide tile holds its rows, which are then its shorter side.
   const int fitting = std::max(longest_side(target, s.tile_columns),
                                std::min(s.tile_columns - 1, (target.vector_registers - 1) / (s.tile_columns + 1)));
   s.tile_rows = static_cast<int>(std::min<int64_t>({fitting, most_streams, extent(space, s.rows)}));
-  s.depth_step = static_cast<int>(target.cache_line / word);
+  s.depth_step = static_cast<int>(target.cache_line / step_bytes);
   if (extent(space, s.rows) > s.tile_columns &&
       (s.tile_rows > s.tile_columns || space.is_contiguous(slot::dst, s.rows))) {
     s.result_axis = s.rows;
   }
-  s.packs = !space.is_contiguous(s.b_slot, s.depth);
+  s.packs = !space.is_contiguous(s.b_slot, s.depth) || !s.feed(space, s.b_slot).is_native();
+
   s.column_block = round_up(extent(space, s.columns), s.tile_columns);
-  s.depth_block = even_piece(extent(space, s.depth), target.l2_bytes / 2 / word / s.column_block, s.depth_step);
+  s.depth_block = depth_block_for(s, space, target.l2_bytes / 2 / step_bytes / s.column_block, s.depth_step);
 }
 
 void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
+  if (s.arithmetic.on_matrices) {
+    s.tile_rows = s.tile_columns = 2 * ir::matrix_side;
+    s.depth_step = ir::matrix_side;
+    return;
+  }
+  const Feed b = s.feed(space, s.b_slot);
+  const bool converts = !s.packs && !b.is_native();
+  s.scales_sums = converts && !s.arithmetic.corrects_sums() && s.arithmetic.sums == tile::Type::f32 &&
+                  !b.operand().is_plain() && b.operand().group() % 16 == 0;
+  // Beside the sums and the operand that is held, there may be stored words, zero points, and a conversion's own.
+  const int for_vector =
+      (converts && b.steps_per_word() > 1 ? 1 : 0) + (s.scales_sums && b.operand().has_zero_points() ? 1 : 0);
+  const int spare = !converts ? 1 : is_integer(b.operand().type()) || size_in_bits(b.operand().type()) > 8 ? 3 : 5;
+  const auto fits = [&](int rows, int vectors) {
+    return (rows + for_vector) * vectors + std::min(rows, vectors) + spare <= target.vector_registers;
+  };
+
   const int64_t rows = extent(space, s.rows);
   const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
-  int width = static_cast<int>(std::min<int64_t>(panel_vectors(target), vectors));
-  const int tallest = std::min(longest_side(target, width), most_rows);
+  const int panel = static_cast<int>(std::min<int64_t>(panel_vectors(target), vectors));
+  int tallest = most_rows;
+  while (!fits(tallest, panel)) --tallest;
   s.tile_rows = static_cast<int>(even_piece(rows, tallest));
-  if (rows < tallest && !s.packs) {
-    // Few rows leave room for several panels, and each is one more stream from memory.
-    const int widest = static_cast<int>(std::min<int64_t>({longest_side(target, s.tile_rows), most_streams, vectors}));
-    width = std::max(width, widest / width * width);
-  }
+  // Few rows leave room for several panels, and each is one more stream from memory.
+  int width = panel;
+  while (rows < tallest && !s.packs && width + panel <= std::min<int64_t>((most_streams), vectors) &&
+         fits(s.tile_rows, width + panel))
+    width += panel;
   s.tile_columns = width * target.lanes;
-  s.depth_step = 4;
+  s.depth_step = !s.packs && b.steps_per_word() > 1 ? b.steps_per_word() : 4;
+}
+
+/// Whether the tiles can read `b` where it is.
+bool can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
+  const Feed b = s.feed(space, s.b_slot);
+  if (s.arithmetic.on_matrices) {
+    return b.is_native() && b.panel(target) > 0 && b.panel(target) % s.tile_columns == 0 && b.has_even_steps() &&
+           b.is_padded_to(s.arithmetic.instruction.depth);
+  }
+  const bool waits = b.operand().is_plain() || s.scales_sums || s.arithmetic.corrects_sums();
+  return b.access() == Feed::Access::elements
+             ? b.is_readable()
+             : b.access() == Feed::Access::words || (waits && (b.interleaves() || s.arithmetic.depth() == 1));
 }
 
 bool has_few_row_tiles(const ContractSchedule& s, const Space& space, int tiles) {
@@ -101,76 +170,126 @@ bool has_few_row_tiles(const ContractSchedule& s, const Space& space, int tiles)
 }
 
 bool stays_in_cache(double elements, const Target& target) {
-  return elements * word <= static_cast<double>(target.l2_bytes) / 2;
+  return elements * step_bytes <= static_cast<double>(target.l2_bytes) / 2;
 }
 
-double area(const Space& space, int axis, int other) {
-  return static_cast<double>(extent(space, axis)) * static_cast<double>(extent(space, other));
+/// In steps, of the operand that has this axis.
+double area(const ContractSchedule& s, const Space& space, int axis) {
+  return static_cast<double>(extent(space, axis)) * static_cast<double>(steps_of(s, space));
+}
+
+/// Whether `a` must be copied before its words can be broadcast, or its squares loaded.
+bool must_copy_rows(const ContractSchedule& s, const Space& space) {
+  const Feed a = s.feed(space, s.a_slot);
+  const bool whole_squares = space[s.rows].extent.is_multiple_of(ir::matrix_side) &&
+                             space.digits(s.a_slot, s.rows).size() == 1 && space.digits(s.a_slot, s.depth).size() == 1;
+  return !a.is_native() || s.feed(space, s.b_slot).interleaves() ||
+         !a.is_padded_to(int64_t{s.depth_unit} * s.arithmetic.depth()) || (s.arithmetic.on_matrices && !whole_squares);
+}
+
+/// Matrix registers take two lines a cycle, which only L1 can give: it holds one operand, and L2 streams the other.
+void block_for_matrices(ContractSchedule& s, const Space& space, const Target& target) {
+  const int64_t rows = extent(space, s.rows);
+  s.by_panels = (s.packs && s.feed(space, s.b_slot).panel(target) > 0 && rows <= 256) != 0;
+  s.packs_rows = must_copy_rows(s, space) || (extent(space, s.columns) > 4 * s.tile_columns) != 0;
+  s.row_strip = s.tile_rows;
+  s.depth_block = depth_block_for(s, space, (target.l1_bytes * 2 / 3 / step_bytes / s.tile_rows), ir::matrix_side);
+  s.column_block = std::min<int64_t>((1024), (target.l2_bytes / 4096) * 1024 / step_bytes / s.depth_block);
 }
 
 void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
   const int64_t rows = extent(space, s.rows);
-  const int64_t depth = extent(space, s.depth);
-  const bool b_stays = stays_in_cache(area(space, s.depth, s.columns), target);
+  const int64_t depth = steps_of(s, space);
+  const Feed b = s.feed(space, s.b_slot);
+  const bool b_stays = stays_in_cache(area(s, space, s.columns), target);
   const bool is_wide = extent(space, s.columns) > s.tile_columns;
-  s.reads_panels = !s.packs && stored_panel(space, s.b_slot, s.columns, target) > 0;
+  const bool is_in_panels = b.panel(target) > 0;
+  s.reads_panels = !s.packs && is_in_panels;
+  if (s.arithmetic.on_matrices) return block_for_matrices(s, space, target);
+  s.packs_rows = must_copy_rows(s, space);
+  if (s.packs_rows || s.arithmetic.corrects_sums()) s.row_strip = s.tile_rows;
+  const int64_t unit = std::max(target.lanes, s.depth_unit);
   if (!s.packs && !s.reads_panels && !b_stays && is_wide) {
     // Long rows are read a few at a time from end to end, in the order of memory.
-    s.depth_block = round_up(ceil_div(depth, most_stages), most_streams);
-    s.column_block = target.l2_bytes / 8 / word / rows;
+    const int64_t few = s.row_strip > 0 || s.scales_sums ? unit : most_streams;
+    s.depth_block = depth_block_for(s, space, round_up(ceil_div(depth, most_stages), few), few);
+    s.column_block = target.l2_bytes / 8 / step_bytes / rows;
     return;
   }
+
   // A block of `b` shares L2 with the next, and with the rows of `a` and the totals that pass through.
   int64_t block_bytes = target.l2_bytes / 4;
   int64_t deepest = std::clamp<int64_t>(target.l2_bytes / 2048, 256, 1024);
   if (!s.packs && has_few_row_tiles(s, space, 1)) {
-    deepest = 2048;  // Nothing is read twice, so only the length of a float sum limits it.
+    deepest = int64_t{512} * s.depth_step;  // Nothing is read twice, so only the length of a float sum limits it.
+    if (s.row_strip > 0) deepest = std::min(deepest, target.l1_bytes / 2 / step_bytes / s.tile_rows);
+    // Short stages must follow a panel down, or they would cut its stream.
+    if (group_steps(s, space) > 0) block_bytes = 0;
   } else if (s.reads_panels && !b_stays && has_few_row_tiles(s, space, 4)) {
     // Memory is the limit. Small blocks keep the prefetches just ahead, and the later tiles in L1.
     block_bytes = target.l1_bytes * 2 / 3;
     deepest = 128;
-  } else if (s.packs && !b_stays && is_wide && space.is_contiguous(s.b_slot, s.columns)) {
+  } else if (s.packs && is_in_panels && rows <= (128)) {
+    // Converting `b` takes much of the time, so its copy stays in L1, and `a` is copied seldom.
+    s.by_panels = true;
+    deepest = target.l1_bytes / 2 / step_bytes / s.tile_columns;
+  } else if (s.packs && !b_stays && is_wide && !is_in_panels && space.is_contiguous(s.b_slot, s.columns)) {
     // The fewer the rows, the more of the time is packing, which is fastest from long runs: so wide, shallow blocks.
     deepest = std::clamp<int64_t>(rows, 32, deepest);
   }
-  if (!space.is_contiguous(s.a_slot, s.depth) && is_wide &&
-      area(space, s.rows, s.depth) * word > static_cast<double>(target.l1_bytes)) {
+  if (!space.is_contiguous(s.a_slot, s.depth) &&
+      (s.row_strip > 0 || (is_wide && area(s, space, s.rows) * step_bytes > static_cast<double>(target.l1_bytes)))) {
     // Each column block packs `a` again, so those are made wide.
-    s.row_strip = std::lcm<int64_t>(s.tile_rows, target.cache_line / word);
+    s.row_strip = std::lcm<int64_t>(s.tile_rows, target.cache_line / step_bytes);
+    s.packs_rows = true;
     deepest /= 2;
   }
   // A copy's depth is bounded by the scratch memory.
   const int64_t shallowest =
       s.packs || s.row_strip > 0 ? std::min<int64_t>(ceil_div(depth, most_stages), 1024) : ceil_div(depth, most_stages);
-  s.depth_block = even_piece(depth, std::max(deepest, shallowest), target.lanes);
-  s.column_block = block_bytes / word / s.depth_block;
+  s.depth_block = depth_block_for(s, space, std::max(deepest, shallowest), unit);
+  s.column_block = block_bytes / step_bytes / s.depth_block;
+  if (group_steps(s, space) > 0) s.column_block = std::min<int64_t>(s.column_block, 256);
 }
 
 void choose_prefetches(ContractSchedule& s, const Space& space, const Target& target) {
-  s.prefetches_columns = s.reads_panels && space.stride(s.b_slot, s.depth) == s.tile_columns &&
-                         !stays_in_cache(area(space, s.depth, s.columns), target) && !has_few_row_tiles(s, space, 1);
-  const double a_elements = static_cast<double>(space.volume(s.batches)) * area(space, s.rows, s.depth);
-  const bool streams_rows = s.row_strip == 0 && !stays_in_cache(a_elements, target) &&
-                            !has_few_row_tiles(s, space, 4) && extent(space, s.depth) * word >= 4 * target.cache_line;
+  const Feed b = s.feed(space, s.b_slot);
+  const bool has_address = b.access() != Feed::Access::elements || size_in_bits(b.operand().type()) >= 8;
+  const bool streams_columns = b.panel(target) > 0 && b.has_even_steps() && has_address &&
+                               !stays_in_cache(area(s, space, s.columns) * b.step_bytes() / step_bytes, target);
+  const bool reads_once = !s.packs && has_few_row_tiles(s, space, 1);
+  s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once && (1);
+  if (streams_columns && reads_once) s.lookahead = (0);
+
+  const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);
+  const bool streams_rows = (!s.packs_rows || space.is_contiguous(s.a_slot, s.depth)) &&
+                            size_in_bits(space.type(s.a_slot)) >= 8 && !stays_in_cache(a_steps, target) &&
+                            !has_few_row_tiles(s, space, s.arithmetic.on_matrices ? 1 : 4) &&
+                            steps_of(s, space) * step_bytes >= 4 * target.cache_line;
   // Where L3 is near, the hardware keeps up with the rows of `a`, unless little is done with each.
-  s.prefetches_rows = streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns);
+  s.prefetches_rows =
+      streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns) && (1);
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
 void divide(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
   const int64_t rows = extent(space, s.rows);
   const int64_t columns = extent(space, s.columns);
-  const int64_t depth = extent(space, s.depth);
+  const int64_t depth = steps_of(s, space);
   const int64_t batches = space.volume(s.batches);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
-  const double cycles = contract_cycles(real(batches), real(rows), real(columns), real(depth), target);
+  // Matrix registers do the work of about four vector instructions in the time of one.
+  const double cycles = contract_cycles(real(batches), real(rows), real(columns),
+                                        real(depth) / (s.arithmetic.on_matrices ? 4 : 1), target);
   s.threads = space.is_known() ? threads_for(cycles, thread_limit) : thread_limit;
 
   const int64_t widest = even_piece(columns, s.column_block, s.tile_columns);
   // The running totals of a block are scratch memory. Without them, its rows of `a` should still stay in L3.
-  const int64_t tallest = depth > s.depth_block || !space[s.depth].extent.known()
-                              ? target.l2_bytes / 4 / word / widest * (s.packs ? 2 : 1)
-                              : std::max<int64_t>(target.l2_bytes, target.l3_bytes / 8) / word / depth;
+  int64_t tallest = depth > s.depth_block || !space[s.depth].extent.known()
+                        ? target.l2_bytes / 4 / step_bytes / widest * (s.packs ? 2 : 1)
+                        : std::max<int64_t>(target.l2_bytes, target.l3_bytes / 8) / step_bytes / depth;
+  tallest = (tallest);
+  if (s.by_panels) tallest = std::min(tallest, target.l2_bytes / 4 / step_bytes / s.depth_block);
   // A run-time extent may turn out to be short, so it is not counted on to supply pieces.
   const bool counts_on_rows = space[s.rows].extent.known().has_value();
   // Fetching or packing an element of `b` costs as much as this many rows of products; fetching one of `a`, columns.
@@ -194,6 +313,7 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   }
   const double pieces = real(batches) * real(ceil_div(rows, s.row_block)) * real(ceil_div(columns, s.column_block));
   s.groups_per_thread = groups_per_thread(cycles, pieces, s.threads);
+  if (s.by_panels) s.row_strip = s.row_block;
   for (const int axis : s.batches) s.cuts.push_back({axis, 1});
   s.cuts.insert(s.cuts.end(), {{s.rows, s.row_block}, {s.columns, s.column_block}});
   // The last block of run-time rows may be a runt, which must not be one thread's whole share.
@@ -202,54 +322,72 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
 
 }  // namespace
 
-Layout packed_weights_layout(int rank, int64_t n, DataType type, const Target& target) {
-  std::vector<int> order = first_axes(rank);
-  std::swap(order[rank - 2], order[rank - 1]);
-  // Tensor cores take runs along k, and a GPU's other products runs along n.
-  if (target.is_gpu()) return tile::find_dot(target, type, type)->depth > 1 ? Layout::blocked(order) : Layout();
+Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& target) {
+  const int columns = weights.rank() - 1;
+  const int depth = columns - 1;
+  const int64_t n = weights.dims.back();
+  std::vector<int> order = first_axes(weights.rank());
+  std::swap(order[depth], order[columns]);
   // So few columns are best summed along k.
   if (n != run_time && 2 * n <= target.lanes) return Layout::blocked(order);
+
+  // Elements share a word where an instruction takes them so, or where that is the cheapest way to part them.
+  const int bits = size_in_bits(weights.type);
+  const bool has_instruction = weights.type == bf16 || (is_integer(weights.type) && is_integer(src) && bits == 8);
   const int64_t vectors =
       n == run_time ? panel_vectors(target) : std::min<int64_t>(panel_vectors(target), ceil_div(n, target.lanes));
-  return Layout::blocked(order, {{rank - 1, vectors * target.lanes}});
+  if (bits >= 8 && !has_instruction) {
+    const bool suits_matrices = !target.matrix_dots.empty() && bits == 8 && src != f32 && src != f16;
+    return Layout::blocked(order, {{columns, (suits_matrices ? 2 : vectors) * target.lanes}});
+  }
+  if (target.matrix_dots.empty() || src == f32 || src == f16)
+    return Layout::blocked(order, {{columns, vectors * target.lanes}, {depth, 32 / bits}});
+  return Layout::blocked(
+      order, {{depth, bits >= 8 ? ir::matrix_side : 1}, {columns, 2 * ir::matrix_side}, {depth, 32 / bits}});
 }
 
 double contract_cycles(double batches, double m, double n, double k, const Target& target) {
-  return batches * std::max(m * n * k / (2 * target.lanes), cycles_to_move(word * (m * k + k * n + m * n)));
+  return batches * std::max(m * n * k / (2 * target.lanes), cycles_to_move(step_bytes * (m * k + k * n + m * n)));
 }
 
-std::string why_not_contract(const Space& space, ContractForm form, const Target& target) {
-  ContractSchedule s = choose_roles(space, form, target);
+std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& target) {
+  if (form == ContractForm::packed) return "";
+  ContractSchedule s = start(space, numerics, form, target);
   if (form == ContractForm::dot) {
     if (extent(space, s.columns) > widest_dot) return "neither M nor N is thin";
-    if (!space.is_contiguous(s.a_slot, s.depth)) return "the larger operand is not contiguous along K";
+    const bool is_in_runs =
+        space.is_contiguous(s.a_slot, s.depth) &&
+        space.digits(s.a_slot, s.depth).front().extent % (int64_t{target.lanes} * s.arithmetic.depth()) == 0;
+    if (!is_in_runs) return "the larger operand is not contiguous along K";
+    const ContractSchedule other = start(space, numerics, ContractForm::packed, target);
+    if (other.arithmetic.on_matrices && extent(space, s.columns) > 4) return "matrix registers are faster";
     // Summing the lanes is paid for by full lanes, or by not transposing the weights.
     const bool fills_lanes = s.b_slot == slot::weights && 2 * extent(space, s.columns) > target.lanes;
     if (fills_lanes && space.is_contiguous(s.b_slot, s.columns)) return "N fills the lanes";
-    return extent(space, s.depth) < target.lanes ? "K does not fill a vector" : "";
+    return steps_of(s, space) < target.lanes ? "K does not fill a vector" : "";
   }
-  if (form == ContractForm::packed) return "";
-  if (!space.is_contiguous(s.b_slot, s.columns) && extent(space, s.columns) > 1) {
-    return "the columns are not contiguous";
-  }
+  const Feed b = s.feed(space, s.b_slot);
+  const int64_t run = b.access() == Feed::Access::elements ? 1 : 32 / size_in_bits(b.operand().type());
+  if (space.stride(s.b_slot, s.columns) != run && extent(space, s.columns) > 1) return "the columns are not contiguous";
   shape_tile(s, space, target);
+  if (!can_read_in_place(s, space, target)) return "the columns are not stored as the instruction takes them";
+  // One conversion in registers costs less than a copy, and a cheap one still does when it is repeated a few times.
+  const int repeats =
+      b.operand().type() == f16 || b.operand().type() == bf16 || b.access() == Feed::Access::words ? 3 : 2;
+  if (!b.is_native() && !has_few_row_tiles(s, space, (repeats)))
+    return "the columns are reused enough to be worth converting once";
   const double span = static_cast<double>(std::max(space.stride(s.b_slot, s.depth), extent(space, s.columns))) *
-                      static_cast<double>(extent(space, s.depth));
-  const bool reads_well = stored_panel(space, s.b_slot, s.columns, target) > 0 || has_few_row_tiles(s, space, 2) ||
-                          stays_in_cache(2 * span, target);
+                      static_cast<double>(steps_of(s, space));
+  const bool reads_well = b.panel(target) > 0 || has_few_row_tiles(s, space, 2) || stays_in_cache(2 * span, target);
   return reads_well ? "" : "the columns are reused enough to be worth packing";
 }
 
-ContractSchedule schedule_contract(const Space& space, ContractForm form, const Target& target, int thread_limit,
-                                   int fewer_rows) {
-  ContractSchedule schedule = choose_roles(space, form, target);
-  if (form == ContractForm::dot) {
-    shape_dot(schedule, space, target);
-  } else {
-    schedule.packs = form == ContractForm::packed;
-    shape_tile(schedule, space, target);
-  }
-  schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
+ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form,
+                                   const Target& target, int thread_limit, int fewer_rows) {
+  ContractSchedule schedule = start(space, numerics, form, target);
+  (form == ContractForm::dot ? shape_dot : shape_tile)(schedule, space, target);
+  if (!schedule.arithmetic.on_matrices) schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
+  if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
   if (form != ContractForm::dot) {
     block_for_caches(schedule, space, target);
     choose_prefetches(schedule, space, target);

@@ -3,8 +3,9 @@
 #include <string>
 #include <vector>
 
+#include <cstdlib>
 #include "core/target.hpp"
-#include "ops/common/space.hpp"
+#include "ops/families/feed.hpp"
 
 namespace kiln::ops {
 
@@ -16,9 +17,13 @@ enum class ContractForm : uint8_t {
   packed,  ///< The same, from a copy of each cache block. It suits any problem.
 };
 
+inline constexpr int64_t step_bytes = 4;
+
 /// One operand, `a`, supplies the rows of the result, and the other, `b`, the columns; either may be the source.
 /// A thread takes a block of the result, and for each block of depth runs every tile of it over a block of `b`.
+/// Depths count the arithmetic's steps.
 struct ContractSchedule {
+  Arithmetic arithmetic;
   int a_slot = 0, b_slot = 0;
   int rows = 0, columns = 0, depth = 0;  ///< Axes.
   std::vector<int> batches;
@@ -26,27 +31,39 @@ struct ContractSchedule {
 
   int tile_rows = 1, tile_columns = 1;  ///< The accumulators; they and their operands fill the register file.
   int depth_step = 1;                   ///< One turn of the innermost loop.
+  int depth_unit = 1;                   ///< The depth is padded with zeros to a multiple of this.
   int64_t row_block = 0;
   int64_t column_block = 0, depth_block = 0;  ///< A block of `b` of this size, and the next, stay in L2.
   bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
   bool reads_panels = false;                  ///< `b` lies that way already, in padded panels of whole vectors.
-  int64_t row_strip = 0;  ///< If not 0, `a` is not contiguous in depth, and is copied this many rows at a time.
+  int64_t row_strip = 0;                      ///< If not 0, `a` is taken this many rows at a time,
+  bool packs_rows = false;                    ///< and copied.
+  /// The strip is all the block's rows, and `b` is taken a panel at a time, which stays in L1 while they pass.
+  bool by_panels = false;
+  /// `b` is dequantised in registers. Each block of depth lies within a group, whose scales are applied to its sums.
+  bool scales_sums = false;
   bool prefetches_columns = false, prefetches_rows = false;  ///< The tiles fetch the next block of `b`, or rows of `a`.
+  int64_t lookahead = 0;                                     ///< Or `b`'s panels, this many bytes ahead of their use.
 
   std::vector<tile::Cut> cuts;
   int threads = 1;
   int groups_per_thread = 1;  ///< As in `Launch`.
+
+  Feed feed(const Space& space, int slot) const {
+    return {space, slot, arithmetic, slot == b_slot && lane_axis == columns};
+  }
 };
 
-/// The layout for weights of this rank, N and type that Kiln may choose. It depends on nothing else.
-Layout packed_weights_layout(int rank, int64_t n, DataType type, const Target& target);
+/// The layout for such weights that Kiln may choose, for products with a source of that type. No M is better served
+/// by another.
+Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& target);
 
 /// What one thread would take, in cycles.
 double contract_cycles(double batches, double m, double n, double k, const Target& target);
 
-std::string why_not_contract(const Space& space, ContractForm form, const Target& target);
+std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& target);
 /// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free.
-ContractSchedule schedule_contract(const Space& space, ContractForm form, const Target& target, int thread_limit,
-                                   int fewer_rows = 0);
+ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form,
+                                   const Target& target, int thread_limit, int fewer_rows = 0);
 
 }  // namespace kiln::ops

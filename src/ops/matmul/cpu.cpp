@@ -11,57 +11,63 @@ using namespace tile;
 constexpr std::array forms{ContractForm::dot, ContractForm::direct, ContractForm::packed};
 
 /// The form that would be chosen if nothing were filtered.
-ContractForm best_form(const Space& space, const Target& target) {
-  return *std::ranges::find_if(forms, [&](ContractForm form) { return why_not_contract(space, form, target).empty(); });
+ContractForm best_form(const Space& space, const Numerics& numerics, const Target& target) {
+  return *std::ranges::find_if(
+      forms, [&](ContractForm form) { return why_not_contract(space, numerics, form, target).empty(); });
 }
 
 /// Compiles the product, with tiles that are `fewer_rows` short of the largest.
-void compile(Plan::State& state, const Problem& problem, ContractForm form, const Target& target, int fewer_rows) {
+Launch compile(Plan::State& state, const Problem& problem, ContractForm form, const Target& target, int fewer_rows) {
   const Space& space = problem.space;
+  const Numerics& numerics = problem.matmul.numerics;
   const Finish finish = problem.finish();
-  const ContractSchedule schedule = schedule_contract(space, form, target, problem.thread_limit, fewer_rows);
-  state.workspace_bytes = contract_workspace(space, schedule);
+  const ContractSchedule schedule = schedule_contract(space, numerics, form, target, problem.thread_limit, fewer_rows);
+  const auto trace_product = [&](const Space& own_space, const ContractSchedule& own) {
+    state.workspace_bytes = std::max(state.workspace_bytes, contract_workspace(own_space, own));
+    contract_program(own_space, own, finish);
+  };
+
   // Few rows are bound by memory, and need schedules of their own. With a run-time M the kernel has them all.
   const int m = space.axis_named('m');
   const auto thin_program = [&](int64_t rows) {
     const Space thin = space.assuming(m, rows);
-    ContractSchedule own = schedule_contract(thin, best_form(thin, target), target, schedule.threads, fewer_rows);
+    ContractSchedule own =
+        schedule_contract(thin, numerics, best_form(thin, numerics, target), target, schedule.threads, fewer_rows);
     own.threads = schedule.threads;
-    state.workspace_bytes = std::max(state.workspace_bytes, contract_workspace(thin, own));
-    contract_program(thin, own, finish);
+    trace_product(thin, own);
   };
   const auto program = [&] {
-    if (space[m].extent.known()) return contract_program(space, schedule, finish);
+    if (space[m].extent.known()) return trace_product(space, schedule);
     const Index rows = space[m].extent.index();
     if_(rows <= 1, [&] { thin_program(1); });
-    else_if(rows <= (schedule.packs ? 8 : 4), [&] { thin_program(4); });
-    else_([&] { contract_program(space, schedule, finish); });
+    else_if(rows <= (schedule.packs && !schedule.arithmetic.on_matrices ? 8 : 4), [&] { thin_program(4); });
+    if (space.type(slot::weights) != f32) else_if(rows <= 32, [&] { thin_program(32); });
+    else_([&] { trace_product(space, schedule); });
   };
-  state.launches = {make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program})};
-  state.launches[0].groups_per_thread = schedule.groups_per_thread;
+  Launch launch = make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program});
+  launch.groups_per_thread = schedule.groups_per_thread;
+  return launch;
 }
 
 void add_kernel(Plan::State& state, const Problem& problem, ContractForm form, const Target& target) {
   // A spill in the innermost loop costs more than a smaller tile does.
-  for (int fewer_rows = 0; fewer_rows <= 2; ++fewer_rows) {
-    compile(state, problem, form, target, fewer_rows);
-    if (state.launches[0].kernel->spills().hot == 0) break;
-  }
+  Launch launch = compile(state, problem, form, target, 0);
+  for (int fewer_rows = 1; fewer_rows <= 2 && launch.kernel->spills().hot > 0; ++fewer_rows)
+    launch = compile(state, problem, form, target, fewer_rows);
+  state.launches.push_back(std::move(launch));
 }
 
 }  // namespace
 
 Layout cpu_weights_layout(const Matmul& matmul, const Target& target) {
-  return packed_weights_layout(matmul.weights.rank(), matmul.weights.dims.back(), matmul.weights.type, target);
+  return packed_weights_layout(matmul.weights, matmul.src.type, target);
 }
 
 std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
-  if (problem->matmul.src.type != f32 || problem->matmul.weights.type != f32)
-    return {forms.size(), Offer{"the products implemented are f32:f32"}};
   std::vector<Offer> offers;
   offers.reserve(forms.size());
   for (const ContractForm form : forms) {
-    offers.push_back({why_not_contract(problem->space, form, target),
+    offers.push_back({why_not_contract(problem->space, problem->matmul.numerics, form, target),
                       [=, &target](Plan::State& state) { add_kernel(state, *problem, form, target); }});
   }
   return offers;

@@ -1,0 +1,33 @@
+#pragma once
+
+// Which of a CPU's instructions multiplies two operands, and what they must become for it.
+
+#include "ops/families/multiplicand.hpp"
+
+namespace kiln::ops {
+
+/// A main loop walks the depth in steps. A step is one 32-bit word of each operand, which holds `depth()` numbers.
+struct Arithmetic {
+  DotInstruction instruction{};  ///< Its `a` is for the source, and its `b` for the weights.
+  bool on_matrices = false;
+  tile::Type sums = tile::Type::f32;  ///< As `sum_type` says. The instruction's own may still be s32.
+
+  DataType type(int slot) const;
+  int depth() const { return 32 / size_in_bits(instruction.a); }
+  tile::Type accumulator() const { return instruction.accumulator == s32 ? tile::Type::s32 : tile::Type::f32; }
+  /// Narrow integers have no room for a zero point to be subtracted. They are multiplied as they are, and zero points
+  /// and inner scales are applied to the sums of each group.
+  bool corrects_sums() const { return instruction.accumulator == s32 && instruction.depth > 1; }
+  /// What is added to each element so that the instruction can take it. It counts as part of the zero point.
+  int offset(const Multiplicand& operand) const;
+  /// For a core that never waits for memory.
+  double products_per_cycle(const Target& target) const;
+};
+
+/// The target's ways to multiply the space's operands, fastest first. The last has one number to a word.
+std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target);
+
+/// How much of the depth shares both operands' zero points and scales; 0 if all of it does.
+int64_t common_group(const Space& space);
+
+}  // namespace kiln::ops

@@ -1,0 +1,73 @@
+#include "ops/families/contract_prefetch.hpp"
+
+#include <cmath>
+
+#include "core/arithmetic.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+void prefetch(const Index& address, int64_t bytes, ir::Hint hint = ir::Hint::distant) {
+  for (int64_t done = 0; done < bytes; done += target().cache_line)
+    View(address + done, u8, {}).prefetch(Block(0, no_axis), hint);
+}
+
+int64_t bytes_of(const Feed& feed, int64_t lines, int64_t steps) {
+  return std::llround(feed.step_bytes() * static_cast<double>(lines * steps));
+}
+
+}  // namespace
+
+void Prefetcher::turn(const Block& tile, const Index& number, int length, bool is_edge) const {
+  if (s.prefetches_columns) next_columns(tile, number, length);
+  if (s.lookahead > 0) same_columns(tile, length);
+  if (s.prefetches_rows && !is_edge) next_rows(tile);
+}
+
+/// The tiles down one panel share out the panel that this thread will most likely need in its place.
+void Prefetcher::next_columns(const Block& tile, const Index& number, int length) const {
+  const auto start = [&](const Index& column, const Index& step) {
+    return b.address(tile.with(s.columns, {.origin = column}).with(s.depth, {.origin = step}));
+  };
+  const Index& column = tile[s.columns].origin;
+  const Index back = s.by_panels ? columns.begin : column;
+  Index next =
+      select(steps.end == steps.extent, start(back + s.column_block, 0), start(back, steps.begin + s.depth_block));
+  if (s.by_panels)
+    next = select(column + s.tile_columns < columns.end, start(column + s.tile_columns, steps.begin), next);
+
+  const Index shares =
+      rows.extent.constant() ? ceil_div(std::min(s.row_block, rows.longest), s.tile_rows) : rows.pieces(s.tile_rows);
+  const Index share = (tile[s.rows].origin - rows.begin) / s.tile_rows;
+  const int64_t for_turn = bytes_of(b, s.tile_columns, length);
+  prefetch(next + share * (bytes_of(b, s.tile_columns, s.depth_block) / shares) + number * ceil_div(for_turn, shares),
+           ceil_div(for_turn, shares.constant().value_or(2)));
+}
+
+/// Where nothing is read twice, each panel is one stream.
+void Prefetcher::same_columns(const Block& tile, int length) const {
+  const int64_t panel = b.panel(target());
+  for (int64_t first = 0; first < tile[s.columns].size; first += panel) {
+    const Block part = tile.with(s.columns, {.origin = tile[s.columns].origin + first});
+    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length), (0) ? ir::Hint::normal : ir::Hint::distant);
+  }
+}
+
+/// The tiles along one row share out the rows of `a` that come next.
+void Prefetcher::next_rows(const Block& tile) const {
+  const int64_t each = ceil_div(s.tile_rows, ceil_div(std::min(s.column_block, columns.longest), s.tile_columns));
+  const Index first =
+      tile[s.rows].origin + min((tile[s.columns].origin - columns.begin) / s.tile_columns * each, s.tile_rows - each);
+  const Index& step = tile[s.depth].origin;
+  const Block next =
+      s.by_panels
+          ? tile.with(s.depth, {.origin = step + select(steps.end == steps.extent, -steps.begin, s.depth_block)})
+          : tile;
+  for (int64_t row = 0; row < each; ++row)
+    prefetch(a.address(next.with(s.rows, {.origin = first + row + (s.by_panels ? 0 : s.tile_rows)})),
+             bytes_of(a, 1, s.depth_step));
+}
+
+}  // namespace kiln::ops

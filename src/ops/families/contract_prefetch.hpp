@@ -1,0 +1,27 @@
+#pragma once
+
+// The tiles of a CPU's product share out the asking for what it needs next, so that lines arrive at an even rate.
+
+#include "ops/families/contract_schedule.hpp"
+#include "ops/families/packing.hpp"
+
+namespace kiln::ops {
+
+struct Prefetcher {
+  const ContractSchedule& s;
+  const Feed& a;
+  const Feed& b;
+  const tile::Sweep& rows;  ///< Of the thread's block.
+  const tile::Sweep& columns;
+  const tile::Sweep& steps;  ///< Of this stage.
+
+  /// For a turn of a tile's loop, which covers `length` steps from the tile's place in the depth.
+  void turn(const tile::Block& tile, const tile::Index& number, int length, bool is_edge) const;
+
+ private:
+  void next_columns(const tile::Block& tile, const tile::Index& number, int length) const;
+  void same_columns(const tile::Block& tile, int length) const;
+  void next_rows(const tile::Block& tile) const;
+};
+
+}  // namespace kiln::ops

@@ -1,0 +1,235 @@
+#include "ops/families/feed.hpp"
+
+#include <algorithm>
+
+#include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+/// `value` in each field of a word.
+uint32_t repeated(uint32_t value, int bits) { return value * (0xffffffffU / ((1U << bits) - 1)); }
+
+/// The number that a field of a word holds, as its type's registers do.
+Tile field_of(const Tile& word, int which, DataType type) {
+  const int bits = size_in_bits(type);
+  const int above = 32 - (which + 1) * bits;
+  if (type == bf16) return bitcast(which == 0 ? word << 16 : word & 0xffff0000);
+  if (is_integer(type) && is_signed(type)) return word << above >> (32 - bits);
+  const Tile low = shift_right_unsigned(word, which * bits);
+  const Tile field = above == 0 ? low : low & ((1 << bits) - 1);
+  return is_integer(type) ? field : decode(field, type);
+}
+
+/// Adds a node for each register of `b`, which `a` broadcasts to.
+Tile for_each_register(ir::Node node, const Tile& a, const std::optional<Tile>& b = std::nullopt) {
+  const TileLayout& layout = b ? b->layout() : a.layout();
+  const Tile first = a.broadcast(layout);
+  std::vector<ir::Id> values(layout.registers());
+  for (size_t reg = 0; reg < values.size(); ++reg) {
+    node.arguments = {first.values()[reg], b ? b->values()[reg] : ir::none, ir::none};
+    values[reg] = builder().add(node);
+  }
+  return {layout, std::move(values)};
+}
+
+}  // namespace
+
+Feed::Feed(const Space& space, int slot, const Arithmetic& arithmetic, bool lanes_cross_lines)
+    : space_(&space),
+      operand_(space, slot),
+      arithmetic_(arithmetic),
+      lines_(space.axis_named(slot == slot::src ? 'm' : 'n')),
+      depth_axis_(space.axis_named('k')),
+      depth_(arithmetic.depth()),
+      per_word_(32 / size_in_bits(space.type(slot))) {
+  if (!lies_in_words()) return;
+  const DataType type = operand_.type();
+  const bool keeps_bits = arithmetic.corrects_sums() || (type == arithmetic.type(slot) && operand_.is_plain());
+  if (per_word_ == depth_ && keeps_bits) access_ = Access::words;
+  // The other operand is interleaved within vectors, of which the shortest has 8 lanes.
+  const bool can_interleave = per_word_ <= 8 || !arithmetic.corrects_sums();
+  if (per_word_ > depth_ && lanes_cross_lines && space.stride(slot, lines_) == per_word_ && type != f16 &&
+      can_interleave)
+    access_ = Access::fields;
+}
+
+bool Feed::lies_in_words() const {
+  const int slot = operand_.slot();
+  if (per_word_ <= 1 || operand_.type() == boolean || !space_->is_contiguous(slot, depth_axis_)) return false;
+  const std::vector<Space::Digit>& digits = space_->operand(slot).digits;
+  const auto run = std::ranges::find(digits, depth_axis_, &Space::Digit::axis);
+  const bool are_aligned = std::ranges::all_of(digits, [&](const Space::Digit& digit) {
+    return &digit == &*run ? digit.extent % per_word_ == 0 : digit.stride.is_multiple_of(per_word_);
+  });
+  // Padding that had an offset added would no longer be zero.
+  const bool is_whole = arithmetic_.offset(operand_) != 0 ? (*space_)[depth_axis_].extent.is_multiple_of(per_word_)
+                                                          : is_padded_to(per_word_);
+  return are_aligned && is_whole && operand_.group() % per_word_ == 0;
+}
+
+bool Feed::is_padded_to(int64_t unit) const {
+  int64_t block = 1;
+  for (const Space::Digit& digit : space_->digits(operand_.slot(), depth_axis_))
+    block *= std::max<int64_t>(digit.extent, 1);
+  return (*space_)[depth_axis_].extent.is_multiple_of(unit) || block % unit == 0;
+}
+
+bool Feed::is_native() const {
+  if (depth_ > 1) return access_ == Access::words && arithmetic_.offset(operand_) == 0;
+  return operand_.type() == arithmetic_.type(operand_.slot()) && operand_.is_plain();
+}
+
+int64_t Feed::panel(const Target& target) const {
+  const int slot = operand_.slot();
+  const int64_t run = access_ == Access::elements ? 1 : per_word_;
+  if (space_->stride(slot, lines_) != run) return 0;
+  const int64_t width = space_->digits(slot, lines_).front().extent;
+  return width % target.lanes == 0 ? width : 0;
+}
+
+bool Feed::has_even_steps() const {
+  const std::vector<Space::Digit> lines = space_->digits(operand_.slot(), lines_);
+  const std::vector<Space::Digit> digits = space_->digits(operand_.slot(), depth_axis_);
+  if (lines.empty() || lines.front().extent == 0) return false;
+  Size next = lines.front().stride * lines.front().extent;
+  for (const Space::Digit& digit : std::span(digits).subspan(access_ == Access::elements ? 0 : 1)) {
+    if (digit.stride != std::exchange(next, digit.stride * digit.extent)) return false;
+  }
+  return true;
+}
+
+View Feed::view() const {
+  if (access_ == Access::elements) return operand_.view();
+  std::vector<Digit> digits;
+  if (steps_per_word() > 1) digits.push_back({depth_axis_, steps_per_word(), 0});
+  std::optional<size_t> last;  // The depth's slowest digit so far.
+  bool is_run = true;
+  for (const Space::Digit& digit : space_->operand(operand_.slot()).digits) {
+    const bool counts_elements = digit.axis == depth_axis_ && std::exchange(is_run, false);
+    const Digit words = counts_elements ? Digit{digit.axis, digit.extent / per_word_, 1}
+                                        : Digit{digit.axis, digit.extent, digit.stride.divided_by(per_word_).index()};
+    if (words.extent == 1) continue;
+    // Blocks that only pad the depth would put divisions into the main loop.
+    if (digit.axis == depth_axis_ && last && words.stride.is(digits[*last].stride * digits[*last].extent)) {
+      digits[*last].extent *= words.extent;
+      continue;
+    }
+    if (digit.axis == depth_axis_) last = digits.size();
+    digits.push_back(words);
+  }
+  return {operand_.view().address(), s32, std::move(digits)};
+}
+
+Block Feed::in_elements(const Block& at) const {
+  const Range& steps = at[depth_axis_];
+  return at.with(depth_axis_, {steps.origin * depth_, steps.size * depth_, steps.count * depth_, steps.reach * depth_});
+}
+
+Index Feed::address(const Block& at) const {
+  const View stored = view();
+  const Block own = access_ == Access::elements ? in_elements(at) : at;
+  Index address = stored.address();
+  for (int axis = 0; axis < at.axes(); ++axis) address += stored.offset(axis, own[axis].origin);
+  return address;
+}
+
+// A field in a float's fraction, under the exponent that makes its lowest bit 1, is that float less a power of two.
+// With every exponent bit set beforehand, one mask picks both, and no shift or conversion is needed.
+bool Feed::adds_exponents() const {
+  const DataType type = operand_.type();
+  return access_ == Access::fields && arithmetic_.accumulator() == Type::f32 && depth_ == 1 && is_integer(type) &&
+         size_in_bits(type) == 4 && target().lanes < 16;
+}
+
+Tile Feed::fetch(const Block& at, int step) const {
+  const Tile word = view().load(at);
+  const int bits = size_in_bits(operand_.type());
+  const uint32_t signs = is_signed(operand_.type()) ? repeated(1U << (bits - 1), bits) : 0;
+  if (adds_exponents()) {
+    const Tile half = step < steps_per_fetch() ? word & 0xffff : shift_right_unsigned(word, 16);
+    return half ^ (0x7f800000 | (signs & 0xffff));
+  }
+  return arithmetic_.offset(operand_) != 0 ? word ^ repeated(1U << (bits - 1), bits) : word;
+}
+
+Tile Feed::element(const Tile& fetched, int which) const {
+  const DataType type = operand_.type();
+  const int bits = size_in_bits(type);
+  if (adds_exponents()) {
+    const int shift = which * bits % 16;
+    const Tile biased = bitcast(fetched & ((150 - shift) << 23 | ((1 << bits) - 1) << shift));
+    return biased - ((1 << (23 - shift)) + (is_signed(type) ? 1 << (bits - 1) : 0));
+  }
+  if (1 << bits > target().lanes || arithmetic_.accumulator() != Type::f32) return field_of(fetched, which, type);
+  const Tile lanes({}, {builder().add({.op = ir::Op::lane, .type = Type::s32})});
+  return for_each_register({.op = ir::Op::lookup, .type = Type::f32}, to_float(field_of(lanes, 0, type)),
+                           shift_right_unsigned(fetched, which * bits));
+}
+
+Tile Feed::extract(const Tile& fetched, int step) const {
+  if (access_ == Access::words) return fetched;
+  if (depth_ == 1)
+    return arithmetic_.accumulator() == Type::f32 ? to_float(element(fetched, step)) : element(fetched, step);
+  const int bits = size_in_bits(operand_.type());
+  if (bits < 8) return shift_right_unsigned(fetched, step * bits) & repeated((1U << bits) - 1, 32 / depth_);
+  return for_each_register(
+      {.op = ir::Op::widen_bytes, .type = Type::s32, .storage = operand_.type(), .immediate = step}, fetched);
+}
+
+Tile Feed::numbers(const Block& elements) const {
+  if (arithmetic_.corrects_sums()) return operand_.view().load(elements) + arithmetic_.offset(operand_);
+  return operand_.load(elements, arithmetic_.accumulator());
+}
+
+/// Makes each `depth_` registers along the depth one word. An s32 tile holds bits, and an f32 one goes to bf16.
+Tile Feed::join(const Tile& numbers, const Block& elements) const {
+  const Tile all = numbers.broadcast(elements.layout());
+  if (depth_ == 1) return all;
+  const int bits = 32 / depth_;
+  std::vector<Tile> steps;
+  for (int first = 0; first < elements[depth_axis_].size; first += depth_) {
+    const auto part = [&](int which) { return all.slice(depth_axis_, first + which); };
+    if (all.type() == Type::s32) {
+      const bool may_be_negative = arithmetic_.corrects_sums() && is_signed(arithmetic_.type(operand_.slot()));
+      Tile word = part(depth_ - 1) << (32 - bits);
+      for (int which = 0; which + 1 < depth_; ++which)
+        word = word | (may_be_negative ? part(which) & ((1 << bits) - 1) : part(which)) << (which * bits);
+      steps.push_back(word);
+    } else if (operand_.is_plain() && size_in_bits(operand_.type()) <= 8) {
+      steps.push_back(shift_right_unsigned(bitcast(part(0)), 16) | (bitcast(part(1)) & 0xffff0000));
+    } else {
+      steps.push_back(for_each_register({.op = ir::Op::to_bf16, .type = Type::s32}, part(0), part(1)));
+    }
+  }
+  return concat(depth_axis_, steps);
+}
+
+Tile Feed::read(const Block& at, std::optional<int> count) const {
+  if (access_ == Access::words) return fetch(at, 0);
+  Block elements = in_elements(at);
+  if (access_ == Access::elements) {
+    if (count) elements = elements.with(depth_axis_, {elements[depth_axis_].origin, depth_, *count, *count});
+    const bool keeps_bits = operand_.type() == bf16 && depth_ > 1 && operand_.is_plain();
+    const Tile loaded = keeps_bits ? operand_.view().bits().load(elements) : numbers(elements);
+    return depth_ == 1 ? loaded : join(count ? select(elements.inside(), loaded, 0) : loaded, elements);
+  }
+
+  // The block is one word deep.
+  std::vector<Tile> parts;
+  const int length = interleaves() ? steps_per_word() : per_word_;
+  const int per_fetch = adds_exponents() ? length / 2 : length;
+  for (int first = 0; first < length; first += per_fetch) {
+    const Tile fetched = fetch(at.slice(depth_axis_, 0), first);
+    for (int which = first; which < first + per_fetch; ++which)
+      parts.push_back(interleaves() ? extract(fetched, which) : element(fetched, which));
+  }
+  const Tile all = concat(depth_axis_, parts);
+  if (interleaves()) return all;
+  return join(operand_.dequantize(all, elements.slice(depth_axis_, 0), arithmetic_.accumulator()), elements);
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,30 @@
+#pragma once
+
+// Copies of a cache block of an operand, as steps, in the order that a CPU's main loop reads them.
+
+#include "ops/families/feed.hpp"
+
+namespace kiln::ops {
+
+/// One stage's part of the depth.
+struct Depth {
+  tile::Sweep elements;  ///< Its padding reaches the end of the steps.
+  tile::Sweep steps;     ///< They are a whole number of the main loop's units, so the last may be zeros.
+  int run;               ///< The most steps that a vector along the depth can take: a stage may be shorter than one.
+};
+
+struct Packing {
+  const Space& space;
+  const Arithmetic& arithmetic;
+  const tile::Block& batch;
+  const Depth& depth;
+
+  /// Line after line, `stride` words apart. `interleave` is the other operand's `steps_per_word` if that interleaves.
+  tile::View lines(const Feed& feed, tile::Sweep across, const tile::Index& address, int64_t stride,
+                   int interleave = 1) const;
+  /// Panels `width` lines wide and `steps` deep, with the last vector filled with zeros.
+  tile::View panels(const Feed& feed, const tile::Sweep& across, const tile::Index& address, int width,
+                    int64_t steps) const;
+};
+
+}  // namespace kiln::ops

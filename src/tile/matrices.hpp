@@ -1,0 +1,31 @@
+#pragma once
+
+// Products on a CPU's matrix registers. Their operands and their sums are in memory, as squares of words.
+
+#include <functional>
+
+#include "tile/addresses.hpp"
+#include "tile/trace.hpp"
+
+namespace kiln::tile {
+
+/// The most squares that a product has down and across. With their operands, they fill the registers.
+inline constexpr int most_squares = 2;
+
+/// Holds the matrix registers while `body` runs.
+void with_matrices(const std::function<void()>& body);
+
+/// An operand: rows of `a`, whose words lie along the depth, or rows of `b`, one for each word of the depth.
+struct Squares {
+  std::array<Index, most_squares> first;  ///< The address of each square that starts the depth.
+  int count;                              ///< How many of them there are.
+  Index row_stride, depth_stride;         ///< In bytes: between a square's rows, and to the next square in depth.
+  DataType type;
+  bool is_reused;  ///< The next product reads it too, so it is worth a place in L1.
+};
+
+/// Writes the product, `turns` squares deep, to rows of `most_squares` squares' width. `meanwhile` runs in each turn.
+void multiply_matrices(const Squares& a, const Squares& b, const Index& turns, const Index& sums,
+                       const std::function<void(const Index&)>& meanwhile);
+
+}  // namespace kiln::tile
