@@ -14,8 +14,6 @@
 namespace kiln {
 namespace {
 
-/// Two cache lines, since chips fetch them in pairs.
-constexpr int64_t scratch_alignment = 128;
 constexpr std::array<std::string_view, slot::shared_scratch> buffer_names{"src",
                                                                           "weights",
                                                                           "bias",
@@ -120,26 +118,69 @@ int64_t bytes_per_thread(const Plan::State& plan) {
   return most;
 }
 
+/// Lays the temporaries out from `start`, and writes their offsets to their slots. Returns where they end.
+[[gnu::noinline]] int64_t lay_out_temporaries(const Plan::State& plan, int64_t start, Parameters& parameters) {
+  // With this bound, no sum of sizes overflows.
+  constexpr int64_t most = int64_t{1} << 56;
+  int slot = slot::first_temporary;
+  for (const ir::Product& temporary : plan.temporaries) {
+    int64_t bytes = temporary.factor;
+    for (const int dim : temporary.slots) {
+      if (__builtin_mul_overflow(bytes, parameters[dim], &bytes) || bytes > most) bytes = most;
+    }
+    if (bytes >= most) reject("{}: at these dimensions, scratch memory would be over 2^56 bytes", plan.operation);
+    parameters[slot++] = start;
+    // On a GPU, even an empty one must be in a buffer.
+    start += round_up(std::max<int64_t>(bytes, 1), scratch_alignment);
+  }
+  return start;
+}
+
+/// The scratch memory that the launches of a call share.
+int64_t lay_out_shared(const Plan::State& plan, Parameters& parameters) {
+  const int64_t fixed = round_up(plan.shared_bytes, scratch_alignment);
+  return plan.temporaries.empty() ? fixed : lay_out_temporaries(plan, fixed, parameters);
+}
+
+/// Comes after `lay_out_shared`.
+void bind_shared(const Plan::State& plan, int64_t scratch, Parameters& parameters) {
+  parameters[slot::shared_scratch] = scratch;
+  for (int64_t& place : std::span(parameters).subspan(slot::first_temporary, plan.temporaries.size()))
+    place = plan.device.kind() == Device::Kind::opencl ? place / scratch_alignment : scratch + place;
+}
+
+int64_t all_scratch_bytes(const Plan::State& plan, int64_t shared, int64_t per_thread) {
+  int threads = 0;
+  for (const Launch& launch : plan.launches) threads = std::max(threads, launch.threads);
+  const int64_t bytes = shared + threads * per_thread;
+  return bytes > 0 ? bytes + scratch_alignment : 0;
+}
+
+bool is_for_this_call(const Launch& launch, const Parameters& parameters) {
+  const auto& [size, least, most] = launch.only_for;
+  const int64_t value = size.slots.empty() ? size.factor : size.value(parameters.data());
+  return value >= least && value <= most;
+}
+
 /// Kept out of line, so that it costs a call on the CPU one test.
 [[gnu::noinline]] void run_on_gpu(const Plan::State& plan, const Arguments& call, Parameters& parameters) {
   Gpu::Scratch own;
   int64_t scratch = address_of(call.scratch);
-  if (plan.shared_bytes == 0) {
+  if (const int64_t shared = lay_out_shared(plan, parameters); shared == 0) {
     scratch = 0;
   } else if (call.scratch == nullptr) {
-    own = plan.device.driver()->scratch(round_up(plan.shared_bytes, scratch_alignment), call.stream);
+    own = plan.device.driver()->scratch(shared, call.stream);
     scratch = address_of(own.handle);
   } else if (plan.device.kind() == Device::Kind::cuda) {
     scratch = round_up(scratch, scratch_alignment);
   }
-  parameters[slot::shared_scratch] = scratch;
+  bind_shared(plan, scratch, parameters);
   int64_t addresses = 0;
   for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) addresses |= parameters[std::countr_zero(rest)];
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
   for (const Launch& launch : plan.launches) {
-    const int64_t size = launch.only_for.size.value(parameters.data());
-    if (size < launch.only_for.least || size > launch.only_for.most) continue;
+    if (!is_for_this_call(launch, parameters)) continue;
     const bool is_aligned = launch.unaligned == nullptr || addresses % wide_alignment == 0;
     (is_aligned ? launch.kernel : launch.unaligned)
         ->launch(parameters.data(), is_aligned ? launch.threads : launch.unaligned_threads, call.stream);
@@ -158,15 +199,16 @@ void Plan::run(const Arguments& arguments) const {
 
   int64_t scratch = 0;
   const int64_t stride = bytes_per_thread(plan);
-  const bool needs_scratch = plan.shared_bytes + stride > 0;
-  const ThreadScratch own(needs_scratch && arguments.scratch == nullptr ? scratch_bytes() : 0);
+  const int64_t shared = lay_out_shared(plan, parameters);
+  const bool needs_scratch = shared + stride > 0;
+  const ThreadScratch own(needs_scratch && arguments.scratch == nullptr ? all_scratch_bytes(plan, shared, stride) : 0);
   if (needs_scratch) {
-    scratch = address_of(arguments.scratch != nullptr ? arguments.scratch : own.data());
-    parameters[slot::shared_scratch] = round_up(scratch, scratch_alignment);
-    scratch = parameters[slot::shared_scratch] + round_up(plan.shared_bytes, scratch_alignment);
+    scratch = round_up(address_of(arguments.scratch != nullptr ? arguments.scratch : own.data()), scratch_alignment);
+    bind_shared(plan, scratch, parameters);
   }
   for (const Launch& launch : plan.launches) {
-    Job{launch, parameters.data(), std::min(launch.threads, workload.threads), scratch, stride}.run();
+    if (!launch.only_for.size.slots.empty() && !is_for_this_call(launch, parameters)) continue;
+    Job{launch, parameters.data(), std::min(launch.threads, workload.threads), scratch + shared, stride}.run();
   }
 }
 
@@ -187,14 +229,20 @@ const Tensor& Plan::post_op_input(size_t index) const {
 }
 
 int64_t Plan::scratch_bytes() const {
-  int threads = 0;
-  for (const Launch& launch : state_->launches) threads = std::max(threads, launch.threads);
-  const int64_t each = state_->device.driver() != nullptr ? 0 : bytes_per_thread(*state_);
-  const int64_t bytes = round_up(state_->shared_bytes, scratch_alignment) + threads * each;
-  return bytes > 0 ? bytes + scratch_alignment : 0;
+  if (!state_->temporaries.empty()) {
+    reject("{}: the plan's scratch memory grows with its run-time dimensions; give scratch_bytes the call's arguments",
+           state_->operation);
+  }
+  return scratch_bytes({});
 }
 
-int64_t Plan::scratch_bytes(const Arguments& /*arguments*/) const { return scratch_bytes(); }
+int64_t Plan::scratch_bytes(const Arguments& arguments) const {
+  const State& plan = *state_;
+  Parameters parameters{};
+  if (!plan.temporaries.empty()) bind_dims(plan, arguments, parameters);
+  return all_scratch_bytes(plan, lay_out_shared(plan, parameters),
+                           plan.device.driver() != nullptr ? 0 : bytes_per_thread(plan));
+}
 
 std::string Plan::listing(Listing kind) const {
   std::string text;

@@ -25,13 +25,21 @@ inline constexpr int shared_scratch = 15;
 constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
 inline constexpr int first_post_op_input = dim(Role::dst, max_rank);
 inline constexpr int most_post_op_inputs = 64;
-inline constexpr int count = first_post_op_input + most_post_op_inputs;
+/// Where an entry of `Plan::State::temporaries` is: its address, or on OpenCL how many `scratch_alignment`s it is from
+/// the start of the shared scratch memory.
+inline constexpr int first_temporary = first_post_op_input + most_post_op_inputs;
+inline constexpr int most_temporaries = 8;
+inline constexpr int count = first_temporary + most_temporaries;
+/// The host never knows these. A kernel finds them for itself, and binds them in the program that it encloses.
+inline constexpr int expert = count, first_row = count + 1, rows = count + 2;
 }  // namespace slot
 
 using Parameters = std::array<int64_t, slot::count>;
 
 /// The widest access of a GPU's lane.
 inline constexpr int wide_alignment = 16;
+/// Two cache lines, since chips fetch them in pairs.
+inline constexpr int64_t scratch_alignment = 128;
 
 struct Launch {
   std::shared_ptr<const CompiledKernel> kernel;
@@ -43,7 +51,7 @@ struct Launch {
   std::shared_ptr<const CompiledKernel> unaligned;
   int unaligned_threads = 0;
 
-  /// On a GPU, it runs only if this run-time size is in the range. The others have launches of their own.
+  /// It runs only if this run-time size is in the range. The others have launches of their own.
   struct Range {
     ir::Product size;
     int64_t least = 0, most = 0;
@@ -72,6 +80,11 @@ struct Plan::State {
   std::vector<Launch> launches;
   int64_t shared_bytes = 0;     ///< Scratch memory that passes from one launch to the next.
   int64_t workspace_bytes = 0;  ///< Scratch memory for each thread.
+  /// More of what is shared: the bytes of each tensor whose size depends on the call.
+  std::vector<ir::Product> temporaries;
+
+  /// While kernels are being added: if there is one, `make_launch` compiles what this makes of each program.
+  std::function<ir::Program(const ir::Program&, const Target&)> enclose;
 };
 
 }  // namespace kiln

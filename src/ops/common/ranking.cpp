@@ -63,7 +63,8 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
 
 Launch make_launch(const Plan::State& plan, const Target& target, const Program& program, const Program& unaligned) {
   const auto compile = [&](const Target& chip, const Program& chosen) {
-    return cached_kernel(tile::trace(std::string(chosen.name), chip, chosen.body), chip, plan.device);
+    ir::Program traced = tile::trace(std::string(chosen.name), chip, chosen.body);
+    return cached_kernel(plan.enclose ? plan.enclose(traced, chip) : std::move(traced), chip, plan.device);
   };
   if (!target.is_gpu() || target.buffer_alignment >= wide_alignment) return {compile(target, program), program.threads};
   Target aligned = target;

@@ -20,6 +20,12 @@ int64_t check_size(std::string_view operation, std::string_view name, const Tens
 
 }  // namespace
 
+std::vector<Size> extents_of(const Tensor& tensor, Role role) {
+  std::vector<Size> extents;
+  for (int dim = 0; dim < tensor.rank(); ++dim) extents.push_back(Size::of(tensor.dims[dim], slot::dim(role, dim)));
+  return extents;
+}
+
 std::span<const int64_t> bind_dims(std::string_view operation, Role role, const Tensor& tensor,
                                    std::span<const int64_t> given, Parameters& parameters) {
   const std::string_view name = role == Role::src ? "src" : "weights";

@@ -3,9 +3,13 @@
 #include <span>
 #include <string_view>
 
+#include "ops/common/size.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
+
+/// A tensor's dimensions, with its run-time ones in the slots of that role.
+std::vector<Size> extents_of(const Tensor& tensor, Role role);
 
 /// Checks the dimensions that a call gives for a tensor against its description, writes them to their slots, and
 /// returns them from there. A tensor with no run-time dimension needs none to be given.

@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.hpp"
 #include "kiln/tensor.hpp"
+#include "runtime/plan_state.hpp"
 #include "tile/addresses.hpp"
 
 namespace kiln::ops {
@@ -35,7 +36,7 @@ tile::Index Size::index() const {
 std::optional<ir::Product> Size::product() const {
   ir::Product product{factor_};
   for (const auto& [slot, block] : symbols_) {
-    if (block != 1) return std::nullopt;
+    if (block != 1 || slot >= kiln::slot::count) return std::nullopt;
     product.slots.push_back(slot);
   }
   return product;

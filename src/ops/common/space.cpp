@@ -161,6 +161,21 @@ Space Space::assuming(int axis, int64_t length) const {
   return space;
 }
 
+bool Space::can_start_anywhere(int slot, int axis) const {
+  return std::ranges::all_of(digits(slot, axis), [&](const Digit& digit) {
+    return digit.extent == 0 && (digit.stride * size_in_bits(type(slot))).is_multiple_of(8);
+  });
+}
+
+void Space::narrow(int axis, const Size& first, const Size& extent) {
+  for (Operand& operand : operands_) {
+    expect(can_start_anywhere(operand.slot, axis), "a tensor can start where its axis is narrowed to");
+    for (const Digit& digit : digits(operand.slot, axis))
+      operand.home.shifts.push_back(first * (digit.stride * size_in_bits(operand.type)).divided_by(8));
+  }
+  axes_[axis].extent = axes_[axis].padded = extent;
+}
+
 bool Space::is_known() const {
   return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.extent.known().has_value(); });
 }
@@ -226,7 +241,10 @@ std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) co
 tile::View Space::view(int slot) const {
   std::vector<tile::Digit> digits;
   for (const Digit& digit : operand(slot).digits) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
-  return {tile::buffer(home(slot).slot) + home(slot).offset, type(slot), std::move(digits)};
+  const Home& start = operand(slot).home;
+  tile::Index address = tile::buffer(start.slot) + start.offset;
+  for (const Size& shift : start.shifts) address += shift.index();
+  return {std::move(address), type(slot), std::move(digits)};
 }
 
 tile::Region Space::region(std::span<const int> steps) const {

@@ -28,6 +28,8 @@ class Space {
   struct Home {
     int slot;
     int64_t offset;  ///< In bytes.
+    /// More bytes, not known until run time. Only a space with a run-time extent has any.
+    std::vector<Size> shifts;
   };
   struct Operand {
     int slot;
@@ -55,6 +57,10 @@ class Space {
   void join_into_words();
   /// The same space, but schedules take a run-time axis to be this long.
   Space assuming(int axis, int64_t length) const;
+  /// Whether the tensor can be addressed from any position of the axis: it has one stride there, of whole bytes.
+  bool can_start_anywhere(int slot, int axis) const;
+  /// Keeps `extent` positions of an axis, from `first`. Each tensor can start anywhere along it.
+  void narrow(int axis, const Size& first, const Size& extent);
 
   int rank() const { return static_cast<int>(axes_.size()); }
   const Axis& operator[](int axis) const { return axes_[axis]; }

@@ -1,5 +1,7 @@
 #include "ops/matmul/problem.hpp"
 
+#include <utility>
+
 #include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
@@ -11,24 +13,9 @@
 namespace kiln::ops::matmul {
 namespace {
 
-Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, int64_t results, const Target& target,
-                  int limit) {
-  if (results == 0) return {};
-  const auto m = static_cast<double>(dst[dst.size() - 2]);
-  const auto n = static_cast<double>(dst.back());
-  const auto k = static_cast<double>(src.back());
-  return {threads_for(contract_cycles(static_cast<double>(results) / m / n, m, n, k, target), limit),
-          k == 0 ? 1U << slot::src | 1U << slot::weights : 0};
-}
-
 /// Returns a bit for each slot of scales or zero points.
 uint32_t add_tensors(Space& space, const Matmul& matmul) {
   const int rank = matmul.src.rank();
-  const auto extents_of = [&](const Tensor& tensor, Role role) {
-    std::vector<Size> extents;
-    for (int dim = 0; dim < rank; ++dim) extents.push_back(Size::of(tensor.dims[dim], slot::dim(role, dim)));
-    return extents;
-  };
   const std::vector<Size> dst = extents_of(matmul.dst, Role::dst);
   for (int dim = 0; dim < rank; ++dim)
     space.add_axis(dst[dim], false, dim == rank - 2 ? 'm' : dim == rank - 1 ? 'n' : '\0');
@@ -53,20 +40,47 @@ uint32_t add_tensors(Space& space, const Matmul& matmul) {
   space.add_tensor(slot::weights, matmul.weights, weights_axes, weights);
   space.add_tensor(slot::dst, matmul.dst, axes);
   if (matmul.bias) space.add_tensor(slot::bias, *matmul.bias, axes);
-  uint32_t slots = Quantized::of(slot::src, matmul.quantization).add_to(space, src_axes, src);
-  slots |= Quantized::of(slot::weights, matmul.quantization).add_to(space, weights_axes, weights);
+  uint32_t slots = 0;
+  if (src.back() != 0) {
+    slots |= Quantized::of(slot::src, matmul.quantization).add_to(space, src_axes, src);
+    slots |= Quantized::of(slot::weights, matmul.quantization).add_to(space, weights_axes, weights);
+  }
   slots |= Quantized::of(slot::dst, matmul.quantization).add_to(space, axes);
   return slots | add_rounding(space, matmul.numerics.rounding, axes);
 }
 
 }  // namespace
 
+Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, int64_t results, const Target& target,
+                  int thread_limit) {
+  if (results == 0) return {};
+  constexpr uint32_t operands = 1U << slot::src | 1U << slot::src_scales | 1U << slot::src_zero_points |
+                                1U << slot::weights | 1U << slot::weights_scales | 1U << slot::weights_zero_points;
+  const auto m = static_cast<double>(dst[dst.size() - 2]);
+  const auto n = static_cast<double>(dst.back());
+  const auto k = static_cast<double>(src.back());
+  return {threads_for(contract_cycles(static_cast<double>(results) / m / n, m, n, k, target), thread_limit),
+          k == 0 ? operands : 0};
+}
+
+Matmul with_quantized_src(Matmul matmul) {
+  Quantization& quantization = matmul.quantization;
+  if (!quantization.quantize_src) return matmul;
+  matmul.src = {*std::exchange(quantization.quantize_src, std::nullopt), matmul.src.dims};
+  Tensor scales{f32, matmul.src.dims};
+  scales.dims.back() = 1;
+  quantization.src_scales = {std::move(scales)};
+  return matmul;
+}
+
+Layout weights_layout(const Matmul& matmul, const Target& target) {
+  return (target.is_gpu() ? gpu_weights_layout : cpu_weights_layout)(with_quantized_src(matmul), target);
+}
+
 Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit) {
   auto& [src, weights, bias, dst, post_ops, quantization, numerics] = matmul;
   if (src.layout.is_any()) src.layout = {};
-  if (weights.layout.is_any()) {
-    weights.layout = (target.is_gpu() ? gpu_weights_layout : cpu_weights_layout)(matmul, target);
-  }
+  if (weights.layout.is_any()) weights.layout = weights_layout(matmul, target);
   if (dst.layout.is_any()) dst.layout = {};
   if (bias) bias = laid_out_like(*bias, dst);
 

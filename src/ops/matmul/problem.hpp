@@ -20,6 +20,16 @@ struct Problem {
   Finish finish() const;
 };
 
+/// What products with these dimensions are worth, given how many results they have.
+Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, int64_t results, const Target& target,
+                  int thread_limit);
+
+/// The same, but its source is what `quantize_src` makes: dense, and with a scale for each row.
+Matmul with_quantized_src(Matmul matmul);
+
+/// The layout for weights that leave it to Kiln.
+Layout weights_layout(const Matmul& matmul, const Target& target);
+
 /// `matmul` has passed `check`.
 Problem analyse(Matmul matmul, const Device& device, const Target& target, int thread_limit);
 

@@ -1,0 +1,180 @@
+#include "ops/matmul/composition.hpp"
+
+#include <algorithm>
+
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/check.hpp"
+#include "ir/inlining.hpp"
+#include "kiln/tile/control.hpp"
+#include "ops/common/post_ops.hpp"
+#include "ops/common/run_time_dims.hpp"
+
+namespace kiln::ops::matmul {
+namespace {
+
+bool computes_scales(const Matmul& matmul) { return matmul.quantization.dst_scale_rule != ScaleRule::given; }
+
+/// The type that the first post-op to add the old destination reads it as.
+std::optional<DataType> type_of_old_dst(const Matmul& matmul) {
+  std::optional<DataType> found;
+  for (const PostOp& post_op : matmul.post_ops) {
+    const auto* sum = std::get_if<Accumulate>(&post_op);
+    if (sum == nullptr) continue;
+    const DataType type = sum->type.value_or(matmul.dst.type);
+    if (found.value_or(type) != type) {
+      fail(Error::Kind::unimplemented,
+           "the post-ops read dst as {} and as {}; with computed scales or a dst of under 8 bits they must agree",
+           name_of(*found), name_of(type));
+    }
+    found = type;
+  }
+  return found;
+}
+
+/// A call whose K turns out to be 0 need not give these, and a main loop may read them even so.
+bool may_lack_coefficients(const Matmul& matmul) {
+  const Quantization& given = matmul.quantization;
+  return matmul.src.dims.back() == run_time &&
+         (given.src_scales || given.src_zero_points || given.weights_scales || given.weights_zero_points);
+}
+
+/// Runs `product` if the parameter in slot `depth` is not 0, and otherwise `empty`.
+Step by_depth(int depth, Step product, Step empty) {
+  return [depth, product = std::move(product), empty = std::move(empty)](Plan::State& plan) {
+    // The host chooses among the product's launches by M, so those must test K for themselves.
+    plan.enclose = [depth](const ir::Program& program, const Target& target) {
+      return tile::trace(program.name, target, [&] {
+        tile::if_(tile::parameter(depth) != 0, [&] { ir::inline_program(tile::builder(), program); });
+      });
+    };
+    product(plan);
+    plan.enclose = nullptr;
+    empty(plan);
+    plan.launches.back().only_for = {{1, {depth}}, 0, 0};
+  };
+}
+
+Step in_turn(std::vector<Step> steps, Step product, const std::vector<Step>& after) {
+  steps.push_back(std::move(product));
+  steps.insert(steps.end(), after.begin(), after.end());
+  return [steps = std::move(steps)](Plan::State& plan) {
+    for (const Step& step : steps) {
+      const int64_t workspace = plan.workspace_bytes;
+      step(plan);
+      plan.workspace_bytes = std::max(plan.workspace_bytes, workspace);
+    }
+  };
+}
+
+}  // namespace
+
+std::span<const std::string_view> kernels_of(const Device& device) {
+  return device.kind() == Device::Kind::cpu ? std::span<const std::string_view>(cpu_kernels) : gpu_kernels;
+}
+
+std::vector<Offer> main_loop_offers(Problem problem, const Target& target) {
+  return (target.is_gpu() ? gpu_offers : cpu_offers)(std::make_shared<const Problem>(std::move(problem)), target);
+}
+
+bool stores_results_later(const Matmul& matmul) { return computes_scales(matmul) || size_in_bits(matmul.dst.type) < 8; }
+
+Placed Composition::in_slot(int slot, const Tensor& tensor) const {
+  const auto found = homes_.find(slot);
+  return {tensor, found != homes_.end() ? found->second : Space::Home{slot, 0}};
+}
+
+Placed Composition::reserve(int slot, const Tensor& tensor, Role role) {
+  if (!tensor.has_run_time_dims()) {
+    place(slot, {slot::shared_scratch, shared_bytes_});
+    // On a GPU, even an empty one must be in a buffer.
+    shared_bytes_ += round_up(std::max<int64_t>(tensor.bytes(), 1), scratch_alignment);
+    return in_slot(slot, tensor);
+  }
+  Size bytes = ceil_div(size_in_bits(tensor.type), 8);
+  for (const Size& extent : extents_of(tensor, role)) bytes = bytes * extent;
+  const std::optional<ir::Product> product = bytes.product();
+  expect(product && std::ssize(temporaries_) < slot::most_temporaries, "the host can find room for a temporary");
+  const int own = slot::first_temporary + static_cast<int>(temporaries_.size());
+  temporaries_.push_back(*product);
+  // OpenCL has no handle for the middle of a buffer.
+  place(slot, device_.kind() == Device::Kind::opencl
+                  ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}
+                  : Space::Home{own, 0});
+  return in_slot(slot, tensor);
+}
+
+void Composition::copy_first(int slot, const Tensor& given, const Tensor& copy, const Dims& groups) {
+  const Placed from = in_slot(slot, given);
+  before_.push_back(steps_.copy(from, reserve(slot, copy, Role::src), Role::src, groups));
+}
+
+Matmul Composition::quantize_src_first(const Matmul& matmul) {
+  Matmul product = with_quantized_src(matmul);
+  if (matmul.src.dims.back() == 0) return product;
+  const Placed src = in_slot(slot::src, matmul.src);
+  const Placed quantized = reserve(slot::src, product.src, Role::src);
+  const Placed scales = reserve(slot::src_scales, product.quantization.src_scales.value().tensor, Role::src);
+  before_.push_back(steps_.quantize_rows(src, quantized, scales));
+  return product;
+}
+
+Matmul Composition::store_results_later(const Matmul& matmul) {
+  const std::optional<DataType> old_type = type_of_old_dst(matmul);
+  // Small integers are rounded by the product, where a sum of integers is still exact, and only clamped afterwards.
+  const bool rounds = !computes_scales(matmul) && is_integer(matmul.dst.type) && !old_type;
+  Matmul product = matmul;
+  product.dst = laid_out_like({rounds ? s8 : f32, matmul.dst.dims, Layout::any()}, matmul.dst);
+  const Placed dst = in_slot(slot::dst, matmul.dst);
+  const Placed results = reserve(slot::dst, product.dst, Role::dst);
+  if (rounds) {
+    after_.push_back(steps_.copy(results, dst, Role::dst));
+    return product;
+  }
+
+  if (old_type) {
+    Placed old = dst;
+    old.tensor.type = *old_type;
+    before_.push_back(steps_.copy(old, results, Role::dst));
+    for (PostOp& post_op : product.post_ops) {
+      if (auto* sum = std::get_if<Accumulate>(&post_op)) sum->type.reset();
+    }
+  }
+  product.quantization.dst_scales = product.quantization.dst_zero_points = std::nullopt;
+  product.quantization.dst_scale_rule = ScaleRule::given;
+  product.numerics.rounding = Rounding::nearest_even;
+  if (computes_scales(matmul)) after_.push_back(steps_.compute_scales(results, matmul));
+  after_.push_back(steps_.store_results(results, matmul));
+  return product;
+}
+
+Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_offers) && {
+  const Target& target = *steps_.target;
+  Problem problem = analyse(matmul, device_, target, steps_.thread_limit);
+  Offers all{problem.state};
+  if (computes_scales(matmul)) all.plan.buffers ^= 1U << slot::dst_scales | 1U << slot::computed_scales;
+  if (matmul.quantization.quantize_src || stores_results_later(matmul)) {
+    Matmul product = std::move(problem.matmul);
+    if (product.quantization.quantize_src) product = quantize_src_first(product);
+    if (stores_results_later(product)) product = store_results_later(product);
+    problem = analyse(std::move(product), device_, target, steps_.thread_limit);
+  }
+  for (const auto& [slot, home] : homes_) {
+    if (problem.space.has(slot)) problem.space.move_tensor(slot, home);
+  }
+  all.plan.shared_bytes = shared_bytes_;
+  all.plan.temporaries = temporaries_;
+
+  Step without_depth;
+  if (may_lack_coefficients(matmul)) without_depth = steps_.store_empty_sums(problem);
+  const int depth = slot::dim(Role::src, matmul.src.rank() - 1);
+  all.kernels = product_offers(std::move(problem), target);
+  for (Offer& offer : all.kernels) {
+    if (without_depth) offer.add_kernels = by_depth(depth, std::move(offer.add_kernels), without_depth);
+    offer.add_kernels = in_turn(before_, std::move(offer.add_kernels), after_);
+  }
+  return all;
+}
+
+}  // namespace kiln::ops::matmul

@@ -1,0 +1,53 @@
+// A product, and the kernels before and after it that do what the main loops do not. They pass tensors to each other
+// through scratch memory.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "ops/matmul/problem.hpp"
+#include "ops/matmul/steps.hpp"
+
+namespace kiln::ops::matmul {
+
+/// The names of a device's main loops, and their offers.
+std::span<const std::string_view> kernels_of(const Device& device);
+std::vector<Offer> main_loop_offers(Problem problem, const Target& target);
+
+/// Whether the product's results wait in scratch memory, for a later kernel to store them.
+bool stores_results_later(const Matmul& matmul);
+
+class Composition {
+ public:
+  using ProductOffers = std::function<std::vector<Offer>(Problem, const Target&)>;
+
+  Composition(const Device& device, const Target& target, int thread_limit)
+      : device_(device), steps_{&target, thread_limit} {}
+
+  /// The tensor in that slot is not at the start of the caller's buffer.
+  void place(int slot, Space::Home home) { homes_[slot] = std::move(home); }
+  /// The product reads `copy`, which is made from the caller's tensor in that slot. `groups` are as for
+  /// `Space::add_tensor`, and run-time dimensions are the source's.
+  void copy_first(int slot, const Tensor& given, const Tensor& copy, const Dims& groups = {});
+
+  /// The plan for `matmul`, which has passed `check`, with an offer for each main loop.
+  Offers offers(const Matmul& matmul, const ProductOffers& product_offers = main_loop_offers) &&;
+
+ private:
+  Placed in_slot(int slot, const Tensor& tensor) const;
+  /// Finds room for a dense tensor, which is from now on the one in `slot`.
+  Placed reserve(int slot, const Tensor& tensor, Role role);
+  /// Each adds its steps, and returns the product that is left to do.
+  Matmul quantize_src_first(const Matmul& matmul);
+  Matmul store_results_later(const Matmul& matmul);
+
+  Device device_;
+  Steps steps_;
+  std::map<int, Space::Home> homes_;
+  std::vector<Step> before_, after_;
+  int64_t shared_bytes_ = 0;
+  std::vector<ir::Product> temporaries_;
+};
+
+}  // namespace kiln::ops::matmul

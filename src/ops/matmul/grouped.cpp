@@ -1,0 +1,281 @@
+// A grouped matmul is the kernel for one expert's product, with a run-time M, inside a loop over the experts. The host
+// never sees the routing.
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/check.hpp"
+#include "core/tensor_checks.hpp"
+#include "ir/inlining.hpp"
+#include "kiln/matmul.hpp"
+#include "kiln/tile/control.hpp"
+#include "ops/common/coefficients.hpp"
+#include "ops/common/run_time_dims.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/matmul/checks.hpp"
+#include "ops/matmul/composition.hpp"
+
+namespace kiln {
+namespace {
+
+using namespace ops;
+using namespace tile;
+using matmul::Composition;
+using matmul::Problem;
+
+constexpr std::string_view operation = "grouped matmul";
+constexpr int64_t unbounded = std::numeric_limits<int64_t>::max();
+
+void check(const GroupedMatmul& grouped) {
+  const auto& [src, weights, bias, dst, post_ops, quantization, numerics] = grouped;
+  check_tensor(operation, "src", src);
+  check_tensor(operation, "weights", weights);
+  check_tensor(operation, "dst", dst);
+  if (src.rank() != 2 || weights.rank() != 3 || src.dims[1] != weights.dims[1]) {
+    reject("grouped matmul: src is {} and weights is {}; they must be MxK and GxKxN", to_string(src.dims),
+           to_string(weights.dims));
+  }
+  if (weights.has_run_time_dims()) {
+    fail(Error::Kind::unimplemented, "grouped matmul: weights is {}; only M may be a run-time dimension",
+         to_string(weights.dims));
+  }
+  if (const Dims expected{src.dims[0], weights.dims[2]}; dst.dims != expected) {
+    reject("grouped matmul: dst is {}, but src is {} and weights is {}; it must be {}", to_string(dst.dims),
+           to_string(src.dims), to_string(weights.dims), to_string(expected));
+  }
+  check_no_self_overlap(operation, "dst", dst);
+  if (bias) {
+    check_tensor(operation, "bias", *bias);
+    const Dims full{weights.dims[0], weights.dims[2]};
+    if (!std::ranges::equal(bias->dims, full, [](int64_t own, int64_t all) { return own == all || own == 1; })) {
+      reject("grouped matmul: bias is {}, but weights is {}; it must be {}, with 1 for any axis that shares one value",
+             to_string(bias->dims), to_string(weights.dims), to_string(full));
+    }
+  }
+  const Matmul product{src, weights, {}, dst, post_ops, quantization, numerics};
+  matmul::check_attributes(operation, product, 1, std::array{1});
+  if (matmul::stores_results_later(product)) {
+    fail(Error::Kind::unimplemented,
+         "grouped matmul: dst must have 8 bits or more, and given scales or none; a reorder can narrow it afterwards");
+  }
+}
+
+Tensor without_experts(const Tensor& tensor, Layout layout) {
+  return {tensor.type, Dims(tensor.dims.begin() + 1, tensor.dims.end()), std::move(layout)};
+}
+
+/// One expert's part of a tensor whose first axis is the experts'. It tells the composition where that part is.
+Tensor own_part(Composition& composition, int slot, std::string_view name, const Tensor& tensor) {
+  const Layout& layout = tensor.layout;
+  const std::vector<Digit> digits =
+      digits_of<Index>(layout, std::vector<Index>(tensor.dims.begin(), tensor.dims.end()));
+  Dims strides(tensor.rank());
+  for (const Digit& digit : digits) strides[digit.axis] = digit.stride.constant().value_or(0);
+  const int64_t bits = tensor.dims[0] > 1 ? strides[0] * size_in_bits(tensor.type) : 0;
+  const bool is_outermost = layout.strides().empty() && digits.back().axis == 0 && block_product(layout, 0) == 1;
+  if (bits % 8 != 0 || !(is_outermost || layout.blocks().empty())) {
+    fail(Error::Kind::unimplemented,
+         "grouped matmul: {} is {} of {}, laid out as {}; each expert's part must start at a whole byte, and hold its "
+         "own blocks",
+         name, to_string(tensor.dims), name_of(tensor.type), to_string(layout));
+  }
+  composition.place(slot, {slot, 0, {Size::of(run_time, slot::expert) * (bits / 8)}});
+  if (!is_outermost) return without_experts(tensor, Layout::strided(Dims(strides.begin() + 1, strides.end())));
+  if (layout.order().empty()) return without_experts(tensor, {});
+  std::vector<int> order(layout.order().begin() + 1, layout.order().end());
+  for (int& axis : order) --axis;
+  std::vector<Layout::Block> blocks = layout.blocks();
+  std::erase_if(blocks, [](const Layout::Block& block) { return block.axis == 0; });
+  for (Layout::Block& block : blocks) --block.axis;
+  return without_experts(tensor, Layout::blocked(order, blocks));
+}
+
+void keep_own_part(Composition& composition, int slot, std::string_view name, std::optional<Coefficients>& all) {
+  if (!all) return;
+  const Dims groups = groups_at_rank(*all, 3);
+  all->groups = {groups[1], groups[2]};
+  if (all->tensor.rank() == 0) return;
+  if (groups[0] > 1 && all->tensor.dims[0] > 1) {
+    fail(Error::Kind::unimplemented, "grouped matmul: {} has groups of {}; give each expert its own, or all the same",
+         name, to_string(groups));
+  }
+  all->tensor = own_part(composition, slot, name, all->tensor);
+}
+
+/// The layout of several such matrices, one after another.
+Layout stacked(const Tensor& matrix) {
+  const Layout& layout = matrix.layout;
+  if (!layout.strides().empty()) {
+    const Dims& strides = layout.strides();
+    return Layout::strided(
+        {std::max(strides[0] * matrix.dims[0], strides[1] * matrix.dims[1]), strides[0], strides[1]});
+  }
+  if (layout.order().empty()) return {};
+  std::vector<Layout::Block> blocks = layout.blocks();
+  for (Layout::Block& block : blocks) ++block.axis;
+  return Layout::blocked({0, layout.order()[0] + 1, layout.order()[1] + 1}, blocks);
+}
+
+/// The product of all the rows with one expert's weights. It chooses the layouts that `grouped` leaves open.
+Matmul one_expert(GroupedMatmul& grouped, Composition& composition, const Target& target) {
+  auto& [src, weights, bias, dst, post_ops, quantization, numerics] = grouped;
+  Matmul product{src, without_experts(weights, Layout::any()), {}, dst, post_ops, quantization, numerics};
+  keep_own_part(composition, slot::weights_scales, "weights_scales", product.quantization.weights_scales);
+  keep_own_part(composition, slot::weights_zero_points, "weights_zero_points",
+                product.quantization.weights_zero_points);
+  if (weights.layout.is_any())
+    weights.layout = stacked(without_experts(weights, matmul::weights_layout(product, target)));
+  product.weights = own_part(composition, slot::weights, "weights", weights);
+  if (bias) {
+    if (bias->layout.is_any()) bias->layout = {};
+    const Tensor row = own_part(composition, slot::bias, "bias", *bias);
+    const Dims& strides = row.layout.strides();
+    product.bias = {row.type, {1, row.dims[0]}, strides.empty() ? Layout() : Layout::strided({0, strides[0]})};
+  }
+  return product;
+}
+
+/// The experts that one launch serves: those with from `least` to `most` rows.
+struct Served {
+  int64_t experts;
+  Size all_rows;
+  int64_t least, most;
+};
+
+/// Runs one expert's program. Its first piece of work would always fall to the same group, so the groups are turned:
+/// by the golden ratio for each `earlier` expert, which spreads any number of them evenly.
+void run_for_expert(const ir::Program& program, const Index& expert, const Index& first_row, const Index& rows,
+                    const Index& earlier) {
+  const bool is_gpu = target().is_gpu();
+  const Index block = is_gpu ? block_position(0) : group();
+  const Index blocks = is_gpu ? block_count(0) : groups();
+  const Index ahead = block + earlier * 40503 % 65536 * blocks / 65536;
+  const Index turned = select(ahead < blocks, ahead, ahead - blocks);
+  const ir::Id own_block = turned.value();
+  const ir::Id own_group = is_gpu ? (group() + (turned - block) * (groups() / blocks)).value() : own_block;
+  const std::array found{expert.value(), first_row.value(), rows.value()};
+  ir::inline_program(builder(), program, [&](const ir::Node& node) {
+    if (node.op == ir::Op::group) return own_group;
+    if (node.op == ir::Op::block_position && node.immediate == 0) return own_block;
+    return node.op == ir::Op::parameter && node.immediate >= slot::expert ? found[node.immediate - slot::expert]
+                                                                          : ir::none;
+  });
+  // The next expert reuses the block's shared memory.
+  if (uses(program, ir::Op::block_sync)) perform(ir::Op::block_sync);
+}
+
+void for_each_expert(const ir::Program& program, const Served& served) {
+  const View ends = View(buffer(slot::group_ends), s32, {{0, 0, 1}}).unchanging();
+  IndexVar done(0);
+  IndexVar earlier(0);
+  loop(served.experts, [&](const Index& expert) {
+    const Index first = done;
+    // Whatever the ends are, the experts' rows lie inside the tensors and do not overlap.
+    const Index given = to_index(ends.load(Block(1, no_axis).with(0, {.origin = expert})));
+    const Index end = min(max(given, first), served.all_rows.index());
+    done = end;
+    if_(end - first >= served.least && end - first <= served.most, [&] {
+      run_for_expert(program, expert, first, end - first, earlier);
+      earlier += 1;
+    });
+  });
+}
+
+/// Adds the kernel that main loop `best` or a later one has for experts of that many rows.
+void add_launch(Plan::State& plan, Problem problem, size_t best, const Served& served, int64_t usual_rows,
+                const Target& target) {
+  problem.space = problem.space.assuming(dot_axes(problem.space).rows, usual_rows);
+  const std::vector<Offer> offers = matmul::main_loop_offers(std::move(problem), target);
+  while (best + 1 < offers.size() && !offers[best].why_not.empty()) ++best;
+  const std::pair before(plan.launches.size() + 1, plan.shared_bytes);
+  plan.enclose = [&](const ir::Program& program, const Target& chip) {
+    expect(program.thread_block.maps.empty(), "the host describes no tensor whose place only the kernel knows");
+    return trace(program.name, chip, [&] { for_each_expert(program, served); });
+  };
+  offers[best].add_kernels(plan);
+  plan.enclose = nullptr;
+  expect(std::pair(plan.launches.size(), plan.shared_bytes) == before, "an expert's product is one kernel");
+  if (const std::optional<ir::Product> rows = served.all_rows.product(); rows && served.least > 1)
+    plan.launches.back().only_for = {*rows, served.least, unbounded};
+}
+
+std::vector<Offer> expert_offers(Problem problem, int64_t experts, const Target& target) {
+  Space& space = problem.space;
+  const int m = dot_axes(space).rows;
+  if (!std::ranges::all_of(space.operands(),
+                           [&](const auto& each) { return space.can_start_anywhere(each.slot, m); })) {
+    return {matmul::kernels_of(problem.state.device).size(),
+            Offer{"an expert may start at any row, so no tensor may have blocks or groups of rows, or rows that share "
+                  "a byte"}};
+  }
+  const Size all_rows = space[m].extent;
+  space.narrow(m, Size::of(run_time, slot::first_row), Size::of(run_time, slot::rows));
+  problem.matmul.src.dims[0] = problem.matmul.dst.dims[0] = run_time;
+  // A CPU's kernel for a run-time M has its own branches for few rows. On a GPU each range is a launch.
+  std::vector<int64_t> ranges = target.is_gpu() ? std::vector<int64_t>{1, 16, 256} : std::vector<int64_t>{1024};
+  const int64_t most = std::max<int64_t>(all_rows.known().value_or(unbounded), 1);
+  while (ranges.size() > 1 && ranges[ranges.size() - 2] >= most) ranges.pop_back();
+  ranges.back() = std::min(ranges.back(), most);
+
+  Problem largest = problem;
+  largest.space = space.assuming(m, ranges.back());
+  std::vector<Offer> offers = matmul::main_loop_offers(std::move(largest), target);
+  const auto shared = std::make_shared<const Problem>(std::move(problem));
+  for (size_t which = 0; which < offers.size(); ++which) {
+    offers[which].add_kernels = [=, &target](Plan::State& plan) {
+      int64_t least = 1;
+      for (const int64_t rows : ranges) {
+        const Served served{experts, all_rows, std::exchange(least, rows + 1),
+                            rows == ranges.back() ? unbounded : rows};
+        add_launch(plan, *shared, which, served, rows, target);
+      }
+    };
+  }
+  return offers;
+}
+
+/// As if the rows were spread evenly, which reads the most weights.
+Workload workload(const Dims& weights, int64_t rows, const Target& target, int thread_limit) {
+  const int64_t busy = std::min(weights[0], rows);
+  if (busy == 0) return {};
+  const int64_t each = rows / busy;
+  return matmul::workload(std::array{each, weights[1]}, std::array{each, weights[2]}, busy * each * weights[2], target,
+                          thread_limit);
+}
+
+Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& target, int thread_limit) {
+  Composition composition(device, target, thread_limit);
+  const Matmul product = one_expert(grouped, composition, target);
+  Offers offers = std::move(composition).offers(product, [&](Problem problem, const Target& chip) {
+    return expert_offers(std::move(problem), grouped.weights.dims[0], chip);
+  });
+  Plan::State& plan = offers.plan;
+  plan.operation = operation;
+  plan.buffers |= 1U << slot::group_ends;
+  plan.tensors[static_cast<int>(Role::weights)] = grouped.weights;
+  plan.tensors[static_cast<int>(Role::bias)] = grouped.bias;
+  if (!plan.bind_dims) {
+    plan.workload = workload(grouped.weights.dims, grouped.src.dims[0], target, thread_limit);
+    return offers;
+  }
+  plan.bind_dims = [src = grouped.src, dst = grouped.dst, weights = grouped.weights.dims, &target, thread_limit](
+                       const Arguments& call, Parameters& parameters) {
+    const int64_t rows = bind_dims(operation, Role::src, src, call.src_dims, parameters)[0];
+    parameters[slot::dim(Role::dst, 0)] = rows;
+    check_bound_dst(operation, dst, std::array{rows, weights[2]});
+    return workload(weights, rows, target, thread_limit);
+  };
+  return offers;
+}
+
+}  // namespace
+
+std::vector<Candidate> implementations(const GroupedMatmul& matmul, const Device& device, const PlanOptions& options) {
+  check(matmul);
+  const int threads = thread_limit(operation, options);
+  return rank(ops::matmul::kernels_of(device), device,
+              [&](const Target& target) { return offers_for(matmul, device, target, threads); });
+}
+
+}  // namespace kiln
