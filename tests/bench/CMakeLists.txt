@@ -12,7 +12,7 @@ endif()
 
 gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench. TEST_FILTER -Suite.* DISCOVERY_MODE PRE_TEST)
 # A suite skips itself on a host that lacks its instruction set.
-foreach(isa avx2 avx512)
+foreach(isa avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx)
   gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench.${isa}. TEST_FILTER Suite.* DISCOVERY_MODE PRE_TEST
     PROPERTIES ENVIRONMENT KILN_MAX_ISA=${isa})
 endforeach()

@@ -43,6 +43,34 @@ TEST(Planted, OneWrongBitInOneResultFails) {
   }
 }
 
+TEST(Planted, OneWrongBitFailsInEveryFormat) {
+  for (const char* command :
+       {"--reorder --ddt=f8_e4m3 9x7", "--reorder --ddt=s4 --dtag=ba 9x7", "--reorder --sdt=u2 --ddt=u2 9x7",
+        "--matmul --dt=u8:s8:s32 33x1000:1000x17", "--matmul --dt=f8_e5m2:f8_e4m3:f32 9x300:300x7",
+        "--matmul --dt=bf16:u4:f32 --attr-fpmath=bf16:true --attr-scales=wei:per_ocic:bf16:32x1 "
+        "--attr-zero-points=wei:per_ocic:u4:32x1 3x256:256x20",
+        "--matmul --grouped=0:3:2+0+5 7x20:3x20x9", "--ip --dt=s8:s8:f32 --attr-scales=wei:per_oc mb3ic5ih3oc7"}) {
+    expect_caught(command, flip_byte(0), "(errors:1 total:");
+  }
+}
+
+TEST(Planted, TheOtherOutputsAreCheckedToo) {
+  const auto flip_in = [](DataType type) -> Tamper {
+    return [type](const Tensor& output, std::byte* data) { data[0] ^= std::byte{output.type == type}; };
+  };
+  expect_caught("--reorder --ddt=s8 --oflag=zp_comp:1 9x7", flip_in(s32), "zp_comp[0,0] is ");
+  expect_caught("--matmul --dt=f32:f32:f8_e4m3 --attr-scales=dst:mx:e8m0:1x32 5x9:9x64", flip_in(e8m0),
+                "dst_scales[0,0] is ");
+}
+
+TEST(Planted, AWriteToTheRestOfASharedByteFails) {
+  const Tamper flip_high_half = [](const Tensor&, std::byte* data) { data[1] ^= std::byte{0x10}; };
+  for (const char* layout : {"--dtag=a 3", "--strides=:2 3", "--dtag=A3a 2"}) {
+    expect_caught(std::string("--reorder --ddt=u4 ") + layout, flip_high_half, "Wrote outside the destination");
+  }
+  expect_caught("--reorder --ddt=u4 --dtag=A4a 3", flip_high_half, "Block padding is not zero");
+}
+
 TEST(Planted, AnErrorOfOneInTenThousandFailsAfterAFunction) {
   const Tamper nudge = change_values([](std::vector<double>& values, DataType) {
     for (double& value : values) value *= 1.0001;
@@ -103,6 +131,8 @@ TEST(Check, ResultsThatAreAllZeroAreMistrusted) {
 TEST(Check, HardCasesPass) {
   for (const char* command :
        {"--matmul --wtag=acbd --dtag=abcd 1x1x2x3:3x1x3x3", "--matmul --strides=0x1:512x1:512x1 1x512:512x512",
+        "--matmul --dt=s8:s8:s32 --strides=0x1:512x1:512x1 1x512:512x512",
+        "--matmul --dt=s8:s8:s8 --wtag=abc --attr-post-ops=mul:u8:1+mul:f32:1+clip:-128:127 6x200x16:6x16x200",
         "--matmul 16x0:0x16", "--matmul --bia-dt=f32 --attr-post-ops=sum 16x0:0x16", "--matmul 0x4:4x3",
         "--reorder --strides=48x100x8x3:48x100x8x3 2x2x3x2", "--reorder --strides=0x1: 5x7", "--reorder 0x3",
         "--reorder --strides=1000000000x1:1x600000000 3x4", "--reduction 3x0:3x1", "--reduction 0x3:0x1",
@@ -114,11 +144,9 @@ TEST(Check, HardCasesPass) {
 }
 
 TEST(Check, WhatKilnCannotExpressIsUnimplemented) {
-  for (const char* command :
-       {"--reorder --ddt=f8_e4m3 4x4", "--reorder --ddt=s8 --oflag=s8s8_comp:1 4x4",
-        "--reorder --attr-rounding-mode=dst:stochastic 4x4", "--reorder --attr-scales=dst:3:f32:2x2 4x4",
-        "--matmul --attr-scales=wei:per_oc 4x4:4x4", "--matmul --attr-dropout=0.5 4x4:4x4",
-        "--matmul --encoding=csr+0.9:: 4x4:4x4", "--matmul --attr-post-ops=dw:k3s1p1 4x4:4x4"}) {
+  for (const char* command : {"--ip --dir=BWD_D mb2ic4oc4", "--matmul --grouped=1:2:1+3 4x4:4x4",
+                              "--reorder --attr-scales=dst:mx:e8m0:1x2 4x4", "--matmul --attr-dropout=0.5 4x4:4x4",
+                              "--matmul --encoding=csr+0.9:: 4x4:4x4", "--matmul --attr-post-ops=dw:k3s1p1 4x4:4x4"}) {
     const Transcript result = run_bench(command);
     EXPECT_THAT(result.out, HasSubstr("passed:0 skipped:0 mistrusted:0 unimplemented:1 invalid_arguments:0 failed:1"))
         << command;

@@ -6,7 +6,6 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
-#include <functional>
 
 #include "../support/random.hpp"
 #include "data/mirror.hpp"
@@ -54,13 +53,12 @@ class GpuEngines : public testing::Test {
     }
   }
 
-  /// Samples the cases of oneDNN's smoke suite, if it is there, that are valid and that `is_supported` accepts.
-  void check_smoke(const std::string& driver, int count,
-                   bool (*is_supported)(const std::string& text) = nullptr) const {
-    const std::string file = fmt::format("{0}/benchdnn-inputs/{1}/test_{1}_smoke", KILN_SHARED_DIR, driver);
+  /// Samples the valid forward cases of one of oneDNN's smoke suites, if it is there.
+  void check_smoke(const std::string& driver, int count, const std::string& suite = "smoke") const {
+    const std::string file = fmt::format("{0}/benchdnn-inputs/{1}/test_{1}_{2}", KILN_SHARED_DIR, driver, suite);
     if (access(file.c_str(), R_OK) != 0) return;
     std::vector<std::string> cases = run_bench(fmt::format("--mode=L --{} --batch={}", driver, file)).cases();
-    if (is_supported != nullptr) std::erase_if(cases, std::not_fn(is_supported));
+    std::erase_if(cases, [](const std::string& text) { return text.starts_with("--dir=BWD"); });
     ASSERT_FALSE(cases.empty());
     kiln::Random random(cases.size());
     for (int left = sample_size(count); left > 0;) {
@@ -83,13 +81,6 @@ std::string random_matmul_of_any_float(uint64_t seed, int64_t work) {
       random.one_in(2) && command.find("f32:f32:f32") != std::string::npos ? "f32:f32:f32" : "f32:f32";
   const std::string types = join(std::vector(split(f32_types, ':').size(), type), ":");
   return command.replace(command.find("--dt=") + 5, f32_types.size(), types);
-}
-
-bool has_float_factors(const std::string& text) {
-  const size_t place = text.find("--dt=");
-  if (place == std::string::npos) return true;
-  const std::vector<std::string> types = split(text.substr(place + 5), ':');
-  return types[0] == types[1] && is_one_of(types[0], "f32 bf16 f16");
 }
 
 // Random problems are seldom dense and aligned, as those of the fastest kernels are, so each test starts with some.
@@ -118,7 +109,20 @@ TEST_F(GpuEngines, MatmulsAreRight) {
   check("--matmul --dt=bf16:bf16:f32 --stag=ab,ba --wtag=ab --dtag=ab 72x200:200x104");
   check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x20x64:150x64x16");
   check_random(random_matmul_of_any_float, 5, 30000000);
-  check_smoke("matmul", 2, has_float_factors);
+  check_smoke("matmul", 2);
+}
+
+TEST_F(GpuEngines, QuantizedReordersAreRight) { check_random(random_quantized_reorder, 4, 500000); }
+
+TEST_F(GpuEngines, QuantizedMatmulsAreRight) {
+  check_random(random_quantized_matmul, 3, 30000000);
+  check_random(random_grouped_matmul, 1, 3000000);
+  check_smoke("matmul", 1, "gpu_smoke");
+}
+
+TEST_F(GpuEngines, InnerProductsAreRight) {
+  check_random(random_inner_product, 1, 3000000);
+  check_smoke("ip", 1);
 }
 
 TEST_F(GpuEngines, MatmulsInPartsAreRight) {

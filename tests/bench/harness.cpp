@@ -31,7 +31,7 @@ std::vector<std::string> Transcript::statuses() const {
 std::vector<std::string> Transcript::cases() const {
   std::vector<std::string> lines = results_of(*this);
   for (std::string& line : lines) {
-    for (const std::string driver : {"--matmul ", "--reorder ", "--reduction "}) {
+    for (const std::string driver : {"--ip ", "--matmul ", "--reorder ", "--reduction "}) {
       if (const size_t place = line.find(driver); place != std::string::npos) line.erase(0, place + driver.size());
     }
   }

@@ -40,7 +40,8 @@ TEST(CommandLine, StartSkipsAndRepeatsNumberEachRun) {
 TEST(CommandLine, AReproducerGivesItsCaseAgain) {
   for (const std::string command :
        {"--reorder --ddt=s8 --strides=8x1: --attr-scales=dst:common:0.5 --runtime-dim-mask=1 2x3n7",
-        "--reduction --alg=norm_lp_sum --p=2.5 --eps=0.1 --ctx-exe=1 4x4:4", "--matmul --stag=ba 2x3:3x4"}) {
+        "--reduction --alg=norm_lp_sum --p=2.5 --eps=0.1 --ctx-exe=1 4x4:4", "--matmul --stag=ba 2x3:3x4",
+        "--ip --dir=fwd_i --mb=3 oc5_ic2ih3", "--matmul --grouped=0:2:1+2 3x4:2x4x5"}) {
     for (const std::string canonical : {"", "--canonical=true "}) {
       const std::string line = run_bench("--mode=L " + canonical + command).lines_with("__REPRO")[0];
       EXPECT_EQ(run_bench(line.substr(line.find("--mode"))).cases(), listed(command));
@@ -66,6 +67,9 @@ TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
            {"--reorder 99999999999999999999", 1, "is not an integer"},
            {"--reorder 1x1x1x1x1x1x1x1x1x1x1x1x1", 1, "more than 12"},
            {"--matmul 2x2:2x2:2x2", 1, "MxK"},
+           {"--matmul --attr-scales=wei:per_dim_0 2x2:2x2", 1, "no policy per_dim_0"},
+           {"--ip mb2ic3", 1, "ocN"},
+           {"--ip ic3id2iw2oc4", 1, "both ih and iw"},
            {"--matmul --dt=f32:f32 2x2:2x2", 1, "1 or 3 parts"},
            {"--matmul --stag=ab --strides=2x1:: 2x2:2x2", 1, "both give one tensor's layout"},
            {"--matmul --attr-post-ops=gelu 2x2:2x2", 1, "'gelu' is not one of the post-ops"},

@@ -5,6 +5,7 @@
 #include "data/numbers.hpp"
 #include "drivers/driver.hpp"
 #include "harness.hpp"
+#include "oracle/outputs.hpp"
 #include "oracle/post_ops.hpp"
 #include "run/operands.hpp"
 
@@ -30,15 +31,42 @@ TEST(Numbers, RoundToNearestEvenAndSaturate) {
   EXPECT_EQ(round_to(f16, 0x1.8p-24), 0x1p-23);
 }
 
-TEST(Numbers, EverySixteenBitValueSurvivesARoundTrip) {
+TEST(Numbers, SmallFormatsSaturateAndTakeNanAsTheyCan) {
+  EXPECT_EQ(round_to(f8_e4m3, 1e9), 448);
+  EXPECT_EQ(round_to(f8_e4m3, 17), 16);
+  EXPECT_EQ(round_to(f8_e4m3, 0x1.8p-9), 0x1p-8);
+  EXPECT_EQ(round_to(f8_e5m2, -HUGE_VAL), -57344);
+  EXPECT_EQ(round_to(f4_e2m1, 0.25), 0);
+  EXPECT_EQ(round_to(f4_e2m1, 5), 4);
+  EXPECT_EQ(round_to(f4_e2m1, NAN), 0);
+  EXPECT_EQ(round_to(e8m0, -7.9), 4);
+  EXPECT_EQ(round_to(e8m0, 0), 0x1p-127);
+  EXPECT_EQ(round_to(s2, -9), -2);
+  EXPECT_EQ(round_to(boolean, -0.1), 1);
+  EXPECT_EQ(encode(s64, round_to(s64, 1e30)), INT64_MAX);
+  EXPECT_EQ(encode(u64, round_to(u64, 1e30)), UINT64_MAX);
+}
+
+TEST(Numbers, CodesHaveTheirDefinedValues) {
   EXPECT_EQ(decode(f16, 0xC100), -2.5);
   EXPECT_EQ(decode(bf16, 0x4020), 2.5);
-  for (DataType type : {f16, bf16}) {
-    for (uint32_t bits = 0; bits < 1 << 16; ++bits) {
+  EXPECT_EQ(decode(f8_e5m2, 0x7C), HUGE_VAL);
+  EXPECT_EQ(decode(f8_e4m3, 0x7E), 448);
+  EXPECT_THAT(decode(f8_e4m3, 0xFF), testing::IsNan());
+  EXPECT_EQ(decode(f4_e2m1, 0xB), -1.5);
+  EXPECT_EQ(decode(e8m0, 130), 8);
+  EXPECT_EQ(decode(s4, 8), -8);
+}
+
+TEST(Numbers, EveryValueOfSixteenBitsOrFewerSurvivesARoundTrip) {
+  for (const DataType type : data_types()) {
+    const Format& format = format_of(type);
+    EXPECT_EQ(format.bits, size_in_bits(type));
+    EXPECT_EQ(format.highest, largest_value(type));
+    for (uint64_t bits = 0; format.bits <= 16 && type != boolean && bits >> format.bits == 0; ++bits) {
       const double value = decode(type, bits);
-      if (!std::isnan(value)) {
-        ASSERT_EQ(encode(type, round_to(type, value)), bits);
-      }
+      if (std::isnan(value)) continue;
+      ASSERT_EQ(encode(type, std::isinf(value) ? value : round_to(type, value)), bits) << name_of(type);
     }
   }
 }
@@ -126,6 +154,160 @@ TEST(Data, ADroppedFirstOrLastTermChangesTheResult) {
       }
     }
   }
+}
+
+/// The oracle's view of one case, such as "matmul dt=s8 2x3:3x4", with data that a test may change.
+class Trial {
+ public:
+  explicit Trial(const std::string& text, bool is_on_gpu = false) {
+    const std::vector<std::string> words = split(text, ' ');
+    driver_ = find_driver(words.front());
+    Case bench_case(driver_->options, driver_->parse_descriptor(words.back(), driver_->form));
+    for (size_t i = 1; i + 1 < words.size(); ++i) bench_case.set(split(words[i], '=')[0], split(words[i], '=')[1]);
+    problem_ = driver_->describe(bench_case, Purpose::check);
+    problem_.is_on_gpu = is_on_gpu;
+    arrays_ = make_inputs(problem_, {}, true).arrays();
+  }
+
+  std::vector<double>& operator[](const std::string& name) { return arrays_[operand_named(problem_, name)].values; }
+
+  std::vector<Bounds> expected(Slot output = Slot::dst) const {
+    const Inputs inputs(problem_, arrays_);
+    return expected_outputs(inputs, driver_->oracle(inputs))[output];
+  }
+
+ private:
+  const Driver* driver_;
+  Problem problem_;
+  std::vector<Array> arrays_;
+};
+
+std::vector<double> exact_values(const std::vector<Bounds>& all) {
+  std::vector<double> values;
+  for (const Bounds& bounds : all) values.push_back(bounds.low == bounds.high ? bounds.low : NAN);
+  return values;
+}
+
+TEST(Products, OfIntegersAreExactAndWrap) {
+  Trial trial("matmul dt=s16:s16:s32 bia-dt=s32 attr-zero-points=dst:common:2 1x3:3x2");
+  trial["src"] = {32767, 32767, 32767};
+  trial["wei"] = {1001, 32767, 0, 32767, 0, 32767};
+  trial["bia"] = {4, 0};
+  EXPECT_THAT(exact_values(trial.expected()), ElementsAre(32799773, 3.0 * 32767 * 32767 - 0x1p32 + 2));
+}
+
+TEST(Products, TakeEachGroupsScaleAndZeroPoint) {
+  Trial trial(
+      "matmul dt=f32:u4:f32 attr-scales=wei:per_ocic:f32:2x1+dst:common:4 attr-zero-points=wei:1:u4:2x1 1x4:4x2");
+  trial["src"] = {1, 10, 100, 1000};
+  trial["wei"] = {1, 2, 3, 4, 5, 6, 7, 8};
+  trial["wei_scales"] = {1, 2, 3, 4};
+  trial["wei_zero_points"] = {1, 5};
+  EXPECT_THAT(exact_values(trial.expected()), ElementsAre((20 + 3 * 2000) / 4.0, (2 * 31 + 4 * 3100) / 4.0));
+}
+
+TEST(Products, QuantiseEachRowOfTheSourceOnItsOwn) {
+  Trial trial("matmul dt=f32:s8:f32 quantize-src=s8 2x2:2x1");
+  trial["src"] = {127, 1.25, 5.25, -254};
+  trial["wei"] = {1, 10};
+  const std::vector<Bounds> results = trial.expected();
+  EXPECT_TRUE(results[0].contains(137) && !results[0].contains(137.01));
+  EXPECT_TRUE(results[1].contains(-2534) && !results[1].contains(-2534.1));
+}
+
+TEST(Products, AreLooseOnlyWhereANarrowingIsAllowedAndLosesBits) {
+  const auto result = [](const std::string& options, double src, double weight, bool is_on_gpu = false) {
+    Trial trial("matmul " + options + " 1x4:4x1", is_on_gpu);
+    trial["src"] = {src, 1, 0, 0};
+    trial["wei"] = {weight, 0, 1, 0};
+    return trial.expected()[0];
+  };
+  EXPECT_EQ(range_of(result("attr-fpmath=strict", 257, 1)), only(257));
+  EXPECT_EQ(range_of(result("attr-fpmath=f16", 257, 1)), only(257));
+  EXPECT_TRUE(result("attr-fpmath=bf16", 257, 1).contains(256));
+  EXPECT_FALSE(result("attr-fpmath=bf16", 257, 1).contains(255));
+  EXPECT_TRUE(result("attr-fpmath=tf32", 2049.75, 1).contains(2048));
+  EXPECT_TRUE(result("dt=bf16:u8:f32 attr-zero-points=wei:common:-2", 1, 255).contains(256 + 2));
+  EXPECT_EQ(range_of(result("dt=f32:u8:f32 attr-zero-points=wei:common:-2", 1, 255)), only(257 + 2));
+  EXPECT_FALSE(result("dt=f8_e4m3:f8_e4m3:f32", 448, 448).contains(448 * 448 - 8));
+  EXPECT_TRUE(result("dt=f8_e4m3:f8_e4m3:f32", 448, 448, true).contains(448 * 448 - 8));
+}
+
+TEST(Outputs, ComputedScalesFollowTheirRules) {
+  const auto trial = [](const std::string& scales) {
+    Trial made("matmul dt=f32:f32:f4_e2m1 attr-scales=" + scales + " 1x1:1x4");
+    made["src"] = {1};
+    made["wei"] = {-24, 6, 0.375, 0.125};
+    return made;
+  };
+  EXPECT_THAT(exact_values(trial("dst:mx:e8m0:1x2").expected(Slot::computed_scales)), ElementsAre(4, 0.0625));
+  EXPECT_THAT(exact_values(trial("dst:mx:e8m0:1x2").expected()), ElementsAre(-6, 1.5, 6, 2));
+  EXPECT_THAT(exact_values(trial("dst:dynamic_fp:f8_e4m3:1x2").expected(Slot::computed_scales)), ElementsAre(4, 0.125));
+}
+
+TEST(Outputs, CompensationSumsTheStoredValues) {
+  Trial trial("reorder ddt=s8 oflag=s8s8_comp:1+zp_comp:2 2x2");
+  trial["src"] = {1.5, 300, -3, 4};
+  EXPECT_THAT(exact_values(trial.expected(Slot::s8s8_compensation)), ElementsAre(-128 * 129, -128));
+  EXPECT_THAT(exact_values(trial.expected(Slot::zero_point_compensation)), ElementsAre(1, -131));
+}
+
+TEST(Outputs, StochasticRoundingGivesEitherNeighbourAndNoOther) {
+  EXPECT_EQ(range_of(stored_as(f8_e4m3, exactly(-16.5), Rounding::stochastic)), std::pair(-18.0, -16.0));
+  EXPECT_EQ(range_of(stored_as(f8_e4m3, exactly(18), Rounding::stochastic)), only(18));
+}
+
+TEST(Data, OfQuantisedProductsIsExactAndShowsEachKindOfFault) {
+  using Fault = void (*)(std::vector<double>&);
+  const Fault swap_neighbours = [](auto& values) {
+    for (size_t i = 0; i + 1 < values.size(); i += 2) std::swap(values[i], values[i + 1]);
+  };
+  const Fault take_the_next_group = [](auto& values) { std::ranges::rotate(values, values.begin() + 16); };
+  const Fault forget = [](auto& values) { std::ranges::fill(values, 0); };
+  const Fault narrow = [](auto& values) {
+    for (double& value : values) value = round_to(bf16, value);
+  };
+  for (const std::string types :
+       {"f32:s4:f32", "bf16:u4:bf16", "bf16:s8:bf16", "f16:u2:f16", "u8:s8:f32", "f8_e4m3:u4:f8_e4m3"}) {
+    const Trial right(
+        "matmul dt=" + types + " attr-scales=wei:per_ocic:f16:32x1 attr-zero-points=wei:per_ocic:u4:32x1 8x64:64x16",
+        true);
+    const std::vector<double> values = exact_values(right.expected());
+    EXPECT_THAT(values, testing::Each(Not(testing::IsNan()))) << types;
+    for (const auto& [name, fault] : {std::pair{"wei", swap_neighbours},
+                                      {"wei_scales", take_the_next_group},
+                                      {"wei_zero_points", take_the_next_group},
+                                      {"wei_zero_points", forget},
+                                      {"src", narrow}}) {
+      if (fault == narrow && !types.starts_with("f32")) continue;
+      Trial wrong = right;
+      fault(wrong[name]);
+      const int same = std::inner_product(values.begin(), values.end(), exact_values(wrong.expected()).begin(), 0,
+                                          std::plus(), std::equal_to());
+      EXPECT_LT(same, 64) << types << ' ' << name;
+    }
+  }
+}
+
+TEST(Data, OfBytesHasPairsOfProductsThatSixteenBitsCannotHold) {
+  Trial trial("matmul dt=u8:s8:s32 1x4096:4096x1");
+  double peak = 0;
+  for (size_t k = 0; k < 4096; k += 2)
+    peak = std::max(peak, trial["src"][k] * trial["wei"][k] + trial["src"][k + 1] * trial["wei"][k + 1]);
+  EXPECT_GT(peak, INT16_MAX);
+}
+
+TEST(Buffers, ElementsShareBytesWithTheEarlierInTheLowBits) {
+  const std::vector<double> values = {1, -2, -1};
+  std::array<uint8_t, 2> bytes = {0, 0xA0};
+  scatter({s4, {3}}, values, reinterpret_cast<std::byte*>(bytes.data()));
+  EXPECT_THAT(bytes, ElementsAre(0xE1, 0xAF));
+  bytes = {};
+  const Tensor strided{s2, {3}, Layout::strided({3})};
+  scatter(strided, values, reinterpret_cast<std::byte*>(bytes.data()));
+  EXPECT_THAT(bytes, ElementsAre(0x81, 0x30));
+  EXPECT_EQ(gather(strided, reinterpret_cast<std::byte*>(bytes.data())), values);
+  EXPECT_EQ(bytes_of(strided), 2);
 }
 
 TEST(Buffers, InputsHavePoisonInTheirGapsAndZerosInTheirPadding) {

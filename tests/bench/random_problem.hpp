@@ -11,4 +11,11 @@ std::string random_reduction(uint64_t seed, int64_t work);
 std::string random_reorder(uint64_t seed, int64_t work);
 std::string random_matmul(uint64_t seed, int64_t work);
 
+// These draw from every type of 32 bits or fewer but u32, and from scales and zero points in groups and the maths
+// modes.
+std::string random_quantized_reorder(uint64_t seed, int64_t work);
+std::string random_quantized_matmul(uint64_t seed, int64_t work);
+std::string random_grouped_matmul(uint64_t seed, int64_t work);
+std::string random_inner_product(uint64_t seed, int64_t work);
+
 }  // namespace kiln::bench

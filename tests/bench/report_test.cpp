@@ -112,6 +112,10 @@ TEST(Peer, OnednnAgreesWithKilnAndTheOracles) {
        {"--matmul --wtag=any,acb --bia-dt=f32 --bia_mask=4 --attr-post-ops=sum:0.5+gelu_erf+add:f32:5,prelu:2+log "
         "3x10x30:1x30x17",
         "--matmul --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=1:0,3:3 9x30:30x17",
+        "--matmul --dt=u8:s8:f32 --attr-scales=src:common:0.25+wei:per_oc+dst:common:2 --attr-zero-points=src:common:1 "
+        "9x30:30x17",
+        "--matmul --dt=f32:s4:f32 --attr-fpmath=strict:true --attr-scales=wei:per_ocic:f32:32x1 3x128:128x64",
+        "--ip --attr-post-ops=relu mb5ic7ih3oc19", "--reorder --ddt=s4,f4_e2m1 8x32",
         "--reduction --stag=abx,aBx8b --alg=mean,max,mul,norm_lp_sum --p=2 3x20x10:3x1x1",
         "--reorder --sdt=u8 --ddt=s8,f32 --dtag=nChw16c,hwio --attr-scales=dst:per_dim_1 "
         "--attr-zero-points=src:common:3 3x19x5x2"}) {

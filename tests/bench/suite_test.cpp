@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "../support/random.hpp"
 #include "harness.hpp"
 #include "kiln/device.hpp"
 
@@ -25,7 +26,7 @@ class Suite : public testing::Test {
 
   static void expect_generated_passes(const Transcript& result, size_t count) {
     const std::vector<std::string> passes = result.lines_with(":PASSED ");
-    EXPECT_EQ(passes.size(), count);
+    EXPECT_EQ(passes.size(), count) << result.out.substr(0, 2000);
     EXPECT_THAT(passes, testing::Each(ContainsRegex(fmt::format("--impl=jit:[^ ]*:{} ", Device::cpu().isa()))));
     EXPECT_THAT(result.lines_with(":FAILED "), testing::IsEmpty());
   }
@@ -46,18 +47,30 @@ TEST_F(Suite, ReorderSmoke) {
   expect_generated_passes(result, 648);
 }
 
-TEST_F(Suite, MatmulSmokeInF32) {
+TEST_F(Suite, MatmulSmoke) {
   if (!exists(smoke_file("matmul"))) GTEST_SKIP() << "no ../shared";
   const Transcript result = run_bench("--matmul --batch=" + smoke_file("matmul"));
-  EXPECT_THAT(result.out, HasSubstr("tests:208 passed:48 skipped:0 mistrusted:0 unimplemented:160 "));
-  EXPECT_THAT(result.lines_with(":UNIMPLEMENTED "), testing::Each(HasSubstr(" --dt=")));
-  expect_generated_passes(result, 48);
+  EXPECT_THAT(result.out, HasSubstr("tests:208 passed:208 "));
+  expect_generated_passes(result, 208);
 }
 
-TEST_F(Suite, MatmulGpuSmokeParses) {
+TEST_F(Suite, InnerProductSmokeForward) {
+  if (!exists(smoke_file("ip"))) GTEST_SKIP() << "no ../shared";
+  const Transcript result = run_bench("--ip --batch=" + smoke_file("ip"));
+  EXPECT_THAT(result.out, HasSubstr("tests:48 passed:36 skipped:0 mistrusted:0 unimplemented:12 "));
+  EXPECT_THAT(result.lines_with(":UNIMPLEMENTED "), testing::Each(HasSubstr(" --dir=BWD_")));
+  expect_generated_passes(result, 36);
+}
+
+TEST_F(Suite, MatmulGpuSmoke) {
   const std::string file = KILN_SHARED_DIR "/benchdnn-inputs/matmul/test_matmul_gpu_smoke";
   if (!exists(file)) GTEST_SKIP() << "no ../shared";
-  EXPECT_THAT(run_bench("--mode=L --matmul --batch=" + file).out, HasSubstr(" listed:559\n"));
+  const std::vector<std::string> cases = run_bench("--mode=L --matmul --batch=" + file).cases();
+  ASSERT_EQ(cases.size(), 559);
+  kiln::Random random(cases.size());
+  for (const std::string& text : cases) {
+    if (full_tests() || random.one_in(10)) expect_generated_passes(run_bench("--matmul " + text), 1);
+  }
 }
 
 }  // namespace

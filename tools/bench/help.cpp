@@ -16,6 +16,7 @@ An option holds until it is changed. A problem runs at once, for every combinati
 
 Examples:
   kiln-bench --matmul --wtag=ab,ba --attr-post-ops=,relu 64x128:128x32
+  kiln-bench --matmul --dt=bf16:s4:bf16 --attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x4096
   kiln-bench --reduction --alg=sum,max --mode=P --roofline 1024x1024:1x1024
   kiln-bench --reorder --stag=nchw --dtag=nhwc --mode=P --vs=onednn 8x64x56x56
   kiln-bench --reorder --stag=ab --dtag=ba --list-impls --impl=all 32x32
@@ -37,7 +38,8 @@ Options of every driver:
   --ctx-exe=THREADS            Limit the threads (as does --ctx-init)
   --perf-template=def|csv|TEXT What a timed case prints, as in %prb%,%-time%,%-Gflops%
   --attr-post-ops=OP+OP...     As in sum:0.5+relu+add:f32:per_oc
-  --attr-scales=ENTRY+...      As in src:common:0.25+dst:per_dim_0; likewise --attr-zero-points
+  --attr-scales=ENTRY+...      As in src:common:0.25+wei:per_ocic:f16:32x1+dst:mx:e8m0:1x32; likewise --attr-zero-points
+  --attr-rounding-mode=dst:stochastic[:SEED]
   --attr-deterministic=BOOL, --attr-scratchpad=library|user, --attr-fpmath=MODE, --attr-acc-mode=MODE
 
 Global options:

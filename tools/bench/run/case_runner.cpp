@@ -70,15 +70,8 @@ PlanOptions options_of(const Job& job) {
 }
 
 std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
-  return std::visit(
-      [&](const auto& description) -> std::vector<Candidate> {
-        using Kind = std::decay_t<decltype(description)>;
-        if constexpr (std::is_same_v<Kind, InnerProduct> || std::is_same_v<Kind, GroupedMatmul>)
-          throw Error(Error::Kind::unimplemented, "Kiln has no such product");
-        else
-          return implementations(description, device, options);
-      },
-      problem.description);
+  return std::visit([&](const auto& description) { return implementations(description, device, options); },
+                    problem.description);
 }
 
 double logical_bytes(const Tensor& tensor) {
