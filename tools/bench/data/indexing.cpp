@@ -53,22 +53,30 @@ IndexMap::IndexMap(const Tensor& tensor) : axes_(tensor.dims.size()), count_(cou
     }
   }
   if (count_ == 0) extent_ = 0;
+  drop_unit_axes();
+}
+
+IndexMap::IndexMap(std::vector<Axis> axes, int64_t count, int64_t extent)
+    : axes_(std::move(axes)), count_(count), extent_(extent) {
+  drop_unit_axes();
+}
+
+void IndexMap::drop_unit_axes() {
   std::erase_if(axes_, [](const Axis& axis) { return axis.size == 1; });
   if (axes_.empty()) axes_.emplace_back();
 }
 
 IndexMap IndexMap::broadcast(const Dims& dims, const Dims& source, const Dims& groups) {
-  const Dims source_strides = row_major_strides(source);
+  const Dims strides = row_major_strides(source);
   const size_t ungrouped = dims.size() - groups.size();
-  Dims sizes;
-  Dims strides;
+  std::vector<Axis> axes;
   for (size_t axis = 0; axis < source.size(); ++axis) {
     // A group is an axis of its own, along which the source repeats.
     const int64_t group = axis < ungrouped || source[axis] == 1 ? 1 : groups[axis - ungrouped];
-    sizes.insert(sizes.end(), {dims[axis] / group, group});
-    strides.insert(strides.end(), {source[axis] == 1 ? 0 : source_strides[axis], 0});
+    axes.push_back({dims[axis] / group, source[axis] == 1 ? 0 : strides[axis]});
+    axes.push_back({group, 0});
   }
-  return IndexMap({f32, sizes, Layout::strided(strides)});
+  return {std::move(axes), count_of(dims), count_of(source)};
 }
 
 IndexMap IndexMap::corner(const Dims& dims, const Dims& source) {

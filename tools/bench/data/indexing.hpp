@@ -68,6 +68,9 @@ class IndexMap {
     }
   };
 
+  IndexMap(std::vector<Axis> axes, int64_t count, int64_t extent);
+  void drop_unit_axes();
+
   std::vector<Axis> axes_;  // Those of size 1 are left out, unless there is no other.
   int64_t count_;
   int64_t extent_ = 1;

@@ -78,6 +78,8 @@ class Reach {
   double peaks_ = 0;
 };
 
+bool is_fp8(const Factor& factor) { return factor.type == f8_e5m2 || factor.type == f8_e4m3; }
+
 double peak_of(std::span<const double> values) {
   double peak = 0;
   for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
@@ -114,7 +116,7 @@ struct Numbers {
     scales.assign(count_of(lines), exactly(1));
     doubts.assign(scales.size(), 0);
     if (factor.type != factor.elements->tensor.type) quantize_rows(factor.type);
-    steps = peak_of(values) / quantum_of(values);
+    if (is_fp8(factor)) steps = peak_of(values) / quantum_of(values);
 
     if (factor.zero_points != nullptr) spread(*factor.zero_points, dims, [&](int64_t i, double x) { values[i] -= x; });
     if (factor.has_inner_scales) {
@@ -146,8 +148,8 @@ struct Numbers {
   /// For each line: what scales its sums, and how far its values may be out in all.
   std::vector<Bounds> scales;
   std::vector<double> doubts;
-  /// How many quanta the largest element has.
-  double steps;
+  /// How many quanta the largest element has, if it is of fp8.
+  double steps = 0;
   /// What narrowing may cost a value, relative to its size.
   double error = 0;
 };
@@ -193,6 +195,11 @@ std::vector<double> transposed(const std::vector<double>& values, int64_t rows, 
   return result;
 }
 
+bool has_outer_scales(const Product& product) {
+  const auto has_own = [](const Factor& factor) { return factor.scales != nullptr && !factor.has_inner_scales; };
+  return has_own(product.src) || has_own(product.weights) || product.described.quantization.quantize_src;
+}
+
 class Oracle {
  public:
   Oracle(const Inputs& inputs, const Product& product)
@@ -201,12 +208,12 @@ class Oracle {
       weights_.values = transposed(weights_.values, dims_.back(), product.depth);
     }
     quantum_ = quantum_of(src_.values) * quantum_of(weights_.values);
+    if (product.described.quantization.quantize_src) weights_peak_ = peak_of(weights_.values);
     if (bias_ != nullptr && starts_from_bias_) quantum_ = std::min(quantum_, quantum_of(bias_->values));
     error_ = (1 + src_.error) * (1 + weights_.error) - 1;
-    const auto is_fp8 = [](const Factor& factor) { return factor.type == f8_e5m2 || factor.type == f8_e4m3; };
+
     const auto terms = static_cast<double>(std::min(product.depth, fp8_terms));
-    if (problem_.is_on_gpu && is_fp8(product.src) && is_fp8(product.weights) &&
-        terms * src_.steps * weights_.steps * fp8_resolution > 2) {
+    if (problem_.is_on_gpu && terms * src_.steps * weights_.steps * fp8_resolution > 2) {
       error_ += terms * fp8_resolution;
     }
   }
@@ -252,12 +259,9 @@ class Oracle {
     if (starts_from_bias_) return sum(total + bias, reach + std::abs(bias), doubt);
     const Bounds sums = sum(total, reach, doubt);
     if (is_exact_) return {sums.low + bias, sums.high + bias};
-    return rounded(sums) * src_.scales[row] * weights_.scales[column] + rounded(exactly(bias));
-  }
-
-  bool has_outer_scales() const {
-    const auto has_own = [](const Factor& factor) { return factor.scales != nullptr && !factor.has_inner_scales; };
-    return has_own(product_.src) || has_own(product_.weights) || product_.described.quantization.quantize_src;
+    const Bounds scaled =
+        has_outer_scales_ ? rounded(sums) * src_.scales[row] * weights_.scales[column] : rounded(sums);
+    return bias_ != nullptr ? scaled + rounded(exactly(bias)) : scaled;
   }
 
   const Inputs& inputs_;
@@ -270,9 +274,10 @@ class Oracle {
   IndexMap bias_map_ = IndexMap::broadcast(
       dims_, bias_ != nullptr && bias_->dims.size() == dims_.size() ? bias_->dims : masked_dims(dims_, 0));
   bool is_exact_ = is_exact_product(problem_);
+  bool has_outer_scales_ = has_outer_scales(product_);
   /// Where nothing comes between them, a kernel may take the bias as the first term of its sum.
-  bool starts_from_bias_ = product_.sums != s32 && !has_outer_scales();
-  double weights_peak_ = peak_of(weights_.values);
+  bool starts_from_bias_ = product_.sums != s32 && !has_outer_scales_;
+  double weights_peak_ = 0;
   double quantum_ = 0;
   /// What the sum may lose besides its own roundings, relative to the reach.
   double error_ = 0;
