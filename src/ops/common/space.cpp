@@ -168,12 +168,13 @@ bool Space::can_start_anywhere(int slot, int axis) const {
 }
 
 void Space::narrow(int axis, const Size& first, const Size& extent) {
+  axes_[axis].extent = axes_[axis].padded = extent;
+  if (first == 0) return;
   for (Operand& operand : operands_) {
     expect(can_start_anywhere(operand.slot, axis), "a tensor can start where its axis is narrowed to");
     for (const Digit& digit : digits(operand.slot, axis))
       operand.home.shifts.push_back(first * (digit.stride * size_in_bits(operand.type)).divided_by(8));
   }
-  axes_[axis].extent = axes_[axis].padded = extent;
 }
 
 bool Space::is_known() const {

@@ -16,7 +16,10 @@ namespace {
 
 bool computes_scales(const Matmul& matmul) { return matmul.quantization.dst_scale_rule != ScaleRule::given; }
 
-/// The type that the first post-op to add the old destination reads it as.
+/// Whether the product's results wait in scratch memory, for a later kernel to store them.
+bool stores_results_later(const Matmul& matmul) { return computes_scales(matmul) || size_in_bits(matmul.dst.type) < 8; }
+
+/// The type that the post-ops read the old destination as, if they do.
 std::optional<DataType> type_of_old_dst(const Matmul& matmul) {
   std::optional<DataType> found;
   for (const PostOp& post_op : matmul.post_ops) {
@@ -42,15 +45,12 @@ bool may_lack_coefficients(const Matmul& matmul) {
 
 /// Runs `product` if the parameter in slot `depth` is not 0, and otherwise `empty`.
 Step by_depth(int depth, Step product, Step empty) {
+  // The host chooses among the product's launches by M, so those must test K for themselves.
+  product = enclosed(std::move(product), [depth](const ir::Program& program) {
+    tile::if_(tile::parameter(depth) != 0, [&] { ir::inline_program(tile::builder(), program); });
+  });
   return [depth, product = std::move(product), empty = std::move(empty)](Plan::State& plan) {
-    // The host chooses among the product's launches by M, so those must test K for themselves.
-    plan.enclose = [depth](const ir::Program& program, const Target& target) {
-      return tile::trace(program.name, target, [&] {
-        tile::if_(tile::parameter(depth) != 0, [&] { ir::inline_program(tile::builder(), program); });
-      });
-    };
     product(plan);
-    plan.enclose = nullptr;
     empty(plan);
     plan.launches.back().only_for = {{1, {depth}}, 0, 0};
   };
@@ -70,6 +70,16 @@ Step in_turn(std::vector<Step> steps, Step product, const std::vector<Step>& aft
 
 }  // namespace
 
+Step enclosed(Step step, std::function<void(const ir::Program&)> around) {
+  return [step = std::move(step), around = std::move(around)](Plan::State& plan) {
+    plan.enclose = [&](const ir::Program& program, const Target& target) {
+      return tile::trace(program.name, target, [&] { around(program); });
+    };
+    step(plan);
+    plan.enclose = nullptr;
+  };
+}
+
 std::span<const std::string_view> kernels_of(const Device& device) {
   return device.kind() == Device::Kind::cpu ? std::span<const std::string_view>(cpu_kernels) : gpu_kernels;
 }
@@ -77,8 +87,6 @@ std::span<const std::string_view> kernels_of(const Device& device) {
 std::vector<Offer> main_loop_offers(Problem problem, const Target& target) {
   return (target.is_gpu() ? gpu_offers : cpu_offers)(std::make_shared<const Problem>(std::move(problem)), target);
 }
-
-bool stores_results_later(const Matmul& matmul) { return computes_scales(matmul) || size_in_bits(matmul.dst.type) < 8; }
 
 Placed Composition::in_slot(int slot, const Tensor& tensor) const {
   const auto found = homes_.find(slot);
@@ -120,7 +128,19 @@ Matmul Composition::quantize_src_first(const Matmul& matmul) {
   return product;
 }
 
+void Composition::add_after(Step step) {
+  if (!count_rows_) return after_.push_back(std::move(step));
+  after_.push_back(enclosed(std::move(step), [count = count_rows_](const ir::Program& program) {
+    const ir::Id rows = count().value();
+    ir::inline_program(tile::builder(), program, [&](const ir::Node& node) {
+      return node.op == ir::Op::parameter && node.immediate == slot::rows ? rows : ir::none;
+    });
+  }));
+}
+
 Matmul Composition::store_results_later(const Matmul& matmul) {
+  Steps later = steps_;
+  if (count_rows_) later.rows = Size::of(run_time, slot::rows);
   const std::optional<DataType> old_type = type_of_old_dst(matmul);
   // Small integers are rounded by the product, where a sum of integers is still exact, and only clamped afterwards.
   const bool rounds = !computes_scales(matmul) && is_integer(matmul.dst.type) && !old_type;
@@ -129,7 +149,7 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
   const Placed dst = in_slot(slot::dst, matmul.dst);
   const Placed results = reserve(slot::dst, product.dst, Role::dst);
   if (rounds) {
-    after_.push_back(steps_.copy(results, dst, Role::dst));
+    add_after(later.copy(results, dst, Role::dst));
     return product;
   }
 
@@ -144,8 +164,8 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
   product.quantization.dst_scales = product.quantization.dst_zero_points = std::nullopt;
   product.quantization.dst_scale_rule = ScaleRule::given;
   product.numerics.rounding = Rounding::nearest_even;
-  if (computes_scales(matmul)) after_.push_back(steps_.compute_scales(results, matmul));
-  after_.push_back(steps_.store_results(results, matmul));
+  if (computes_scales(matmul)) add_after(later.compute_scales(results, matmul));
+  add_after(later.store_results(results, matmul));
   return product;
 }
 

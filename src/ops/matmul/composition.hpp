@@ -15,8 +15,8 @@ namespace kiln::ops::matmul {
 std::span<const std::string_view> kernels_of(const Device& device);
 std::vector<Offer> main_loop_offers(Problem problem, const Target& target);
 
-/// Whether the product's results wait in scratch memory, for a later kernel to store them.
-bool stores_results_later(const Matmul& matmul);
+/// `step`, with each of its programs passed to `around`, which is traced in its place and inlines it.
+Step enclosed(Step step, std::function<void(const ir::Program&)> around);
 
 class Composition {
  public:
@@ -31,6 +31,10 @@ class Composition {
   /// `Space::add_tensor`, and run-time dimensions are the source's.
   void copy_first(int slot, const Tensor& given, const Tensor& copy, const Dims& groups = {});
 
+  /// Only the first rows of a matrix get results, so later kernels must leave the others alone. They find how many with
+  /// `count`.
+  void limit_rows(std::function<tile::Index()> count) { count_rows_ = std::move(count); }
+
   /// The plan for `matmul`, which has passed `check`, with an offer for each main loop.
   Offers offers(const Matmul& matmul, const ProductOffers& product_offers = main_loop_offers) &&;
 
@@ -41,10 +45,12 @@ class Composition {
   /// Each adds its steps, and returns the product that is left to do.
   Matmul quantize_src_first(const Matmul& matmul);
   Matmul store_results_later(const Matmul& matmul);
+  void add_after(Step step);
 
   Device device_;
   Steps steps_;
   std::map<int, Space::Home> homes_;
+  std::function<tile::Index()> count_rows_;
   std::vector<Step> before_, after_;
   int64_t shared_bytes_ = 0;
   std::vector<ir::Product> temporaries_;

@@ -25,6 +25,9 @@ using matmul::Composition;
 using matmul::Problem;
 
 constexpr std::string_view operation = "grouped matmul";
+constexpr std::string_view rows_must_be_apart =
+    "an expert may start at any row, so no tensor may have blocks or groups of rows, nor an input rows that share a "
+    "byte";
 constexpr int64_t unbounded = std::numeric_limits<int64_t>::max();
 
 void check(const GroupedMatmul& grouped) {
@@ -53,12 +56,14 @@ void check(const GroupedMatmul& grouped) {
              to_string(bias->dims), to_string(weights.dims), to_string(full));
     }
   }
-  const Matmul product{src, weights, {}, dst, post_ops, quantization, numerics};
-  matmul::check_attributes(operation, product, 1, std::array{1});
-  if (matmul::stores_results_later(product)) {
-    fail(Error::Kind::unimplemented,
-         "grouped matmul: dst must have 8 bits or more, and given scales or none; a reorder can narrow it afterwards");
-  }
+  matmul::check_attributes(operation, {src, weights, {}, dst, post_ops, quantization, numerics}, 1, std::array{1});
+  const auto joins_rows = [](const std::optional<Coefficients>& given) {
+    return given && given->tensor.rank() > 0 && given->tensor.dims[0] != 1 &&
+           (groups_at_rank(*given, 2)[0] > 1 || block_product(given->tensor.layout, 0) > 1);
+  };
+  if (block_product(dst.layout, 0) > 1 || joins_rows(quantization.dst_scales) ||
+      joins_rows(quantization.dst_zero_points))
+    fail(Error::Kind::unimplemented, "grouped matmul: {}", rows_must_be_apart);
 }
 
 Tensor without_experts(const Tensor& tensor, Layout layout) {
@@ -68,10 +73,9 @@ Tensor without_experts(const Tensor& tensor, Layout layout) {
 /// One expert's part of a tensor whose first axis is the experts'. It tells the composition where that part is.
 Tensor own_part(Composition& composition, int slot, std::string_view name, const Tensor& tensor) {
   const Layout& layout = tensor.layout;
-  const std::vector<Digit> digits =
-      digits_of<Index>(layout, std::vector<Index>(tensor.dims.begin(), tensor.dims.end()));
+  const std::vector<Space::Digit> digits = digits_of<Size>(layout, extents_of(tensor, Role::weights));
   Dims strides(tensor.rank());
-  for (const Digit& digit : digits) strides[digit.axis] = digit.stride.constant().value_or(0);
+  for (const Space::Digit& digit : digits) strides[digit.axis] = digit.stride.nominal();
   const int64_t bits = tensor.dims[0] > 1 ? strides[0] * size_in_bits(tensor.type) : 0;
   const bool is_outermost = layout.strides().empty() && digits.back().axis == 0 && block_product(layout, 0) == 1;
   if (bits % 8 != 0 || !(is_outermost || layout.blocks().empty())) {
@@ -165,16 +169,23 @@ void run_for_expert(const ir::Program& program, const Index& expert, const Index
   if (uses(program, ir::Op::block_sync)) perform(ir::Op::block_sync);
 }
 
-void for_each_expert(const ir::Program& program, const Served& served) {
+/// Gives `body` each expert's number, its first row and its end. Returns the last end. Whatever the caller's ends are,
+/// these lie inside the tensors and do not overlap.
+Index for_each_expert(int64_t experts, const Size& all_rows,
+                      const std::function<void(const Index&, const Index&, const Index&)>& body) {
   const View ends = View(buffer(slot::group_ends), s32, {{0, 0, 1}}).unchanging();
   IndexVar done(0);
-  IndexVar earlier(0);
-  loop(served.experts, [&](const Index& expert) {
+  loop(experts, [&](const Index& expert) {
     const Index first = done;
-    // Whatever the ends are, the experts' rows lie inside the tensors and do not overlap.
-    const Index given = to_index(ends.load(Block(1, no_axis).with(0, {.origin = expert})));
-    const Index end = min(max(given, first), served.all_rows.index());
-    done = end;
+    done = min(max(to_index(ends.load(Block(1, no_axis).with(0, {.origin = expert}))), first), all_rows.index());
+    if (body) body(expert, first, done);
+  });
+  return done;
+}
+
+void run_for_served(const ir::Program& program, const Served& served) {
+  IndexVar earlier(0);
+  for_each_expert(served.experts, served.all_rows, [&](const Index& expert, const Index& first, const Index& end) {
     if_(end - first >= served.least && end - first <= served.most, [&] {
       run_for_expert(program, expert, first, end - first, earlier);
       earlier += 1;
@@ -187,15 +198,21 @@ void add_launch(Plan::State& plan, Problem problem, size_t best, const Served& s
                 const Target& target) {
   problem.space = problem.space.assuming(dot_axes(problem.space).rows, usual_rows);
   const std::vector<Offer> offers = matmul::main_loop_offers(std::move(problem), target);
-  while (best + 1 < offers.size() && !offers[best].why_not.empty()) ++best;
-  const std::pair before(plan.launches.size() + 1, plan.shared_bytes);
-  plan.enclose = [&](const ir::Program& program, const Target& chip) {
+  const auto around = [&](const ir::Program& program) {
     expect(program.thread_block.maps.empty(), "the host describes no tensor whose place only the kernel knows");
-    return trace(program.name, chip, [&] { for_each_expert(program, served); });
+    run_for_served(program, served);
   };
-  offers[best].add_kernels(plan);
-  plan.enclose = nullptr;
-  expect(std::pair(plan.launches.size(), plan.shared_bytes) == before, "an expert's product is one kernel");
+  // Experts run at the same time, so none can have launches that pass anything on.
+  const auto adds_one_launch = [&](const Offer& offer) {
+    if (!offer.why_not.empty()) return false;
+    Plan::State tried = plan;
+    matmul::enclosed(offer.add_kernels, around)(tried);
+    if (tried.launches.size() != plan.launches.size() + 1) return false;
+    plan = std::move(tried);
+    return true;
+  };
+  expect(std::ranges::any_of(std::span(offers).subspan(best), adds_one_launch), "the last main loop is one kernel");
+
   if (const std::optional<ir::Product> rows = served.all_rows.product(); rows && served.least > 1)
     plan.launches.back().only_for = {*rows, served.least, unbounded};
 }
@@ -205,9 +222,7 @@ std::vector<Offer> expert_offers(Problem problem, int64_t experts, const Target&
   const int m = dot_axes(space).rows;
   if (!std::ranges::all_of(space.operands(),
                            [&](const auto& each) { return space.can_start_anywhere(each.slot, m); })) {
-    return {matmul::kernels_of(problem.state.device).size(),
-            Offer{"an expert may start at any row, so no tensor may have blocks or groups of rows, or rows that share "
-                  "a byte"}};
+    return {matmul::kernels_of(problem.state.device).size(), Offer{std::string(rows_must_be_apart)}};
   }
   const Size all_rows = space[m].extent;
   space.narrow(m, Size::of(run_time, slot::first_row), Size::of(run_time, slot::rows));
@@ -247,6 +262,9 @@ Workload workload(const Dims& weights, int64_t rows, const Target& target, int t
 Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& target, int thread_limit) {
   Composition composition(device, target, thread_limit);
   const Matmul product = one_expert(grouped, composition, target);
+  composition.limit_rows([experts = grouped.weights.dims[0], all_rows = extents_of(grouped.dst, Role::dst)[0]] {
+    return for_each_expert(experts, all_rows, {});
+  });
   Offers offers = std::move(composition).offers(product, [&](Problem problem, const Target& chip) {
     return expert_offers(std::move(problem), grouped.weights.dims[0], chip);
   });

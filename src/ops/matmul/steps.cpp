@@ -58,7 +58,8 @@ void add_map(Plan::State& plan, std::string_view name, const Space& space, const
   plan.launches.push_back(make_launch(plan, *steps.target, {name, schedule.threads, program}));
 }
 
-void simplify_for_map(Space& space) {
+void simplify_for_map(Space& space, const Steps& steps) {
+  if (steps.rows) space.narrow(0, 0, *steps.rows);
   space.simplify();
   if (space.rank() == 0) space.add_axis(1);
 }
@@ -114,24 +115,26 @@ Tile scale_for(const Tile& largest, ScaleRule rule, DataType type, DataType dst_
 }
 
 /// Each dimension of the results is two axes: the scales' own, and a reduced one for what shares a scale.
-Space space_of_groups(const Placed& results, const Coefficients& scales) {
+Space space_of_groups(const Placed& results, const Coefficients& scales, const std::optional<Size>& rows) {
   const int rank = results.tensor.rank();
   const std::vector<Size> extents = extents_of(results.tensor, Role::dst);
   const Dims groups = groups_at_rank(scales, rank);
   Space space;
   Space::Operand values{slot::src, results.tensor.type, {}, results.home};
   std::vector<int> kept(rank);
+  const auto varies = [&](int dim) { return scales.tensor.rank() > 0 && scales.tensor.dims[dim] != 1; };
   for (const Space::Digit& digit : digits_of<Size>(results.tensor.layout, extents)) {
     const int dim = digit.axis;
-    const bool varies = scales.tensor.rank() > 0 && scales.tensor.dims[dim] != 1;
-    const Size sharing = varies ? groups[dim] : extents[dim];
-    kept[dim] = space.add_axis(varies ? extents[dim].blocks(groups[dim]) : 1);
-    if (varies) values.digits.push_back({kept[dim], 0, digit.stride * sharing});
+
+    const Size sharing = varies(dim) ? groups[dim] : extents[dim];
+    kept[dim] = space.add_axis(varies(dim) ? extents[dim].blocks(groups[dim]) : 1);
+    if (varies(dim)) values.digits.push_back({kept[dim], 0, digit.stride * sharing});
     values.digits.push_back({space.add_axis(sharing, true), 0, digit.stride});
   }
   space.add(std::move(values));
   space.add_tensor(slot::dst, scales.tensor, kept);
   space.move_tensor(slot::dst, {slot::computed_scales, 0});
+  if (rows) space.narrow(varies(0) ? kept[0] : kept[0] + 1, 0, *rows);
   space.simplify();
   for (const bool reduced : {false, true}) {
     if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
@@ -146,7 +149,7 @@ Step Steps::copy(const Placed& from, const Placed& to, Role role, const Dims& gr
     Space space = space_over(to.tensor, role);
     add_placed(space, slot::src, from, groups);
     add_placed(space, slot::dst, to);
-    simplify_for_map(space);
+    simplify_for_map(space, steps);
     const Finish converted = [](const Tile& x, const Block&) { return x; };
     add_map(plan, "copy", space, from.tensor.type == to.tensor.type ? nullptr : converted, steps);
     keep_small_calls_serial(plan, to.tensor, role);
@@ -190,7 +193,7 @@ Step Steps::compute_scales(const Placed& results, const Matmul& matmul) const {
   return [results, scales = matmul.quantization.dst_scales.value(), rule = matmul.quantization.dst_scale_rule,
           dst_type = matmul.dst.type, steps = *this](Plan::State& plan) {
     const Target& chip = *steps.target;
-    const Space space = space_of_groups(results, scales);
+    const Space space = space_of_groups(results, scales, steps.rows);
     const ReduceLanes lanes = why_not_rows(space, chip).empty() ? ReduceLanes::rows : ReduceLanes::columns;
     ReduceSchedule schedule = schedule_reduce(space, lanes, chip, steps.thread_limit, false);
     // The memory for parts is laid out in advance.
@@ -216,7 +219,7 @@ Step Steps::store_results(const Placed& results, const Matmul& matmul) const {
     add_rounding(space, rounding, axes);
     if (quantization.dst_scale_rule != ScaleRule::given)
       space.move_tensor(slot::dst_scales, {slot::computed_scales, 0});
-    simplify_for_map(space);
+    simplify_for_map(space, steps);
     const auto element = [&](const Tile& result, const Block& at) {
       const Tile quantized = quantize(space, result, at);
       if (quantization.dst_scale_rule != ScaleRule::mx || space.type(slot::dst_scales) == e8m0) return quantized;

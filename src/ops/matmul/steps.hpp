@@ -19,6 +19,8 @@ struct Placed {
 struct Steps {
   const Target* target;
   int thread_limit;
+  /// If there is one, steps that write results stop at this position along the first axis.
+  std::optional<Size> rows;
 
   /// Converts a tensor whose run-time dimensions are those of `role`. `groups` are as for `Space::add_tensor`.
   Step copy(const Placed& from, const Placed& to, Role role, const Dims& groups = {}) const;
