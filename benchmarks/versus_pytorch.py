@@ -44,7 +44,10 @@ TYPES = {
     "s32": torch.int32,
     "s8": torch.int8,
     "u8": torch.uint8,
+    "f8_e4m3": torch.float8_e4m3fn,
+    "f8_e5m2": torch.float8_e5m2,
 }
+WIDE_FLOATS = ("f32", "bf16", "f16")
 
 # Each takes the value, alpha and beta.
 ELTWISE: dict[str, Callable[[torch.Tensor, float, float], torch.Tensor]] = {
@@ -109,7 +112,38 @@ def finished(case: Case, compute: Computation, *, always_copies: bool = False) -
     return whole
 
 
+def with_plain_weights(operands: Operands) -> Operands:
+    """PyTorch's side of a product whose weights alone are quantised has them in the source's type, as a Linear does."""
+    if "wei" not in operands or operands["wei"].type in WIDE_FLOATS or operands["src"].type not in WIDE_FLOATS:
+        return operands
+    dims = operands["wei"].dims
+    strides = torch.empty(*dims[:-2], dims[-1], dims[-2], device="meta").mT.stride()
+    others = {name: operand for name, operand in operands.items() if not name.startswith("wei")}
+    return {**others, "wei": Operand(operands["src"].type, dims, list(strides))}
+
+
+def matmul_of_bytes(case: Case, operands: Operands) -> Computation:
+    if "bia" in operands:
+        raise NotImplementedError("a bias on a product of bytes")
+    if operands["src"].type == "s8":
+        return finished(case, lambda tensors: torch._int_mm(tensors["src"], tensors["wei"]))
+    one = torch.ones((), device="cuda")
+    options = {
+        "out_dtype": TYPES[operands["dst"].type],
+        "use_fast_accum": case.option("attr-acc-mode", "strict") not in ("strict", "f32"),
+    }
+    return finished(case, lambda tensors: torch._scaled_mm(tensors["src"], tensors["wei"], one, one, **options))
+
+
+def reject_coefficients(operands: Operands) -> None:
+    if any(name.endswith(("_scales", "_zero_points")) for name in operands):
+        raise NotImplementedError("scales and zero points")
+
+
 def matmul(case: Case, operands: Operands) -> Computation:
+    reject_coefficients(operands)
+    if operands["src"].type not in WIDE_FLOATS:
+        return matmul_of_bytes(case, operands)
     if "bia" not in operands:
         return finished(case, lambda tensors: torch.matmul(tensors["src"], tensors["wei"]))
     # cuBLAS adds a bias of this form within the product's kernel.
@@ -134,8 +168,7 @@ def reduction(case: Case, operands: Operands) -> Computation:
 
 
 def reorder(case: Case, operands: Operands) -> Computation:
-    if any(name.endswith(("_scales", "_zero_points")) for name in operands):
-        raise NotImplementedError("scales and zero points")
+    reject_coefficients(operands)
     return finished(case, lambda tensors: tensors["src"], always_copies=True)
 
 
@@ -151,6 +184,8 @@ def random_tensor(operand: Operand) -> torch.Tensor:
     if operand.strides is None:
         raise NotImplementedError("a blocked layout")
     tensor = torch.empty_strided(operand.dims, operand.strides, dtype=TYPES[operand.type], device="cuda")
+    if operand.type.startswith("f8"):
+        return tensor.copy_(torch.empty_like(tensor, dtype=torch.float32).uniform_(-1, 1))
     return tensor.uniform_(-1, 1) if tensor.is_floating_point() else tensor.random_(1, 128)
 
 
@@ -230,9 +265,12 @@ def make_replays(contest: Contest, eager_only: bool) -> dict[str, Replay]:
         return replays
     rival = "eager"
     try:
-        compute = DRIVERS[contest.case.driver](contest.case, described.operands)
+        operands = with_plain_weights(described.operands)
+        compute = DRIVERS[contest.case.driver](contest.case, operands)
+        # Kiln's f32 is not TF32, unless the case says so.
+        torch.set_float32_matmul_precision("high" if contest.case.option("attr-fpmath") == "tf32" else "highest")
         copies = min(UNCACHED_BYTES // (int(described.bytes) + 1) + 1, MOST_COPIES)
-        sets = [{name: random_tensor(operand) for name, operand in described.operands.items()} for _ in range(copies)]
+        sets = [{name: random_tensor(operand) for name, operand in operands.items()} for _ in range(copies)]
         replays[rival] = Replay(compute, sets)
         if not eager_only:
             rival = "compiled"
@@ -341,7 +379,6 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
 
-    torch.set_float32_matmul_precision("highest")  # Kiln's f32 is not TF32.
     copy_rate = copy_bytes_per_ms(options.budget_ms)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; a copy moves {copy_rate / 1e6:.0f} GB/s")
     complete = [run_driver(driver, cases, copy_rate, options) for driver, cases in work]

@@ -1,5 +1,6 @@
 #include "codegen/source.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "codegen/opencl/emit.hpp"
@@ -64,7 +65,13 @@ void check_operations(const ir::Program& program, const Target& target) {
     expect((node.op != Op::load_texel && node.op != Op::store_texel) || target.has_images, "only OpenCL has images");
     expect(node.op != Op::exp2 || target.has_exp2, "exp2 is used only where the target has it");
     expect(node.op != Op::to_bf16 || target.packs_bf16, "to_bf16 is used only where the target has it");
-    expect(node.op != Op::mma || node.storage == f16 || node.storage == bf16, "mma multiplies f16 or bf16");
+    expect(node.op != Op::fma_halves || target.back_end == BackEnd::ptx, "only CUDA has fma_halves");
+    expect(node.op != Op::mma || std::ranges::any_of(target.dots,
+                                                     [&](const DotInstruction& dot) {
+                                                       return dot.a == node.storage &&
+                                                              dot.b == static_cast<DataType>(node.immediate);
+                                                     }),
+           "mma multiplies types that the target lists");
     expect(node.op != Op::store || node.storage != bf16 || program[node.arguments[2]].type != ir::Type::f32,
            "no GPU target stores f32 as bf16");
   }

@@ -7,14 +7,18 @@ namespace {
 
 constexpr int64_t kib = 1024;
 
-constexpr DotInstruction widening(DataType type) {
-  return {.a = type, .b = type, .accumulator = f32, .depth = 1, .chains = 4};
+/// Each is 32 bytes deep, and f32 stands for tf32.
+constexpr DotInstruction tensor_core(DataType a, DataType b, DataType sums, int depth) {
+  return {.a = a, .b = b, .accumulator = sums, .depth = depth, .chains = 4};
 }
-constexpr DotInstruction tensor_core(DataType type) {
-  return {.a = type, .b = type, .accumulator = f32, .depth = 16, .chains = 4};
-}
-constexpr std::array widening_fma{widening(f32), widening(bf16), widening(f16)};
-constexpr std::array tensor_cores{widening(f32), tensor_core(bf16), tensor_core(f16)};
+constexpr std::array hopper_dots{tensor_core(bf16, bf16, f32, 16),       tensor_core(f16, f16, f32, 16),
+                                 tensor_core(f32, f32, f32, 8),          tensor_core(s8, s8, s32, 32),
+                                 tensor_core(s8, u8, s32, 32),           tensor_core(u8, s8, s32, 32),
+                                 tensor_core(u8, u8, s32, 32),           tensor_core(f8_e4m3, f8_e4m3, f32, 32),
+                                 tensor_core(f8_e4m3, f8_e5m2, f32, 32), tensor_core(f8_e5m2, f8_e4m3, f32, 32),
+                                 tensor_core(f8_e5m2, f8_e5m2, f32, 32)};
+/// It has none for fp8.
+constexpr std::span ampere_dots = std::span(hopper_dots).first<7>();
 
 constexpr Target gpu(std::string_view name, BackEnd back_end, std::span<const DotInstruction> dots,
                      int buffer_alignment) {
@@ -38,9 +42,8 @@ constexpr Target with_pipeline(Target target, int64_t shared_bytes) {
   target.shared_bytes = shared_bytes;
   return target;
 }
-constexpr std::array gpus{with_pipeline(gpu("sm_90a", BackEnd::ptx, tensor_cores, 1), 227 * kib),
-                          gpu("sm_80", BackEnd::ptx, tensor_cores, 1),
-                          gpu("opencl", BackEnd::opencl, widening_fma, 16)};
+constexpr std::array gpus{with_pipeline(gpu("sm_90a", BackEnd::ptx, hopper_dots, 1), 227 * kib),
+                          gpu("sm_80", BackEnd::ptx, ampere_dots, 1), gpu("opencl", BackEnd::opencl, {}, 16)};
 
 }  // namespace
 

@@ -217,7 +217,8 @@ struct TensorMap {
   std::array<Product, 3> extents;
   std::array<Product, 2> strides;  ///< In elements.
   int box_rows = 0;
-  bool multicast = false;  ///< A box that is loaded lands in every block of the cluster.
+  bool multicast = false;       ///< A box that is loaded lands in every block of the cluster.
+  bool rounds_to_tf32 = false;  ///< Its f32 elements, as they are loaded. Tensor cores would only drop their low bits.
   bool operator==(const TensorMap&) const = default;
 };
 

@@ -108,7 +108,8 @@ class CudaKernel final : public GpuKernel {
              "a run-time dimension is {}, but this plan's kernel takes at most {}; filter it out",
              std::ranges::max(extents), ir::TensorMap::longest);
       }
-      api().check(api().encode_tensor_map, &encoded[which], map_type_for(map.element_bytes), 3,
+      api().check(api().encode_tensor_map, &encoded[which],
+                  map.rounds_to_tf32 ? map_type_tf32 : map_type_for(map.element_bytes), 3,
                   std::bit_cast<void*>(parameters[map.slot] + map.offset), extents.data(), strides.data(), box.data(),
                   steps.data(), map_no_interleave, map_swizzle_128, map_promote_128, map_fill_zeros);
       values[arguments_.size() + which] = &encoded[which];

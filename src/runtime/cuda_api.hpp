@@ -25,6 +25,7 @@ inline constexpr uintptr_t target_sm_90a = 0x10000 + 90;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 /// The unsigned integer of 1, 2 or 4 bytes.
 constexpr int map_type_for(int bytes) { return bytes / 2; }
+inline constexpr int map_type_tf32 = 11;
 inline constexpr int map_no_interleave = 0, map_swizzle_128 = 3, map_promote_128 = 2, map_fill_zeros = 0;
 inline constexpr int jit_input_ptx = 1;
 inline constexpr unsigned stream_non_blocking = 1;

@@ -16,14 +16,13 @@ using ir::Id;
 using ir::none;
 using ir::Op;
 
-// Shared memory holds rows of 128 bytes, swizzled in patterns of 8 rows. An operand's row is 64 of the depth or, if
+// Shared memory holds rows of 128 bytes, swizzled in patterns of 8 rows. An operand's row lies along the depth or, if
 // that is not what is contiguous, 64 lines; then each 64 lines are a slab of their own.
 constexpr int pattern_rows = 8;
 constexpr int64_t pattern_bytes = int64_t{pattern_rows} * box_bytes;
 constexpr int64_t slab_bytes = int64_t{slab_rows} * box_bytes;
 constexpr int64_t result_box_bytes = int64_t{strip_rows} * box_bytes;
-constexpr int stage_depth = 64;
-constexpr int instruction_depth = 16;
+constexpr int instruction_bytes = 32;
 
 constexpr int result_map = 2;
 
@@ -46,6 +45,10 @@ Id descriptor(const Matrices& operand, const Index& offset, int64_t depth) {
   const Index base = shared_memory() % (1 << 18) / 16;
   const Index start = offset + depth * (operand.is_transposed ? box_bytes : size_of(operand.type));
   return (base + start / 16 + (swizzled | pattern_bytes / 16 << 32 | slab_bytes / 16 << 16)).value();
+}
+
+TileLayout sums_layout(const DotAxes& axes, int columns) {
+  return tensor_core_spread(axes).with_registers(axes.rows, 2).with_registers(axes.columns, columns / fragment_lines);
 }
 
 Block box_block(const DotAxes& axes, const TileLayout& spread, DataType type) {
@@ -101,7 +104,8 @@ Pipeline::Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matric
                         ? shape.rows
                         : static_cast<int>(std::min<int64_t>(shape.rows, round_up(a.most_lines, pattern_rows))),
                     shape.columns},
-      steps_(kiln::ceil_div(a.length, stage_depth)),
+      stage_depth_(box_bytes / size_of(a.type)),
+      steps_(kiln::ceil_div(a.length, stage_depth_)),
       stage_bytes_(int64_t{staged_lines_[0] + staged_lines_[1]} * box_bytes) {
   const int64_t boxes = int64_t{shape.boxes} * shape.teams * team_groups * result_box_bytes;
   const int64_t after_stages = std::max(boxes, int64_t{shape.rows} * box_bytes - stage_bytes_);
@@ -115,8 +119,9 @@ Pipeline::Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matric
   block = {.groups = shape.groups(), .shared_bytes = barriers_ + pattern_bytes, .cluster = shape.cluster()};
   for (int which = 0; which < 2; ++which) {
     const bool is_paired = shape.is_paired && which == 1;
-    const int rows = operands_[which].is_transposed ? stage_depth : staged_lines_[which];
+    const int rows = operands_[which].is_transposed ? stage_depth_ : staged_lines_[which];
     block.maps.push_back(map_of(operands_[which], is_paired ? rows / 2 : rows, is_paired));
+    block.maps.back().rounds_to_tf32 = operands_[which].type == f32;
   }
   if (result) block.maps.push_back(map_of(*result, strip_rows, false));
 
@@ -141,7 +146,7 @@ void Pipeline::fetch(int which, const Index& line, const Index& batch, const Ind
   const ir::TensorMap& map = builder().thread_block().maps[which];
   const Index own_rows = map.multicast ? block_position(0) % 2 * map.box_rows : 0;
   const Index to = shared_memory() + stage * stage_bytes_ + (which * staged_lines_[0] + own_rows) * box_bytes;
-  const Index depth = step * stage_depth;
+  const Index depth = step * stage_depth_;
   const Index matrix = operand.is_batched ? batch : 0;
   for (int first = 0; first < staged_lines_[which]; first += operand.is_transposed ? slab_rows : staged_lines_[which]) {
     const Id from = operand.is_transposed ? coordinates(line + first, depth + own_rows, matrix)
@@ -191,31 +196,65 @@ void Pipeline::consume(const Work& work) {
   if (boxes_stored_ > 0) perform(Op::boxes_read, 0);
 }
 
+std::vector<ir::Node> Pipeline::products(std::span<const Id> sums, const Index& stage) const {
+  const auto& [a, b] = operands_;
+  const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
+  std::vector<ir::Node> products;
+  for (int depth = 0; depth < stage_depth_; depth += instruction_bytes / size_of(a.type)) {
+    const ir::TeamProduct product{b.type, a.is_transposed, b.is_transposed, shape_.promotes && depth == 0};
+    for (int slab = 0; slab < shape_.slabs(); ++slab) {
+      const Id left = descriptor(a, stage * stage_bytes_ + (first_slab + slab) * slab_bytes, depth);
+      const Id right = descriptor(b, stage * stage_bytes_ + int64_t{staged_lines_[0]} * box_bytes, depth);
+      products.push_back({.op = Op::team_mma,
+                          .storage = a.type,
+                          .arguments = {sums[slab], left, right},
+                          .immediate = std::bit_cast<int64_t>(product)});
+    }
+  }
+  return products;
+}
+
+Tile Pipeline::read(Id sums) const {
+  const TileLayout layout = sums_layout(axes_, shape_.columns);
+  const Type type = is_integer(operands_[0].type) ? Type::s32 : Type::f32;
+  std::vector<Id> values(layout.registers());
+  for (int reg = 0; reg < layout.registers(); ++reg) {
+    const int source = 4 * layout.position(reg, axes_.columns) + 2 * layout.position(reg, axes_.rows) +
+                       layout.position(reg, axes_.columns, Place::run);
+    values[reg] =
+        builder().add({.op = Op::team_sum, .type = type, .arguments = {sums, none, none}, .immediate = source});
+  }
+  return {layout, std::move(values)};
+}
+
 std::vector<Tile> Pipeline::multiply(const Index& tile) const {
   ir::Builder& ir = builder();
   std::vector<Id> sums(shape_.slabs());
   for (Id& each : sums) each = ir.add({.op = Op::team_sums, .type = Type::sums, .immediate = shape_.columns});
-  const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
   Cursor at(tile * steps_, stages_);
-  const auto release_last_stage = [&] { perform(Op::barrier_release, 0, empty(at.stage_before()).value()); };
-  loop(steps_, [&](const Index& step) {
-    const Index stage = at.stage() * stage_bytes_;
-    std::vector<ir::Node> products;
-    for (int depth = 0; depth < stage_depth; depth += instruction_depth) {
-      for (int slab = 0; slab < shape_.slabs(); ++slab) {
-        const Id left = descriptor(operands_[0], stage + (first_slab + slab) * slab_bytes, depth);
-        const Id right = descriptor(operands_[1], stage + int64_t{staged_lines_[0]} * box_bytes, depth);
-        products.push_back({.op = Op::team_mma,
-                            .storage = operands_[0].type,
-                            .arguments = {sums[slab], left, right},
-                            .immediate = std::bit_cast<int64_t>(ir::TeamProduct{
-                                operands_[1].type, operands_[0].is_transposed, operands_[1].is_transposed})});
-      }
-    }
+  const auto start_products = [&] {
+    const std::vector<ir::Node> batch = products(sums, at.stage());
     wait_for(full(at.stage()), at.lap());
     perform(Op::team_begin);
-    for (const ir::Node& product : products) ir.add(product);
+    for (const ir::Node& product : batch) ir.add(product);
     perform(Op::team_end);
+  };
+  if (shape_.promotes) {
+    expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
+    Var totals(Tile::constant(Type::f32, 0).broadcast(sums_layout(axes_, shape_.columns)));
+    loop(steps_, [&](const Index&) {
+      start_products();
+      perform(Op::team_wait, 0);
+      perform(Op::barrier_release, 0, empty(at.stage()).value());
+      totals.set(totals.get() + read(sums[0]));
+      at.advance();
+    });
+    return {totals.get()};
+  }
+
+  const auto release_last_stage = [&] { perform(Op::barrier_release, 0, empty(at.stage_before()).value()); };
+  loop(steps_, [&](const Index& step) {
+    start_products();
     // This stage's products stay in flight, so the stage that is free again is the one before.
     perform(Op::team_wait, 1);
     if_(step != 0, release_last_stage);
@@ -224,20 +263,8 @@ std::vector<Tile> Pipeline::multiply(const Index& tile) const {
   if (shape_.take_turns) perform(Op::barrier_arrive, 0, turn(1 - team()).value());
   perform(Op::team_wait, 0);
   release_last_stage();
-
-  const TileLayout layout =
-      tensor_core_spread(axes_).with_registers(axes_.rows, 2).with_registers(axes_.columns, shape_.columns / 8);
   std::vector<Tile> tiles;
-  for (const Id each : sums) {
-    std::vector<Id> values(layout.registers());
-    for (int reg = 0; reg < layout.registers(); ++reg) {
-      const int source = 4 * layout.position(reg, axes_.columns) + 2 * layout.position(reg, axes_.rows) +
-                         layout.position(reg, axes_.columns, Place::run);
-      values[reg] =
-          ir.add({.op = Op::team_sum, .type = Type::f32, .arguments = {each, none, none}, .immediate = source});
-    }
-    tiles.emplace_back(layout, std::move(values));
-  }
+  for (const Id each : sums) tiles.push_back(read(each));
   return tiles;
 }
 

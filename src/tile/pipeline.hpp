@@ -23,15 +23,15 @@ inline constexpr int box_bytes = 128;
 struct Matrices {
   ir::TensorMap map;  ///< But for its boxes. The strides are multiples of 16 bytes.
   DataType type;
-  bool is_transposed;  ///< The contiguous axis is not the length, but the lines.
+  bool is_transposed;  ///< The contiguous axis is not the length, but the lines. Only for 16-bit types.
   bool is_batched;     ///< Otherwise one matrix serves every batch.
   int64_t most_lines;  ///< It may have more, if this is no less than a tile's.
   int64_t length;
 };
 
 struct PipelineShape {
-  /// The tile. A team has one or two slabs of it. Columns are a multiple of 8, or of 64 unless `b`'s depth is
-  /// contiguous; a team has at most 128 sums in each lane.
+  /// The tile. A team has one or two slabs of it. Columns are a multiple of 8, of 16 for integers, or of 64 unless
+  /// `b`'s depth is contiguous; a team has at most 128 sums in each lane.
   int rows = 0, columns = 0;
   int teams = 1;
   /// Teams take whole tiles in turn, so that one finishes its tile while the other multiplies. Otherwise they share
@@ -40,6 +40,9 @@ struct PipelineShape {
   /// Pairs of blocks work on tiles of the same columns, and each fetches half of `b` for both.
   bool is_paired = false;
   int boxes = 0;  ///< For each group's results, on their way out.
+
+  /// The sums of each stage are added into others, in f32. That takes twice the registers.
+  bool promotes = false;
 
   int cluster() const { return is_paired ? 2 : 1; }
   int slabs() const { return rows / slab_rows / (take_turns ? 1 : teams); }
@@ -89,6 +92,8 @@ class Pipeline {
   void fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const;
   void consume(const Work& work);
   std::vector<Tile> multiply(const Index& tile) const;
+  std::vector<ir::Node> products(std::span<const ir::Id> sums, const Index& stage) const;
+  Tile read(ir::Id sums) const;
   Index box(int number) const;
   void fill_box(const Index& box, const Tile& results, DataType type) const;
 
@@ -97,6 +102,7 @@ class Pipeline {
   std::array<Matrices, 2> operands_;
 
   std::array<int, 2> staged_lines_;
+  int stage_depth_;
   int64_t steps_;  // For each tile.
   // Shared memory holds the stages, then the boxes, then the barriers.
   int64_t stage_bytes_, stages_, barriers_;

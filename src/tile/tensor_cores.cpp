@@ -6,75 +6,93 @@ namespace kiln::tile {
 namespace {
 
 using ir::Id;
+using ir::Op;
 
-// A tensor-core instruction sees a warp as 8 teams of 4 neighbouring lanes.
-constexpr int teams = 8;
-constexpr int team = 4;
-
-/// An operand as words, by register of `axis`. A lane holds a run of 8 along the depth, where the instruction expects
-/// two runs of 2 for each of two issues. The order of a sum is free, so it is enough that both operands agree.
-std::vector<std::vector<Id>> fragments(const View& view, const Block& block, int axis, int depth) {
-  constexpr int run = 8;
-  const TileLayout spread = TileLayout()
-                                .with({axis, teams, Place::lane, team})
-                                .with({depth, team, Place::lane})
-                                .with({depth, run, Place::run});
-  Block own = block.with_spread(spread);
+Fragments fragments(const DotOperand& operand, DataType type, const Block& block, int axis, int depth) {
+  const int per_word = 4 / size_of(type);
+  Block own = block.with_spread(fragment_spread(axis, depth, 4 * per_word));
   for (int other = 0; other < block.axes(); ++other) {
     if (other != axis && other != depth) own = own.slice(other, 0);
   }
-  const Tile bits = select(own.inside(), view.bits().load(own), 0).broadcast(own.layout());
-  std::vector<std::vector<Id>> words(own.registers(axis));
+  const Tile elements = operand(own).broadcast(own.layout());
+  Fragments words(own.registers(axis));
   for (int reg = 0; reg < own.registers(axis); ++reg) {
-    const Tile line = bits.slice(axis, reg);
-    for (size_t first = 0; first < line.values().size(); first += 2)
-      words[reg].push_back(pack_word(line.values().subspan(first, 2)));
+    const Tile line = elements.slice(axis, reg);
+    for (size_t first = 0; first < line.values().size(); first += per_word)
+      words[reg].push_back(pack_factors(line.values().subspan(first, per_word), type));
   }
   return words;
 }
 
-}  // namespace
-
-TileLayout tensor_core_spread(const DotAxes& axes) {
-  return TileLayout()
-      .with({axes.rows, teams, Place::lane, team})
-      .with({axes.columns, team, Place::lane})
-      .with({axes.columns, 2, Place::run});
-}
-
-Tile dot_on_tensor_cores(const Tile& accumulator, const View& a, const View& b, const Block& block,
-                         const DotAxes& axes) {
+/// Adds the products of `count` words of each line, from `first`.
+Tile add_products(const Tile& accumulator, const Fragments& rows, const Fragments& columns, size_t first, size_t count,
+                  const DotAxes& axes, const DotInstruction& instruction) {
   ir::Builder& ir = builder();
-  std::vector<std::vector<Id>> rows = fragments(a, block, axes.rows, axes.depth);
-  const std::vector<std::vector<Id>> columns = fragments(b, block, axes.columns, axes.depth);
-  const size_t used_rows = rows.size();
-  const Id zero = ir.constant(Type::s32, 0);
-  if (used_rows % 2 != 0) rows.emplace_back(rows[0].size(), zero);
-
   const TileLayout& layout = accumulator.layout();
+  const Id zero = ir.constant(Type::s32, 0);
+  const auto as = [&](Type type, Id value) { return ir[value].type == type ? value : ir.apply(Op::bitcast, value); };
   std::vector<Id> sums(accumulator.values().begin(), accumulator.values().end());
-  for (size_t word = 0; word < rows[0].size(); word += 2) {
+  for (size_t word = first; word < first + count; word += 2) {
     for (size_t row = 0; row < rows.size(); row += 2) {
       const Id left =
           join_words(std::array{rows[row][word], rows[row + 1][word], rows[row][word + 1], rows[row + 1][word + 1]});
-      const int held = row + 1 < used_rows ? 4 : 2;
+      const int held = static_cast<int>(row) + 1 < layout.registers_along(axes.rows) ? 4 : 2;
       for (size_t column = 0; column < columns.size(); ++column) {
         const auto sum = [&](int which) -> Id& {
           return sums[(row + which / 2) * layout.stride(axes.rows) + column * layout.stride(axes.columns) + which % 2];
         };
         std::array<Id, 4> before{zero, zero, zero, zero};
-        for (int which = 0; which < held; ++which) before[which] = ir.apply(ir::Op::bitcast, sum(which));
+        for (int which = 0; which < held; ++which) before[which] = as(Type::s32, sum(which));
         const Id right = join_words(std::span(columns[column]).subspan(word, 2));
-        const Id after = ir.add({.op = ir::Op::mma,
+        const Id after = ir.add({.op = Op::mma,
                                  .type = Type::quad,
-                                 .storage = a.type(),
+                                 .storage = instruction.a,
                                  .arguments = {left, right, join_words(before)},
-                                 .immediate = static_cast<int>(b.type())});
-        for (int which = 0; which < held; ++which) sum(which) = ir.apply(ir::Op::bitcast, word_of(after, which));
+                                 .immediate = static_cast<int>(instruction.b)});
+        for (int which = 0; which < held; ++which) sum(which) = as(accumulator.type(), word_of(after, which));
       }
     }
   }
   return {layout, std::move(sums)};
+}
+
+}  // namespace
+
+TileLayout tensor_core_spread(const DotAxes& axes) { return fragment_spread(axes.rows, axes.columns, 2); }
+
+TileLayout fragment_spread(int lines, int depth, int run) {
+  return TileLayout()
+      .with({lines, fragment_lines, Place::lane, lanes_for_line})
+      .with({depth, lanes_for_line, Place::lane})
+      .with({depth, run, Place::run});
+}
+
+Id pack_factors(std::span<const Id> elements, DataType type) {
+  ir::Builder& ir = builder();
+  if (ir[elements[0]].type == Type::s32) return pack_word(elements);
+  if (type == f32) return ir.apply(Op::bitcast, elements[0]);
+  if (type == bf16) return ir.apply(Op::to_bf16, elements[0], elements[1]);
+  return pack_word(std::array{ir.apply(Op::to_f16, elements[0]), ir.apply(Op::to_f16, elements[1])});
+}
+
+Tile dot_fragments(const Tile& accumulator, Fragments rows, const Fragments& columns, const DotAxes& axes,
+                   const DotInstruction& instruction) {
+  const size_t words = rows[0].size();
+  if (rows.size() % 2 != 0) rows.emplace_back(words, builder().constant(Type::s32, 0));
+  if (!has_short_sums(instruction)) return add_products(accumulator, rows, columns, 0, words, axes, instruction);
+  constexpr size_t most_words = longest_short_sum / lanes_for_line / 4;
+  const Tile zeros = Tile::constant(Type::f32, 0).broadcast(accumulator.layout());
+  Tile total = accumulator;
+  for (size_t first = 0; first < words; first += most_words)
+    total = total + add_products(zeros, rows, columns, first, std::min(most_words, words - first), axes, instruction);
+  return total;
+}
+
+Tile dot_on_tensor_cores(const Tile& accumulator, const DotOperand& a, const DotOperand& b, const Block& block,
+                         const DotAxes& axes, const DotInstruction& instruction) {
+  Fragments rows = fragments(a, instruction.a, block, axes.rows, axes.depth);
+  return dot_fragments(accumulator, std::move(rows), fragments(b, instruction.b, block, axes.columns, axes.depth), axes,
+                       instruction);
 }
 
 }  // namespace kiln::tile

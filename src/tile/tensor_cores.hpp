@@ -1,14 +1,41 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "tile/dot.hpp"
 
 namespace kiln::tile {
 
+// A tensor-core instruction sees a warp as 8 teams of 4 neighbouring lanes. A team holds a line of each operand.
+inline constexpr int fragment_lines = 8;
+inline constexpr int lanes_for_line = 4;
+
 /// The spread of the blocks that tensor cores sum.
 TileLayout tensor_core_spread(const DotAxes& axes);
+/// The spread of an operand in which each lane holds `run` neighbours along the depth.
+TileLayout fragment_spread(int lines, int depth, int run);
+/// `dot_on_tensor_cores` takes this much of the depth at a time: 16 bytes in each lane.
+inline int fragment_depth(const DotInstruction& instruction) { return 2 * instruction.depth; }
+/// Tensor cores keep too few bits of the sums of these to go on for more than `longest_short_sum` terms.
+inline bool has_short_sums(const DotInstruction& instruction) {
+  return instruction.a == f8_e4m3 || instruction.a == f8_e5m2;
+}
+inline constexpr int longest_short_sum = 128;
 
-/// As `dot`, for a block of that spread and types that the target's tensor cores take.
-Tile dot_on_tensor_cores(const Tile& accumulator, const View& a, const View& b, const Block& block,
-                         const DotAxes& axes);
+/// An operand as words, for each register along its lines. The order of a sum is free, so the elements may be in any
+/// order along the depth on which both operands agree.
+using Fragments = std::vector<std::vector<ir::Id>>;
+
+/// A word of `type`, from as many elements as fill it. Each is an s32 that holds its bits, or an f32 to be rounded.
+ir::Id pack_factors(std::span<const ir::Id> elements, DataType type);
+
+/// `accumulator`, of `tensor_core_spread`, plus the products.
+Tile dot_fragments(const Tile& accumulator, Fragments rows, const Fragments& columns, const DotAxes& axes,
+                   const DotInstruction& instruction);
+
+/// As `dot`, for a block of that spread. The operands give what `pack_factors` takes.
+Tile dot_on_tensor_cores(const Tile& accumulator, const DotOperand& a, const DotOperand& b, const Block& block,
+                         const DotAxes& axes, const DotInstruction& instruction);
 
 }  // namespace kiln::tile

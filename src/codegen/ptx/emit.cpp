@@ -3,6 +3,7 @@
 #include "codegen/ptx/emit.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/ptx/writer.hpp"
 
@@ -142,6 +143,16 @@ std::string signature(const ir::Program& program, const Source& source) {
   return text;
 }
 
+/// The oldest that has the program's instructions, so that old drivers take all that they can.
+std::string_view version_for(const ir::Program& program) {
+  const auto is_recent = [](const Node& node) {
+    if (node.op == Op::mma) return node.storage == f8_e4m3 || node.storage == f8_e5m2;
+    return node.op == Op::team_mma && is_integer(node.storage) &&
+           node.storage != std::bit_cast<ir::TeamProduct>(node.immediate).b_type;
+  };
+  return std::ranges::any_of(program.nodes, is_recent) ? "8.4" : "8.0";
+}
+
 }  // namespace
 
 std::string emit(const ir::Program& program, const Target& target, const Source& source, Names names) {
@@ -162,8 +173,8 @@ std::string emit(const ir::Program& program, const Target& target, const Source&
     if (waits[id]) out.line("bar.warp.sync -1;");
     emit_node(out, id);
   }
-  return fmt::format(".version 8.0\n.target {}\n.address_size 64\n\n{}{}{{\n{}\n{}  ret;\n}}\n", target.name,
-                     out.globals(), signature(program, source), out.registers(), out.string());
+  return fmt::format(".version {}\n.target {}\n.address_size 64\n\n{}{}{{\n{}\n{}  ret;\n}}\n", version_for(program),
+                     target.name, out.globals(), signature(program, source), out.registers(), out.string());
 }
 
 }  // namespace kiln::codegen::ptx

@@ -65,6 +65,18 @@ void store_box(Writer& out, const Node& node) {
   out.line("cp.async.bulk.commit_group;");
 }
 
+void multiply(Writer& out, const Node& node) {
+  const auto [a, b, c] = node.arguments;
+  const auto product = std::bit_cast<ir::TeamProduct>(node.immediate);
+  // Only floats can be negated, and only those of 16 bits transposed.
+  std::string options = is_integer(node.storage) ? "" : ", 1, 1";
+  if (size_of(node.storage) == 2)
+    options += fmt::format(", {:d}, {:d}", product.a_is_transposed, product.b_is_transposed);
+  out.line("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {}, {}, {}, {:d}{};", out[a].immediate,
+           32 / size_of(node.storage), product_types(node.storage, product.b_type), out.whole(a), out.operand(b),
+           out.operand(c), !product.replaces, options);
+}
+
 }  // namespace
 
 void emit_block_sync(Writer& out) {
@@ -95,12 +107,7 @@ void emit_pipeline_operation(Writer& out, Id id) {
       while (std::ssize(out.words(id)) < node.immediate / 2) out.words(id).push_back(out.copy(Type::f32, "0"));
       return;
     case Op::team_begin: return out.line("wgmma.fence.sync.aligned;");
-    case Op::team_mma: {
-      const auto product = std::bit_cast<ir::TeamProduct>(node.immediate);
-      return out.line("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, 1, 1, 1, {5:d}, {6:d};",
-                      out[a].immediate, kiln::name_of(node.storage), out.whole(a), out.operand(b), out.operand(c),
-                      product.a_is_transposed, product.b_is_transposed);
-    }
+    case Op::team_mma: return multiply(out, node);
     case Op::team_end: return out.line("wgmma.commit_group.sync.aligned;");
     case Op::team_wait: return out.line("wgmma.wait_group.sync.aligned {};", node.immediate);
     default:

@@ -183,6 +183,9 @@ Operand emit_value(Writer& out, const Node& node) {
     case Op::from_f16: return emit_from_f16(out, out.operand(a));
     case Op::to_f16: return emit_to_f16(out, out.operand(a));
     case Op::to_bf16: return out.compute(Type::s32, "cvt.rn.bf16x2.f32", out.operand(b), out.operand(a));
+    case Op::fma_halves:
+      return out.compute(Type::s32, fmt::format("fma.rn.{}x2", kiln::name_of(node.storage)), out.in_register(a),
+                         out.in_register(b), out.in_register(c));
     case Op::result: return out.operand(a);
     default: return plain(out, node);
   }
@@ -199,10 +202,19 @@ void emit_join(Writer& out, Id id) {
   }
 }
 
+std::string product_types(DataType a, DataType b) {
+  const auto name = [](DataType type) {
+    return type == f32 ? "tf32" : type == f8_e4m3 ? "e4m3" : type == f8_e5m2 ? "e5m2" : kiln::name_of(type);
+  };
+  return fmt::format("{}.{}.{}", is_integer(a) ? "s32" : "f32", name(a), name(b));
+}
+
 void emit_mma(Writer& out, Id id) {
-  const auto [a, b, c] = out[id].arguments;
+  const Node& node = out[id];
+  const auto [a, b, c] = node.arguments;
   out.allocate(id);
-  out.line("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};", kiln::name_of(out[id].storage),
+  out.line("mma.sync.aligned.m16n8k{}.row.col.{}.{} {}, {}, {}, {};", 32 / size_of(node.storage),
+           product_types(node.storage, static_cast<DataType>(node.immediate)), is_integer(node.storage) ? "s32" : "f32",
            out.whole(id), out.whole(a), out.whole(b), out.whole(c));
 }
 

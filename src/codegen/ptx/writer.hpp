@@ -74,6 +74,8 @@ Operand emit_from_f16(Writer& out, const Operand& bits);
 Operand emit_to_f16(Writer& out, const Operand& value);
 void emit_join(Writer& out, ir::Id id);
 void emit_mma(Writer& out, ir::Id id);
+/// The types of a tensor-core instruction's sums and factors, as in "s32.u8.s8".
+std::string product_types(DataType a, DataType b);
 
 void emit_load(Writer& out, ir::Id id);
 void emit_store(Writer& out, const ir::Node& node);

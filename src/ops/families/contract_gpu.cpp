@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/arithmetic.hpp"
-#include "core/check.hpp"
+
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 #include "tile/fold.hpp"
@@ -45,7 +45,8 @@ void shape_along_depth(WarpContractSchedule& s, const Space& space, const Target
   s.steps[k] = units_of(space, k, s.spread.unit(k), std::clamp(96 / (s.steps[m] + s.steps[n]) / run, 1, 4));
 }
 
-void shape_along_results(WarpContractSchedule& s, const Space& space, bool on_tensor_cores, const Target& target) {
+void shape_along_results(WarpContractSchedule& s, const Space& space, const Target& target) {
+  const bool on_tensor_cores = s.arithmetic.tensor_cores != nullptr;
   const auto [m, n, k] = s.axes;
   Spread lanes(target);
   const int run = std::min(4, widest_run(space, slot::weights, n));
@@ -67,27 +68,26 @@ void shape_along_results(WarpContractSchedule& s, const Space& space, bool on_te
   // The registers that a small tile leaves free hold more of the depth, which keeps more loads in flight.
   const int held =
       s.steps[m] / s.spread.factor(m, Place::lane).extent + s.steps[n] / s.spread.factor(n, Place::lane).extent;
-  s.steps[k] = on_tensor_cores ? 32 * std::clamp(192 / (s.steps[m] + s.steps[n]), 1, 8)
+  const bool converts = !GpuFeed(space, slot::src, s.arithmetic).is_stored_as_factors() ||
+                        !GpuFeed(space, slot::weights, s.arithmetic).is_stored_as_factors();
+  s.steps[k] = on_tensor_cores ? fragment_depth(*s.arithmetic.tensor_cores) *
+                                     std::clamp((converts ? 64 : 192) / (s.steps[m] + s.steps[n]), 1, 8)
                                : std::max(widest_run(space, slot::src, k), held <= 8 ? 8 : 4);
 }
 
 }  // namespace
 
-std::string why_not_tensor_cores(const Space& space, const Target& target) {
-  const DataType type = space.type(slot::src);
-  if (find_dot(target, type, space.type(slot::weights))->depth > 1) return "";
-  return fmt::format("{} has no tensor-core instruction for {}", target.name, name_of(type));
-}
-
-WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_cores, const Target& target) {
-  WarpContractSchedule s{
-      .axes = dot_axes(space), .steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst, false)};
+WarpContractSchedule schedule_warp_contract(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
+  WarpContractSchedule s{.arithmetic = arithmetic,
+                         .axes = dot_axes(space),
+                         .steps = std::vector(space.rank(), 1),
+                         .order = space.axes_by_stride(slot::dst, false)};
   std::erase_if(s.order, [&](int axis) { return space[axis].name != 0; });
   s.order.insert(s.order.end(), {s.axes.rows, s.axes.columns});
-  if (!on_tensor_cores && suits_lanes_along_depth(space, target)) {
+  if (arithmetic.tensor_cores == nullptr && suits_lanes_along_depth(space, target)) {
     shape_along_depth(s, space, target);
   } else {
-    shape_along_results(s, space, on_tensor_cores, target);
+    shape_along_results(s, space, target);
   }
   s.groups = groups_of(s, space, target);
   // Each turn waits for its loads, and a processor holds about 16 such warps.
@@ -97,18 +97,22 @@ WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_c
 }
 
 void warp_contract_program(const Space& space, const WarpContractSchedule& schedule, const Finish& finish) {
-  const View src = space.view(slot::src);
-  const View weights = space.view(slot::weights);
+  const GpuArithmetic& arithmetic = schedule.arithmetic;
+  const DotOperand src = [feed = GpuFeed(space, slot::src, arithmetic)](const Block& at) { return feed.load(at); };
+  const DotOperand weights = [feed = GpuFeed(space, slot::weights, arithmetic)](const Block& at) {
+    return feed.load(at);
+  };
+  const auto add_products = [&](const Tile& total, const Block& at) {
+    return arithmetic.tensor_cores != nullptr
+               ? dot_on_tensor_cores(total, src, weights, at, schedule.axes, *arithmetic.tensor_cores)
+               : dot(total, src, weights, at, schedule.axes);
+  };
   const std::vector<Cut> cuts = cut_into_blocks(schedule.order, schedule.steps);
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
     const Sweep& depth = piece[schedule.axes.depth];
     const auto multiply = [&](const Block& tile) {
-      const Tile sums = accumulate({.grain = depth.step}, tile.with_spread(schedule.spread), {&depth, 1},
-                                   [&](const Tile& total, const Block& at) {
-                                     return schedule.spread == tensor_core_spread(schedule.axes)
-                                                ? dot_on_tensor_cores(total, src, weights, at, schedule.axes)
-                                                : dot(total, src, weights, at, schedule.axes);
-                                   });
+      const Tile sums = accumulate({.type = arithmetic.sums, .grain = depth.step}, tile.with_spread(schedule.spread),
+                                   {&depth, 1}, add_products);
       space.view(slot::dst).store(tile, map(reduce(Reducer::sum, sums, depth.axis), tile, finish));
     };
     const Block first(space.rank(), schedule.spread.without(depth.axis));

@@ -2,14 +2,15 @@
 // loads its operands straight into registers; the warps of a thread block share rows through L1.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "ops/families/contract.hpp"
+#include "ops/families/gpu_feed.hpp"
 
 namespace kiln::ops {
 
 struct WarpContractSchedule {
+  GpuArithmetic arithmetic;
   tile::DotAxes axes;
   tile::TileLayout spread;
   std::vector<int> steps;  ///< The tile, and one turn of the loop over the depth.
@@ -18,8 +19,7 @@ struct WarpContractSchedule {
   double cycles = 0;  ///< An estimate, if memory keeps up.
 };
 
-std::string why_not_tensor_cores(const Space& space, const Target& target);
-WarpContractSchedule schedule_warp_contract(const Space& space, bool on_tensor_cores, const Target& target);
+WarpContractSchedule schedule_warp_contract(const Space& space, const GpuArithmetic& arithmetic, const Target& target);
 
 /// As `contract_program`.
 void warp_contract_program(const Space& space, const WarpContractSchedule& schedule, const Finish& finish);

@@ -6,7 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "kiln/tile/control.hpp"
-#include "ops/families/contract_gpu.hpp"
+
 #include "runtime/plan_state.hpp"
 #include "tile/tensor_cores.hpp"
 
@@ -31,8 +31,9 @@ std::optional<Matrices> matrices_in(const Space& space, int slot) {
                          is_batched ? batch_axis(space) : no_axis};
   if (is_transposed && (slot == slot::dst || (moves(lines) && !space.is_contiguous(slot, lines)))) return std::nullopt;
 
-  const int size = size_of(space.type(slot));
-  if (space.home(slot).offset % wide_alignment != 0) return std::nullopt;
+  const int size = size_in_bits(space.type(slot)) / 8;
+  if (size == 0 || size > 4 || (is_transposed && size != 2)) return std::nullopt;
+  if (space.home(slot).offset % wide_alignment != 0 || !space.home(slot).shifts.empty()) return std::nullopt;
   // Nothing promises that a store stops in the middle of 16 bytes.
   if (slot == slot::dst && space.extent(length) * size % wide_alignment != 0) return std::nullopt;
   ir::TensorMap map{.slot = space.home(slot).slot, .offset = space.home(slot).offset, .element_bytes = size};
@@ -77,12 +78,13 @@ double cycles_per_line(const Matrices& operand) {
 /// What the busiest block takes, in cycles. The constants are fitted to an H200.
 double cycles_for(const Space& space, const PipelineShape& shape, std::array<double, 2> per_line, const Target& target,
                   int finishing) {
-  // For each step of 64 along the depth. A narrow product waits for its rows to come from shared memory.
+  // For each stage. A narrow product waits for its rows to come from shared memory.
   const auto rows = static_cast<double>(std::min<int64_t>(shape.rows, space.extent(dot_axes(space).rows)));
   const double products = shape.rows * std::max(shape.columns / 32.0, shape.columns / 64.0 + 1);
   const double fetches = std::max(
       {rows * per_line[0] + shape.columns * per_line[1] / shape.cluster(), 2.1 * (rows + shape.columns), 100.0});
-  const auto steps = static_cast<double>(ceil_div(space.extent(dot_axes(space).depth), 64));
+  const auto steps =
+      static_cast<double>(ceil_div(space.extent(dot_axes(space).depth) * size_of(space.type(slot::src)), box_bytes));
   // A pair starts later. But it reads less of L2, which leaves power for the clock.
   const double start = shape.is_paired ? 1000 : 0;
   const double multiplying =
@@ -106,9 +108,9 @@ double cycles_for(const Space& space, const PipelineShape& shape, std::array<dou
 
 bool suits_copy_engine(const Space& space, int slot) { return matrices_in(space, slot).has_value(); }
 
-std::string why_not_pipeline(const Space& space, const Target& target) {
+std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
   if (!target.has_pipeline) return fmt::format("{} has no asynchronous pipeline", target.name);
-  if (std::string why_not = why_not_tensor_cores(space, target); !why_not.empty()) return why_not;
+  if (arithmetic.tensor_cores == nullptr) return why_not_tensor_cores(space, target);
   if (space.has_padding()) return "dst has padding";
   if (space.rank() > 4) return "the batch axes do not merge into one";
   for (int axis = 0; axis < space.rank(); ++axis) {
@@ -119,7 +121,8 @@ std::string why_not_pipeline(const Space& space, const Target& target) {
   return "";
 }
 
-PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int finishing) {
+PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target,
+                                   int finishing) {
   const Matrices weights = suitable_matrices_in(space, slot::weights);
   const std::array per_line{cycles_per_line(suitable_matrices_in(space, slot::src)), cycles_per_line(weights)};
   const int boxes = suits_copy_engine(space, slot::dst)                       ? 2
@@ -131,8 +134,12 @@ PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
   PipelineSchedule best{.cycles = std::numeric_limits<double>::infinity()};
+  const int column_step = weights.is_transposed ? 64 : arithmetic.sums == Type::s32 ? 16 : 8;
   for (PipelineShape shape : forms) {
-    for (; shape.columns > 0; shape.columns -= weights.is_transposed ? 64 : 8) {
+    shape.promotes = has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed;
+    if (shape.promotes && shape.take_turns) continue;
+    if (shape.promotes) shape.columns /= 2;
+    for (; shape.columns > 0; shape.columns -= column_step) {
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
         const double cycles = cycles_for(space, shape, per_line, target, finishing);
@@ -188,8 +195,9 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
     const TileLayout spread =
         TileLayout().with({axes.columns, 2, Place::lane}).with({axes.rows, strip_rows, Place::lane, 2});
     for (int slot = slot::first_post_op_input; space.has(slot); ++slot) {
-      const int line = static_cast<int>(target().cache_line) / size_of(space.type(slot));
-      if (!space.is_contiguous(slot, axes.columns) || shape.columns < 2 * line) continue;
+      const int bits = size_in_bits(space.type(slot));
+      const int line = static_cast<int>(target().cache_line) * 8 / bits;
+      if (bits < 8 || !space.is_contiguous(slot, axes.columns) || shape.columns < 2 * line) continue;
       Range lines = Range::whole(corner.column, shape.columns / line / 2 * 2);
       lines.dilation = line;
       if_(corner.row + strip_rows <= m && corner.column + shape.columns <= n,

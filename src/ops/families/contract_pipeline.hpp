@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ops/families/contract.hpp"
+#include "ops/families/gpu_feed.hpp"
 #include "tile/pipeline.hpp"
 
 namespace kiln::ops {
@@ -19,10 +20,11 @@ struct PipelineSchedule {
 /// Whether the copy engine can address the tensor in `slot`: src, weights or dst.
 bool suits_copy_engine(const Space& space, int slot);
 
-/// Apart from operands that do not suit the copy engine.
-std::string why_not_pipeline(const Space& space, const Target& target);
+/// Apart from operands that do not suit the copy engine, or are not stored as they are multiplied.
+std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target);
 /// `finishing` is about how many instructions the post-ops spend on each result.
-PipelineSchedule schedule_pipeline(const Space& space, const Target& target, int finishing);
+PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target,
+                                   int finishing);
 
 /// As `contract_program`. Both operands must suit the copy engine, and every buffer be aligned to 16 bytes.
 void pipeline_program(const Space& space, const PipelineSchedule& schedule, const Finish& finish);

@@ -8,7 +8,7 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "kiln/tile/control.hpp"
-#include "ops/families/contract_gpu.hpp"
+
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 #include "tile/fold.hpp"
@@ -29,19 +29,20 @@ struct Form {
 constexpr std::array forms{Form{128, 128, 2, 2, 8}, Form{64, 128, 2, 2, 16}, Form{128, 64, 2, 2, 16},
                            Form{64, 64, 2, 2, 16},  Form{32, 64, 2, 2, 32},  Form{64, 32, 4, 1, 32}};
 
-/// One operand's way into shared memory, where it has room for two slices. Tensor cores read it along the depth, in its
-/// own type. Other products read it along the lines, as f32; padding those keeps a transposition from bank conflicts.
+/// One operand's way into shared memory, where it has room for two slices of factors. Tensor cores read it along the
+/// depth. Other products read it along the lines; padding those keeps a transposition from bank conflicts.
 class Stager {
  public:
   Stager(const Space& space, const StagedSchedule& schedule, int slot, int64_t offset)
       : space_(space),
+        feed_(space, slot, schedule.arithmetic),
         slot_(slot),
         lines_(slot == slot::src ? dot_axes(space).rows : dot_axes(space).columns),
         depth_(dot_axes(space).depth),
         tile_(slot == slot::src ? schedule.rows : schedule.columns),
         share_(tile_ / schedule.groups()),
         slice_(schedule.depth),
-        keeps_bits_(schedule.on_tensor_cores),
+        on_tensor_cores_(schedule.arithmetic.tensor_cores != nullptr),
         offset_(offset) {}
 
   int64_t bytes() const { return 2 * slice_bytes(); }
@@ -49,8 +50,11 @@ class Stager {
   /// The slice that starts at `depth`, over positions that count from the corner of the tile and of the slice.
   View staged(const Index& depth) const {
     const Index address = shared_memory() + offset_ + depth / slice_ % 2 * slice_bytes();
-    if (keeps_bits_) return {address, space_.type(slot_), {{lines_, 0, slice_}, {depth_, 0, 1}}};
-    return {address, f32, {{lines_, 0, 1}, {depth_, 0, pitch()}}};
+    if (on_tensor_cores_) return {address, feed_.type(), {{lines_, 0, slice_}, {depth_, 0, 1}}};
+    return {address, feed_.type(), {{lines_, 0, 1}, {depth_, 0, pitch()}}};
+  }
+  DotOperand reader(const Index& depth) const {
+    return [view = on_tensor_cores_ ? raw(staged(depth)) : staged(depth)](const Block& at) { return view.load(at); };
   }
 
   /// This group's share of that slice of the tile at `corner`. Past the ends it is zero.
@@ -61,44 +65,40 @@ class Stager {
     const Block block = corner.with_spread(spread())
                             .with(lines_, Range::clipped(corner[lines_].origin + member * share_, share_, lines, tile_))
                             .with(depth_, Range::clipped(depth, slice_, length, 0));
-    const View view = space_.view(slot_);
-    const Tile loaded = (keeps_bits_ ? view.bits() : view).load(block);
-    // A view that is broadcast along the depth has no end there.
-    return (view.varies_along(depth_) ? loaded : select(block.inside(), loaded, 0)).broadcast(block.layout());
+    return feed_.load(block).broadcast(block.layout());
   }
 
   void stage(const Tile& share, const Index& member, const Index& depth) const {
     const Block block = Block(space_.rank(), spread())
                             .with(lines_, Range::whole(member * share_, share_))
                             .with(depth_, Range::whole(0, slice_));
-    (keeps_bits_ ? staged(depth).bits() : staged(depth)).store(block, share);
+    (share.type() == Type::s32 ? raw(staged(depth)) : staged(depth)).store(block, share);
   }
 
  private:
   int pitch() const { return tile_ + 4; }
-  int64_t slice_bytes() const {
-    return int64_t{slice_} * (keeps_bits_ ? tile_ * size_of(space_.type(slot_)) : pitch() * size_of(f32));
-  }
+  int64_t slice_bytes() const { return int64_t{slice_} * (on_tensor_cores_ ? tile_ : pitch()) * size_of(feed_.type()); }
 
   /// Lanes follow the tensor's memory. Where the slice lies the other way they follow it for one sector only.
   TileLayout spread() const {
     const bool along_depth = space_.stride(slot_, depth_) < space_.stride(slot_, lines_);
     const int fast = along_depth ? depth_ : lines_;
-    const bool transposes = along_depth != keeps_bits_;
-    const int size = size_of(space_.type(slot_));
+    const bool transposes = along_depth != on_tensor_cores_;
+    const int sector = 256 / size_in_bits(space_.type(slot_));
     int run = std::min(widest_aligned_run(space_, slot_, fast), std::max(1, share_ * slice_ / target().lanes));
     Spread lanes(target());
-    lanes.add(fast, along_depth ? slice_ : share_, run, transposes ? std::max(1, 32 / size / run) : target().lanes);
-    run = transposes && keeps_bits_ ? 2 : 1;
+    lanes.add(fast, along_depth ? slice_ : share_, run, transposes ? std::max(1, sector / run) : target().lanes);
+    run = transposes && on_tensor_cores_ ? 4 / size_of(feed_.type()) : 1;
     lanes.add(along_depth ? lines_ : depth_, along_depth ? share_ : slice_, run);
     return lanes.layout();
   }
 
   const Space& space_;
+  GpuFeed feed_;
   int slot_;
   int lines_, depth_;  // Axes.
   int tile_, share_, slice_;
-  bool keeps_bits_;
+  bool on_tensor_cores_;
   int64_t offset_;
 };
 
@@ -118,10 +118,10 @@ std::string why_not_staged(const Space& space) {
   return space.has_padding() ? "dst has padding" : "";
 }
 
-StagedSchedule schedule_staged(const Space& space, const Target& target) {
+StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
   const DotAxes axes = dot_axes(space);
-  StagedSchedule s{.on_tensor_cores = why_not_tensor_cores(space, target).empty(),
-                   .batch_axes = space.axes_by_stride(slot::dst, false)};
+  const DotInstruction* const tensor_cores = arithmetic.tensor_cores;
+  StagedSchedule s{.arithmetic = arithmetic, .batch_axes = space.axes_by_stride(slot::dst, false)};
   std::erase_if(s.batch_axes, [&](int axis) { return space[axis].name != 0; });
   s.cycles = std::numeric_limits<double>::infinity();
   const StagedSchedule common = s;
@@ -131,14 +131,14 @@ StagedSchedule schedule_staged(const Space& space, const Target& target) {
     own.columns = form.columns;
     own.groups_down = form.groups_down;
     own.groups_across = form.groups_across;
-    own.depth = own.on_tensor_cores ? 32 : form.depth;
+    own.depth = tensor_cores != nullptr ? fragment_depth(*tensor_cores) : form.depth;
     own.blocks = groups_for(space, cuts_of(space, own), target);
     // A processor's blocks take turns at its units, and each also waits for a slice of its own to arrive.
     const double tiles =
         static_cast<double>(space.volume(own.batch_axes) * ceil_div(space.extent(axes.rows), own.rows)) *
         static_cast<double>(ceil_div(space.extent(axes.columns), own.columns));
-    const double products = own.rows * own.columns * own.depth / (own.on_tensor_cores ? 1024.0 : 128.0);
-    const double slice = products + (own.on_tensor_cores ? 2.0 : 0.08 * own.depth) * (own.rows + own.columns);
+    const double products = own.rows * own.columns * own.depth / (tensor_cores != nullptr ? 32.0 * own.depth : 128.0);
+    const double slice = products + (tensor_cores != nullptr ? 2.0 : 0.08 * own.depth) * (own.rows + own.columns);
     const double slices = static_cast<double>(ceil_div(space.extent(axes.depth), own.depth) + 2);
     own.cycles = slices * std::max(std::ceil(tiles / target.processors) * slice, slice + 500);
     if (own.cycles < s.cycles) s = own;
@@ -148,6 +148,7 @@ StagedSchedule schedule_staged(const Space& space, const Target& target) {
 
 void staged_program(const Space& space, const StagedSchedule& schedule, const Finish& finish) {
   const DotAxes axes = dot_axes(space);
+  const DotInstruction* const tensor_cores = schedule.arithmetic.tensor_cores;
   const Stager a(space, schedule, slot::src, 0);
   const Stager b(space, schedule, slot::weights, a.bytes());
   builder().thread_block() = {.groups = schedule.groups(), .shared_bytes = a.bytes() + b.bytes()};
@@ -159,7 +160,7 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
   const Index member = group() % schedule.groups();
   const int rows = schedule.rows / schedule.groups_down;
   const int columns = schedule.columns / schedule.groups_across;
-  const Block own = Block(space.rank(), schedule.on_tensor_cores ? tensor_core_spread(axes) : lanes.layout())
+  const Block own = Block(space.rank(), tensor_cores != nullptr ? tensor_core_spread(axes) : lanes.layout())
                         .with(axes.rows, Range::whole(member / schedule.groups_across * rows, rows))
                         .with(axes.columns, Range::whole(member % schedule.groups_across * columns, columns));
   const Index length = ceil_div(space[axes.depth].extent.index(), schedule.depth) * schedule.depth;
@@ -182,19 +183,21 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
           perform(ir::Op::block_sync);
         };
         fetch(0, [] {});
-        const Tile sums = accumulate({.grain = schedule.depth}, own, {&slices, 1}, [&](Tile total, const Block& at) {
-          const Index& depth = at[axes.depth].origin;
-          fetch(depth + schedule.depth, [&] {
-            const int step = schedule.on_tensor_cores ? 32 : 1;
-            for (int first = 0; first < schedule.depth; first += step) {
-              const Block part = own.with(axes.depth, Range::whole(first, step));
-              total = schedule.on_tensor_cores
-                          ? dot_on_tensor_cores(total, a.staged(depth), b.staged(depth), part, axes)
-                          : dot(total, a.staged(depth), b.staged(depth), part, axes);
-            }
-          });
-          return total;
-        });
+        const Tile sums = accumulate({.type = schedule.arithmetic.sums, .grain = schedule.depth}, own, {&slices, 1},
+                                     [&](Tile total, const Block& at) {
+                                       const Index& depth = at[axes.depth].origin;
+                                       fetch(depth + schedule.depth, [&] {
+                                         const int step = tensor_cores != nullptr ? schedule.depth : 1;
+                                         for (int first = 0; first < schedule.depth; first += step) {
+                                           const Block part = own.with(axes.depth, Range::whole(first, step));
+                                           total = tensor_cores != nullptr
+                                                       ? dot_on_tensor_cores(total, a.reader(depth), b.reader(depth),
+                                                                             part, axes, *tensor_cores)
+                                                       : dot(total, a.reader(depth), b.reader(depth), part, axes);
+                                         }
+                                       });
+                                       return total;
+                                     });
 
         Block tile = corner;
         for (const auto& [axis, grid] : {Cut{axes.rows, schedule.rows}, Cut{axes.columns, schedule.columns}}) {

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "ops/families/contract.hpp"
+#include "ops/families/gpu_feed.hpp"
 
 namespace kiln::ops {
 
 struct StagedSchedule {
-  bool on_tensor_cores = false;
+  GpuArithmetic arithmetic;
   int rows = 0, columns = 0;               ///< A block's tile,
   int groups_down = 1, groups_across = 1;  ///< and how its groups share that.
   int depth = 0;                           ///< Of one slice.
@@ -22,7 +23,7 @@ struct StagedSchedule {
 };
 
 std::string why_not_staged(const Space& space);
-StagedSchedule schedule_staged(const Space& space, const Target& target);
+StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const Target& target);
 
 /// As `contract_program`.
 void staged_program(const Space& space, const StagedSchedule& schedule, const Finish& finish);

@@ -2,9 +2,11 @@
 #include <limits>
 
 #include "core/arithmetic.hpp"
+#include "core/check.hpp"
 #include "ops/families/contract_gpu.hpp"
 #include "ops/families/contract_pipeline.hpp"
 #include "ops/families/contract_staged.hpp"
+#include "ops/families/contract_unpack.hpp"
 #include "ops/matmul/scratch_operands.hpp"
 
 namespace kiln::ops::matmul {
@@ -16,108 +18,127 @@ using namespace tile;
 enum class MainLoop : uint8_t { pipeline, staged, tensor, direct };
 
 /// About how many instructions finish each result.
-int finishing_cost(const Problem& problem, const Target& target) {
+int finishing_cost(const Product& product, const Target& target) {
   const ir::Program probe = trace("finish", target, [&] {
-    const Block element(problem.space.rank(), no_axis);
-    const View dst = problem.space.view(slot::dst);
-    dst.store(element, problem.finish()(to_float(dst.load(element)), element));
+    const Block element(product.space().rank(), no_axis);
+    const View dst = product.space().view(slot::dst);
+    const Tile bits = dst.bits().load(element);
+    dst.store(element, product.finish()(product.arithmetic.sums == Type::s32 ? bits : bitcast(bits), element));
   });
   return static_cast<int>(std::ranges::count_if(probe.nodes, [](const ir::Node& node) {
     return is_vector(node.type) && node.op != ir::Op::constant && node.op != ir::Op::bitcast;
   }));
 }
 
-std::string why_not_pipeline(const Problem& problem, const Target& target) {
-  const Space& space = problem.space;
-  if (std::string why_not = ops::why_not_pipeline(space, target); !why_not.empty()) return why_not;
-  const bool copies_src = !suits_copy_engine(space, slot::src);
-  const bool copies_weights = !suits_copy_engine(space, slot::weights);
-  if (!copies_src && !copies_weights) return "";
+std::string why_not_copies(const Product& product, const Target& target) {
+  const Space& space = product.space();
+  const DotAxes axes = dot_axes(space);
   // A copy moves an operand twice more, which only pays if its elements are used many times.
   constexpr int64_t least_uses = 64;
-  const DotAxes axes = dot_axes(space);
-  if (!space.is_known() || (copies_src && space.extent(axes.columns) < least_uses) ||
-      (copies_weights && space.extent(axes.rows) < least_uses)) {
-    return "an operand's lines do not start at multiples of 16 bytes, and it may be used too little to be worth a copy";
+  for (const auto& [slot, users] : {std::pair(slot::src, axes.columns), std::pair(slot::weights, axes.rows)}) {
+    if (needs_copy(product, slot) && (!is_known(space, slot) || space.extent(users) < least_uses)) {
+      return "an operand must be converted or have its lines aligned to 16 bytes, and it may be used too little to be "
+             "worth a copy";
+    }
   }
-  const Problem aligned = with_aligned_operands(problem, target);
-  if (aligned.matmul.src.bytes() / 2 > problem.matmul.src.bytes() ||
-      aligned.matmul.weights.bytes() / 2 > problem.matmul.weights.bytes()) {
-    return "an aligned copy of an operand would be over twice its size";
+  const Product copied = with_copies(nullptr, product, target);
+  for (const auto& [slot, lines] : {std::pair(slot::src, axes.rows), std::pair(slot::weights, axes.columns)}) {
+    if (!needs_copy(product, slot)) continue;
+    if (needs_copy(copied, slot)) return "the operands would not suit the copy engine even if they were copied";
+    const auto [line, pitch] =
+        copied.space().is_contiguous(slot, lines) ? std::pair(lines, axes.depth) : std::pair(axes.depth, lines);
+    if (copied.space().stride(slot, pitch) > 2 * space.extent(line))
+      return "an aligned copy of an operand would be over twice its size";
   }
-  const Space& copied = aligned.space;
-  const bool suits = ops::why_not_pipeline(copied, target).empty() && suits_copy_engine(copied, slot::src) &&
-                     suits_copy_engine(copied, slot::weights);
-  return suits ? "" : "the operands would not suit the copy engine even if they were copied";
+  return "";
 }
 
-std::string why_not(MainLoop loop, const Problem& problem, const Target& target) {
+std::string why_not(MainLoop loop, const Product& product, const Target& target) {
+  const Space& space = product.space();
+  constexpr int64_t most_unpacking_rows = 128;
+  if (loop <= MainLoop::staged && suits_unpacking(space, product.arithmetic) &&
+      space.extent(dot_axes(space).rows) <= most_unpacking_rows) {
+    return "for so few rows it is faster to unpack the weights in registers";
+  }
   switch (loop) {
-    case MainLoop::pipeline: return why_not_pipeline(problem, target);
-    case MainLoop::staged: return why_not_staged(problem.space);
-    case MainLoop::tensor: return why_not_tensor_cores(problem.space, target);
+    case MainLoop::pipeline: {
+      const std::string why_not = why_not_pipeline(space, product.arithmetic, target);
+      return why_not.empty() ? why_not_copies(product, target) : why_not;
+    }
+    case MainLoop::staged: return why_not_staged(space);
+    case MainLoop::tensor: return product.arithmetic.tensor_cores == nullptr ? why_not_tensor_cores(space, target) : "";
     default: return "";
   }
 }
 
 /// The first main loop, from `best` on, that needs no copy.
-MainLoop first_that_applies(MainLoop best, const Problem& problem, const Target& target) {
-  const bool needs_copy = best == MainLoop::pipeline && !(suits_copy_engine(problem.space, slot::src) &&
-                                                          suits_copy_engine(problem.space, slot::weights));
-  if (!needs_copy && why_not(best, problem, target).empty()) return best;
-  return first_that_applies(static_cast<MainLoop>(static_cast<int>(best) + 1), problem, target);
+MainLoop first_that_applies(MainLoop best, const Product& product, const Target& target) {
+  const bool copies =
+      best == MainLoop::pipeline && (needs_copy(product, slot::src) || needs_copy(product, slot::weights));
+  if (!copies && why_not(best, product, target).empty()) return best;
+  return first_that_applies(static_cast<MainLoop>(static_cast<int>(best) + 1), product, target);
 }
 
 struct Scheduled {
-  Program program;  // It refers to the problem.
+  Program program;  // It refers to the product.
   double cycles;
 };
 
-Scheduled schedule(MainLoop loop, const Problem& problem, const Target& target) {
-  const Space& space = problem.space;
+/// Unless `is_aligned`, the buffers may be aligned only to their elements.
+Scheduled schedule(MainLoop loop, const Product& product, const Target& target, bool is_aligned = true) {
+  const Space& space = product.space();
+  GpuArithmetic arithmetic = product.arithmetic;
   const auto bind = [&](int groups, auto* program, const auto& chosen) -> Scheduled {
     return {{gpu_kernels[static_cast<int>(loop)], groups,
-             [&problem, program, chosen] { program(problem.space, chosen, problem.finish()); }},
+             [&product, program, chosen] { program(product.space(), chosen, product.finish()); }},
             chosen.cycles};
   };
   if (loop == MainLoop::pipeline) {
-    const PipelineSchedule chosen = schedule_pipeline(space, target, finishing_cost(problem, target));
+    const PipelineSchedule chosen = schedule_pipeline(space, arithmetic, target, finishing_cost(product, target));
     return bind(chosen.blocks * chosen.shape.groups(), pipeline_program, chosen);
   }
   if (loop == MainLoop::staged) {
-    const StagedSchedule chosen = schedule_staged(space, target);
+    const StagedSchedule chosen = schedule_staged(space, arithmetic, target);
     return bind(chosen.blocks * chosen.groups(), staged_program, chosen);
   }
-  const WarpContractSchedule chosen = schedule_warp_contract(space, loop == MainLoop::tensor, target);
+  if (loop == MainLoop::tensor && is_aligned && suits_unpacking(space, arithmetic)) {
+    const UnpackSchedule chosen = schedule_unpack(space, arithmetic, target);
+    Scheduled unpacking = bind(chosen.blocks * chosen.groups, unpack_program, chosen);
+    unpacking.program.name = "unpack";
+    return unpacking;
+  }
+  if (loop == MainLoop::direct) arithmetic.tensor_cores = nullptr;
+  const WarpContractSchedule chosen = schedule_warp_contract(space, arithmetic, target);
   return bind(chosen.groups, warp_contract_program, chosen);
 }
 
-Launch launch_for(const Plan::State& plan, MainLoop best, const Problem& problem, const Target& target) {
-  const MainLoop loop = first_that_applies(best, problem, target);
-  const MainLoop unaligned = first_that_applies(std::max(loop, MainLoop::staged), problem, target);
-  return make_launch(plan, target, schedule(loop, problem, target).program,
-                     schedule(unaligned, problem, target).program);
+Launch launch_for(const Plan::State& plan, MainLoop best, const Product& product, const Target& target) {
+  const MainLoop loop = first_that_applies(best, product, target);
+  const MainLoop unaligned = first_that_applies(std::max(loop, MainLoop::staged), product, target);
+  return make_launch(plan, target, schedule(loop, product, target).program,
+                     schedule(unaligned, product, target, false).program);
 }
 
 /// The depth that one group should sum. Less than all of it gives more groups, where there are too few results to go
 /// round, at the price of more kernels and of the parts' trip through memory.
-int64_t choose_part_length(MainLoop loop, const Problem& problem, const Target& target) {
-  const Matmul& matmul = problem.matmul;
-  const int64_t depth = matmul.src.dims.back();
-  if (!has_plain_operands(problem)) return depth;
+int64_t choose_part_length(MainLoop loop, const Product& product, const Target& target) {
+  const Space& space = product.space();
+  const int64_t depth = space.extent(dot_axes(space).depth);
+  if (!space.is_known() || space.has_padding()) return depth;
   constexpr double kernel_cycles = 3500;
   const auto cycles_to_move = [&](double bytes) { return bytes / (20.0 * target.processors); };
-  const double least =
-      cycles_to_move(static_cast<double>(matmul.src.bytes()) + static_cast<double>(matmul.weights.bytes()));
-  double best = std::max(least, schedule(loop, problem, target).cycles);
+  const auto bytes_of = [&](int slot) { return elements_of(space, slot) * size_in_bits(space.type(slot)) / 8; };
+  const double least = cycles_to_move(bytes_of(slot::src) + bytes_of(slot::weights));
+  const auto results = static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false)));
+  const int64_t unit = part_unit(product);
+  double best = std::max(least, schedule(loop, product, target).cycles);
   int64_t best_length = depth;
-  for (int64_t parts = 2; parts * 64 <= depth; parts = std::max(parts + 1, parts * 5 / 4)) {
-    const double summing = kernel_cycles + cycles_to_move(static_cast<double>(matmul.dst.elements()) *
-                                                          static_cast<double>(parts * size_of(f32)));
+  for (int64_t parts = 2; parts * unit <= depth; parts = std::max(parts + 1, parts * 5 / 4)) {
+    const double summing = kernel_cycles + cycles_to_move(results * static_cast<double>(parts * size_of(f32)));
     if (least + summing >= best) break;
-    const int64_t length = round_up(ceil_div(depth, parts), 64);
+    const int64_t length = round_up(ceil_div(depth, parts), unit);
     const auto cycles_for = [&](int64_t count, int64_t own_length) {
-      const Problem cut = parts_of(problem, 0, count, own_length, target);
+      const Product cut = parts_of(product, 0, count, own_length);
       return first_that_applies(loop, cut, target) == loop ? schedule(loop, cut, target).cycles
                                                            : std::numeric_limits<double>::infinity();
     };
@@ -128,49 +149,74 @@ int64_t choose_part_length(MainLoop loop, const Problem& problem, const Target& 
   return best_length;
 }
 
-/// No one schedule suits every M, so each range of a run-time one gets a kernel.
+/// The product that the main loop is offered.
+Product product_for(Plan::State* plan, MainLoop loop, const Problem& problem, const Target& target) {
+  const Product product{problem, choose_gpu_arithmetic(problem.space, problem.matmul.numerics, target)};
+  return loop == MainLoop::direct ? product : with_zero_points_apart(plan, product, target);
+}
+
+void add_kernels(Plan::State& plan, MainLoop best, const Problem& problem, const Target& target) {
+  Product product = product_for(&plan, best, problem, target);
+  if (best == MainLoop::pipeline && why_not(best, product, target).empty())
+    product = with_copies(&plan, product, target);
+  const MainLoop loop = first_that_applies(best, product, target);
+  const auto add_product = [&](const Product& own) { plan.launches.push_back(launch_for(plan, loop, own, target)); };
+  const int64_t length = choose_part_length(loop, product, target);
+  length < product.space().extent(dot_axes(product.space()).depth)
+      ? add_in_parts(plan, product, length, target, add_product)
+      : add_product(product);
+}
+
+/// No one schedule suits every M, so each range of a run-time one gets its kernels. They use the same scratch memory.
 void add_for_any_rows(Plan::State& plan, MainLoop loop, const Problem& problem, const ir::Product& rows,
                       const Target& target) {
   constexpr std::array<int64_t, 3> ranges{16, 256, 4096};
+  const int64_t bytes_before = plan.shared_bytes;
   int64_t least = 0;
   for (const int64_t most : ranges) {
     Problem assumed = problem;
     assumed.space = problem.space.assuming(dot_axes(problem.space).rows, most);
-    Launch& launch = plan.launches.emplace_back(launch_for(plan, loop, assumed, target));
-    launch.only_for = {rows, std::exchange(least, most + 1),
-                       most == ranges.back() ? std::numeric_limits<int64_t>::max() : most};
+    const size_t first = plan.launches.size();
+    const int64_t bytes = std::exchange(plan.shared_bytes, bytes_before);
+    add_kernels(plan, loop, assumed, target);
+    plan.shared_bytes = std::max(plan.shared_bytes, bytes);
+    for (Launch& launch : std::span(plan.launches).subspan(first))
+      launch.only_for = {rows, least, most == ranges.back() ? std::numeric_limits<int64_t>::max() : most};
+    least = most + 1;
   }
-}
-
-void add_kernels(Plan::State& plan, MainLoop loop, const Problem& given, const Target& target) {
-  const std::optional<ir::Product> rows = given.space[dot_axes(given.space).rows].extent.product();
-  if (rows && !rows->slots.empty()) return add_for_any_rows(plan, loop, given, *rows, target);
-  const Problem problem = loop == MainLoop::pipeline ? add_aligned_copies(plan, given, target) : given;
-  const auto add_product = [&](const Problem& product) {
-    plan.launches.push_back(launch_for(plan, loop, product, target));
-  };
-  const int64_t length = choose_part_length(loop, problem, target);
-  length < problem.matmul.src.dims.back() ? add_in_parts(plan, problem, length, target, add_product)
-                                          : add_product(problem);
 }
 
 }  // namespace
 
 Layout gpu_weights_layout(const Matmul& matmul, const Target& target) {
-  std::vector<int> order = first_axes(matmul.weights.rank());
-  std::swap(order[order.size() - 2], order.back());
-  // Tensor cores take runs along k, and other products runs along n.
-  const DotInstruction* const instruction = find_dot(target, matmul.weights.type, matmul.weights.type);
-  return instruction != nullptr && instruction->depth > 1 ? Layout::blocked(order) : Layout();
+  const int rank = matmul.weights.rank();
+  std::vector<int> order = first_axes(rank);
+  std::swap(order[rank - 2], order.back());
+  const DataType src = matmul.src.type;
+  const bool on_tensor_cores = !target.dots.empty() && (src != f32 || matmul.numerics.math != MathMode::strict);
+  const int bits = size_in_bits(matmul.weights.type);
+  const bool unpacks = src == bf16 || src == f16 || (src == f32 && matmul.numerics.math != MathMode::tf32) ||
+                       (bits < 8 && !is_integer(src));
+  if (on_tensor_cores && bits <= 8 && unpacks)
+    return Layout::blocked(order, {{rank - 1, unpacked_columns}, {rank - 2, 32 / bits}});
+  // Tensor cores take runs along k. So do other products of small weights, whose runs along n would be too short.
+  return on_tensor_cores || bits <= 8 ? Layout::blocked(order) : Layout();
 }
 
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
-  if (find_dot(target, problem->matmul.src.type, problem->matmul.weights.type) == nullptr)
-    return {gpu_kernels.size(), Offer{"the products implemented are of f32, bf16 and f16"}};
+  for (const int slot : {slot::src, slot::weights}) {
+    const DataType type = problem->space.type(slot);
+    if (size_in_bits(type) > 32 || type == u32)
+      return {gpu_kernels.size(), Offer{fmt::format("products of {} are not implemented on GPUs", name_of(type))}};
+  }
+  const std::optional<ir::Product> rows = problem->space[dot_axes(problem->space).rows].extent.product();
   std::vector<Offer> offers;
   for (const MainLoop loop : {MainLoop::pipeline, MainLoop::staged, MainLoop::tensor, MainLoop::direct}) {
-    offers.push_back({why_not(loop, *problem, target),
-                      [=, &target](Plan::State& plan) { add_kernels(plan, loop, *problem, target); }});
+    offers.push_back(
+        {why_not(loop, product_for(nullptr, loop, *problem, target), target), [=, &target](Plan::State& plan) {
+           rows && !rows->slots.empty() ? add_for_any_rows(plan, loop, *problem, *rows, target)
+                                        : add_kernels(plan, loop, *problem, target);
+         }});
   }
   return offers;
 }

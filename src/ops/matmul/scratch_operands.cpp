@@ -1,11 +1,11 @@
 #include "ops/matmul/scratch_operands.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
 #include "core/arithmetic.hpp"
-#include "ops/common/post_ops.hpp"
 #include "ops/families/contract_pipeline.hpp"
 #include "ops/families/map.hpp"
 #include "ops/families/reduce.hpp"
@@ -14,152 +14,288 @@ namespace kiln::ops::matmul {
 namespace {
 
 using namespace tile;
+using Operand = Space::Operand;
 
-Space::Home reserve_scratch(Plan::State& plan, int64_t bytes, const Target& target) {
-  const Space::Home home{slot::shared_scratch, plan.shared_bytes};
-  plan.shared_bytes = round_up(home.offset + bytes, target.cache_line);
+constexpr std::array factor_slots{slot::src, slot::weights};
+
+int scales_of(int slot) { return slot == slot::src ? slot::src_scales : slot::weights_scales; }
+int zero_points_of(int slot) { return slot == slot::src ? slot::src_zero_points : slot::weights_zero_points; }
+int other_than(int slot) { return slot == slot::src ? slot::weights : slot::src; }
+int lines_of(const Space& space, int slot) {
+  return slot == slot::src ? dot_axes(space).rows : dot_axes(space).columns;
+}
+// No parameter has these slots, so only their homes tell where they are.
+int zero_points_apart(int slot) { return -1 - slot; }
+int line_sums(int slot) { return -3 - slot; }
+
+Space::Home reserve_scratch(Plan::State* plan, int64_t bytes, const Target& target) {
+  if (plan == nullptr) return {slot::shared_scratch, 0};
+  const Space::Home home{slot::shared_scratch, round_up(plan->shared_bytes, target.cache_line)};
+  plan->shared_bytes = round_up(home.offset + bytes, target.cache_line);
   return home;
 }
 
-Dims strides_of(const Tensor& tensor) {
-  Dims strides(tensor.rank());
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    Dims index(tensor.rank());
-    index[axis] = tensor.dims[axis] > 1 ? 1 : 0;
-    strides[axis] = tensor.offset(index);
-  }
-  return strides;
+/// Whether a main loop reads the tensor `which` for the operand in `slot`.
+bool feeds(const Space& space, int which, int slot) {
+  return which == slot || which == zero_points_of(slot) ||
+         (which == scales_of(slot) && Multiplicand(space, slot).has_inner_scales());
+}
+bool feeds(const Space& space, int which) {
+  return feeds(space, which, slot::src) || feeds(space, which, slot::weights);
 }
 
-/// The same matrices, by rows or by columns. Long lines start at multiples of a cache line, and short ones of 16 bytes.
-/// A batch axis that repeats one matrix still does.
-Tensor with_aligned_lines(const Tensor& tensor, bool by_columns, const Target& target) {
-  std::vector<int> order = first_axes(tensor.rank());
-  if (by_columns) std::swap(order[order.size() - 2], order.back());
-  const int64_t size = size_of(tensor.type);
-  const int64_t unit =
-      (tensor.dims[order.back()] * size > 2 * target.cache_line ? target.cache_line : wide_alignment) / size;
-  Dims strides = strides_of(tensor);
+/// The axes along which the operand's factors may differ, slowest first: those of its batch, its lines, and the depth.
+std::vector<int> axes_of(const Space& space, int slot) {
+  std::vector<int> axes = first_axes(space.rank());
+  std::erase_if(axes, [&](int axis) {
+    return space[axis].name != 0 || std::ranges::none_of(space.operands(), [&](const Operand& operand) {
+             return feeds(space, operand.slot, slot) && !space.digits(operand.slot, axis).empty();
+           });
+  });
+  axes.insert(axes.end(), {lines_of(space, slot), dot_axes(space).depth});
+  return axes;
+}
+
+/// The space's axes as `edit` leaves them, with no tensors.
+Space bare_space(const Space& space, const std::function<void(int, Axis&)>& edit = [](int, Axis&) {}) {
+  Space bare;
+  for (int number = 0; number < space.rank(); ++number) {
+    Axis axis = space[number];
+    edit(number, axis);
+    bare.add_axis(axis.extent, axis.reduced, axis.name);
+    if (axis.assumed) bare = bare.assuming(number, *axis.assumed);
+  }
+  return bare;
+}
+
+Operand in_slot(Operand operand, int slot) {
+  operand.slot = slot;
+  return operand;
+}
+
+/// For a kernel that reads one operand, as its source, and writes `result`. It `sums` the depth, or has no named axis.
+Space space_for_operand(const Space& space, int slot, const Operand& result, bool sums) {
+  const std::vector<int> axes = axes_of(space, slot);
+  Space own = bare_space(space, [&](int number, Axis& axis) {
+    if (!sums || !axis.reduced) axis = {.extent = std::ranges::count(axes, number) != 0 ? axis.extent : 1};
+  });
+  for (const Operand& operand : space.operands()) {
+    if (!feeds(space, operand.slot, slot)) continue;
+    own.add(in_slot(operand, operand.slot == slot              ? slot::src
+                             : operand.slot == scales_of(slot) ? slot::src_scales
+                                                               : slot::src_zero_points));
+  }
+  own.add(in_slot(result, slot::dst));
+  own.simplify();
+  if (own.rank() == (sums ? 1 : 0)) own.add_axis(1);
+  return own;
+}
+
+/// A tensor in scratch memory. Its axes are listed slowest first, and its lines start at multiples of `unit` elements.
+Operand scratch_tensor(Plan::State* plan, const Space& space, int slot, DataType type, std::span<const int> axes,
+                       int64_t unit, const Target& target) {
+  Operand operand{.slot = slot, .type = type};
   int64_t stride = 1;
-  for (const int axis : std::views::reverse(order)) {
-    if (axis < tensor.rank() - 2 && strides[axis] == 0) continue;
-    strides[axis] = std::exchange(stride, round_up(stride * tensor.dims[axis], unit));
-  }
-  return {tensor.type, tensor.dims, Layout::strided(strides)};
+  for (const int axis : std::views::reverse(axes))
+    operand.digits.push_back({axis, 0, std::exchange(stride, round_up(stride * space.extent(axis), unit))});
+  operand.home = reserve_scratch(plan, stride * size_of(type), target);
+  return operand;
 }
 
-/// Returns where the copy is.
-Space::Home add_copy(Plan::State& plan, Space::Home from, Tensor operand, Tensor copy, const Target& target) {
-  Space space;
-  for (int axis = 0; axis < copy.rank(); ++axis) {
-    if (copy.layout.strides()[axis] == 0) operand.dims[axis] = copy.dims[axis] = 1;
-    space.add_axis(copy.dims[axis]);
-  }
-  space.add_tensor(slot::src, operand, first_axes(operand.rank()));
-  space.add_tensor(slot::dst, copy, first_axes(operand.rank()));
-  space.move_tensor(slot::src, from);
-  space.move_tensor(slot::dst, reserve_scratch(plan, copy.bytes(), target));
-  const MapSchedule schedule = schedule_copy(space, target, 1);
-  const auto program = [&] {
-    map_program(space, schedule, space.view(slot::src).bits(), space.view(slot::dst).bits(),
+Operand add_copy(Plan::State* plan, const Product& product, int slot, const Target& target) {
+  const Space& whole = product.space();
+  const GpuFeed feed(whole, slot, product.arithmetic);
+  const int64_t size = size_of(feed.type());
+  std::vector<int> axes = axes_of(whole, slot);
+  // Tensor cores can transpose 16-bit factors, which saves the copy from it.
+  if (size == 2 && whole.is_contiguous(slot, lines_of(whole, slot)) && !whole.is_contiguous(slot, axes.back()))
+    std::swap(axes.back(), axes[axes.size() - 2]);
+  // Long lines start at multiples of a cache line, and short ones of 16 bytes.
+  const int64_t unit =
+      (whole.extent(axes.back()) * size > 2 * target.cache_line ? target.cache_line : wide_alignment) / size;
+  Operand copy = scratch_tensor(plan, whole, slot, feed.type(), axes, unit, target);
+  if (plan == nullptr) return copy;
+
+  const Space space = space_for_operand(whole, slot, copy, false);
+  const MapSchedule schedule =
+      (why_not_transpose(space).empty() ? schedule_transpose : schedule_copy)(space, target, 1);
+  const auto move = [&] {
+    map_program(space, schedule, raw(space.view(slot::src)), raw(space.view(slot::dst)),
                 [](const Tile& x, const Block&) { return x; });
   };
-  plan.launches.push_back(make_launch(plan, target, {"align", schedule.threads, program}));
-  return space.home(slot::dst);
+  const auto convert = [&] {
+    // This space has no depth, so all its scales are outer ones.
+    const Multiplicand source(space, slot::src);
+    map_program(space, schedule, source.view(), space.view(slot::dst), [&](const Tile& x, const Block& at) {
+      const Tile centred = source.dequantize(x, at, product.arithmetic.sums);
+      return source.has_outer_scales() ? centred * source.scales(at) : centred;
+    });
+  };
+  plan->launches.push_back(make_launch(*plan, target,
+                                       feed.is_stored_as_factors() ? Program{"align", schedule.threads, move}
+                                                                   : Program{"convert", schedule.threads, convert}));
+  return copy;
 }
 
-/// The tensor with a new first axis for the parts of its axis `depth`.
-Tensor cut_up(const Tensor& tensor, int depth, int64_t parts, int64_t length) {
-  Dims dims = tensor.dims;
-  Dims strides = strides_of(tensor);
-  dims[depth] = length;
-  dims.insert(dims.begin(), parts);
-  strides.insert(strides.begin(), length * strides[depth]);
-  return {tensor.type, dims, Layout::strided(strides)};
-}
+/// The sum of each line. The weights' are less their zero points, which accounts for the product of both zero points.
+Operand add_line_sums(Plan::State* plan, const Space& whole, int slot, const Target& target) {
+  std::vector<int> axes = axes_of(whole, slot);
+  axes.pop_back();
+  Operand sums = scratch_tensor(plan, whole, line_sums(slot), s32, axes, 1, target);
+  if (plan == nullptr) return sums;
 
-Tensor partial_sums(const Tensor& dst, int64_t parts) {
-  Tensor sums{f32, dst.dims};
-  sums.dims.insert(sums.dims.begin(), parts);
+  const Space space = space_for_operand(whole, slot, sums, true);
+  const auto depth = static_cast<int32_t>(slot == slot::weights ? whole.extent(dot_axes(whole).depth) : 0);
+  const Reduce sum{{{Reducer::sum, Type::s32, [](const Tile& element) { return element; }}},
+                   [&](std::span<const Tile> totals, const Block& at) {
+                     return totals[0] - Multiplicand(space, slot::src).zero_points(at) * depth;
+                   }};
+  const ReduceLanes lanes = why_not_rows(space, target).empty() ? ReduceLanes::rows : ReduceLanes::columns;
+  add_reduce(*plan, "sum_lines", sum, space, schedule_reduce(space, lanes, target, 1, true), target);
   return sums;
+}
+
+/// The positions that all but the last of a tensor's digits along the depth cover.
+int64_t depth_block(const Space& space, int slot) {
+  int64_t block = 1;
+  for (const Space::Digit& digit : space.digits(slot, dot_axes(space).depth))
+    block *= std::max<int64_t>(1, digit.extent);
+  return block;
+}
+
+/// The sums of each part of the depth, which lie along `parts`.
+Operand partial_sums(Plan::State* plan, const Product& product, const Space& space, int slot, int parts,
+                     const Target& target) {
+  std::vector<int> axes = first_axes(product.space().rank());
+  std::erase_if(axes, [&](int axis) { return product.space()[axis].name != 0; });
+  axes.insert(axes.begin(), parts);
+  axes.insert(axes.end(), {dot_axes(product.space()).rows, dot_axes(product.space()).columns});
+  return scratch_tensor(plan, space, slot, product.arithmetic.sums == Type::s32 ? s32 : f32, axes, 1, target);
+}
+
+Product with_space(Product product, Space space) {
+  product.problem.space = std::move(space);
+  return product;
 }
 
 }  // namespace
 
-Problem with_aligned_operands(const Problem& problem, const Target& target) {
-  const Space& space = problem.space;
-  const DotAxes axes = dot_axes(space);
-  Matmul matmul = problem.matmul;
-  if (!suits_copy_engine(space, slot::src)) {
-    matmul.src = with_aligned_lines(matmul.src, space.is_contiguous(slot::src, axes.rows), target);
-  }
-  if (!suits_copy_engine(space, slot::weights)) {
-    matmul.weights = with_aligned_lines(matmul.weights, space.is_contiguous(slot::weights, axes.depth), target);
-  }
-  return analyse(std::move(matmul), problem.state.device, target, problem.thread_limit);
-}
-
-Problem add_aligned_copies(Plan::State& plan, const Problem& problem, const Target& target) {
-  Problem aligned = with_aligned_operands(problem, target);
-  for (const auto& [slot, operand] : {std::pair(slot::src, &Matmul::src), std::pair(slot::weights, &Matmul::weights)}) {
-    if (suits_copy_engine(problem.space, slot)) continue;
-    aligned.space.move_tensor(
-        slot, add_copy(plan, problem.space.home(slot), problem.matmul.*operand, aligned.matmul.*operand, target));
-  }
-  return aligned;
-}
-
-bool has_plain_operands(const Problem& problem) {
-  const auto is_plain = [](const Tensor& tensor) {
-    return tensor.rank() < max_rank && !tensor.has_run_time_dims() && tensor.layout.blocks().empty() &&
-           tensor.elements() > 0;
+Finish Product::finish() const {
+  return [this, rest = problem.finish()](Tile sums, const Block& at) {
+    for (const int slot : factor_slots) {
+      if (!space().has(zero_points_apart(slot))) continue;
+      sums = sums - space().view(zero_points_apart(slot)).load(at) * space().view(line_sums(other_than(slot))).load(at);
+    }
+    return rest(sums, at);
   };
-  return is_plain(problem.matmul.src) && is_plain(problem.matmul.weights);
 }
 
-Problem parts_of(const Problem& problem, int64_t first, int64_t parts, int64_t length, const Target& target) {
-  const Matmul& whole = problem.matmul;
-  const int last = whole.src.rank() - 1;
-  Problem cut = analyse({.src = cut_up(whole.src, last, parts, length),
-                         .weights = cut_up(whole.weights, last - 1, parts, length),
-                         .dst = partial_sums(whole.dst, parts)},
-                        problem.state.device, target, problem.thread_limit);
-  for (const int slot : {slot::src, slot::weights}) {
-    Space::Home home = problem.space.home(slot);
-    home.offset +=
-        first * problem.space.stride(slot, dot_axes(problem.space).depth) * size_of(problem.space.type(slot));
-    cut.space.move_tensor(slot, home);
+double elements_of(const Space& space, int slot) { return static_cast<double>(space.volume(axes_of(space, slot))); }
+
+bool is_known(const Space& space, int slot) {
+  return space.home(slot).shifts.empty() &&
+         std::ranges::all_of(axes_of(space, slot), [&](int axis) { return space[axis].extent.known().has_value(); });
+}
+
+Product with_zero_points_apart(Plan::State* plan, const Product& product, const Target& target) {
+  const Space& space = product.space();
+  // The sums take a pass over an operand, which only pays if its elements are used many times.
+  constexpr int64_t least_uses = 16;
+  const auto allows = [&](int slot) {
+    const Multiplicand operand(space, slot);
+    return operand.group() == 0 && (!operand.has_zero_points() || (is_known(space, other_than(slot)) &&
+                                                                   space.extent(lines_of(space, slot)) >= least_uses));
+  };
+  const DotInstruction* const tensor_cores = find_dot(target, space.type(slot::src), space.type(slot::weights));
+  if (product.arithmetic.tensor_cores != nullptr || product.arithmetic.sums != Type::s32 || tensor_cores == nullptr ||
+      space.has_padding() || space.extent(dot_axes(space).depth) == 0 || !std::ranges::all_of(factor_slots, allows)) {
+    return product;
   }
-  return cut;
+  Space apart = bare_space(space);
+  for (const Operand& operand : space.operands()) {
+    const int owner = operand.slot == slot::src_zero_points ? slot::src : slot::weights;
+    const bool is_apart = operand.slot == zero_points_of(owner);
+    apart.add(in_slot(operand, is_apart ? zero_points_apart(owner) : operand.slot));
+    if (is_apart) apart.add(add_line_sums(plan, space, other_than(owner), target));
+  }
+  return with_space({product.problem, {Type::s32, tensor_cores}}, std::move(apart));
 }
 
-void add_in_parts(Plan::State& plan, const Problem& problem, int64_t length, const Target& target,
-                  const std::function<void(const Problem&)>& add_product) {
-  const Matmul& whole = problem.matmul;
-  const int64_t depth = whole.src.dims.back();
-  const Tensor sums = partial_sums(whole.dst, ceil_div(depth, length));
-  const Space::Home home = reserve_scratch(plan, sums.bytes(), target);
+bool needs_copy(const Product& product, int slot) {
+  return !GpuFeed(product.space(), slot, product.arithmetic).is_stored_as_factors() ||
+         !suits_copy_engine(product.space(), slot);
+}
+
+Product with_copies(Plan::State* plan, const Product& product, const Target& target) {
+  const Space& space = product.space();
+  Space copied = bare_space(space);
+  for (const Operand& operand : space.operands()) {
+    const auto is_replaced = [&](int slot) { return feeds(space, operand.slot, slot) && needs_copy(product, slot); };
+    if (std::ranges::none_of(factor_slots, is_replaced)) copied.add(operand);
+  }
+  for (const int slot : factor_slots) {
+    if (needs_copy(product, slot)) copied.add(add_copy(plan, product, slot, target));
+  }
+  return with_space(product, std::move(copied));
+}
+
+int64_t part_unit(const Product& product) {
+  const Space& space = product.space();
+  const bool has_bytes = size_of(GpuFeed(space, slot::src, product.arithmetic).type()) == 1;
+  int64_t unit = has_bytes ? 128 : 64;
+  for (const Operand& operand : space.operands()) {
+    if (feeds(space, operand.slot))
+      unit = std::lcm(unit, depth_block(space, operand.slot) * std::max(1, 8 / size_in_bits(operand.type)));
+  }
+  return unit;
+}
+
+Product parts_of(const Product& product, int64_t first, int64_t parts, int64_t length) {
+  const Space& whole = product.space();
+  Space space = bare_space(whole, [&](int, Axis& axis) { axis.extent = axis.reduced ? length : axis.extent; });
+  const int part = space.add_axis(parts);
+  for (Operand operand : whole.operands()) {
+    if (!feeds(whole, operand.slot)) continue;
+    if (const std::vector<Space::Digit> digits = whole.digits(operand.slot, dot_axes(whole).depth); !digits.empty()) {
+      const int64_t block = depth_block(whole, operand.slot);
+      const int64_t stride = digits.back().stride.nominal();
+      operand.home.offset += first / block * stride * size_in_bits(operand.type) / 8;
+      if (parts > 1) operand.digits.push_back({part, 0, length / block * stride});
+    }
+    space.add(std::move(operand));
+  }
+  space.add(partial_sums(nullptr, product, space, slot::dst, part, {}));
+  space.simplify();
+  return {{.space = std::move(space)}, product.arithmetic};
+}
+
+void add_in_parts(Plan::State& plan, const Product& product, int64_t length, const Target& target,
+                  const std::function<void(const Product&)>& add_product) {
+  const Space& whole = product.space();
+  const int k = dot_axes(whole).depth;
+  const int64_t depth = whole.extent(k);
+  Space space = bare_space(whole, [&](int, Axis& axis) {
+    axis = axis.reduced ? Axis{.extent = ceil_div(depth, length), .reduced = true, .name = 'k'}
+                        : Axis{.extent = axis.extent};
+  });
+  const Operand sums = partial_sums(&plan, product, space, slot::src, k, target);
+  const int64_t part_bytes = sums.digits.back().stride.nominal() * size_of(sums.type);
   const auto add_parts = [&](int64_t first, int64_t count, int64_t own_length) {
-    Problem parts = parts_of(problem, first * length, count, own_length, target);
-    parts.space.move_tensor(slot::dst, {home.slot, home.offset + first * whole.dst.elements() * size_of(f32)});
+    Product parts = parts_of(product, first * length, count, own_length);
+    parts.problem.space.move_tensor(slot::dst, {sums.home.slot, sums.home.offset + first * part_bytes});
     add_product(parts);
   };
   add_parts(0, depth / length, length);
   if (depth % length != 0) add_parts(depth / length, 1, depth % length);
 
-  Problem last{.matmul = whole};
-  Space& space = last.space;
-  for (int axis = 0; axis < sums.rank(); ++axis) space.add_axis(sums.dims[axis], axis == 0);
-  const std::vector<int> axes = first_axes(sums.rank());
-  const std::span<const int> kept = std::span(axes).subspan(1);
-  space.add_tensor(slot::src, sums, axes);
-  space.add_tensor(slot::dst, whole.dst, kept);
-  if (whole.bias) space.add_tensor(slot::bias, *whole.bias, kept);
-  add_post_op_inputs(space, whole.post_ops, whole.dst, kept);
-  space.move_tensor(slot::src, home);
+  space.add(sums);
+  for (const Operand& operand : whole.operands()) {
+    if (!feeds(whole, operand.slot)) space.add(operand);
+  }
   space.simplify();
   if (space.rank() == 1) space.add_axis(1);
-  const Reduce sum{{{Reducer::sum, Type::f32, [](const Tile& part) { return part; }}},
+  const Product last = with_space(product, space);
+  const Reduce sum{{{Reducer::sum, product.arithmetic.sums, [](const Tile& part) { return part; }}},
                    [&](std::span<const Tile> totals, const Block& at) { return last.finish()(totals[0], at); }};
   add_reduce(plan, "sum_parts", sum, space, schedule_reduce(space, ReduceLanes::columns, target, 1, true), target);
 }

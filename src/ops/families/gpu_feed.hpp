@@ -1,0 +1,45 @@
+// How a GPU multiplies a product's operands, and how it turns what is stored into that.
+#pragma once
+
+#include <string>
+
+#include "core/target.hpp"
+#include "ops/families/multiplicand.hpp"
+
+namespace kiln::ops {
+
+struct GpuArithmetic {
+  tile::Type sums = tile::Type::f32;
+  const DotInstruction* tensor_cores = nullptr;  ///< Without them, the factors have the sums' type.
+  bool is_relaxed = false;                       ///< Sums may be less precise than f32.
+};
+
+/// The fastest that the operands and the numerics allow.
+GpuArithmetic choose_gpu_arithmetic(const Space& space, const Numerics& numerics, const Target& target);
+/// For where that has no tensor cores.
+std::string why_not_tensor_cores(const Space& space, const Target& target);
+
+/// The source or the weights, on their way to being multiplied. It refers to the space.
+class GpuFeed {
+ public:
+  GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic);
+
+  /// What the factors are multiplied as.
+  DataType type() const { return type_; }
+  /// Whether the elements are the factors, but for rounding to tf32.
+  bool is_stored_as_factors() const { return operand_.is_plain() && operand_.type() == type_; }
+
+  /// The factors, which are zero beyond the end of the depth. For tensor cores they are as `pack_factors` takes them.
+  tile::Tile load(const tile::Block& at) const;
+
+ private:
+  Multiplicand operand_;
+  GpuArithmetic arithmetic_;
+  DataType type_;
+  int depth_;
+};
+
+/// Moves the elements unchanged. Bytes are taken as unsigned, so that those of one word can be told to be.
+inline tile::View raw(const tile::View& view) { return (size_in_bits(view.type()) == 8 ? view.as(u8) : view).bits(); }
+
+}  // namespace kiln::ops
