@@ -123,10 +123,13 @@ Type register_type(DataType storage) { return is_integer(storage) ? Type::s32 : 
 Type load_type(DataType storage) { return storage == f32 || storage == f16 ? Type::f32 : Type::s32; }
 bool extends_sign(DataType storage) { return storage == s8 || storage == s4 || storage == s2; }
 
+bool is_tile_type(DataType type) { return size_in_bits(type) <= 32 && type != u32; }
+
 void require_tile_type(DataType type) {
-  if (size_in_bits(type) <= 32 && type != u32) return;
-  fail(Error::Kind::unimplemented, "arithmetic on {} is not implemented; use {}", name_of(type),
-       is_integer(type) ? "s32" : "f32");
+  if (is_tile_type(type)) return;
+  fail(Error::Kind::unimplemented,
+       "arithmetic on {} is not implemented; convert it to or from {} with a reorder that does nothing else",
+       name_of(type), is_integer(type) ? "s32" : "f32");
 }
 
 Tile decode(const Tile& loaded, DataType storage) {
@@ -163,9 +166,11 @@ Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise
   if (is_integer(storage)) return value.type() == Type::s32 ? value : to_either_integer(value, noise);
   const Tile number = to_float(value);
   if (storage == bf16 || storage == e8m0) {
-    // These are the upper bits of an f32.
+    // These are the upper bits of an f32, but that e8m0 has 2^-127 in the place of 0.
     const int dropped = storage == bf16 ? 16 : fraction_bits;
-    const Tile carried = bitcast(number) + shift_right_unsigned(noise, 32 - dropped);
+    Tile bits = bitcast(storage == bf16 ? number : abs(number));
+    if (storage == e8m0) bits = bits - clamp(bits_of(0x1p-126) - bits, 0, bits);
+    const Tile carried = bits + shift_right_unsigned(noise, 32 - dropped);
     return select(is_nan(number), number, bitcast(carried & -(1 << dropped)));
   }
   const SmallFloat format = SmallFloat::of(storage);

@@ -14,7 +14,9 @@ Type load_type(DataType storage);
 
 /// Whether a load of `storage` extends its sign. The others, s16 among them, give their bits with zeros above.
 bool extends_sign(DataType storage);
-/// Throws `unimplemented` for a type whose values a register cannot hold.
+/// Whether an f32 or an s32 holds every value of it.
+bool is_tile_type(DataType type);
+/// Throws `unimplemented` for the others.
 void require_tile_type(DataType type);
 
 /// Turns what a load of `storage` gave into the number that it stands for.

@@ -1,6 +1,7 @@
 #include "tile/fields.hpp"
 
 #include <bit>
+#include <optional>
 
 #include "tile/convert.hpp"
 #include "tile/trace.hpp"
@@ -11,6 +12,17 @@ namespace {
 Tile top_field(const Tile& word, DataType type) {
   const int below = 32 - size_in_bits(type);
   return extends_sign(type) ? word >> below : shift_right_unsigned(word, below);
+}
+
+/// The word that the fields were only just taken out of, if there is one.
+std::optional<ir::Id> source_of(std::span<const Tile> fields, size_t reg, DataType type) {
+  const ir::Node top = builder()[fields.back().values()[reg]];
+  if (top.op != (extends_sign(type) ? ir::Op::shift_right_signed : ir::Op::shift_right)) return std::nullopt;
+  for (int which = 0; which < std::ssize(fields); ++which) {
+    const Tile field = field_of({{}, {top.arguments[0]}}, which, type);
+    if (fields[which].values()[reg] != field.values()[0]) return std::nullopt;
+  }
+  return top.arguments[0];
 }
 
 }  // namespace
@@ -57,6 +69,14 @@ Tile join_fields(std::span<const Tile> fields, int bits) {
   Tile word = fields[last] << (last * bits);
   for (int which = 0; which < last; ++which) word = word | ((fields[which] & ((1 << bits) - 1)) << (which * bits));
   return word;
+}
+
+Tile word_of_fields(std::span<const Tile> fields, DataType type) {
+  const Tile joined = join_fields(fields, size_in_bits(type));
+  std::vector<ir::Id> words(joined.values().begin(), joined.values().end());
+  if (std::ssize(fields) * size_in_bits(type) < 32) return joined;
+  for (size_t reg = 0; reg < words.size(); ++reg) words[reg] = source_of(fields, reg, type).value_or(words[reg]);
+  return {joined.layout(), std::move(words)};
 }
 
 // The IR shifts by constants alone. The power of two usually leaves the loop.

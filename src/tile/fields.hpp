@@ -26,6 +26,8 @@ Tile field_of(const Tile& word, const Index& which, DataType type);
 Tile field_of(const Tile& word, const Tile& which, DataType type);
 /// The word that starts with the low `bits` of each of these. The last keeps all its bits.
 Tile join_fields(std::span<const Tile> fields, int bits);
+/// The same for elements of `type`, in one layout. It takes no instruction to put back together what `field_of` split.
+Tile word_of_fields(std::span<const Tile> fields, DataType type);
 /// `value` << `count`, for counts up to 30.
 Tile shifted_left(const Tile& value, const Tile& count);
 

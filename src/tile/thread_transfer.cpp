@@ -18,27 +18,18 @@ Tile as_tile(Id value) { return {{}, {value}}; }
 
 Id unpack(Id word, const Index& which, DataType type) { return field_of(as_tile(word), which, type).values()[0]; }
 
-Id pack(std::span<const Id> elements, int bits) {
+Id pack(std::span<const Id> elements, DataType type) {
+  if (builder()[elements[0]].type == Type::f32) return builder().apply(Op::to_bf16, elements.front(), elements.back());
+  if (elements.size() == 1) return elements[0];
   std::vector<Tile> fields;
   for (const Id element : elements) fields.push_back(as_tile(element));
-  return join_fields(fields, bits).values()[0];
+  return word_of_fields(fields, type).values()[0];
 }
 
 }  // namespace
 
 Id pack_word(std::span<const Id> elements) {
-  ir::Builder& ir = builder();
-  if (ir[elements[0]].type == Type::f32) return ir.apply(Op::to_bf16, elements.front(), elements.back());
-  if (elements.size() == 1) return elements[0];
-  const int bits = 32 / static_cast<int>(elements.size());
-  // Fields that were only just taken out of a word are that word.
-  const ir::Node top = ir[elements.back()];
-  const DataType field = bits == 16 ? u16 : bits == 8 ? u8 : bits == 4 ? u4 : u2;
-  bool is_intact = top.op == Op::shift_right;
-  for (int which = 0; is_intact && which < std::ssize(elements); ++which) {
-    is_intact = elements[which] == unpack(top.arguments[0], which, field);
-  }
-  return is_intact ? top.arguments[0] : pack(elements, bits);
+  return pack(elements, elements.size() == 2 ? u16 : elements.size() == 4 ? u8 : elements.size() == 8 ? u4 : u2);
 }
 
 Id join_words(std::span<const Id> words) {
@@ -222,8 +213,7 @@ void ThreadTransfer::store(std::span<const Id> values) const {
     const int per_word = std::min(width, 32 / bits_);
     std::vector<Id> words(width / per_word);
     for (size_t which = 0; which < words.size(); ++which) {
-      const std::span<const Id> fields = std::span(elements).subspan(which * per_word, per_word);
-      words[which] = bits_ < 8 && per_word * bits_ < 32 ? pack(fields, bits_) : pack_word(fields);
+      words[which] = pack(std::span(elements).subspan(which * per_word, per_word), view_.type());
     }
     access({.op = Op::store_own, .storage = storage(width), .arguments = {ir::none, ir::none, join_words(words)}}, reg,
            mask);

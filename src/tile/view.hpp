@@ -33,7 +33,8 @@ std::vector<DigitOf<Stride>> digits_of(const Layout& layout, std::span<const Str
   for (int position = static_cast<int>(extents.size()) - 1; position >= 0; --position) {
     const int dim = layout.order().empty() ? position : layout.order()[position];
     digits.push_back({dim, 0, stride});
-    stride = stride * ceil_div(extents[dim], block_product(layout, dim));
+    const int64_t block = block_product(layout, dim);
+    stride = stride * (block == 1 ? extents[dim] : ceil_div(extents[dim], block));
   }
   return digits;
 }

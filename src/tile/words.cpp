@@ -56,7 +56,7 @@ Tile word_of(std::vector<Tile> fields, const View& view, DataType carrier) {
   if (view.converts() && (view.type() == s8 || view.type() == u8)) {
     for (Tile& field : fields) field = saturate(field, view.type());
   }
-  const Tile word = join_fields(fields, size_in_bits(view.type()));
+  const Tile word = word_of_fields(fields, view.type());
   return carrier == u16 ? word & 0xffff : word;
 }
 

@@ -66,7 +66,10 @@ TEST(Reorder, ShiftsLargeIntegersExactly) {
   const std::vector<int32_t> src{(1 << 30) + 1, highest - 1, lowest};
   const int32_t from = 4;
   const int32_t to = 7;
-  const Reorder shift{.src = {s32, {3}}, .dst = {s32, {3}}, .src_zero_points = {{}}, .dst_zero_points = {{}}};
+  const Reorder shift{.src = {s32, {3}},
+                      .dst = {s32, {3}},
+                      .src_zero_points = Coefficients{{s32}},
+                      .dst_zero_points = Coefficients{{s32}}};
   expect_result<int32_t>(shift, {.src = src.data(), .src_zero_points = &from, .dst_zero_points = &to},
                          ElementsAre((1 << 30) + 4, highest, lowest + 3));
 }

@@ -6,7 +6,9 @@
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
 #include "tile/math_internal.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -35,6 +37,11 @@ void check_shape(std::string_view operation, std::string_view name, std::string_
            operation, name, kind, to_string(given_groups), owner.rank());
   }
   if (tensor.layout.is_any()) reject("{}: the layout of {}_{} is any; name one", operation, name, kind);
+  if (tensor.has_run_time_dims() && !tensor.layout.blocks().empty() && !given_groups.empty()) {
+    fail(Error::Kind::unimplemented,
+         "{}: {}_{} has groups, run-time dimensions and the layout {}; use one with no blocks", operation, name, kind,
+         to_string(tensor.layout));
+  }
   check_divides(operation, name, kind, coefficients, owner.dims);
 
   Dims expected = groups_at_rank(coefficients, owner.rank());
@@ -45,6 +52,43 @@ void check_shape(std::string_view operation, std::string_view name, std::string_
   reject("{0}: {1}_{2} is {3}, but {1} is {4}{5}; it must be {6}, with 1 for any axis that shares one value", operation,
          name, kind, to_string(tensor.dims), to_string(owner.dims),
          given_groups.empty() ? "" : " in groups of " + to_string(given_groups), to_string(expected));
+}
+
+/// Where each of a block's elements lies along the axis, counted from the first.
+tile::Tile positions_along(const tile::Block& at, int axis) {
+  using namespace tile;
+  const TileLayout layout = TileLayout()
+                                .with(at.spread().factor(axis, Place::lane))
+                                .with(at.spread().factor(axis, Place::run))
+                                .with_registers(axis, at.registers(axis));
+  const Tile of_lane = axis == at.lane_axis() && !target().is_gpu() ? lane_numbers() : to_tile(at.lane_offset(axis));
+  std::vector<ir::Id> values(layout.registers());
+  for (int reg = 0; reg < layout.registers(); ++reg)
+    values[reg] = (of_lane + layout.first_position(reg, axis)).values()[0];
+  return {layout, std::move(values)};
+}
+
+/// A permutation of the 32-bit words in which each bit depends on every other.
+tile::Tile scrambled(tile::Tile word) {
+  word = (word ^ shift_right_unsigned(word, 16)) * 0x85ebca6b;
+  word = (word ^ shift_right_unsigned(word, 13)) * 0xc2b2ae35;
+  return word ^ shift_right_unsigned(word, 16);
+}
+
+/// Random bits that depend on the seed and on the low 32 bits of each element's row-major index alone.
+tile::Tile noise(const Space& space, const tile::Block& at) {
+  using namespace tile;
+  const View row_major = space.view(slot::rounding_seed);
+  Index first = 0;
+  Tile within = Tile::constant(Type::s32, 0);
+  for (int axis = 0; axis < at.axes(); ++axis) {
+    if (!row_major.varies_along(axis)) continue;
+    first += row_major.elements_to(axis, at[axis].origin);
+    within = within + positions_along(at, axis) * to_tile(row_major.elements_to(axis, at[axis].dilation));
+  }
+  const Tile seed = View(buffer(slot::rounding_seed), s32, {}).unchanging().load(at);
+  // The constant keeps a seed of 0 from giving the first element no noise.
+  return scrambled((to_tile(first) + within) ^ scrambled(seed + 0x9e3779b9));
 }
 
 }  // namespace
@@ -94,9 +138,13 @@ Dims groups_at_rank(const Coefficients& coefficients, int rank) {
   return groups;
 }
 
-uint32_t add_rounding(Space& /*space*/, Rounding rounding, std::span<const int> /*dst_axes*/) {
-  if (rounding == Rounding::stochastic) fail(Error::Kind::unimplemented, "stochastic rounding is not implemented");
-  return 0;
+uint32_t add_rounding(Space& space, Rounding rounding, std::span<const int> dst_axes) {
+  if (rounding != Rounding::stochastic) return 0;
+  // The space follows each element's index through its changes as it would the offsets of a row-major tensor.
+  Tensor row_major{s32};
+  for (const int axis : dst_axes) row_major.dims.push_back(space[axis].extent.known().value_or(run_time));
+  space.add_tensor(slot::rounding_seed, row_major, dst_axes);
+  return 1U << slot::rounding_seed;
 }
 
 tile::Tile quantize(const Space& space, tile::Tile value, const tile::Block& at) {
@@ -107,7 +155,8 @@ tile::Tile quantize(const Space& space, tile::Tile value, const tile::Block& at)
         tile::target().divides_slowly && scale.layout().factors().empty() && is_integer(space.type(slot::dst));
     value = multiplies ? divide_by_invariant(to_float(value), scale) : to_float(value) / scale;
   }
-  return space.has(slot::dst_zero_points) ? to_float(value) + load(slot::dst_zero_points) : value;
+  if (space.has(slot::dst_zero_points)) value = to_float(value) + load(slot::dst_zero_points);
+  return space.has(slot::rounding_seed) ? round_stochastically(value, space.type(slot::dst), noise(space, at)) : value;
 }
 
 }  // namespace kiln::ops

@@ -27,7 +27,22 @@ Tile load_across(const View& src, const Block& block, const TileLayout& read_spr
   return square.load(own);
 }
 
+void walk(const Space& space, const MapSchedule& schedule, const std::function<void(const Block&)>& body) {
+  for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
+    for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), body);
+  });
+}
+
+void for_each_slice(const Block& block, int axis, const std::function<void(const Block&)>& body) {
+  if (axis == block.axes()) return body(block);
+  for (int reg = 0; reg < block.registers(axis); ++reg) for_each_slice(block.slice(axis, reg), axis + 1, body);
+}
+
 }  // namespace
+
+void for_each_register(const Space& space, const MapSchedule& schedule, const std::function<void(const Block&)>& body) {
+  walk(space, schedule, [&](const Block& block) { for_each_slice(block, 0, body); });
+}
 
 void map_program(const Space& space, const MapSchedule& schedule, const View& src, const View& dst,
                  const std::function<Tile(const Tile&, const Block&)>& element) {
@@ -40,11 +55,9 @@ void map_program(const Space& space, const MapSchedule& schedule, const View& sr
   if (schedule.gathers_rows && target().has_warps) builder().thread_block().groups = 16;
   const View source = schedule.gathers_rows ? src.streaming() : src;
   const auto write_to = [&](const View& out) {
-    for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
-      for_each_block(Block(space.rank(), schedule.spread), pick(piece, schedule.order), [&](const Block& block) {
-        if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
-        out.store(block, map(source.load(block), block, element));
-      });
+    walk(space, schedule, [&](const Block& block) {
+      if (schedule.prefetch_bytes > 0) dst.shifted(schedule.prefetch_bytes).prefetch(block);
+      out.store(block, map(source.load(block), block, element));
     });
   };
   if (!schedule.streams) return write_to(dst);

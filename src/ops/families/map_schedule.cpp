@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
@@ -61,6 +62,50 @@ void divide(MapSchedule& schedule, const Space& space, std::span<const int> orde
   for (auto axis = order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
 }
 
+/// A tensor in which a few neighbours along one axis fill a 32-bit word, and the words follow another.
+struct WordLayout {
+  int slot, within, across, count;
+};
+
+std::optional<WordLayout> find_word_layout(const Space& space) {
+  for (const int slot : {slot::dst, slot::src}) {
+    const int count = 32 / bits_of(space, slot);
+    const int within = fastest_axis(space, slot);
+    if (count < 2 || !space.is_contiguous(slot, within)) continue;
+    const int64_t block = space.digits(slot, within).front().extent;
+    if (block != count && (block != 0 || space[within].padded != count)) continue;
+    for (int across = 0; across < space.rank(); ++across) {
+      if (space.stride(slot, across) == count && space.length(across) > 1)
+        return WordLayout{slot, within, across, count};
+    }
+  }
+  return std::nullopt;
+}
+
+/// Each lane holds a word's elements in as many registers. The other tensor is walked in order, through patches that
+/// are a few whole lines of this one.
+MapSchedule schedule_words(const Space& space, const Target& target, int thread_limit, const WordLayout& words) {
+  MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(words.slot)};
+  schedule.spread = schedule.spread.with_lanes(words.across, target.lanes);
+  schedule.steps[words.within] = words.count;
+  schedule.steps[words.across] = target.lanes * std::clamp(target.vector_registers / 2 / words.count, 1, 2);
+  plan_traffic(schedule, space, target, thread_limit);
+
+  constexpr int64_t longest_side = 64;
+  std::vector<int64_t> patch(space.rank());
+  int64_t room = 32 * per_line(space, words.slot, target);
+  for (const int axis : schedule.order | std::views::reverse) {
+    patch[axis] =
+        round_up(std::max<int64_t>(1, std::min({space.length(axis), longest_side, room})), schedule.steps[axis]);
+    room /= patch[axis];
+  }
+  const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? slot::src : slot::dst);
+  schedule.cuts = share_out(space, order, patch, schedule.threads).cuts;
+  schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
+  for (const int axis : order) schedule.cuts.push_back({axis, patch[axis]});
+  return schedule;
+}
+
 /// On a GPU each lane reads a run along `read` and writes one along `written`. Where those differ it holds a small
 /// square, and transposes it in its own registers; or, if alignment allows only short runs, in shared memory.
 MapSchedule schedule_warps(const Space& space, const Target& target, int read, int written) {
@@ -112,9 +157,11 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
 MapSchedule schedule_copy(const Space& space, const Target& target, int thread_limit) {
   if (target.is_gpu())
     return schedule_warps(space, target, fastest_axis(space, slot::dst), fastest_axis(space, slot::dst));
+  if (const std::optional<WordLayout> words = find_word_layout(space); words && !why_not_transpose(space).empty())
+    return schedule_words(space, target, thread_limit, *words);
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
   schedule.spread = schedule.spread.with_lanes(schedule.order.back(), target.lanes);
-  schedule.steps[schedule.spread.lane_axis()] = 4 * target.lanes;
+  schedule.steps[schedule.spread.lane_axis()] = (bits_of(space, slot::dst) < 8 ? 8 : 4) * target.lanes;
   const std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
   plan_traffic(schedule, space, target, thread_limit);
   divide(schedule, space, schedule.order, blocks);
@@ -131,6 +178,8 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
   const int read = fastest_axis(space, slot::src);
   const int written = fastest_axis(space, slot::dst);
   if (target.is_gpu()) return schedule_warps(space, target, read, written);
+  if (const std::optional<WordLayout> words = find_word_layout(space))
+    return schedule_words(space, target, thread_limit, *words);
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
   schedule.order.insert(schedule.order.end(), {read, written});

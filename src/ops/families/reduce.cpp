@@ -1,5 +1,7 @@
 #include "ops/families/reduce.hpp"
 
+#include <algorithm>
+
 #include "core/arithmetic.hpp"
 #include "ops/common/ranking.hpp"
 
@@ -144,7 +146,7 @@ void add_reduce(Plan::State& plan, std::string_view name, const Reduce& reduce, 
   const Programs programs(reduce, space, schedule, plan.shared_bytes);
   const int64_t statistics = std::ssize(reduce.statistics);
   plan.launches.push_back(make_launch(plan, target, {name, schedule.threads, [&] { programs.reduce_source(); }}));
-  plan.workspace_bytes = statistics * schedule.chunk * word;
+  plan.workspace_bytes = std::max(plan.workspace_bytes, statistics * schedule.chunk * word);
   if (schedule.parts == 1) return;
   const ReduceSchedule second = schedule_parts(schedule, space, target);
   plan.launches.push_back(make_launch(plan, target, {"parts", second.threads, [&] { programs.reduce_parts(second); }}));

@@ -137,6 +137,17 @@ ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, Reduc
   return schedule;
 }
 
+/// Makes one long run of the source several, since a core reads memory faster from several places at once.
+void split_into_streams(Space& space) {
+  const std::vector<int> reduced = space.axes_by_stride(slot::src, true);
+  const int axis = reduced.back();
+  const int64_t pieces = std::gcd<int64_t>(space.extent(axis), accumulators);
+  const bool is_one_stream = reduced.size() == 1 && space.volume(space.axes_by_stride(slot::src, false)) == 1;
+  if (is_one_stream && space.extent(axis) >= 1 << 16 && pieces > 1 && space.digits(slot::src, axis).size() == 1) {
+    space.split(axis, space.extent(axis) / pieces);
+  }
+}
+
 }  // namespace
 
 ReduceSchedule schedule_parts(const ReduceSchedule& first, const Space& space, const Target& target) {
@@ -158,14 +169,25 @@ ReduceSchedule schedule_parts(const ReduceSchedule& first, const Space& space, c
   return schedule;
 }
 
-void split_into_streams(Space& space) {
-  const std::vector<int> reduced = space.axes_by_stride(slot::src, true);
-  const int axis = reduced.back();
-  const int64_t pieces = std::gcd<int64_t>(space.extent(axis), accumulators);
-  const bool is_one_stream = reduced.size() == 1 && space.volume(space.axes_by_stride(slot::src, false)) == 1;
-  if (is_one_stream && space.extent(axis) >= 1 << 16 && pieces > 1 && space.digits(slot::src, axis).size() == 1) {
-    space.split(axis, space.extent(axis) / pieces);
+std::vector<int> add_reduced_tensors(Space& space, const Tensor& src, const Tensor& dst) {
+  // A reduced dimension is two axes, the source's and the destination's, since the second may have padding.
+  std::vector<int> src_axes;
+  std::vector<int> dst_axes;
+  for (int dim = 0; dim < src.rank(); ++dim) {
+    dst_axes.push_back(space.add_axis(dst.dims[dim]));
+    src_axes.push_back(src.dims[dim] != dst.dims[dim] ? space.add_axis(src.dims[dim], true) : dst_axes.back());
   }
+  space.add_tensor(slot::src, src, src_axes);
+  space.add_tensor(slot::dst, dst, dst_axes);
+  return dst_axes;
+}
+
+void simplify_reduction(Space& space, bool is_for_cpu) {
+  space.simplify();
+  for (const bool reduced : {false, true}) {
+    if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
+  }
+  if (is_for_cpu) split_into_streams(space);
 }
 
 std::string why_not_rows(const Space& space, const Target& target) {

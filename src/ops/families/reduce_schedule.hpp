@@ -36,8 +36,10 @@ struct ReduceSchedule {
   int64_t slab = 0, chunk = 0;
 };
 
-/// Makes one long run of the source several, since a core reads memory faster from several places at once.
-void split_into_streams(Space& space);
+/// Adds the two tensors, and their axes. Returns the destination's.
+std::vector<int> add_reduced_tensors(Space& space, const Tensor& src, const Tensor& dst);
+/// Simplifies the space once it has all its tensors, and leaves it an axis of each kind.
+void simplify_reduction(Space& space, bool is_for_cpu);
 
 std::string why_not_rows(const Space& space, const Target& target);
 /// With `deterministic`, the order of every sum is the same for any `thread_limit`.

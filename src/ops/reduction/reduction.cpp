@@ -60,17 +60,8 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
   const Tensor dst = laid_out_like(reduction.dst, src);
   Space& space = problem.space;
 
-  // A reduced dimension is two axes, the source's and the destination's, since the second may have padding.
-  std::vector<int> src_axes;
-  std::vector<int> dst_axes;
-  for (int dim = 0; dim < src.rank(); ++dim) {
-    const bool reduced = src.dims[dim] != dst.dims[dim];
-    dst_axes.push_back(space.add_axis(dst.dims[dim]));
-    src_axes.push_back(reduced ? space.add_axis(src.dims[dim], true) : dst_axes.back());
-    if (reduced) problem.count *= src.dims[dim];
-  }
-  space.add_tensor(slot::src, src, src_axes);
-  space.add_tensor(slot::dst, dst, dst_axes);
+  const std::vector<int> dst_axes = add_reduced_tensors(space, src, dst);
+  for (int dim = 0; dim < src.rank(); ++dim) problem.count *= src.dims[dim] != dst.dims[dim] ? src.dims[dim] : 1;
   problem.state = {
       .operation = operation,
       .tensors = {src, {}, {}, dst},
@@ -78,11 +69,7 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
       .device = device,
       .buffers = 1U << slot::src | 1U << slot::dst,
       .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? 1U << slot::src : 0}};
-  space.simplify();
-  for (const bool reduced : {false, true}) {
-    if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
-  }
-  if (device.kind() == Device::Kind::cpu) split_into_streams(space);
+  simplify_reduction(space, device.kind() == Device::Kind::cpu);
   return problem;
 }
 

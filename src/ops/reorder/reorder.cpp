@@ -9,9 +9,11 @@
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
-
 #include "ops/families/map.hpp"
+#include "ops/reorder/carriers.hpp"
+#include "ops/reorder/compensation.hpp"
 #include "tile/convert.hpp"
+#include "tile/long_number.hpp"
 #include "tile/math_internal.hpp"
 
 namespace kiln {
@@ -30,6 +32,11 @@ struct Problem {
   bool only_moves = false;  // No arithmetic is done, so even a NaN keeps its bits.
 };
 
+bool only_converts(const Reorder& reorder) {
+  return !reorder.src_scales && !reorder.dst_scales && !reorder.src_zero_points && !reorder.dst_zero_points &&
+         reorder.post_ops.empty() && reorder.rounding == Rounding::nearest_even;
+}
+
 void check(const Reorder& reorder) {
   for (const auto& [name, tensor] : {std::pair("src", &reorder.src), std::pair("dst", &reorder.dst)}) {
     check_tensor(operation, name, *tensor);
@@ -44,21 +51,26 @@ void check(const Reorder& reorder) {
   Quantized::of(slot::src, reorder.src_scales, reorder.src_zero_points).check(operation, reorder.src);
   Quantized::of(slot::dst, reorder.dst_scales, reorder.dst_zero_points).check(operation, reorder.dst);
   check_post_ops(operation, reorder.post_ops, reorder.dst);
+  check_compensations(reorder);
 }
 
-Workload workload(const Tensor& src, const Tensor& dst, std::span<const int64_t> dims, int limit) {
-  const auto elements = static_cast<double>(check_bound_dst(operation, dst, dims));
-  const double bytes = elements * (size_in_bits(src.type) + size_in_bits(dst.type)) / 8;
+Workload workload(const Reorder& reorder, std::span<const int64_t> dims, int limit) {
+  Quantized::of(slot::src, reorder.src_scales, reorder.src_zero_points).check_groups(operation, dims);
+  Quantized::of(slot::dst, reorder.dst_scales, reorder.dst_zero_points).check_groups(operation, dims);
+  const auto elements = static_cast<double>(check_bound_dst(operation, reorder.dst, dims));
+  const double bytes = elements * (size_in_bits(reorder.src.type) + size_in_bits(reorder.dst.type)) / 8;
   return {elements == 0 ? 0 : threads_for(cycles_to_move(bytes), limit)};
 }
 
 Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) {
-  const auto& [src, dst] = std::tie(reorder.src, reorder.dst);
   Problem problem{.reorder = reorder, .thread_limit = thread_limit};
+  problem.only_moves = reorder.src.type == reorder.dst.type && only_converts(reorder);
+  const auto [src, dst] =
+      problem.only_moves ? as_carriers(reorder.src, reorder.dst) : std::pair(reorder.src, reorder.dst);
   Space& space = problem.space;
   Plan::State& state = problem.state;
   state = {.operation = operation,
-           .tensors = {src, {}, {}, dst},
+           .tensors = {reorder.src, {}, {}, reorder.dst},
            .device = device,
            .buffers = 1U << slot::src | 1U << slot::dst};
 
@@ -71,21 +83,23 @@ Problem analyse(const Reorder& reorder, const Device& device, int thread_limit) 
   state.buffers |= add_rounding(space, reorder.rounding, axes);
   state.post_op_inputs = add_post_op_inputs(space, reorder.post_ops, dst, axes);
   space.simplify();
-  problem.only_moves =
-      src.type == dst.type && reorder.post_ops.empty() && state.buffers == (1U << slot::src | 1U << slot::dst);
   if (problem.only_moves && space.rank() > 0 && size_in_bits(src.type) >= 8 && size_in_bits(src.type) < 32) {
     space.join_into_words();
     space.simplify();
   }
   if (space.rank() == 0) space.add_axis(1);
 
+  const uint32_t sums = compensation_buffers(reorder);
   if (src.has_run_time_dims()) {
-    state.bind_dims = [src, dst, thread_limit](const Arguments& call, Parameters& parameters) {
-      return workload(src, dst, bind_dims(operation, Role::src, src, call.src_dims, parameters), thread_limit);
+    state.bind_dims = [reorder, thread_limit](const Arguments& call, Parameters& parameters) {
+      return workload(reorder, bind_dims(operation, Role::src, reorder.src, call.src_dims, parameters), thread_limit);
     };
-  } else {
-    state.workload.threads = src.elements() > 0 ? thread_limit : 0;
+  } else if (src.elements() > 0) {
+    state.workload = {thread_limit};
+  } else if (sums != 0) {
+    state.workload = {thread_limit, state.buffers};
   }
+  state.buffers |= sums;
   return problem;
 }
 
@@ -103,7 +117,7 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   const bool scaled = space.has(slot::src_scales) || space.has(slot::dst_scales) || !problem.reorder.post_ops.empty();
   const bool is_wide = space.type(slot::src) == s32;
   const bool shifted = space.has(slot::src_zero_points) || space.has(slot::dst_zero_points);
-  if (is_wide && !scaled && !shifted) return x;
+  if (is_wide && !scaled && !shifted) return quantize(space, x, at);
   Tile v = to_float(x) - to_float(src_zero_point);
   if (x.type() == Type::s32 && is_integer(space.type(slot::dst)) && !scaled) {
     return shifted ? WideInteger{x - src_zero_point + dst_zero_point, v + to_float(dst_zero_point)}.saturated() : x;
@@ -113,19 +127,39 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
   return quantize(space, apply_post_ops(problem.reorder.post_ops, space, v, at), at);
 }
 
-void add_kernel(Plan::State& state, const Problem& problem, std::string_view kernel, const MapSchedule& schedule,
-                const Target& target) {
-  const Space& space = problem.space;
-  const auto program = [&] {
-    const View src = space.view(slot::src);
-    const View dst = space.view(slot::dst);
-    if (problem.only_moves) {
-      map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
-    } else {
-      map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
-    }
+/// For the types that tiles cannot hold.
+void convert_long_numbers(const Space& space, const MapSchedule& schedule) {
+  const auto view = [&](int slot) {
+    std::vector<Digit> digits;
+    for (const Space::Digit& digit : space.operand(slot).digits)
+      digits.push_back({digit.axis, digit.extent, digit.stride.index()});
+    return LongView(buffer(slot), space.type(slot), std::move(digits), space.rank());
   };
-  state.launches = {make_launch(state, target, {kernel, schedule.threads, program})};
+  const LongView src = view(slot::src);
+  const LongView dst = view(slot::dst);
+  for_each_register(space, schedule, [&](const Block& at) { dst.store(at, src.load(at)); });
+}
+
+void reorder_program(const Problem& problem, const MapSchedule& schedule) {
+  const Space& space = problem.space;
+  const bool is_long = !is_tile_type(space.type(slot::src)) || !is_tile_type(space.type(slot::dst));
+  if (is_long && only_converts(problem.reorder)) return convert_long_numbers(space, schedule);
+  const View src = space.view(slot::src);
+  const View dst = space.view(slot::dst);
+  if (problem.only_moves) {
+    map_program(space, schedule, src.bits(), dst.bits(), [](const Tile& x, const Block&) { return x; });
+  } else {
+    map_program(space, schedule, src, dst, [&](const Tile& x, const Block& at) { return convert(problem, x, at); });
+  }
+}
+
+void add_kernels(Plan::State& state, const Problem& problem, std::string_view kernel, const MapSchedule& schedule,
+                 const Target& target) {
+  if (state.bind_dims || problem.reorder.dst.elements() > 0) {
+    state.launches = {
+        make_launch(state, target, {kernel, schedule.threads, [&] { reorder_program(problem, schedule); }})};
+  }
+  add_compensations(state, problem.reorder, target, problem.thread_limit);
 }
 
 }  // namespace
@@ -137,7 +171,7 @@ std::vector<Candidate> implementations(const Reorder& reorder, const Device& dev
   return rank(kernels, device, [&](const Target& target) -> Offers {
     const auto adder = [&](std::string_view kernel, auto* schedule) {
       return [=, &target](Plan::State& plan) {
-        add_kernel(plan, *problem, kernel, schedule(problem->space, target, problem->thread_limit), target);
+        add_kernels(plan, *problem, kernel, schedule(problem->space, target, problem->thread_limit), target);
       };
     };
     return {problem->state,
