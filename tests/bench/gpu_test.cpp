@@ -30,18 +30,13 @@ class GpuEngines : public testing::Test {
 
   static int sample_size(int count) { return full_tests() ? 10 * count : count; }
 
-  /// Every implementation that applies, or only the best, must pass. A mistrusted case passed, with results too much
-  /// alike to prove a lot.
+  /// Every implementation that applies, or only the best, must pass.
   void check(std::string command, const char* implementations = " --impl=all") const {
     command.insert(command.find(' '), implementations);
     for (const std::string& engine : engines) {
       const std::string line = fmt::format("--engine={} --summary=no-impl+no-failures {}", engine, command);
       const Transcript transcript = run_bench(line);
-      const std::vector<std::string> statuses = transcript.statuses();
-      const bool passed = !statuses.empty() && std::ranges::all_of(statuses, [](const std::string& status) {
-        return status == "PASSED" || status == "MISTRUSTED";
-      });
-      EXPECT_TRUE(passed) << "kiln-bench " << line << '\n' << transcript.out << transcript.err;
+      EXPECT_TRUE(transcript.is_right()) << "kiln-bench " << line << '\n' << transcript.out << transcript.err;
     }
   }
 

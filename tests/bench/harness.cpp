@@ -1,5 +1,6 @@
 #include "harness.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -36,6 +37,14 @@ std::vector<std::string> Transcript::cases() const {
     }
   }
   return lines;
+}
+
+bool Transcript::is_right() const {
+  const std::vector<std::string> lines = results_of(*this);
+  return !lines.empty() && err.empty() && std::ranges::all_of(lines, [](const std::string& line) {
+    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+    return has(":PASSED ") || has(":MISTRUSTED ") || (has(":UNIMPLEMENTED ") && has(" expert"));
+  });
 }
 
 Transcript run_bench(const std::string& command, const Tamper& tamper) {

@@ -1,5 +1,5 @@
 // Every implementation that applies must agree with the oracle, whatever the mix of shape, layout, type and post-op.
-#include <algorithm>
+
 #include <cmath>
 
 #include "../support/random.hpp"
@@ -16,13 +16,7 @@ constexpr int64_t most_interpreted = 20000;
 
 void check(const std::string& command) {
   const Transcript transcript = run_bench("--summary=no-impl+no-failures " + command);
-  // A case is mistrusted when it passes, but with results too much alike to prove a lot.
-  const std::vector<std::string> statuses = transcript.statuses();
-  const bool passed = !statuses.empty() && std::ranges::all_of(statuses, [](const std::string& status) {
-    return status == "PASSED" || status == "MISTRUSTED";
-  });
-  EXPECT_TRUE(passed && transcript.exit_code == 0) << "kiln-bench " << command << '\n'
-                                                   << transcript.out << transcript.err;
+  EXPECT_TRUE(transcript.is_right()) << "kiln-bench " << command << '\n' << transcript.out << transcript.err;
 }
 
 /// Checks `count` problems, or twenty times as many in the long form, with work spread from `least` to `most`.
