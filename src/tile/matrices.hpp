@@ -4,7 +4,6 @@
 
 #include <functional>
 
-#include "tile/addresses.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::tile {
@@ -18,14 +17,22 @@ void with_matrices(const std::function<void()>& body);
 /// An operand: rows of `a`, whose words lie along the depth, or rows of `b`, one for each word of the depth.
 struct Squares {
   std::array<Index, most_squares> first;  ///< The address of each square that starts the depth.
-  int count;                              ///< How many of them there are.
-  Index row_stride, depth_stride;         ///< In bytes: between a square's rows, and to the next square in depth.
+  Condition has_second;
+  Index row_stride, depth_stride;  ///< In bytes: between a square's rows, and to the next square in depth.
   DataType type;
   bool is_reused;  ///< The next product reads it too, so it is worth a place in L1.
 };
 
-/// Writes the product, `turns` squares deep, to rows of `most_squares` squares' width. `meanwhile` runs in each turn.
-void multiply_matrices(const Squares& a, const Squares& b, const Index& turns, const Index& sums,
-                       const std::function<void(const Index&)>& meanwhile);
+/// The sums are in the matrix registers, from `zero` or `load` until `store`. In memory they are rows of
+/// `most_squares` squares' width.
+struct MatrixProduct {
+  Squares a, b;
+
+  void zero() const;
+  void load(const Index& sums) const;
+  /// Adds the products of the squares at that place in the depth.
+  void add(const Index& turn) const;
+  void store(const Index& sums) const;
+};
 
 }  // namespace kiln::tile

@@ -14,6 +14,7 @@ struct Arithmetic {
 
   DataType type(int slot) const;
   int depth() const { return 32 / size_in_bits(instruction.a); }
+  DataType step_type() const { return instruction.a == f32 ? f32 : s32; }
   tile::Type accumulator() const { return instruction.accumulator == s32 ? tile::Type::s32 : tile::Type::f32; }
   /// Narrow integers have no room for a zero point to be subtracted. They are multiplied as they are, and zero points
   /// and inner scales are applied to the sums of each group.

@@ -21,28 +21,40 @@ int64_t bytes_of(const Feed& feed, int64_t lines, int64_t steps) {
 }  // namespace
 
 void Prefetcher::turn(const Block& tile, const Index& number, int length, bool is_edge) const {
-  if (s.prefetches_columns) next_columns(tile, number, length);
+  if (s.prefetches_columns && !s.prefetches_in_copy) next_columns(tile, number, length);
   if (s.lookahead > 0) same_columns(tile, length);
   if (s.prefetches_rows && !is_edge) next_rows(tile);
 }
 
-/// The tiles down one panel share out the panel that this thread will most likely need in its place.
-void Prefetcher::next_columns(const Block& tile, const Index& number, int length) const {
+void Prefetcher::copying(const Block& at) const {
+  if (!s.prefetches_in_copy) return;
+  const int64_t steps_in_unit = b.steps_per_word();
+  prefetch(
+      next_panel(at) + (at[s.depth].origin - steps.begin) / steps_in_unit * bytes_of(b, s.tile_columns, steps_in_unit),
+      bytes_of(b, s.tile_columns, at[s.depth].size));
+}
+
+/// The start of the panel that this thread will most likely need in place of the block's.
+Index Prefetcher::next_panel(const Block& tile) const {
   const auto start = [&](const Index& column, const Index& step) {
     return b.address(tile.with(s.columns, {.origin = column}).with(s.depth, {.origin = step}));
   };
   const Index& column = tile[s.columns].origin;
   const Index back = s.by_panels ? columns.begin : column;
-  Index next =
+  const Index next =
       select(steps.end == steps.extent, start(back + s.column_block, 0), start(back, steps.begin + s.depth_block));
-  if (s.by_panels)
-    next = select(column + s.tile_columns < columns.end, start(column + s.tile_columns, steps.begin), next);
+  return s.by_panels ? select(column + s.tile_columns < columns.end, start(column + s.tile_columns, steps.begin), next)
+                     : next;
+}
 
+/// The tiles down one panel share out the next.
+void Prefetcher::next_columns(const Block& tile, const Index& number, int length) const {
   const Index shares =
       rows.extent.constant() ? ceil_div(std::min(s.row_block, rows.longest), s.tile_rows) : rows.pieces(s.tile_rows);
   const Index share = (tile[s.rows].origin - rows.begin) / s.tile_rows;
   const int64_t for_turn = bytes_of(b, s.tile_columns, length);
-  prefetch(next + share * (bytes_of(b, s.tile_columns, s.depth_block) / shares) + number * ceil_div(for_turn, shares),
+  prefetch(next_panel(tile) + share * (bytes_of(b, s.tile_columns, s.depth_block) / shares) +
+               number * ceil_div(for_turn, shares),
            ceil_div(for_turn, shares.constant().value_or(2)));
 }
 
@@ -51,7 +63,7 @@ void Prefetcher::same_columns(const Block& tile, int length) const {
   const int64_t panel = b.panel(target());
   for (int64_t first = 0; first < tile[s.columns].size; first += panel) {
     const Block part = tile.with(s.columns, {.origin = tile[s.columns].origin + first});
-    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length), (0) ? ir::Hint::normal : ir::Hint::distant);
+    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length), (1) ? ir::Hint::normal : ir::Hint::distant);
   }
 }
 

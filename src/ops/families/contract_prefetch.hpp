@@ -18,7 +18,11 @@ struct Prefetcher {
   /// For a turn of a tile's loop, which covers `length` steps from the tile's place in the depth.
   void turn(const tile::Block& tile, const tile::Index& number, int length, bool is_edge) const;
 
+  /// For a block of `b` that is being copied.
+  void copying(const tile::Block& at) const;
+
  private:
+  tile::Index next_panel(const tile::Block& at) const;
   void next_columns(const tile::Block& tile, const tile::Index& number, int length) const;
   void same_columns(const tile::Block& tile, int length) const;
   void next_rows(const tile::Block& tile) const;

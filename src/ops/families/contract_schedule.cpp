@@ -54,7 +54,7 @@ ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bo
 ContractSchedule choose_roles(const Space& space, const Arithmetic& arithmetic, const Target& target) {
   const int m = space.axis_named('m');
   const int n = space.axis_named('n');
-  const Feed weights(space, slot::weights, arithmetic, true);
+  const Feed weights(space, {space, slot::weights}, arithmetic, true);
   if (weights.panel(target) > 0) return with_roles(space, arithmetic, true);
   // Matrix registers take rows that are contiguous in depth as they are, and the smaller operand is the one to
   // transpose.
@@ -90,7 +90,7 @@ ContractSchedule start(const Space& space, const Numerics& numerics, ContractFor
 /// The most steps that a stage may have, so that it lies within one group; 0 if any number will do.
 int64_t group_steps(const ContractSchedule& s, const Space& space) {
   if (s.arithmetic.corrects_sums()) return common_group(space) / s.arithmetic.depth();
-  return s.scales_sums ? Multiplicand(space, s.b_slot).group() : 0;
+  return s.scales_sums ? Multiplicand(space, s.b_slot).group() / s.arithmetic.depth() : 0;
 }
 
 /// The deepest even block, no deeper than `limit`, that keeps to the groups.
@@ -100,6 +100,14 @@ int64_t depth_block_for(const ContractSchedule& s, const Space& space, int64_t l
   int64_t block = group;
   while (block > limit && block % (2 * unit) == 0) block /= 2;
   return block;
+}
+
+/// Whether whole vectors of steps are contiguous.
+bool lies_along_depth(const ContractSchedule& s, const Space& space, int slot, const Target& target) {
+  if (!space.is_contiguous(slot, s.depth)) return false;
+  const int64_t run = space.digits(slot, s.depth).front().extent;
+  return run % (int64_t{target.lanes} * s.arithmetic.depth()) == 0 &&
+         (run == 0 || run * size_in_bits(space.type(slot)) > 32);
 }
 
 void shape_dot(ContractSchedule& s, const Space& space, const Target& target) {
@@ -113,7 +121,7 @@ void shape_dot(ContractSchedule& s, const Space& space, const Target& target) {
       (s.tile_rows > s.tile_columns || space.is_contiguous(slot::dst, s.rows))) {
     s.result_axis = s.rows;
   }
-  s.packs = !space.is_contiguous(s.b_slot, s.depth) || !s.feed(space, s.b_slot).is_native();
+  s.packs = !lies_along_depth(s, space, s.b_slot, target) || !s.feed(space, s.b_slot).is_native();
 
   s.column_block = round_up(extent(space, s.columns), s.tile_columns);
   s.depth_block = depth_block_for(s, space, target.l2_bytes / 2 / step_bytes / s.column_block, s.depth_step);
@@ -127,7 +135,7 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   }
   const Feed b = s.feed(space, s.b_slot);
   const bool converts = !s.packs && !b.is_native();
-  s.scales_sums = converts && !s.arithmetic.corrects_sums() && s.arithmetic.sums == tile::Type::f32 &&
+  s.scales_sums = converts && s.arithmetic.depth() == 1 && s.arithmetic.sums == tile::Type::f32 &&
                   !b.operand().is_plain() && b.operand().group() % 16 == 0;
   // Beside the sums and the operand that is held, there may be stored words, zero points, and a conversion's own.
   const int for_vector =
@@ -187,10 +195,18 @@ bool must_copy_rows(const ContractSchedule& s, const Space& space) {
          !a.is_padded_to(int64_t{s.depth_unit} * s.arithmetic.depth()) || (s.arithmetic.on_matrices && !whole_squares);
 }
 
+/// Whether a copy of `b` should leave its scales for the sums, which few rows have fewer of than it has elements.
+bool copy_leaves_scales(const ContractSchedule& s, const Space& space) {
+  const Multiplicand b(space, s.b_slot);
+  const bool is_exact = s.arithmetic.depth() == 1 || b.without_inner_scales().fits(bf16);
+  return s.packs && !s.arithmetic.corrects_sums() && b.has_inner_scales() && is_exact && b.group() % 32 == 0 &&
+         (2) * extent(space, s.rows) <= b.group();
+}
+
 /// Matrix registers take two lines a cycle, which only L1 can give: it holds one operand, and L2 streams the other.
 void block_for_matrices(ContractSchedule& s, const Space& space, const Target& target) {
-  const int64_t rows = extent(space, s.rows);
-  s.by_panels = (s.packs && s.feed(space, s.b_slot).panel(target) > 0 && rows <= 256) != 0;
+  s.by_panels = (s.feed(space, s.b_slot).panel(target) > 0 && !stays_in_cache(area(s, space, s.columns), target)) != 0;
+  s.scales_sums = copy_leaves_scales(s, space);
   s.packs_rows = must_copy_rows(s, space) || (extent(space, s.columns) > 4 * s.tile_columns) != 0;
   s.row_strip = s.tile_rows;
   s.depth_block = depth_block_for(s, space, (target.l1_bytes * 2 / 3 / step_bytes / s.tile_rows), ir::matrix_side);
@@ -232,7 +248,8 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   } else if (s.packs && is_in_panels && rows <= (128)) {
     // Converting `b` takes much of the time, so its copy stays in L1, and `a` is copied seldom.
     s.by_panels = true;
-    deepest = target.l1_bytes / 2 / step_bytes / s.tile_columns;
+    s.scales_sums = copy_leaves_scales(s, space);
+    deepest = target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns;
   } else if (s.packs && !b_stays && is_wide && !is_in_panels && space.is_contiguous(s.b_slot, s.columns)) {
     // The fewer the rows, the more of the time is packing, which is fastest from long runs: so wide, shallow blocks.
     deepest = std::clamp<int64_t>(rows, 32, deepest);
@@ -259,7 +276,10 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
                                !stays_in_cache(area(s, space, s.columns) * b.step_bytes() / step_bytes, target);
   const bool reads_once = !s.packs && has_few_row_tiles(s, space, 1);
   s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once && (1);
-  if (streams_columns && reads_once) s.lookahead = (0);
+  s.prefetches_in_copy = s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, (4));
+  s.prefetches_results = s.arithmetic.on_matrices && space.is_contiguous(slot::dst, s.columns) &&
+                         size_in_bits(space.type(slot::dst)) >= 8 && (1);
+  if (streams_columns && reads_once) s.lookahead = (2048);
 
   const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);
   const bool streams_rows = (!s.packs_rows || space.is_contiguous(s.a_slot, s.depth)) &&
@@ -322,6 +342,13 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
 
 }  // namespace
 
+Feed ContractSchedule::feed(const Space& space, int slot) const {
+  const Multiplicand operand(space, slot);
+  const bool is_b = slot == b_slot;
+  return {space, is_b && scales_sums ? operand.without_inner_scales() : operand, arithmetic,
+          is_b && lane_axis == columns};
+}
+
 Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& target) {
   const int columns = weights.rank() - 1;
   const int depth = columns - 1;
@@ -355,10 +382,7 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
   ContractSchedule s = start(space, numerics, form, target);
   if (form == ContractForm::dot) {
     if (extent(space, s.columns) > widest_dot) return "neither M nor N is thin";
-    const bool is_in_runs =
-        space.is_contiguous(s.a_slot, s.depth) &&
-        space.digits(s.a_slot, s.depth).front().extent % (int64_t{target.lanes} * s.arithmetic.depth()) == 0;
-    if (!is_in_runs) return "the larger operand is not contiguous along K";
+    if (!lies_along_depth(s, space, s.a_slot, target)) return "the larger operand is not contiguous along K";
     const ContractSchedule other = start(space, numerics, ContractForm::packed, target);
     if (other.arithmetic.on_matrices && extent(space, s.columns) > 4) return "matrix registers are faster";
     // Summing the lanes is paid for by full lanes, or by not transposing the weights.

@@ -40,18 +40,18 @@ struct ContractSchedule {
   bool packs_rows = false;                    ///< and copied.
   /// The strip is all the block's rows, and `b` is taken a panel at a time, which stays in L1 while they pass.
   bool by_panels = false;
-  /// `b` is dequantised in registers. Each block of depth lies within a group, whose scales are applied to its sums.
+  /// Each block of depth lies within one of `b`'s groups, whose scales are applied to its sums.
   bool scales_sums = false;
   bool prefetches_columns = false, prefetches_rows = false;  ///< The tiles fetch the next block of `b`, or rows of `a`.
-  int64_t lookahead = 0;                                     ///< Or `b`'s panels, this many bytes ahead of their use.
+  bool prefetches_in_copy = false;  ///< Copying `b` takes longer than the tiles do, so the copy fetches it instead.
+  bool prefetches_results = false;
+  int64_t lookahead = 0;  ///< Or `b`'s panels, this many bytes ahead of their use.
 
   std::vector<tile::Cut> cuts;
   int threads = 1;
   int groups_per_thread = 1;  ///< As in `Launch`.
 
-  Feed feed(const Space& space, int slot) const {
-    return {space, slot, arithmetic, slot == b_slot && lane_axis == columns};
-  }
+  Feed feed(const Space& space, int slot) const;
 };
 
 /// The layout for such weights that Kiln may choose, for products with a source of that type. No M is better served

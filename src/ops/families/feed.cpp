@@ -38,15 +38,16 @@ Tile for_each_register(ir::Node node, const Tile& a, const std::optional<Tile>& 
 
 }  // namespace
 
-Feed::Feed(const Space& space, int slot, const Arithmetic& arithmetic, bool lanes_cross_lines)
+Feed::Feed(const Space& space, const Multiplicand& operand, const Arithmetic& arithmetic, bool lanes_cross_lines)
     : space_(&space),
-      operand_(space, slot),
+      operand_(operand),
       arithmetic_(arithmetic),
-      lines_(space.axis_named(slot == slot::src ? 'm' : 'n')),
+      lines_(space.axis_named(operand.slot() == slot::src ? 'm' : 'n')),
       depth_axis_(space.axis_named('k')),
       depth_(arithmetic.depth()),
-      per_word_(32 / size_in_bits(space.type(slot))) {
+      per_word_(32 / size_in_bits(operand.type())) {
   if (!lies_in_words()) return;
+  const int slot = operand.slot();
   const DataType type = operand_.type();
   const bool keeps_bits = arithmetic.corrects_sums() || (type == arithmetic.type(slot) && operand_.is_plain());
   if (per_word_ == depth_ && keeps_bits) access_ = Access::words;
@@ -199,8 +200,11 @@ Tile Feed::join(const Tile& numbers, const Block& elements) const {
       for (int which = 0; which + 1 < depth_; ++which)
         word = word | (may_be_negative ? part(which) & ((1 << bits) - 1) : part(which)) << (which * bits);
       steps.push_back(word);
-    } else if (operand_.is_plain() && size_in_bits(operand_.type()) <= 8) {
-      steps.push_back(shift_right_unsigned(bitcast(part(0)), 16) | (bitcast(part(1)) & 0xffff0000));
+    } else if (operand_.fits(bf16)) {
+      // Only a NaN can have bits below those of a bf16.
+      const bool is_clean = is_integer(operand_.type()) && !operand_.has_inner_scales();
+      steps.push_back(shift_right_unsigned(bitcast(part(0)), 16) |
+                      (is_clean ? bitcast(part(1)) : bitcast(part(1)) & 0xffff0000));
     } else {
       steps.push_back(for_each_register({.op = ir::Op::to_bf16, .type = Type::s32}, part(0), part(1)));
     }

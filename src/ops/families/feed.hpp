@@ -16,7 +16,7 @@ class Feed {
   };
 
   /// `lanes_cross_lines` unless they lie along the depth, or each element is broadcast.
-  Feed(const Space& space, int slot, const Arithmetic& arithmetic, bool lanes_cross_lines);
+  Feed(const Space& space, const Multiplicand& operand, const Arithmetic& arithmetic, bool lanes_cross_lines);
 
   const Multiplicand& operand() const { return operand_; }
   Access access() const { return access_; }

@@ -8,6 +8,15 @@ namespace kiln::ops {
 
 using namespace tile;
 
+namespace {
+
+bool holds(DataType narrow, DataType type) {
+  if (size_in_bits(type) <= 8) return type != e8m0 || narrow != f16;
+  return (type == bf16 || type == f16) && (type == narrow || narrow == f32);
+}
+
+}  // namespace
+
 Multiplicand::Multiplicand(const Space& space, int slot)
     : space_(&space),
       slot_(slot),
@@ -19,20 +28,27 @@ int64_t Multiplicand::group() const {
   return std::gcd(space_->group(scales_slot_, depth_), space_->group(zero_points_slot_, depth_));
 }
 
-bool Multiplicand::may_narrow_to(DataType narrow, MathMode math) const {
-  const bool is_small = size_in_bits(type()) <= 8 && (type() != e8m0 || narrow != f16);
-  const bool holds_elements =
-      is_small || (size_in_bits(type()) == 16 && !is_integer(type()) && (type() == narrow || narrow == f32));
+Multiplicand Multiplicand::without_inner_scales() const {
+  Multiplicand unscaled = *this;
+  unscaled.is_scaled_ = false;
+  return unscaled;
+}
+
+bool Multiplicand::fits(DataType narrow) const {
   const bool holds_differences = !has_zero_points() || (size_in_bits(type()) <= 4 && is_integer(type()) &&
                                                         size_in_bits(space_->type(zero_points_slot_)) <= 4);
   const bool holds_scaled = !has_inner_scales() || (space_->type(scales_slot_) == e8m0 && narrow != f16);
-  if (holds_elements && holds_differences && holds_scaled) return true;
+  return holds(narrow, type()) && holds_differences && holds_scaled;
+}
 
+bool Multiplicand::may_narrow_to(DataType narrow, MathMode math) const {
+  if (fits(narrow)) return true;
   const MathMode needed = narrow == bf16 ? MathMode::bf16 : narrow == f16 ? MathMode::f16 : MathMode::tf32;
   // tf32 has the range of bf16 and the precision of f16, so leave for either covers it.
   const bool has_leave = math == needed || math == MathMode::any || (narrow == f32 && math != MathMode::strict);
-  if (has_leave && (type() == f32 || is_small || holds_elements)) return true;
-  return slot_ == slot::weights && is_small && narrow != f32 && space_->type(slot::src) == narrow;
+  if (has_leave && (type() == f32 || holds(narrow, type()))) return true;
+  return slot_ == slot::weights && size_in_bits(type()) <= 8 && holds(narrow, type()) && narrow != f32 &&
+         space_->type(slot::src) == narrow;
 }
 
 Tile Multiplicand::zero_points(const Block& at) const {

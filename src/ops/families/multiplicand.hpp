@@ -16,14 +16,17 @@ class Multiplicand {
   int slot() const { return slot_; }
   DataType type() const { return space_->type(slot_); }
   bool has_zero_points() const { return space_->has(zero_points_slot_); }
-  bool has_inner_scales() const { return space_->group(scales_slot_, depth_) != 0; }
-  bool has_outer_scales() const { return space_->has(scales_slot_) && !has_inner_scales(); }
+  bool has_inner_scales() const { return is_scaled_ && space_->group(scales_slot_, depth_) != 0; }
+  bool has_outer_scales() const { return space_->has(scales_slot_) && space_->group(scales_slot_, depth_) == 0; }
+  /// For a main loop that applies the inner scales to the sums of each group.
+  Multiplicand without_inner_scales() const;
   /// Whether the elements are multiplied as they are.
   bool is_plain() const { return !has_zero_points() && !has_inner_scales(); }
   /// How much of the depth shares one zero point and one scale; 0 if all of it does.
   int64_t group() const;
-  /// Whether the numbers may be multiplied as bf16, as f16, or as tf32, which f32 stands for here: either that loses
-  /// nothing, or the maths mode or the source's type allows it.
+  /// Whether bf16, f16, or tf32, which f32 stands for here, holds every number exactly.
+  bool fits(DataType narrow) const;
+  /// Whether it does, or the maths mode or the source's type allows the loss.
   bool may_narrow_to(DataType narrow, MathMode math) const;
 
   // Inside a kernel.
@@ -41,6 +44,7 @@ class Multiplicand {
   const Space* space_;
   int slot_, scales_slot_, zero_points_slot_;
   int depth_;
+  bool is_scaled_ = true;
 };
 
 /// The type of a main loop's sums: s32, which is exact and wraps, for integers that have no inner scales.

@@ -10,8 +10,6 @@ namespace {
 
 using namespace tile;
 
-DataType word_type(const Arithmetic& arithmetic) { return arithmetic.instruction.a == f32 ? f32 : s32; }
-
 /// The part of a sweep that lies before `limit`, which is no earlier than its beginning, with no padding.
 Sweep up_to(Sweep sweep, const Index& limit) {
   if (limit.is(sweep.extent)) return sweep;
@@ -53,7 +51,7 @@ View Packing::lines(const Feed& feed, Sweep across, const Index& address, int64_
         .placed_at(across.axis, across.begin)
         .placed_at(axis, depth.steps.begin * per_word);
   };
-  const View words = placed(word_type(arithmetic), 1);
+  const View words = placed(arithmetic.step_type(), 1);
 
   if (feed.access() == Feed::Access::words && interleave == 1) {
     Sweep stored = up_to(depth.steps, ceil_div(depth.elements.extent, arithmetic.depth())).with_step(depth.run);
@@ -73,7 +71,8 @@ View Packing::lines(const Feed& feed, Sweep across, const Index& address, int64_
   return words;
 }
 
-View Packing::panels(const Feed& feed, const Sweep& across, const Index& address, int width, int64_t steps) const {
+void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,
+                     const std::function<void(const Block&)>& meanwhile) const {
   const int axis = depth.steps.axis;
   const int lanes = target().lanes;
   const int per_step = arithmetic.depth();
@@ -81,12 +80,8 @@ View Packing::panels(const Feed& feed, const Sweep& across, const Index& address
   const bool is_in_panels = feed.panel(target()) > 0;
   const bool transposes =
       space.is_contiguous(feed.operand().slot(), axis) && !is_in_panels && feed.access() != Feed::Access::fields;
-  const View packed =
-      View(address, word_type(arithmetic), {{across.axis, width, 1}, {axis, 0, width}, {across.axis, 0, width * steps}})
-          .placed_at(across.axis, across.begin)
-          .placed_at(axis, depth.steps.begin);
   const Block first = batch.without_padding().with_lane_axis(across.axis);
-  Sweep columns = across.with_step(transposes ? lanes : width);
+  Sweep columns = across.with_step(transposes ? lanes : across.step);
   columns.padded = ceil_div(columns.extent, lanes) * lanes;
 
   const Index& length = depth.elements.extent;
@@ -98,6 +93,7 @@ View Packing::panels(const Feed& feed, const Sweep& across, const Index& address
   Sweep whole = up_to(depth.steps, whole_steps).with_step(turn);
   whole.multiple = std::lcm(whole.multiple, per_word);
   walk(first, columns, whole, transposes || is_in_panels, [&](const Block& block) {
+    meanwhile(block);
     if (feed.is_native()) return packed.store(block, feed.read(block));
     // A vector at a time, to leave registers for the conversion.
     for (int reg = 0; reg < block.registers(across.axis); ++reg) {
@@ -106,7 +102,7 @@ View Packing::panels(const Feed& feed, const Sweep& across, const Index& address
           part, part.is_padding() ? Tile::constant(packed.type() == f32 ? Type::f32 : Type::s32, 0) : feed.read(part));
     }
   });
-  if (whole_steps.is(depth.steps.extent)) return packed;
+  if (whole_steps.is(depth.steps.extent)) return;
 
   if_(depth.steps.end == depth.steps.extent, [&] {
     for_each_block(first, columns, [&](const Block& block) {
@@ -117,7 +113,6 @@ View Packing::panels(const Feed& feed, const Sweep& across, const Index& address
         if_(length % per_step == count, [&] { packed.store(at(0), feed.read(at(0), count)); });
     });
   });
-  return packed;
 }
 
 }  // namespace kiln::ops

@@ -22,9 +22,9 @@ struct Packing {
   /// Line after line, `stride` words apart. `interleave` is the other operand's `steps_per_word` if that interleaves.
   tile::View lines(const Feed& feed, tile::Sweep across, const tile::Index& address, int64_t stride,
                    int interleave = 1) const;
-  /// Panels `width` lines wide and `steps` deep, with the last vector filled with zeros.
-  tile::View panels(const Feed& feed, const tile::Sweep& across, const tile::Index& address, int width,
-                    int64_t steps) const;
+  /// Into panels as wide as the sweep's step, with the last vector filled with zeros.
+  void panels(const Feed& feed, const tile::Sweep& across, const tile::View& packed,
+              const std::function<void(const tile::Block&)>& meanwhile) const;
 };
 
 }  // namespace kiln::ops

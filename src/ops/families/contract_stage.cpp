@@ -1,0 +1,169 @@
+#include "ops/families/contract_stage.hpp"
+
+#include <numeric>
+
+#include "core/arithmetic.hpp"
+#include "ops/families/stages.hpp"
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+Depth depth_of(const Space& space, const ContractSchedule& s, const Index& stage) {
+  const Index length = space[s.depth].extent.index();
+  const int per_step = s.arithmetic.depth();
+  const auto padded_to = [&](int64_t unit) {
+    return space[s.depth].extent.is_multiple_of(unit) ? length : ceil_div(length, unit) * unit;
+  };
+  const Index padded = padded_to(int64_t{s.depth_unit} * per_step);
+  Sweep steps = Sweep::whole(s.depth, padded / per_step, padded / per_step, s.depth_step);
+  steps.multiple = std::lcm(steps.multiple, s.depth_unit);
+  return {Sweep::whole(s.depth, length, padded).piece(stage, s.depth_block * per_step),
+          steps.piece(stage, s.depth_block), static_cast<int>(std::gcd<int64_t>(target().lanes, s.depth_block))};
+}
+
+}  // namespace
+
+Workspace::Workspace(const ContractSchedule& s) : strip_stride(s.depth_block + 16) {
+  int64_t used = 0;
+  const auto after = [&](int64_t words) { return used += round_up(words, 16) * step_bytes; };
+  const bool corrects = s.arithmetic.corrects_sums();
+  strip = after(s.packs ? (s.by_panels ? s.tile_columns : s.column_block) * s.depth_block : 0);
+  row_sums = after(s.packs_rows ? s.row_strip * strip_stride : 0);
+  column_sums = after(corrects ? s.row_strip : 0);
+  tile = after(corrects ? s.column_block : 0);
+  totals = after(s.arithmetic.on_matrices ? s.tile_rows * s.tile_columns : 0);
+}
+
+Stage::Stage(const Space& space, const ContractSchedule& schedule, const Finish& finish, const Region& piece,
+             const Block& batch, const Index& stage, const Index& stages)
+    : space_(space),
+      s_(schedule),
+      finish_(finish),
+      batch_(batch),
+      rows_(piece[s_.rows]),
+      columns_(piece[s_.columns]),
+      memory_(schedule),
+      depth_(depth_of(space, schedule, stage)),
+      stage_(stage),
+      stages_(stages),
+      a_{s_.feed(space, s_.a_slot)},
+      b_{s_.feed(space, s_.b_slot)} {}
+
+void Stage::run() {
+  if (!s_.by_panels) prepare_columns(columns_);
+  const int64_t strip = s_.row_strip > 0 ? s_.row_strip : rows_.longest;
+  loop(rows_.pieces(strip), [&](const Index& which) {
+    const Sweep rows = rows_.piece(which, strip);
+    prepare_rows(rows);
+    arithmetic().on_matrices ? run_on_matrices(rows) : run_on_vectors(rows);
+  });
+}
+
+void Stage::prepare_columns(const Sweep& columns, const Predicate& is_first) {
+  if (s_.packs && sums_lanes()) {
+    b_.copy = packing().lines(b_.feed, columns, workspace(), s_.depth_block);
+  } else if (s_.packs) {
+    const int64_t width = s_.tile_columns;
+    const View panels = View(workspace(), arithmetic().step_type(),
+                             {{s_.columns, width, 1}, {s_.depth, 0, width}, {s_.columns, 0, width * s_.depth_block}})
+                            .placed_at(s_.columns, columns.begin)
+                            .placed_at(s_.depth, depth_.steps.begin);
+    if_(is_first,
+        [&] { packing().panels(b_.feed, columns, panels, [&](const Block& at) { prefetcher().copying(at); }); });
+    b_.copy = panels;
+  }
+  if (!needs_correction(a_)) return;
+  const View sums =
+      View(workspace() + memory_.column_sums, s32, {{s_.columns, 0, 1}}).placed_at(s_.columns, columns_.begin);
+  if_(is_first, [&] { sum_lines(b_, columns, s_.lane_axis, sums); });
+  b_.line_sums = sums;
+}
+
+void Stage::prepare_rows(const Sweep& rows) {
+  const bool is_in_order = space_.is_contiguous(s_.a_slot, s_.depth);
+  const Sweep lines = rows.with_step(!is_in_order && s_.row_strip % target().lanes == 0 ? target().lanes
+                                     : arithmetic().on_matrices                         ? 8
+                                                                                        : rows.step);
+  if (s_.packs_rows) {
+    a_.copy = packing().lines(a_.feed, lines, workspace() + memory_.strip, memory_.strip_stride,
+                              b_.feed.interleaves() ? b_.feed.steps_per_word() : 1);
+  }
+  if (!needs_correction(b_)) return;
+  const View sums = View(workspace() + memory_.row_sums, s32, {{s_.rows, 0, 1}}).placed_at(s_.rows, rows.begin);
+  sum_lines(a_, lines, s_.depth, sums);
+  a_.line_sums = sums;
+}
+
+/// Multiplies the side by ones.
+void Stage::sum_lines(const Side& side, Sweep across, int lane_axis, const View& sums) const {
+  const DataType type = arithmetic().type(side.feed.operand().slot());
+  const DotInstruction* const instruction = find_dot(target(), type == s16 ? s16 : type == s8 ? u8 : s8, type);
+  const DotAxes axes{across.axis == s_.rows ? s_.columns : s_.rows, across.axis, s_.depth};
+  const DotOperand ones = [&](const Block&) {
+    return Tile::constant(Type::s32, type == s16 ? 0x00010001 : 0x01010101);
+  };
+  const DotOperand own = [&](const Block& part) { return zeroed(side.read(part), part, s_.depth); };
+  const int grain = side.copy ? 1 : side.feed.steps_per_word();
+  const Sweep steps = depth_.steps.with_step(lane_axis == s_.depth ? depth_.run : std::max(grain, 2));
+  across.padded = across.extent;
+  for_each_block(batch_.without_padding().with_lane_axis(lane_axis), across, [&](const Block& lines) {
+    const Tile total =
+        accumulate({.type = Type::s32, .grain = grain, .chains = 2}, lines, {&steps, 1},
+                   [&](const Tile& sum, const Block& at) { return dot(sum, ones, own, at, axes, instruction); });
+    sums.store(lines.with_lane_axis(across.axis),
+               lane_axis == s_.depth ? reduce_lanes_into(Reducer::sum, total, across.axis) : total);
+  });
+}
+
+bool Stage::needs_correction(const Side& side) const {
+  const Multiplicand& operand = side.feed.operand();
+  return arithmetic().corrects_sums() && (operand.has_zero_points() || arithmetic().offset(operand) != 0);
+}
+
+bool Stage::has_waiting_scales(int slot) const {
+  return (arithmetic().corrects_sums() || (slot == s_.b_slot && s_.scales_sums)) &&
+         Multiplicand(space_, slot).has_inner_scales();
+}
+
+bool Stage::are_sums_final() const {
+  return !needs_correction(a_) && !needs_correction(b_) && !has_waiting_scales(slot::src) &&
+         !has_waiting_scales(slot::weights);
+}
+
+/// Takes out the zero points that were not subtracted, and applies the scales that were not.
+Tile Stage::corrected(Tile sums, const Block& part) const {
+  const Block at = for_coefficients(part);
+  const auto zero_point = [&](const Side& side) {
+    return side.feed.operand().zero_points(at) + arithmetic().offset(side.feed.operand());
+  };
+  if (b_.line_sums) sums = sums - zero_point(a_) * b_.line_sums->load(at);
+  if (a_.line_sums) {
+    const Tile length = to_tile(depth_.elements.end - depth_.elements.begin);
+    sums = sums - zero_point(b_) * (a_.line_sums->load(at) - length * zero_point(a_));
+  }
+  for (const int slot : {slot::src, slot::weights}) {
+    if (has_waiting_scales(slot)) sums = to_float(sums) * Multiplicand(space_, slot).scales(at);
+  }
+  return sums;
+}
+
+void Stage::conclude(const Block& at, const Tile& sums) const {
+  const bool by_rows = s_.result_axis == s_.columns;
+  const View memory(workspace() + memory_.totals, arithmetic().sums == Type::s32 ? s32 : f32,
+                    {{s_.rows, 0, by_rows ? s_.column_block : 1}, {s_.columns, 0, by_rows ? 1 : s_.row_block}});
+  const RunningTotal running{Reducer::sum,
+                             memory.placed_at(s_.rows, rows_.begin).placed_at(s_.columns, columns_.begin)};
+  const Tile own = are_sums_final()
+                       ? sums
+                       : map(sums, at, [&](const Tile& piece, const Block& part) { return corrected(piece, part); });
+  add_stage(stage_, stages_, {&running, 1}, at, {own}, [&](const std::vector<Tile>& total) { store(at, total[0]); });
+}
+
+void Stage::store(const Block& at, const Tile& total) const {
+  space_.view(slot::dst).store(at, map(total, at, finish_));
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,93 @@
+// The main loop whose sums are in vector registers.
+
+#include <bit>
+
+#include "core/arithmetic.hpp"
+#include "ops/families/contract_stage.hpp"
+#include "runtime/plan_state.hpp"
+#include "tile/fold.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+/// The columns of `tile` that `part` has.
+Tile columns_for(const Tile& tile, const Block& whole, const Block& part, int axis) {
+  const int64_t first = (part[axis].origin - whole[axis].origin).constant().value_or(0) / whole.unit(axis);
+  return tile.slice(axis, static_cast<int>(first), part.registers(axis));
+}
+
+}  // namespace
+
+void Stage::run_on_vectors(const Sweep& rows) {
+  const int64_t width = s_.by_panels ? s_.tile_columns : columns_.longest;
+  loop(columns_.pieces(width), [&](const Index& which) {
+    const Sweep columns = columns_.piece(which, width);
+    if (s_.by_panels) prepare_columns(columns);
+    for_each_block(batch_, std::array{rows, columns},
+                   [&](const Block& tile) { conclude(tile.with_lane_axis(s_.result_axis), multiply(tile)); });
+  });
+}
+
+/// The tile with its last vector filled, where `b` has padding to be read.
+Block Stage::unmasked(const Block& tile) const {
+  if (sums_lanes() || !(s_.packs || (s_.reads_panels &&
+                                     (b_.feed.operand().is_plain() || s_.scales_sums || arithmetic().corrects_sums()))))
+    return tile;
+  const int lanes = target().lanes;
+  Range range = tile[s_.columns];
+  range.count = round_up(range.count.constant().value_or(lanes), lanes);
+  range.size = tile.registers(s_.columns) * lanes;
+  return tile.with(s_.columns, range);
+}
+
+/// One tile's sums.
+Tile Stage::multiply(const Block& tile) const {
+  const DotAxes axes{s_.rows, s_.columns, s_.depth};
+  DotInstruction instruction = arithmetic().instruction;
+  if (s_.a_slot != slot::src) std::swap(instruction.a, instruction.b);
+
+  // A small tile gets several sets of accumulators, so that there are always enough to hide the latency.
+  const int unit = tile.unit(s_.depth);
+  const int grain = b_.copy ? 1 : b_.feed.steps_per_word();
+  const int wanted = instruction.chains / tile.layout().registers();
+  const int chains = static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted, 1, s_.depth_step / unit / grain)));
+  // Tiles at the edges take little of the time, and are not worth the code of a longer turn.
+  const bool is_edge = !tile[s_.rows].count.is(s_.tile_rows) || !tile[s_.columns].count.is(s_.tile_columns);
+  const Sweep depth = depth_.steps.with_step(is_edge && grain == 1 ? std::min(s_.depth_step, std::max(chains, 2) * unit)
+                                                                   : s_.depth_step);
+
+  // Where `b` is converted in registers, its zero points stay there too, and its scales wait for the sums.
+  const bool converts = !b_.copy && s_.scales_sums && !arithmetic().corrects_sums();
+  const Multiplicand& stored = b_.feed.operand();
+  const Tile zero_points =
+      converts ? to_float(stored.zero_points(for_coefficients(tile))) : Tile::constant(Type::f32, 0);
+  const DotOperand a = [&](const Block& part) { return zeroed(a_.read(part), part, s_.depth); };
+  const auto multiply_word = [&](Tile total, const Block& at) {
+    std::optional<Tile> fetched;
+    for (int step = 0; step < grain; ++step) {
+      const Block own = at.slice(s_.depth, step);
+      if (grain > 1 && step % b_.feed.steps_per_fetch() == 0) fetched = b_.feed.fetch(at.slice(s_.depth, 0), step);
+      const auto b = [&](const Block& part) {
+        if (!fetched && !converts) return zeroed(b_.read(part), part, s_.depth);
+        const Tile steps = fetched ? b_.feed.extract(columns_for(*fetched, own, part, s_.columns), step)
+                                   : to_float(stored.view().load(part));
+        return converts ? steps - columns_for(zero_points, own, part, s_.columns) : steps;
+      };
+      total = dot(total, a, b, own, axes, &instruction);
+    }
+    return total;
+  };
+
+  const Tile sums = accumulate({.type = arithmetic().accumulator(), .grain = grain, .chains = chains}, unmasked(tile),
+                               {&depth, 1}, [&](const Tile& total, const Block& at) {
+                                 const Index done = at[s_.depth].origin - depth.begin;
+                                 if ((done % depth.step).is(0))
+                                   prefetcher().turn(at, done / depth.step, depth.step, is_edge);
+                                 return multiply_word(total, at);
+                               });
+  return sums_lanes() ? reduce_lanes_into(Reducer::sum, sums, s_.result_axis) : sums;
+}
+
+}  // namespace kiln::ops
