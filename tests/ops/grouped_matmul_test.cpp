@@ -41,8 +41,8 @@ class GroupedMatmuls : public ProductTest {
     Tensor src = plan.tensor(Role::src);
     src.dims[0] = m;
     const Tensor& weights = plan.tensor(Role::weights);
-    const Floats left = whole_numbers(src.elements(), 1);
-    const Floats right = whole_numbers(weights.elements(), 2);
+    const Floats left = integers(src.elements(), -8, 7, 1);
+    const Floats right = integers(weights.elements(), -8, 7, 2);
     const Floats bias = whole_numbers(plan.tensor(Role::bias).elements(), 3);
     const Arguments arguments{.src = put(src, left),
                               .weights = put(weights, right),
@@ -66,11 +66,13 @@ TEST_P(GroupedMatmuls, OnePlanServesAnyRouting) {
 
 TEST_P(GroupedMatmuls, LayoutsAndTypesAreFree) {
   if (!runs_every_case()) GTEST_SKIP() << "only in the full tests";
-  for (const DataType type : {f32, bf16, s8}) {
-    for (const std::string_view tag : {"abc", "acb", "bac", "aCb16c"}) {
+  for (const DataType type : {f32, bf16, s8, s4}) {
+    for (const std::string_view tag : {"abc", "acb", "bac", "aCb16c", "bAc2a"}) {
       GroupedMatmul grouped = mixture(3, tag == "abc" ? 1 : 50, 21, 19, type, type);
       grouped.weights.layout = Layout::tag(tag);
-      grouped.src.layout = grouped.dst.layout = grouped.bias->layout = Layout::tag(tag == "acb" ? "ba" : "ab");
+      grouped.src.layout = grouped.dst.layout = grouped.bias->layout = Layout::tag(tag == "acb"     ? "ba"
+                                                                                   : tag == "bAc2a" ? "Ab4a"
+                                                                                                    : "ab");
       expect_right(plan_for(grouped), grouped.src.dims[0], tag == "abc" ? Ends{0, 1, 1} : Ends{3, 4, 49});
     }
   }
@@ -127,6 +129,9 @@ TEST_P(GroupedMatmuls, ComputedScalesAndSmallResultsStopAtTheLastExpert) {
   arguments.computed_scales = filled(by_rows, untouched);
   EXPECT_EQ(result(plan_for(grouped), arguments, {4, 3}), (Floats{7, 1, -2, 0, -7, 4, 0, -7, 4, 3, 3, 3}));
   EXPECT_EQ(get(by_rows, arguments.computed_scales), (Floats{1, 2, 4, untouched}));
+
+  grouped.quantization.dst_scales = {{f32, {2, 1}}, {2, 1}};
+  EXPECT_EQ(result(plan_for(grouped), arguments, {4, 3}), (Floats{4, 0, -1, 0, -7, 4, 0, -7, 4, 3, 3, 3}));
 
   grouped.quantization.dst_scales = {{f32}};
   EXPECT_EQ(result(plan_for(grouped), arguments, {4, 3}), (Floats{2, 0, 0, 0, -4, 2, 0, -7, 4, 3, 3, 3}));
@@ -207,8 +212,6 @@ TEST(GroupedMatmul, ErrorsNameItsOwnShapes) {
   EXPECT_THAT(planning([](auto& g) { g.bias->dims = {8, 5}; }), is_rejected_with("it must be 3x5"));
   EXPECT_THAT(planning([](auto& g) { g.quantization.weights_scales = {{f32, {1, 5}}}; }),
               is_rejected_with("it must be 3x6x5"));
-  EXPECT_THAT(planning([](auto& g) { g.src.layout = Layout::tag("Ab4a"); }),
-              fails_with(Error::Kind::unimplemented, "an expert may start at any row"));
   const Floats data(200);
   Floats dst(40);
   const Plan plan = make_plan(mixture(3, 8, 6, 5), Device::cpu());

@@ -8,6 +8,7 @@
 #include "core/check.hpp"
 #include "ir/inlining.hpp"
 #include "kiln/tile/control.hpp"
+#include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
 
@@ -60,11 +61,7 @@ Step in_turn(std::vector<Step> steps, Step product, const std::vector<Step>& aft
   steps.push_back(std::move(product));
   steps.insert(steps.end(), after.begin(), after.end());
   return [steps = std::move(steps)](Plan::State& plan) {
-    for (const Step& step : steps) {
-      const int64_t workspace = plan.workspace_bytes;
-      step(plan);
-      plan.workspace_bytes = std::max(plan.workspace_bytes, workspace);
-    }
+    for (const Step& step : steps) step(plan);
   };
 }
 
@@ -95,22 +92,36 @@ Placed Composition::in_slot(int slot, const Tensor& tensor) const {
 
 Placed Composition::reserve(int slot, const Tensor& tensor, Role role) {
   if (!tensor.has_run_time_dims()) {
-    place(slot, {slot::shared_scratch, shared_bytes_});
+    homes_[slot] = {slot::shared_scratch, shared_bytes_};
     // On a GPU, even an empty one must be in a buffer.
     shared_bytes_ += round_up(std::max<int64_t>(tensor.bytes(), 1), scratch_alignment);
     return in_slot(slot, tensor);
   }
   Size bytes = ceil_div(size_in_bits(tensor.type), 8);
   for (const Size& extent : extents_of(tensor, role)) bytes = bytes * extent;
-  const std::optional<ir::Product> product = bytes.product();
-  expect(product && std::ssize(temporaries_) < slot::most_temporaries, "the host can find room for a temporary");
+
+  if (std::ssize(temporaries_) == slot::most_temporaries) {
+    fail(Error::Kind::unimplemented,
+         "over {} tensors with run-time dimensions would have to be copied; give them plain layouts",
+         slot::most_temporaries);
+  }
   const int own = slot::first_temporary + static_cast<int>(temporaries_.size());
-  temporaries_.push_back(*product);
+  temporaries_.push_back(bytes.product().value());
   // OpenCL has no handle for the middle of a buffer.
-  place(slot, device_.kind() == Device::Kind::opencl
-                  ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}
-                  : Space::Home{own, 0});
+  homes_[slot] = device_.kind() == Device::Kind::opencl
+                     ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}
+                     : Space::Home{own, 0};
   return in_slot(slot, tensor);
+}
+
+void Composition::shift(int slot, const Size& bytes) {
+  homes_.try_emplace(slot, Space::Home{slot, 0}).first->second.shifts.push_back(bytes);
+}
+
+void Composition::copy_dst(const Tensor& given, const Tensor& copy) {
+  const Placed dst = in_slot(slot::dst, given);
+  copy_first(slot::dst, given, copy);
+  after_.push_back(steps_.copy(in_slot(slot::dst, copy), dst, Role::dst));
 }
 
 void Composition::copy_first(int slot, const Tensor& given, const Tensor& copy, const Dims& groups) {
@@ -128,14 +139,14 @@ Matmul Composition::quantize_src_first(const Matmul& matmul) {
   return product;
 }
 
-void Composition::add_after(Step step) {
-  if (!count_rows_) return after_.push_back(std::move(step));
-  after_.push_back(enclosed(std::move(step), [count = count_rows_](const ir::Program& program) {
+Step Composition::with_rows_counted(Step step) const {
+  if (!count_rows_) return step;
+  return enclosed(std::move(step), [count = count_rows_](const ir::Program& program) {
     const ir::Id rows = count().value();
     ir::inline_program(tile::builder(), program, [&](const ir::Node& node) {
       return node.op == ir::Op::parameter && node.immediate == slot::rows ? rows : ir::none;
     });
-  }));
+  });
 }
 
 Matmul Composition::store_results_later(const Matmul& matmul) {
@@ -149,14 +160,17 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
   const Placed dst = in_slot(slot::dst, matmul.dst);
   const Placed results = reserve(slot::dst, product.dst, Role::dst);
   if (rounds) {
-    add_after(later.copy(results, dst, Role::dst));
+    after_.insert(after_.begin(), with_rows_counted(later.copy(results, dst, Role::dst)));
     return product;
   }
 
+  // A group that shares a scale may have rows that get no result.
+  if (count_rows_ && computes_scales(matmul) && groups_at_rank(matmul.quantization.dst_scales.value(), 2)[0] > 1)
+    before_.push_back(steps_.clear(results));
   if (old_type) {
     Placed old = dst;
     old.tensor.type = *old_type;
-    before_.push_back(steps_.copy(old, results, Role::dst));
+    before_.push_back(with_rows_counted(later.copy(old, results, Role::dst)));
     for (PostOp& post_op : product.post_ops) {
       if (auto* sum = std::get_if<Accumulate>(&post_op)) sum->type.reset();
     }
@@ -164,8 +178,11 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
   product.quantization.dst_scales = product.quantization.dst_zero_points = std::nullopt;
   product.quantization.dst_scale_rule = ScaleRule::given;
   product.numerics.rounding = Rounding::nearest_even;
-  if (computes_scales(matmul)) add_after(later.compute_scales(results, matmul));
-  add_after(later.store_results(results, matmul));
+  Homes homes = homes_;
+  homes[slot::dst] = dst.home;
+  if (computes_scales(matmul)) homes[slot::dst_scales] = {slot::computed_scales, 0};
+  after_.insert(after_.begin(), with_rows_counted(later.store_results(results, matmul, homes)));
+  if (computes_scales(matmul)) after_.insert(after_.begin(), with_rows_counted(later.compute_scales(results, matmul)));
   return product;
 }
 
@@ -180,9 +197,7 @@ Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_of
     if (stores_results_later(product)) product = store_results_later(product);
     problem = analyse(std::move(product), device_, target, steps_.thread_limit);
   }
-  for (const auto& [slot, home] : homes_) {
-    if (problem.space.has(slot)) problem.space.move_tensor(slot, home);
-  }
+  move_tensors(problem.space, homes_);
   all.plan.shared_bytes = shared_bytes_;
   all.plan.temporaries = temporaries_;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <functional>
-#include <map>
+
 #include <vector>
 
 #include "ops/matmul/problem.hpp"
@@ -25,12 +25,14 @@ class Composition {
   Composition(const Device& device, const Target& target, int thread_limit)
       : device_(device), steps_{&target, thread_limit} {}
 
-  /// The tensor in that slot is not at the start of the caller's buffer.
-  void place(int slot, Space::Home home) { homes_[slot] = std::move(home); }
+  /// The tensor in that slot starts this many bytes later.
+  void shift(int slot, const Size& bytes);
   /// The product reads `copy`, which is made from the caller's tensor in that slot. `groups` are as for
   /// `Space::add_tensor`, and run-time dimensions are the source's.
   void copy_first(int slot, const Tensor& given, const Tensor& copy, const Dims& groups = {});
 
+  /// The product updates `copy`, which is made from the caller's destination and then copied back.
+  void copy_dst(const Tensor& given, const Tensor& copy);
   /// Only the first rows of a matrix get results, so later kernels must leave the others alone. They find how many with
   /// `count`.
   void limit_rows(std::function<tile::Index()> count) { count_rows_ = std::move(count); }
@@ -45,11 +47,12 @@ class Composition {
   /// Each adds its steps, and returns the product that is left to do.
   Matmul quantize_src_first(const Matmul& matmul);
   Matmul store_results_later(const Matmul& matmul);
-  void add_after(Step step);
+  /// For a step whose extent is in `slot::rows`, if the rows are limited.
+  Step with_rows_counted(Step step) const;
 
   Device device_;
   Steps steps_;
-  std::map<int, Space::Home> homes_;
+  Homes homes_;
   std::function<tile::Index()> count_rows_;
   std::vector<Step> before_, after_;
   int64_t shared_bytes_ = 0;

@@ -10,11 +10,12 @@
 #include "ir/inlining.hpp"
 #include "kiln/matmul.hpp"
 #include "kiln/tile/control.hpp"
+
 #include "ops/common/coefficients.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/matmul/checks.hpp"
-#include "ops/matmul/composition.hpp"
+#include "ops/matmul/one_expert.hpp"
 
 namespace kiln {
 namespace {
@@ -25,9 +26,6 @@ using matmul::Composition;
 using matmul::Problem;
 
 constexpr std::string_view operation = "grouped matmul";
-constexpr std::string_view rows_must_be_apart =
-    "an expert may start at any row, so no tensor may have blocks or groups of rows, nor an input rows that share a "
-    "byte";
 constexpr int64_t unbounded = std::numeric_limits<int64_t>::max();
 
 void check(const GroupedMatmul& grouped) {
@@ -57,87 +55,14 @@ void check(const GroupedMatmul& grouped) {
     }
   }
   matmul::check_attributes(operation, {src, weights, {}, dst, post_ops, quantization, numerics}, 1, std::array{1});
-  const auto joins_rows = [](const std::optional<Coefficients>& given) {
-    return given && given->tensor.rank() > 0 && given->tensor.dims[0] != 1 &&
-           (groups_at_rank(*given, 2)[0] > 1 || block_product(given->tensor.layout, 0) > 1);
-  };
-  if (block_product(dst.layout, 0) > 1 || joins_rows(quantization.dst_scales) ||
-      joins_rows(quantization.dst_zero_points))
-    fail(Error::Kind::unimplemented, "grouped matmul: {}", rows_must_be_apart);
-}
-
-Tensor without_experts(const Tensor& tensor, Layout layout) {
-  return {tensor.type, Dims(tensor.dims.begin() + 1, tensor.dims.end()), std::move(layout)};
-}
-
-/// One expert's part of a tensor whose first axis is the experts'. It tells the composition where that part is.
-Tensor own_part(Composition& composition, int slot, std::string_view name, const Tensor& tensor) {
-  const Layout& layout = tensor.layout;
-  const std::vector<Space::Digit> digits = digits_of<Size>(layout, extents_of(tensor, Role::weights));
-  Dims strides(tensor.rank());
-  for (const Space::Digit& digit : digits) strides[digit.axis] = digit.stride.nominal();
-  const int64_t bits = tensor.dims[0] > 1 ? strides[0] * size_in_bits(tensor.type) : 0;
-  const bool is_outermost = layout.strides().empty() && digits.back().axis == 0 && block_product(layout, 0) == 1;
-  if (bits % 8 != 0 || !(is_outermost || layout.blocks().empty())) {
-    fail(Error::Kind::unimplemented,
-         "grouped matmul: {} is {} of {}, laid out as {}; each expert's part must start at a whole byte, and hold its "
-         "own blocks",
-         name, to_string(tensor.dims), name_of(tensor.type), to_string(layout));
+  if (quantization.dst_scale_rule != ScaleRule::given) {
+    const Layout& layout = quantization.dst_scales.value().tensor.layout;
+    if (block_product(layout, 0) > 1) {
+      fail(Error::Kind::unimplemented,
+           "grouped matmul: the layout of dst_scales is {}; computed ones need one with no blocks of rows",
+           to_string(layout));
+    }
   }
-  composition.place(slot, {slot, 0, {Size::of(run_time, slot::expert) * (bits / 8)}});
-  if (!is_outermost) return without_experts(tensor, Layout::strided(Dims(strides.begin() + 1, strides.end())));
-  if (layout.order().empty()) return without_experts(tensor, {});
-  std::vector<int> order(layout.order().begin() + 1, layout.order().end());
-  for (int& axis : order) --axis;
-  std::vector<Layout::Block> blocks = layout.blocks();
-  std::erase_if(blocks, [](const Layout::Block& block) { return block.axis == 0; });
-  for (Layout::Block& block : blocks) --block.axis;
-  return without_experts(tensor, Layout::blocked(order, blocks));
-}
-
-void keep_own_part(Composition& composition, int slot, std::string_view name, std::optional<Coefficients>& all) {
-  if (!all) return;
-  const Dims groups = groups_at_rank(*all, 3);
-  all->groups = {groups[1], groups[2]};
-  if (all->tensor.rank() == 0) return;
-  if (groups[0] > 1 && all->tensor.dims[0] > 1) {
-    fail(Error::Kind::unimplemented, "grouped matmul: {} has groups of {}; give each expert its own, or all the same",
-         name, to_string(groups));
-  }
-  all->tensor = own_part(composition, slot, name, all->tensor);
-}
-
-/// The layout of several such matrices, one after another.
-Layout stacked(const Tensor& matrix) {
-  const Layout& layout = matrix.layout;
-  if (!layout.strides().empty()) {
-    const Dims& strides = layout.strides();
-    return Layout::strided(
-        {std::max(strides[0] * matrix.dims[0], strides[1] * matrix.dims[1]), strides[0], strides[1]});
-  }
-  if (layout.order().empty()) return {};
-  std::vector<Layout::Block> blocks = layout.blocks();
-  for (Layout::Block& block : blocks) ++block.axis;
-  return Layout::blocked({0, layout.order()[0] + 1, layout.order()[1] + 1}, blocks);
-}
-
-/// The product of all the rows with one expert's weights. It chooses the layouts that `grouped` leaves open.
-Matmul one_expert(GroupedMatmul& grouped, Composition& composition, const Target& target) {
-  auto& [src, weights, bias, dst, post_ops, quantization, numerics] = grouped;
-  Matmul product{src, without_experts(weights, Layout::any()), {}, dst, post_ops, quantization, numerics};
-  keep_own_part(composition, slot::weights_scales, "weights_scales", product.quantization.weights_scales);
-  keep_own_part(composition, slot::weights_zero_points, "weights_zero_points",
-                product.quantization.weights_zero_points);
-  if (weights.layout.is_any())
-    weights.layout = stacked(without_experts(weights, matmul::weights_layout(product, target)));
-  product.weights = own_part(composition, slot::weights, "weights", weights);
-  if (bias) {
-    if (bias->layout.is_any()) bias->layout = {};
-    const Tensor row = own_part(composition, slot::bias, "bias", *bias);
-    const Dims& strides = row.layout.strides();
-    product.bias = {row.type, {1, row.dims[0]}, strides.empty() ? Layout() : Layout::strided({0, strides[0]})};
-  }
-  return product;
 }
 
 /// The experts that one launch serves: those with from `least` to `most` rows.
@@ -220,10 +145,6 @@ void add_launch(Plan::State& plan, Problem problem, size_t best, const Served& s
 std::vector<Offer> expert_offers(Problem problem, int64_t experts, const Target& target) {
   Space& space = problem.space;
   const int m = dot_axes(space).rows;
-  if (!std::ranges::all_of(space.operands(),
-                           [&](const auto& each) { return space.can_start_anywhere(each.slot, m); })) {
-    return {matmul::kernels_of(problem.state.device).size(), Offer{std::string(rows_must_be_apart)}};
-  }
   const Size all_rows = space[m].extent;
   space.narrow(m, Size::of(run_time, slot::first_row), Size::of(run_time, slot::rows));
   problem.matmul.src.dims[0] = problem.matmul.dst.dims[0] = run_time;
@@ -261,7 +182,8 @@ Workload workload(const Dims& weights, int64_t rows, const Target& target, int t
 
 Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& target, int thread_limit) {
   Composition composition(device, target, thread_limit);
-  const Matmul product = one_expert(grouped, composition, target);
+  std::vector<Tensor> post_op_inputs;
+  const Matmul product = matmul::one_expert(grouped, post_op_inputs, composition, target);
   composition.limit_rows([experts = grouped.weights.dims[0], all_rows = extents_of(grouped.dst, Role::dst)[0]] {
     return for_each_expert(experts, all_rows, {});
   });
@@ -271,17 +193,21 @@ Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& tar
   Plan::State& plan = offers.plan;
   plan.operation = operation;
   plan.buffers |= 1U << slot::group_ends;
-  plan.tensors[static_cast<int>(Role::weights)] = grouped.weights;
-  plan.tensors[static_cast<int>(Role::bias)] = grouped.bias;
+  plan.tensors = {grouped.src, grouped.weights, grouped.bias, grouped.dst};
+  plan.post_op_inputs = std::move(post_op_inputs);
   if (!plan.bind_dims) {
     plan.workload = workload(grouped.weights.dims, grouped.src.dims[0], target, thread_limit);
     return offers;
   }
-  plan.bind_dims = [src = grouped.src, dst = grouped.dst, weights = grouped.weights.dims, &target, thread_limit](
-                       const Arguments& call, Parameters& parameters) {
+  plan.bind_dims = [src = grouped.src, dst = grouped.dst, weights = grouped.weights.dims,
+                    quantization = grouped.quantization, &target,
+                    thread_limit](const Arguments& call, Parameters& parameters) {
     const int64_t rows = bind_dims(operation, Role::src, src, call.src_dims, parameters)[0];
     parameters[slot::dim(Role::dst, 0)] = rows;
-    check_bound_dst(operation, dst, std::array{rows, weights[2]});
+    const std::array dst_dims{rows, weights[2]};
+    Quantized::of(slot::src, quantization).check_groups(operation, std::array{rows, weights[1]});
+    Quantized::of(slot::dst, quantization).check_groups(operation, dst_dims);
+    check_bound_dst(operation, dst, dst_dims);
     return workload(weights, rows, target, thread_limit);
   };
   return offers;

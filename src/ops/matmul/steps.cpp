@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -109,9 +110,11 @@ Tile as_scale(const Tile& x, DataType type) {
 }
 
 Tile scale_for(const Tile& largest, ScaleRule rule, DataType type, DataType dst_type) {
-  const Tile top = Tile::constant(Type::f32, largest_value(dst_type));
-  if (rule == ScaleRule::mx) return as_scale(as_scale(largest, type) / as_scale(top, type), type);
-  return as_scale(max(largest / top, epsilon_of(type)), type);
+  const double top = largest_value(dst_type);
+  if (rule == ScaleRule::dynamic) return as_scale(max(largest / top, epsilon_of(type)), type);
+  // As an f32, the largest s32 would already be the next power of two.
+  const Tile divisor = Tile::constant(Type::f32, type == e8m0 ? std::ldexp(1, std::ilogb(top)) : top);
+  return as_scale(as_scale(largest, type) / as_scale(divisor, type), type);
 }
 
 /// Each dimension of the results is two axes: the scales' own, and a reduced one for what shares a scale.
@@ -125,24 +128,51 @@ Space space_of_groups(const Placed& results, const Coefficients& scales, const s
   const auto varies = [&](int dim) { return scales.tensor.rank() > 0 && scales.tensor.dims[dim] != 1; };
   for (const Space::Digit& digit : digits_of<Size>(results.tensor.layout, extents)) {
     const int dim = digit.axis;
-
     const Size sharing = varies(dim) ? groups[dim] : extents[dim];
-    kept[dim] = space.add_axis(varies(dim) ? extents[dim].blocks(groups[dim]) : 1);
+    // A name keeps a run-time axis from merging into a known one, whose results can then be finished a vector at a
+    // time.
+    const bool is_known = extents[dim].known() && !(rows && dim == 0);
+    kept[dim] = varies(dim) ? space.add_axis(extents[dim].blocks(groups[dim]), false, is_known ? '\0' : 'r')
+                            : space.add_axis(1);
     if (varies(dim)) values.digits.push_back({kept[dim], 0, digit.stride * sharing});
     values.digits.push_back({space.add_axis(sharing, true), 0, digit.stride});
   }
   space.add(std::move(values));
   space.add_tensor(slot::dst, scales.tensor, kept);
   space.move_tensor(slot::dst, {slot::computed_scales, 0});
-  if (rows) space.narrow(varies(0) ? kept[0] : kept[0] + 1, 0, *rows);
-  space.simplify();
-  for (const bool reduced : {false, true}) {
-    if (space.axes_by_stride(slot::src, reduced).empty()) space.add_axis(1, reduced);
-  }
+  if (rows) space.narrow(varies(0) ? kept[0] : kept[0] + 1, 0, rows->blocks(varies(0) ? groups[0] : 1));
   return space;
 }
 
+/// The reduce family's schedule, less what it can do only with known extents.
+ReduceSchedule schedule_groups(const Space& space, const Target& target, int thread_limit) {
+  const ReduceLanes lanes = why_not_rows(space, target).empty() ? ReduceLanes::rows : ReduceLanes::columns;
+  ReduceSchedule schedule = schedule_reduce(space, lanes, target, thread_limit, false);
+  // The memory for parts is laid out in advance.
+  if (!space.is_known() && std::exchange(schedule.parts, 1) > 1) schedule.cuts.erase(schedule.cuts.begin());
+  if (target.is_gpu()) return schedule;
+  if (schedule.cuts.empty()) schedule.threads = 1;
+  // Rows are in registers while they are folded, and those cannot be masked.
+  if (lanes == ReduceLanes::rows && !space[schedule.kept.back()].extent.known()) schedule.results = {};
+  return schedule;
+}
+
 }  // namespace
+
+void move_tensors(Space& space, const Homes& homes) {
+  for (const auto& [slot, home] : homes) {
+    if (space.has(slot)) space.move_tensor(slot, home);
+  }
+}
+
+Step Steps::clear(const Placed& results) const {
+  return [results, steps = *this](Plan::State& plan) {
+    Space space = space_over(results.tensor, Role::dst);
+    for (const int slot : {slot::src, slot::dst}) add_placed(space, slot, results);
+    simplify_for_map(space, steps);
+    add_map(plan, "clear", space, [](const Tile&, const Block&) { return Tile::constant(Type::f32, 0); }, steps);
+  };
+}
 
 Step Steps::copy(const Placed& from, const Placed& to, Role role, const Dims& groups) const {
   return [=, steps = *this](Plan::State& plan) {
@@ -193,12 +223,9 @@ Step Steps::compute_scales(const Placed& results, const Matmul& matmul) const {
   return [results, scales = matmul.quantization.dst_scales.value(), rule = matmul.quantization.dst_scale_rule,
           dst_type = matmul.dst.type, steps = *this](Plan::State& plan) {
     const Target& chip = *steps.target;
-    const Space space = space_of_groups(results, scales, steps.rows);
-    const ReduceLanes lanes = why_not_rows(space, chip).empty() ? ReduceLanes::rows : ReduceLanes::columns;
-    ReduceSchedule schedule = schedule_reduce(space, lanes, chip, steps.thread_limit, false);
-    // The memory for parts is laid out in advance.
-    if (!space.is_known() && std::exchange(schedule.parts, 1) > 1) schedule.cuts.erase(schedule.cuts.begin());
-    if (schedule.cuts.empty() && !chip.is_gpu()) schedule.threads = 1;
+    Space space = space_of_groups(results, scales, steps.rows);
+    simplify_reduction(space, !chip.is_gpu() && space.is_known());
+    const ReduceSchedule schedule = schedule_groups(space, chip, steps.thread_limit);
     const Reduce largest{{{Reducer::maximum, Type::s32, magnitude_bits}},
                          [&](std::span<const Tile> totals, const Block&) {
                            return scale_for(from_magnitude_bits(totals[0]), rule, scales.tensor.type, dst_type);
@@ -208,17 +235,16 @@ Step Steps::compute_scales(const Placed& results, const Matmul& matmul) const {
   };
 }
 
-Step Steps::store_results(const Placed& results, const Matmul& matmul) const {
-  return [results, dst = matmul.dst, quantization = matmul.quantization, rounding = matmul.numerics.rounding,
+Step Steps::store_results(const Placed& results, const Matmul& matmul, const Homes& homes) const {
+  return [results, homes, dst = matmul.dst, quantization = matmul.quantization, rounding = matmul.numerics.rounding,
           steps = *this](Plan::State& plan) {
     const std::vector<int> axes = first_axes(dst.rank());
     Space space = space_over(dst, Role::dst);
-    add_placed(space, slot::src, results);
     space.add_tensor(slot::dst, dst, axes);
     Quantized::of(slot::dst, quantization).add_to(space, axes);
     add_rounding(space, rounding, axes);
-    if (quantization.dst_scale_rule != ScaleRule::given)
-      space.move_tensor(slot::dst_scales, {slot::computed_scales, 0});
+    move_tensors(space, homes);
+    add_placed(space, slot::src, results);
     simplify_for_map(space, steps);
     const auto element = [&](const Tile& result, const Block& at) {
       const Tile quantized = quantize(space, result, at);

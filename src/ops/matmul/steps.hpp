@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "ops/matmul/problem.hpp"
 
@@ -15,6 +16,10 @@ struct Placed {
   Space::Home home;
 };
 
+/// By slot, for the tensors that are not at the start of their own buffers.
+using Homes = std::map<int, Space::Home>;
+void move_tensors(Space& space, const Homes& homes);
+
 /// Makes steps for one target.
 struct Steps {
   const Target* target;
@@ -27,11 +32,12 @@ struct Steps {
   /// As `Quantization::quantize_src` says.
   Step quantize_rows(const Placed& src, const Placed& quantized, const Placed& scales) const;
 
-  // For these two, `results` are the dense f32 values of `matmul` after its post-ops.
+  // For these three, `results` are the dense f32 values of a product after its post-ops.
+  Step clear(const Placed& results) const;
   /// Writes `Arguments::computed_scales`.
   Step compute_scales(const Placed& results, const Matmul& matmul) const;
   /// Applies the destination's scales, zero points and rounding.
-  Step store_results(const Placed& results, const Matmul& matmul) const;
+  Step store_results(const Placed& results, const Matmul& matmul, const Homes& homes) const;
 
   /// One launch that does what the product would with K = 0, and reads nothing of its operands.
   Step store_empty_sums(const Problem& problem) const;
