@@ -40,11 +40,9 @@ std::vector<std::string> Transcript::cases() const {
 }
 
 bool Transcript::is_right() const {
-  const std::vector<std::string> lines = results_of(*this);
-  return !lines.empty() && err.empty() && std::ranges::all_of(lines, [](const std::string& line) {
-    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
-    return has(":PASSED ") || has(":MISTRUSTED ") || (has(":UNIMPLEMENTED ") && has(" expert"));
-  });
+  const std::vector<std::string> all = statuses();
+  return exit_code == 0 && !all.empty() &&
+         std::ranges::all_of(all, [](const std::string& status) { return is_one_of(status, "PASSED MISTRUSTED"); });
 }
 
 Transcript run_bench(const std::string& command, const Tamper& tamper) {

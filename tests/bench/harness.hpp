@@ -27,8 +27,7 @@ struct Transcript {
   std::vector<std::string> statuses() const;
   /// What follows the driver's name in each result line.
   std::vector<std::string> cases() const;
-  /// Whether there were cases, and all were right. A mistrusted one was, with results too much alike to prove a lot. A
-  /// grouped matmul may decline tensors in which experts would share a byte, a block or a group.
+  /// Whether there were cases, and all were right. A mistrusted one was, with results too much alike to prove a lot.
   bool is_right() const;
 };
 

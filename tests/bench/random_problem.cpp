@@ -305,12 +305,14 @@ std::string reorder(Command command, int64_t work) {
   command.option("sdt", from);
   command.option("ddt", to);
   command.layouts({{"stag", dims}, {"dtag", dims}}, 0);
-  if (command.random.one_in(3)) command.option("runtime-dim-mask", to_string(command.mask(dims.size())));
+  const bool withholds = command.random.one_in(3);
+  if (withholds) command.option("runtime-dim-mask", to_string(command.mask(dims.size())));
   if (command.random.one_in(2)) {
     const bool has_dst_zero_point = quantization(command, {{"src", from, dims}, {"dst", to, dims}}, false);
     command.post_ops(dims, !has_dst_zero_point);
   }
-  if (command.every_format && to == "s8") {
+  // Compensation needs dimensions that are known.
+  if (command.every_format && to == "s8" && !withholds) {
     const std::string first = "s8s8_comp:" + to_string(command.mask(dims.size()));
     const std::string second = "zp_comp:" + to_string(command.mask(dims.size()));
     command.option("oflag", command.random.pick({first, second, first + '+' + second}));
