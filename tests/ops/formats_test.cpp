@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 
 #include "kiln/tile.hpp"
 #include "support/errors.hpp"
 #include "support/gpus.hpp"
 #include "support/guarded_pages.hpp"
+#include "support/paper_gpu.hpp"
 #include "support/plans.hpp"
 
 namespace kiln {
@@ -487,6 +489,22 @@ TEST_P(Formats, ArithmeticOnLongTypesIsUnimplemented) {
     EXPECT_THAT([&] { plan_for(Reduction{.src = tensor, .dst = {f32, {4, 1}}}); }, refused);
     EXPECT_THAT([&] { tile::Kernel("long", GetParam(), [&] { tile::input("in", tensor); }); }, refused);
   }
+}
+
+TEST(FormatsOnCuda, KernelsAssemble) {
+  if (!has_ptxas()) GTEST_SKIP() << "there is no ptxas";
+  setenv("KILN_CACHE_DIR", "", 1);
+  PaperGpu gpu(typical_gpu("sm_80"));
+  const auto matrix = [](DataType type, int64_t side, const char* tag) {
+    return Tensor{type, {side, side}, Layout::tag(tag)};
+  };
+  make_plan(Reorder{matrix(f8_e4m3, 64, "ab"), matrix(s4, 64, "BA64b8a")}, Device(gpu));
+  make_plan(Reorder{.src = matrix(u2, 33, "ab"), .dst = matrix(f4_e2m1, 33, "ba"), .rounding = Rounding::stochastic},
+            Device(gpu));
+  make_plan(Reorder{matrix(s64, 8, "ab"), matrix(f64, 8, "ab")}, Device(gpu));
+  EXPECT_FALSE(gpu.compiled.empty());
+  for (const codegen::Source& source : gpu.compiled) EXPECT_TRUE(assembles(source.text, "sm_80"));
+  clear_cache();
 }
 
 TEST(Compensation, BadDescriptionsAreRejectedWithTheirCause) {

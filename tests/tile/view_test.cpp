@@ -68,6 +68,35 @@ TEST_P(Views, AStoreZeroesThePadding) {
   expect_copy(19, 5, 80, {5, 1}, {1, 19});
 }
 
+/// Copies a block of 8 rows of one vector.
+ir::Program block_copy(DataType from, const std::vector<Digit>& digits, DataType to, const std::vector<Digit>& others) {
+  return trace("copy", target_named("avx512"), [&] {
+    const Block block =
+        Block(2, 1).with(0, Range::whole(parameter(2) * 8, 8)).with(1, Range::whole(parameter(3) * 16, 16));
+    View(parameter(1), to, others).store(block, View(parameter(0), from, digits).load(block));
+  });
+}
+
+TEST(View, AScaleThatABlockSharesIsLoadedOnce) {
+  const ir::Program program =
+      block_copy(f32, {{0, 32, 0}, {0, 0, 10}, {1, 64, 0}, {1, 0, 1}}, f32, {{0, 0, 640}, {1, 0, 1}});
+  EXPECT_EQ(count_of(program, ir::Op::load_splat), 1);
+  EXPECT_EQ(count_of(program, ir::Op::load), 0);
+}
+
+TEST(View, RowsThatFillWordsMoveWithNoShuffle) {
+  for (const DataType type : {bf16, s8, f8_e4m3, u4}) {
+    const int count = 32 / size_in_bits(type);
+    const std::vector<Digit> plain{{0, 0, 64}, {1, 0, 1}};
+    const std::vector<Digit> words{{0, count, 1}, {1, 0, count}, {0, 0, 64 * count}};
+    const ir::Program packs = block_copy(f32, plain, type, words);
+    const ir::Program unpacks = block_copy(type, words, f32, plain);
+    EXPECT_EQ(count_of(packs, ir::Op::store), 8 / count) << name_of(type);
+    EXPECT_EQ(count_of(unpacks, ir::Op::load), 8 / count) << name_of(type);
+    EXPECT_EQ(count_of(packs, ir::Op::shuffle) + count_of(unpacks, ir::Op::shuffle), 0) << name_of(type);
+  }
+}
+
 TEST(View, AnAxisWithBlocksHasADigitForEach) {
   trace("offsets", target_named("any"), [] {
     const View view(parameter(0), bf16, {{0, 4, 1}, {1, 0, 4}, {0, 3, 100}, {0, 0, 1000}});

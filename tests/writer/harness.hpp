@@ -54,6 +54,7 @@ void with_element(DataType type, const Visit& visit) {
     case s32: return visit(int32_t{});
     case s8: return visit(int8_t{});
     case u8: return visit(uint8_t{});
+    default: FAIL() << "no C++ type holds " << name_of(type);
   }
 }
 

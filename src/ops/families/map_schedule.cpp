@@ -88,7 +88,11 @@ MapSchedule schedule_words(const Space& space, const Target& target, int thread_
   MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(words.slot)};
   schedule.spread = schedule.spread.with_lanes(words.across, target.lanes);
   schedule.steps[words.within] = words.count;
-  schedule.steps[words.across] = target.lanes * std::clamp(target.vector_registers / 2 / words.count, 1, 2);
+  const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? slot::src : slot::dst);
+  // Where each lane has a row of the other tensor, few rows should be open at once: they may share a cache set.
+  const bool lanes_are_rows = order.back() == words.within;
+  const int vectors = lanes_are_rows ? 1 : std::clamp(target.vector_registers / 2 / words.count, 1, 2);
+  schedule.steps[words.across] = vectors * target.lanes;
   plan_traffic(schedule, space, target, thread_limit);
 
   constexpr int64_t longest_side = 64;
@@ -99,7 +103,7 @@ MapSchedule schedule_words(const Space& space, const Target& target, int thread_
         round_up(std::max<int64_t>(1, std::min({space.length(axis), longest_side, room})), schedule.steps[axis]);
     room /= patch[axis];
   }
-  const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? slot::src : slot::dst);
+  if (lanes_are_rows) schedule.order = order;
   schedule.cuts = share_out(space, order, patch, schedule.threads).cuts;
   schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
   for (const int axis : order) schedule.cuts.push_back({axis, patch[axis]});
