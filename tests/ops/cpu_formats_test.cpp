@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <random>
 
 #include "kiln/error.hpp"
 #include "ops/matmul/problem.hpp"
 #include "runtime/host.hpp"
+#include "support/random.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -29,11 +29,11 @@ uint32_t float_bits(DataType type, double value) {
 struct Matrix {
   enum class Holds : uint8_t { elements, scales, zero_points };
 
-  Matrix(const Tensor& tensor, Holds holds, std::mt19937& random) : dims(tensor.dims), bytes(tensor.bytes() + 1) {
+  Matrix(const Tensor& tensor, Holds holds, Random& random) : dims(tensor.dims), bytes(tensor.bytes() + 1) {
     const int bits = size_in_bits(tensor.type);
     const int range = holds == Holds::zero_points ? 4 : 1 << std::min(bits, 8);
     for (int64_t at = 0; at < tensor.elements(); ++at) {
-      const int draw = static_cast<int>(random() % 768);
+      const int draw = random.between(0, 767);
       const bool is_shifted = holds == Holds::elements && is_signed(tensor.type);
       values.push_back(holds == Holds::scales    ? 1 << draw % 3
                        : is_integer(tensor.type) ? draw % range - (is_shifted ? range / 2 : 0)
@@ -53,7 +53,7 @@ struct Matrix {
 class Factor {
  public:
   Factor(const Tensor& tensor, const std::optional<Coefficients>& scales,
-         const std::optional<Coefficients>& zero_points, std::mt19937& random)
+         const std::optional<Coefficients>& zero_points, Random& random)
       : elements_(tensor, Matrix::Holds::elements, random) {
     if (scales) scales_.emplace(scales->tensor, Matrix::Holds::scales, random);
     if (zero_points) zero_points_.emplace(zero_points->tensor, Matrix::Holds::zero_points, random);
@@ -75,53 +75,53 @@ class Factor {
   std::optional<Matrix> scales_, zero_points_;
 };
 
-Matmul random_product(std::mt19937& random) {
-  const auto pick = [&]<class T>(std::initializer_list<T> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
-  const DataType src = pick({f32, bf16, bf16, bf16, f16, f8_e4m3, u8, u8, s8, s8, s4, s16});
-  const DataType weights = random() % 3 == 0 ? src
-                           : is_integer(src) ? pick({s8, s8, u8, s4, u4, s2, u2})
-                                             : pick({bf16, f16, f8_e5m2, f8_e4m3, f4_e2m1, s8, u8, s4, s4, u4, s2, u2});
-  const int64_t group = pick({0, 0, 0, 0, 2, 16, 32, 64});
-  const int64_t m = pick({1, 1, 2, 3, 7, 16, 19, 32, 45});
-  const int64_t n = pick({1, 5, 16, 32, 41, 64, 150});
-  const int64_t k = group > 0     ? group * pick({1, 2, 3})
-                    : m * n > 700 ? pick({3, 64, 70})
-                                  : pick({1, 7, 32, 67, 128, 600});
+Matmul random_product(Random& random) {
+  const DataType src = random.pick({f32, bf16, bf16, bf16, f16, f8_e4m3, u8, u8, s8, s8, s4, s16});
+  const DataType weights = random.one_in(3) ? src
+                           : is_integer(src)
+                               ? random.pick({s8, s8, u8, s4, u4, s2, u2})
+                               : random.pick({bf16, f16, f8_e5m2, f8_e4m3, f4_e2m1, s8, u8, s4, s4, u4, s2, u2});
+  const int64_t group = random.pick({0, 0, 0, 0, 2, 16, 32, 64});
+  const int64_t m = random.pick({1, 1, 2, 3, 7, 16, 19, 32, 45, 70});
+  const int64_t n = random.pick({1, 5, 16, 32, 41, 64, 150});
+  const int64_t k = group > 0     ? group * random.pick({1, 2, 3})
+                    : m * n > 700 ? random.pick({3, 64, 70, 200})
+                                  : random.pick({1, 7, 32, 67, 128, 600});
   const auto layout = [&](std::initializer_list<const char*> tags) {
-    const std::string_view tag = pick(tags);
+    const std::string_view tag = random.pick(tags);
     return tag == "any" ? Layout::any() : Layout::tag(tag);
   };
   const bool is_whole = is_integer(src) && is_integer(weights) && group == 0;
   Matmul matmul{.src = {src, {m, k}, layout({"ab", "ab", "ab", "ba"})},
                 .weights = {weights, {k, n}, layout({"any", "any", "any", "any", "ab", "ba", "BA32b8a"})},
                 .dst = {is_whole ? s32 : f32, {m, n}, layout({"ab", "ab", "ab", "ba", "aB16b"})},
-                .numerics = {.math = pick({MathMode::strict, MathMode::strict, MathMode::bf16})}};
+                .numerics = {.math = random.pick({MathMode::strict, MathMode::strict, MathMode::bf16})}};
 
   const int64_t groups = group > 0 ? k / group : 1;
   const int64_t length = std::max<int64_t>(group, 1);
   Quantization& q = matmul.quantization;
-  if (group > 0) q.weights_scales = {{pick({f32, bf16}), {groups, n}}, {length, 1}};
+  if (group > 0) q.weights_scales = {{random.pick({f32, bf16}), {groups, n}}, {length, 1}};
   // With 8 bits on both sides, one more scale would make the sums too long for f32.
-  if (group > 0 && !is_integer(src) && random() % 4 == 0) q.src_scales = {{f32, {m, groups}}, {1, length}};
-  if (is_integer(weights) && random() % 2 == 0)
-    q.weights_zero_points = {{pick({s32, u8, u4}), {groups, pick({n, n, int64_t{1}})}}, {length, 1}};
-  if (is_integer(src) && random() % 2 == 0)
-    q.src_zero_points = {{s32, {pick({m, int64_t{1}}), pick({groups, int64_t{1}})}}, {1, length}};
+  if (group > 0 && !is_integer(src) && random.one_in(4)) q.src_scales = {{f32, {m, groups}}, {1, length}};
+  if (is_integer(weights) && random.one_in(2))
+    q.weights_zero_points = {{random.pick({s32, u8, u4}), {groups, random.pick({n, n, int64_t{1}})}}, {length, 1}};
+  if (is_integer(src) && random.one_in(2))
+    q.src_zero_points = {{s32, {random.pick({m, int64_t{1}}), random.pick({groups, int64_t{1}})}}, {1, length}};
   return matmul;
 }
 
-void check_product(uint32_t seed, const Target& target) {
-  std::mt19937 random(seed);
+void check_product(uint32_t seed, Target target) {
+  Random random(seed);
+  // Tiny caches give small products the blocks, stages and prefetches of large ones.
+  if (seed % 2 == 0) std::tie(target.l1_bytes, target.l2_bytes, target.l3_is_far) = std::tuple(6144, 16384, true);
   const Matmul known = random_product(random);
   const Quantization& q = known.quantization;
   const auto [m, k, n] = std::tuple(known.src.dims[0], known.src.dims[1], known.dst.dims[1]);
   Matmul matmul = known;
   const bool has_coefficients = q.weights_scales || q.weights_zero_points || q.src_zero_points;
-  if (!has_coefficients && random() % 5 == 0) matmul.src.dims[1] = matmul.weights.dims[0] = run_time;
-  if (!has_coefficients && random() % 8 == 0) matmul.src.dims[0] = matmul.dst.dims[0] = run_time;
-  if (!has_coefficients && random() % 8 == 0) matmul.weights.dims[1] = matmul.dst.dims[1] = run_time;
+  if (!has_coefficients && random.one_in(5)) matmul.src.dims[1] = matmul.weights.dims[0] = run_time;
+  if (!has_coefficients && random.one_in(8)) matmul.src.dims[0] = matmul.dst.dims[0] = run_time;
+  if (!has_coefficients && random.one_in(8)) matmul.weights.dims[1] = matmul.dst.dims[1] = run_time;
 
   const auto problem = std::make_shared<const Problem>(analyse(matmul, Device::cpu(), target, 2));
   const Factor src(known.src, q.src_scales, q.src_zero_points, random);
@@ -173,7 +173,7 @@ class CpuFormats : public testing::TestWithParam<int> {};
 TEST_P(CpuFormats, RandomProductsAreExact) {
   Target target = known_targets()[GetParam()];
   if (std::ranges::count(host_targets(), target.name, &Target::name) == 0) target.back_end = BackEnd::interpreter;
-  const uint32_t count = std::getenv("KILN_TEST_FULL") != nullptr ? 1000 : 100;  // NOLINT(concurrency-mt-unsafe)
+  const uint32_t count = full_tests() ? 1000 : 150;
   for (uint32_t seed = 0; seed < count; ++seed) check_product(1000 * GetParam() + seed, target);
 }
 

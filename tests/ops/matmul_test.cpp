@@ -48,13 +48,108 @@ TEST(Matmul, SharesOneSourceAmongABatchOfPermutedWeights) {
       {.src = src.data(), .weights = weights.data()}, ElementsAreArray(expected));
 }
 
+template <class Integer>
+std::vector<Integer> as_integers(const Floats& numbers) {
+  return {numbers.begin(), numbers.end()};
+}
+
 TEST(Matmul, IgnoresTheStrideOfAnAxisOfOne) {
   const Floats src = whole_numbers(512);
   const Floats weights = whole_numbers(512 * 512, 2);
-  Matmul matmul = product(1, 512, 512);
+  const Floats expected = plain_product(src.data(), weights.data(), 1, 512, 512);
+  Matmul matmul = product(1, 512, 512, Layout::strided({512, 1}));
   matmul.src.layout = matmul.dst.layout = Layout::strided({0, 1});
-  expect_result(matmul, {.src = src.data(), .weights = weights.data()},
-                ElementsAreArray(plain_product(src.data(), weights.data(), 1, 512, 512)));
+  expect_result(matmul, {.src = src.data(), .weights = weights.data()}, ElementsAreArray(expected));
+
+  matmul.src.type = matmul.weights.type = s8;
+  matmul.dst = {s32, {1, 512}, Layout::strided({512, 1})};
+  expect_result<int32_t>(matmul,
+                         {.src = as_integers<int8_t>(src).data(), .weights = as_integers<int8_t>(weights).data()},
+                         ElementsAreArray(as_integers<int32_t>(expected)));
+}
+
+TEST(Matmul, ProductsOfBytesNeverSaturateOnTheWay) {
+  // The larger sizes reach the instructions that take several bytes at once.
+  for (const auto& [m, k, n] : {std::array<int64_t, 3>{1, 2, 1}, {1, 64, 64}, {40, 128, 48}}) {
+    for (const int weight : {127, -128}) {
+      const std::vector<uint8_t> src(m * k, 255);
+      const std::vector<int8_t> weights(k * n, static_cast<int8_t>(weight));
+      expect_result<int32_t>(Matmul{.src = {u8, {m, k}}, .weights = {s8, {k, n}}, .dst = {s32, {m, n}}},
+                             {.src = src.data(), .weights = weights.data()},
+                             Each(k == 2 && weight > 0 ? 64770 : k * 255 * weight));
+    }
+  }
+}
+
+TEST(Matmul, AResultOfBytesSaturates) {
+  const std::vector<int8_t> src(4, 100);
+  const std::vector<int8_t> weights(4, 3);
+  expect_result<int8_t>(Matmul{.src = {s8, {2, 2}}, .weights = {s8, {2, 2}}, .dst = {s8, {2, 2}}},
+                        {.src = src.data(), .weights = weights.data()}, Each(127));
+}
+
+TEST(Matmul, IntegerSumsBiasAndZeroPointsStayExactPastTheRangeOfF32) {
+  constexpr int k = 1001;
+  const std::vector<uint8_t> src(k, 255);
+  const std::vector<int8_t> weights(k, 127);
+  const int32_t bias = 4;
+  const int32_t zero_point = -2;
+  const Coefficients one{{s32}};
+  expect_result<int32_t>(
+      Matmul{.src = {u8, {1, k}},
+             .weights = {s8, {k, 1}},
+             .bias = {{s32, {1, 1}}},
+             .dst = {s32, {1, 1}},
+             .quantization = {.src_zero_points = one, .weights_zero_points = one, .dst_zero_points = one}},
+      {.src = src.data(),
+       .weights = weights.data(),
+       .bias = &bias,
+       .src_zero_points = &zero_point,
+       .weights_zero_points = &zero_point,
+       .dst_zero_points = &zero_point},
+      ElementsAre(k * 257 * 129 + 2));
+}
+
+TEST(Matmul, PostOpsOnAProductOfBytesKeepItsKernel) {
+  const Floats src = whole_numbers(6 * 200 * 16);
+  const Floats weights = whole_numbers(6 * 16 * 200, 2);
+  const std::vector<uint8_t> counts{1, 2, 3, 4, 5, 0};
+  const Floats factors{1, -1, 2, 3, -2, 1};
+  std::vector<int8_t> expected;
+  for (int batch = 0; batch < 6; ++batch) {
+    for (const float sum : plain_product(&src[batch * 3200], &weights[batch * 3200], 200, 16, 200))
+      expected.push_back(
+          static_cast<int8_t>(std::clamp(sum * static_cast<float>(counts[batch]) * factors[batch], -128.0F, 127.0F)));
+  }
+  const Matmul bare{.src = {s8, {6, 200, 16}}, .weights = {s8, {6, 16, 200}}, .dst = {s8, {6, 200, 200}}};
+  Matmul fused = bare;
+  fused.post_ops = {mul({u8, {6, 1, 1}}), mul({f32, {6, 1, 1}}), Eltwise{Eltwise::Function::clip, -128, 127}};
+  const std::array<const void*, 2> inputs{counts.data(), factors.data()};
+  const Plan plan = make_plan(fused, Device::cpu());
+  EXPECT_EQ(plan.name(), make_plan(bare, Device::cpu()).name());
+  EXPECT_EQ(result_of<int8_t>(plan, {.src = as_integers<int8_t>(src).data(),
+                                     .weights = as_integers<int8_t>(weights).data(),
+                                     .post_op_inputs = inputs}),
+            expected);
+}
+
+TEST(Matmul, AWeightThatEqualsItsZeroPointAddsExactlyNothing) {
+  for (const int64_t m : {1, 20}) {
+    const Floats src = noise(m * 128);
+    const std::vector<uint8_t> nines(128 * 64 / 2, 0x99);
+    const Floats scales = noise(2 * 64, 2);
+    const Matmul matmul{.src = {f32, {m, 128}},
+                        .weights = {u4, {128, 64}, Layout::tag("BA32b8a")},
+                        .dst = {f32, {m, 64}},
+                        .quantization = {.weights_scales = {{{f32, {2, 64}}, {64, 1}}},
+                                         .weights_zero_points = {{{u4, {2, 64}}, {64, 1}}}}};
+    expect_result(matmul,
+                  {.src = src.data(),
+                   .weights = nines.data(),
+                   .weights_scales = scales.data(),
+                   .weights_zero_points = nines.data()},
+                  Each(0));
+  }
 }
 
 TEST(Matmul, NoDepthGivesZerosThenBiasAndPostOps) {

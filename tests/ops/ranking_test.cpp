@@ -95,8 +95,9 @@ TEST(Ranking, ACapLeavesTheNamesOnTheListAndDeclinesThem) {
 }
 
 TEST(Ranking, AProblemThatNothingServesIsUnimplemented) {
-  const Matmul matmul{.src = {s8, {2, 2}}, .weights = {s8, {2, 2}}, .dst = {s32, {2, 2}}};
-  EXPECT_THAT([&] { make_plan(matmul, Device::cpu()); }, fails_with(Error::Kind::unimplemented, "src is s8"));
+  const List list{{"jit:first:chip", "it is too wide", {}}, {"simple:any", "it is too long", {}}};
+  EXPECT_THAT([&] { make_plan(std::span(list)); },
+              fails_with(Error::Kind::unimplemented, "simple:any declines: it is too long"));
 }
 
 TEST(Ranking, ACandidateOutlivesItsDescriptionAndItsList) {
