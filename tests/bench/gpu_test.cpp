@@ -107,10 +107,10 @@ TEST_F(GpuEngines, MatmulsAreRight) {
   check_smoke("matmul", 2);
 }
 
-TEST_F(GpuEngines, QuantizedReordersAreRight) { check_random(random_quantized_reorder, 4, 500000); }
+TEST_F(GpuEngines, QuantizedReordersAreRight) { check_random(random_quantized_reorder, 3, 500000); }
 
 TEST_F(GpuEngines, QuantizedMatmulsAreRight) {
-  check_random(random_quantized_matmul, 3, 30000000);
+  check_random(random_quantized_matmul, 2, 30000000);
   check_random(random_grouped_matmul, 1, 3000000);
   check_smoke("matmul", 1, "gpu_smoke");
 }

@@ -133,6 +133,17 @@ TEST(Bounds, AnIntervalAcrossZeroKeepsTheMinimumOfAbs) {
   EXPECT_EQ(range_of(evaluate({Function::abs}, Bounds{-1, 2})), std::pair(0.0, 2.0));
 }
 
+TEST(Bounds, AWideIntervalKeepsTheMinimumOfAGatedFunction) {
+  for (const Eltwise eltwise : {Eltwise{Function::gelu_erf},
+                                {Function::gelu_tanh},
+                                {Function::mish},
+                                {Function::swish, 2},
+                                {Function::hardswish, 0.25, 0.5}}) {
+    const double least = evaluate(eltwise, Bounds{-30, 30}).low;
+    for (int step = 0; step < 200; ++step) EXPECT_LE(least, evaluate(eltwise, exactly(-0.01 * step)).high);
+  }
+}
+
 TEST(Data, ADroppedFirstOrLastTermChangesTheResult) {
   const Driver driver = reduction_driver();
   for (const char* type : {"f32", "bf16", "f16", "s32", "s8", "u8"}) {

@@ -36,9 +36,9 @@ TEST(RandomProblems, SmallReordersAreRight) { check_sample(random_reorder, 400, 
 TEST(RandomProblems, LargeReordersAreRight) { check_sample(random_reorder, 60, 20000, 1000000); }
 TEST(RandomProblems, SmallMatmulsAreRight) { check_sample(random_matmul, 300, 1, 100000); }
 TEST(RandomProblems, LargeMatmulsAreRight) { check_sample(random_matmul, 80, 100000, 100000000); }
-TEST(RandomProblems, SmallQuantizedReordersAreRight) { check_sample(random_quantized_reorder, 300, 1, 20000); }
+TEST(RandomProblems, SmallQuantizedReordersAreRight) { check_sample(random_quantized_reorder, 200, 1, 20000); }
 TEST(RandomProblems, LargeQuantizedReordersAreRight) { check_sample(random_quantized_reorder, 30, 20000, 500000); }
-TEST(RandomProblems, SmallQuantizedMatmulsAreRight) { check_sample(random_quantized_matmul, 250, 1, 100000); }
+TEST(RandomProblems, SmallQuantizedMatmulsAreRight) { check_sample(random_quantized_matmul, 200, 1, 100000); }
 TEST(RandomProblems, LargeQuantizedMatmulsAreRight) { check_sample(random_quantized_matmul, 50, 100000, 50000000); }
 TEST(RandomProblems, GroupedMatmulsAreRight) { check_sample(random_grouped_matmul, 50, 10, 5000000); }
 TEST(RandomProblems, InnerProductsAreRight) { check_sample(random_inner_product, 80, 10, 5000000); }

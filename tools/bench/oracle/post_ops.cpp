@@ -78,6 +78,19 @@ Bounds evaluate_at(const Eltwise& eltwise, double x) {
   return {};
 }
 
+/// Where a gated function turns. The others turn at 0, if at all.
+double dip_of(const Eltwise& eltwise) {
+  using enum Eltwise::Function;
+  switch (eltwise.function) {
+    case gelu_erf: return -0.7517915247;
+    case gelu_tanh: return -0.7524614221;
+    case hardswish: return -0.5 * eltwise.beta / eltwise.alpha;
+    case mish: return -1.1924312145;
+    case swish: return -1.2784645428 / eltwise.alpha;
+    default: return 0;
+  }
+}
+
 Bounds evaluate(Binary::Operation operation, const Bounds& x, double y) {
   using enum Binary::Operation;
   const Bounds operand = rounded(exactly(y));
@@ -155,7 +168,10 @@ class Applier {
 }  // namespace
 
 Bounds evaluate(const Eltwise& eltwise, const Bounds& x) {
-  return rounded(image(x, [&](double value) { return evaluate_at(eltwise, value); }));
+  const auto at = [&](double value) { return evaluate_at(eltwise, value); };
+  Bounds result = image(x, at);
+  if (const double dip = dip_of(eltwise); x.low < dip && dip < x.high) result.include(at(dip));
+  return rounded(result);
 }
 
 void apply_post_ops(const PostOps& post_ops, const Inputs& inputs, std::vector<Bounds>& results) {

@@ -39,10 +39,17 @@ std::vector<double> as_stored(const Tensor& tensor, std::span<const double> valu
   return gather(tensor, buffer.data());
 }
 
+/// A sample has no order to keep, so it can be written in the order of memory, unless there is padding to leave zero.
+bool has_free_order(const Tensor& tensor, std::span<const double> values) {
+  const IndexMap map(tensor);
+  return std::ssize(values) < map.count() && (tensor.layout.blocks().empty() || map.extent() == map.count());
+}
+
 /// A destination that is not read still gets values, so that its pages exist before it is timed.
-void fill(const Tensor& tensor, const Inputs& inputs, size_t operand, std::byte* data) {
+void fill(Tensor tensor, const Inputs& inputs, size_t operand, std::byte* data) {
   static constexpr std::array<double, 1> ones = {1};
   const std::span<const double> values = inputs.arrays()[operand].values;
+  if (tensor.layout.strides().empty() && has_free_order(tensor, values)) tensor.layout = {};
   scatter(as_filled(inputs.problem(), inputs.problem().operands[operand], tensor), values.empty() ? ones : values,
           data);
 }
@@ -187,10 +194,10 @@ std::vector<Buffer> make_copies(const Engine& engine, const Plan& plan, const In
                                 int64_t count) {
   const Tensor tensor = tensor_for(plan, inputs.problem().operands[operand]);
   const int64_t bytes = bytes_of(tensor);
-  // A sample has no order to keep. Unless there is block padding, which must be zero, a short run of it is repeated.
+  // A short run of a sample is repeated.
   const Tensor run{tensor.type, {sample_size * samples_per_write}};
-  const bool repeats = tensor.layout.blocks().empty() && std::ssize(inputs.arrays()[operand].values) <= sample_size &&
-                       count_of(tensor.dims) > count_of(run.dims);
+  const bool repeats =
+      has_free_order(tensor, inputs.arrays()[operand].values) && count_of(tensor.dims) > count_of(run.dims);
   const HostBuffer host(repeats ? bytes_of(run) : bytes);
   fill(repeats ? run : tensor, inputs, operand, host.data());
 
