@@ -160,6 +160,27 @@ TEST(GroupedMatmul, EndsThatMakeNoSenseStayInsideTheTensors) {
   }
 }
 
+TEST(GroupedMatmul, LongRunsOfEmptyExpertsAreSkipped) {
+  constexpr int64_t experts = 77, k = 2, n = 3;
+  const Floats src = whole_numbers(9 * k, 1), weights = whole_numbers(experts * k * n, 2),
+               bias = whole_numbers(experts * n, 3);
+  // The last end is the last word before a guard page.
+  const GuardedPages pages(experts * sizeof(int32_t));
+  void* const guarded = pages.bytes().last(experts * sizeof(int32_t)).data();
+  GroupedMatmul grouped = mixture(experts, 9, k, n);
+  grouped.weights.layout = {};
+  for (const Plan& plan : all_plans(grouped)) {
+    for (const std::vector<int>& busy : {std::vector{8, 16, 17, 50, 76}, {33}}) {
+      Ends ends(experts);
+      for (const int expert : busy) std::for_each(ends.begin() + expert, ends.end(), [](int32_t& end) { ++end; });
+      std::memcpy(guarded, ends.data(), experts * sizeof(int32_t));
+      const Arguments arguments{
+          .src = src.data(), .weights = weights.data(), .bias = bias.data(), .group_ends = guarded};
+      EXPECT_EQ(result_of(plan, arguments, untouched), routed_product(src, weights, bias, ends, k)) << plan.name();
+    }
+  }
+}
+
 TEST(GroupedMatmul, EveryNumberOfThreadsDoesEachRowOnce) {
   constexpr int64_t experts = 40, m = 200, k = 256, n = 24;
   GroupedMatmul grouped = mixture(experts, m, k, n);

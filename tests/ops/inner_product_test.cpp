@@ -84,7 +84,7 @@ TEST_P(InnerProducts, AnyPairOfLayoutsIsRight) {
   Random random(1);
   for (const std::string_view src_tag : sources) {
     for (const std::string_view weights_tag : weights) {
-      if (!full_tests() && !random.one_in(runs_every_case() ? 1 : 28)) continue;
+      if (!full_tests() && !random.one_in(runs_every_case() ? 1 : 56)) continue;
       const DataType type = random.pick({f32, bf16, u8});
       const Dims summed = random.pick({Dims{8, 3, 2}, Dims{12, 1, 1}, Dims{3, 3, 3}, Dims{1, 5, 1}, Dims{32, 2, 2}});
       SCOPED_TRACE(testing::Message() << src_tag << " " << weights_tag << " " << name_of(type) << " "

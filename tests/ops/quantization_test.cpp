@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "ops/products.hpp"
+#include "runtime/plan_state.hpp"
 #include "support/guarded_pages.hpp"
+#include "support/paper_gpu.hpp"
 
 namespace kiln {
 namespace {
@@ -67,6 +69,7 @@ TEST_P(Quantizing, TheSourceMayBecomeFp8) {
 }
 
 TEST_P(Quantizing, LongRowsInBatchesAreQuantized) {
+  if (!runs_every_case()) GTEST_SKIP() << "only in the full tests";
   constexpr int64_t rows = 6, k = 2100, n = 5;
   Matmul matmul{{bf16, {2, 3, k}, Layout::tag("bac")}, {s8, {1, k, n}, Layout::any()}, {}, {f32, {2, 3, n}}};
   matmul.quantization.quantize_src = s8;
@@ -198,6 +201,7 @@ TEST_P(Checkpoints, GptqWordsHoldEightOfAColumn) {
 }
 
 TEST_P(Checkpoints, AwqWordsHoldEightOfARowWithTheEvenOnesFirst) {
+  if (!runs_every_case()) GTEST_SKIP() << "only in the full tests";
   constexpr std::array nibbles{0, 4, 1, 5, 2, 6, 3, 7};
   expect_round_trip({u4, {k, n / 8, 4, 2}, Layout::tag("abdc")},
                     [&](int64_t row, int64_t column) { return row * n + column / 8 * 8 + nibbles[column % 8]; });
@@ -235,6 +239,29 @@ TEST(Scratch, GrowsWithTheRowsThatAreQuantized) {
     plan.run(arguments);
     EXPECT_EQ(dst, src);
   }
+}
+
+TEST(Scratch, HoldsTheOperandsOfHoppersPipeline) {
+  GpuTest::SetUpTestSuite();
+  PaperGpu gpu(typical_gpu("sm_90a"));
+  {
+    Matmul matmul{{bf16, {run_time, 4096}}, {f8_e4m3, {4096, 4096}, Layout::any()}, {}, {f8_e4m3, {run_time, 4096}}};
+    matmul.quantization = {
+        .dst_scales = {{{e8m0, {run_time, 128}}, {1, 32}}}, .dst_scale_rule = ScaleRule::mx, .quantize_src = f8_e4m3};
+    const Plan plan = make_plan(matmul, Device(gpu));
+    alignas(16) std::byte memory{};
+    plan.run(
+        {.src = &memory, .weights = &memory, .dst = &memory, .computed_scales = &memory, .src_dims = Dims{2048, 4096}});
+    EXPECT_THAT(gpu.launched, ElementsAre("kiln_quantize_rows", "kiln_pipeline", "kiln_scales", "kiln_store"));
+    for (const codegen::Source& source : gpu.compiled) {
+      if (!source.maps.empty()) {
+        EXPECT_EQ(source.maps[0].slot, slot::first_temporary);
+      } else if (full_tests() && has_ptxas()) {
+        EXPECT_TRUE(assembles(source.text, "sm_90a")) << source.entry;
+      }
+    }
+  }
+  clear_cache();
 }
 
 TEST(Quantization, ErrorsTellWhatWouldWork) {

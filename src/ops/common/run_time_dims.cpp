@@ -26,6 +26,12 @@ std::vector<Size> extents_of(const Tensor& tensor, Role role) {
   return extents;
 }
 
+ir::Product count_of(const Tensor& tensor, Role role) {
+  Size count = 1;
+  for (const Size& extent : extents_of(tensor, role)) count = count * extent;
+  return count.product().value();
+}
+
 std::span<const int64_t> bind_dims(std::string_view operation, Role role, const Tensor& tensor,
                                    std::span<const int64_t> given, Parameters& parameters) {
   const std::string_view name = role == Role::src ? "src" : "weights";

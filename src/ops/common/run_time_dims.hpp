@@ -10,6 +10,8 @@ namespace kiln::ops {
 
 /// A tensor's dimensions, with its run-time ones in the slots of that role.
 std::vector<Size> extents_of(const Tensor& tensor, Role role);
+/// Their product, for the host.
+ir::Product count_of(const Tensor& tensor, Role role);
 
 /// Checks the dimensions that a call gives for a tensor against its description, writes them to their slots, and
 /// returns them from there. A tensor with no run-time dimension needs none to be given.

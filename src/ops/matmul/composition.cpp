@@ -97,16 +97,13 @@ Placed Composition::reserve(int slot, const Tensor& tensor, Role role) {
     shared_bytes_ += round_up(std::max<int64_t>(tensor.bytes(), 1), scratch_alignment);
     return in_slot(slot, tensor);
   }
-  Size bytes = ceil_div(size_in_bits(tensor.type), 8);
-  for (const Size& extent : extents_of(tensor, role)) bytes = bytes * extent;
-
   if (std::ssize(temporaries_) == slot::most_temporaries) {
     fail(Error::Kind::unimplemented,
          "over {} tensors with run-time dimensions would have to be copied; give them plain layouts",
          slot::most_temporaries);
   }
   const int own = slot::first_temporary + static_cast<int>(temporaries_.size());
-  temporaries_.push_back(bytes.product().value());
+  temporaries_.emplace_back(count_of(tensor, role)).factor *= ceil_div(size_in_bits(tensor.type), 8);
   // OpenCL has no handle for the middle of a buffer.
   homes_[slot] = device_.kind() == Device::Kind::opencl
                      ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}

@@ -16,6 +16,8 @@
 #include "ops/common/threads.hpp"
 #include "ops/matmul/checks.hpp"
 #include "ops/matmul/one_expert.hpp"
+#include "tile/fold.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln {
 namespace {
@@ -94,17 +96,36 @@ void run_for_expert(const ir::Program& program, const Index& expert, const Index
   if (uses(program, ir::Op::block_sync)) perform(ir::Op::block_sync);
 }
 
-/// Gives `body` each expert's number, its first row and its end. Returns the last end. Whatever the caller's ends are,
-/// these lie inside the tensors and do not overlap.
+/// How many experts in a row, from `first`, have no end past `done`; but no more than the lanes.
+Index count_empty(const View& ends, const Index& first, int64_t experts, const Index& done) {
+  // Without warps, lanes cannot meet unless their group is the whole thread block.
+  if (target().is_gpu() && !target().has_warps) return 1;
+  const int lanes = target().lanes;
+  const Index count = min(experts - first, lanes);
+  const Block next = Block(1, 0).with(0, {first, lanes, count, count});
+  const Tile has_rows = next.inside() & (ends.load(next) > to_tile(done));
+  return to_index(reduce(Reducer::minimum, select(has_rows, lane_numbers().as(next.layout()), lanes), 0));
+}
+
+/// Gives `body` the number, the first row and the end of each expert that has rows. Returns the last end. Whatever the
+/// caller's ends are, these lie inside the tensors and do not overlap.
 Index for_each_expert(int64_t experts, const Size& all_rows,
                       const std::function<void(const Index&, const Index&, const Index&)>& body) {
-  const View ends = View(buffer(slot::group_ends), s32, {{0, 0, 1}}).unchanging();
+  const View ends(buffer(slot::group_ends), s32, {{0, 0, 1}});
+  IndexVar expert(0);
   IndexVar done(0);
-  loop(experts, [&](const Index& expert) {
-    const Index first = done;
-    done = min(max(to_index(ends.load(Block(1, no_axis).with(0, {.origin = expert}))), first), all_rows.index());
-    if (body) body(expert, first, done);
-  });
+  while_([&] { return expert.get() < experts && done.get() < all_rows.index(); },
+         [&] {
+           const Index given = to_index(ends.load(Block(1, no_axis).with(0, {.origin = expert})));
+           const Index end = min(given, all_rows.index());
+           // Every group does this, and while a model decodes nearly all experts are empty.
+           if_(end <= done, [&] { expert += count_empty(ends, expert, experts, done); });
+           else_([&] {
+             if (body) body(expert, done, end);
+             done = end;
+             expert += 1;
+           });
+         });
   return done;
 }
 

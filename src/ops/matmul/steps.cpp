@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <climits>
 #include <cmath>
 #include <limits>
 #include <utility>
 
+#include "core/arithmetic.hpp"
 #include "kiln/tile/cast.hpp"
+#include "kiln/tile/control.hpp"
 #include "ops/common/coefficients.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
@@ -34,15 +37,12 @@ Space space_over(const Tensor& tensor, Role role) {
 /// this gives it a twin that stays on the calling thread.
 void keep_small_calls_serial(Plan::State& plan, const Tensor& tensor, Role role) {
   constexpr int64_t few = 1 << 15;
-  Size elements = 1;
-  for (const Size& extent : extents_of(tensor, role)) elements = elements * extent;
-  const std::optional<ir::Product> size = elements.product();
-  if (plan.device.kind() != Device::Kind::cpu || !size || size->slots.empty() || plan.launches.back().threads == 1)
-    return;
+  const ir::Product size = count_of(tensor, role);
+  if (plan.device.kind() != Device::Kind::cpu || size.slots.empty() || plan.launches.back().threads == 1) return;
   Launch serial = plan.launches.back();
-  plan.launches.back().only_for = {*size, few + 1, std::numeric_limits<int64_t>::max()};
+  plan.launches.back().only_for = {size, few + 1, std::numeric_limits<int64_t>::max()};
   serial.threads = 1;
-  serial.only_for = {*size, 0, few};
+  serial.only_for = {size, 0, few};
   plan.launches.push_back(std::move(serial));
 }
 
@@ -69,24 +69,65 @@ void simplify_for_map(Space& space, const Steps& steps) {
 Tile magnitude_bits(const Tile& x) { return bitcast(to_float(x)) & 0x7fffffff; }
 Tile from_magnitude_bits(const Tile& bits) { return bitcast(max(bits, 0)); }
 
-/// Each group takes a row at a time, so the second pass finds it in the cache.
-void quantize_rows_program(const Space& space, std::span<const Cut> cuts, const TileLayout& spread, int units) {
+/// Each group takes a row at a time, so the second pass finds it in the cache. If the depth is cut too, each piece
+/// finds the whole row's scale for itself.
+void quantize_rows_program(const Space& space, std::span<const Cut> cuts, const TileLayout& spread, int step) {
   const int depth = space.axis_named('k');
   std::vector<int> steps(space.rank(), 1);
-  steps[depth] = units * spread.unit(depth);
+  steps[depth] = step;
+  const Region all = space.region(steps);
   const View src = space.view(slot::src);
   const View dst = space.view(slot::dst);
-  for_each_piece(space.region(steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
+  for_each_piece(all, cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
     Block row(space.rank(), spread);
-    for (const Cut& cut : cuts) row = row.with(cut.axis, {.origin = piece[cut.axis].begin});
-    const Tile lanes = fold({Reducer::maximum, Type::s32}, row, {&piece[depth], 1},
+    for (const int axis : space.axes_by_stride(slot::dst, false)) row = row.with(axis, {.origin = piece[axis].begin});
+    const Tile lanes = fold({Reducer::maximum, Type::s32}, row, {&all[depth], 1},
                             [&](const Block& at) { return magnitude_bits(src.load(at)); });
     const Tile largest = from_magnitude_bits(reduce(Reducer::maximum, lanes, depth));
     // The bound keeps a row of zeros from being divided by 0.
     const Tile scale = max(largest / largest_value(dst.type()), FLT_MIN);
-    space.view(slot::src_scales).store(row.with_spread(spread.without(depth)), scale);
+    if_(piece[depth].begin == 0,
+        [&] { space.view(slot::src_scales).store(row.with_spread(spread.without(depth)), scale); });
     for_each_block(row, piece[depth], [&](const Block& at) { dst.store(at, to_float(src.load(at)) / scale); });
   });
+}
+
+/// Enough loads in flight for a lane, or registers for a core.
+constexpr int row_units = 4;
+
+std::vector<Cut> cut_into_rows(const Space& space) {
+  return cut_into_blocks(space.axes_by_stride(slot::dst, false), std::vector(space.rank(), 1));
+}
+
+Launch quantize_on_cpu(const Plan::State& plan, const Space& space, const Target& target, int thread_limit) {
+  const int depth = space.axis_named('k');
+  const int64_t rows = space.volume(space.axes_by_stride(slot::dst, false));
+  // A vector division is the limit, at under a cycle for each element.
+  const int worth = threads_for(static_cast<double>(rows) * static_cast<double>(space.extent(depth)) / 2, thread_limit);
+  const int threads = space.is_known() ? static_cast<int>(std::min<int64_t>(worth, rows)) : thread_limit;
+  const TileLayout spread = TileLayout().with_lanes(depth, target.lanes);
+  const auto program = [&] { quantize_rows_program(space, cut_into_rows(space), spread, row_units * target.lanes); };
+  return make_launch(plan, target, {"quantize_rows", threads, program});
+}
+
+/// One warp would take longer over a row than a GPU takes to multiply it. So where rows are few, several share each.
+void add_quantize_on_gpu(Plan::State& plan, const Space& space, const ir::Product& rows, const Target& target) {
+  const int depth = space.axis_named('k');
+  Spread lanes(target);
+  lanes.add(depth, space[depth].extent, widest_aligned_run(space, slot::src, depth));
+  const int step = row_units * lanes.layout().unit(depth);
+  const auto add = [&](int64_t sharing, int64_t least, int64_t most) {
+    if (rows.slots.empty() && (rows.factor < least || rows.factor > most)) return;
+    std::vector<Cut> cuts = cut_into_rows(space);
+    if (sharing > 1) cuts.push_back({depth, round_up(ceil_div(space.extent(depth), sharing), step)});
+    const int64_t groups = std::min<int64_t>(groups_for(space, cuts, target), sharing > 1 ? sharing * most : INT_MAX);
+    const auto program = [&] { quantize_rows_program(space, cuts, lanes.layout(), step); };
+    plan.launches.push_back(make_launch(plan, target, {"quantize_rows", static_cast<int>(groups), program}));
+    plan.launches.back().only_for = {rows, least, most};
+  };
+  const int64_t few = space.extent(depth) > step ? target.processors : 0;
+  if (few > 0) add(8, 1, few);
+  add(1, few + 1, std::numeric_limits<int64_t>::max());
 }
 
 /// The distance from 1 to the next value of a float type.
@@ -199,22 +240,8 @@ Step Steps::quantize_rows(const Placed& src, const Placed& quantized, const Plac
     space.simplify();
     if (space.rank() == 1) space.add_axis(1);
 
-    const int depth = space.axis_named('k');
-    const std::vector<Cut> rows = cut_into_blocks(space.axes_by_stride(slot::dst, false), std::vector(space.rank(), 1));
-    TileLayout spread = TileLayout().with_lanes(depth, chip.lanes);
-    int threads = steps.thread_limit;
-    if (chip.is_gpu()) {
-      Spread lanes(chip);
-      lanes.add(depth, space[depth].extent, widest_aligned_run(space, slot::src, depth));
-      spread = lanes.layout();
-      threads = groups_for(space, rows, chip);
-    } else if (space.is_known()) {
-      // A vector division is the limit, at under a cycle for each element.
-      threads = threads_for(static_cast<double>(src.tensor.elements()) / 2, threads);
-      threads = static_cast<int>(std::min<int64_t>(threads, scales.tensor.elements()));
-    }
-    const auto program = [&] { quantize_rows_program(space, rows, spread, 4); };
-    plan.launches.push_back(make_launch(plan, chip, {"quantize_rows", threads, program}));
+    if (chip.is_gpu()) return add_quantize_on_gpu(plan, space, count_of(scales.tensor, Role::src), chip);
+    plan.launches.push_back(quantize_on_cpu(plan, space, chip, steps.thread_limit));
     keep_small_calls_serial(plan, src.tensor, Role::src);
   };
 }
