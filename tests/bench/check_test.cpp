@@ -143,6 +143,14 @@ TEST(Check, HardCasesPass) {
   }
 }
 
+TEST(Check, TheWidestTypesReorderToAndFromTheOthers) {
+  for (const char* types : {"--sdt=f64,s64,u64,u32 --ddt=f64,s64,u64,u32,f32,bf16,s32,s4",
+                            "--sdt=f32,f8_e4m3,s32,u8 --ddt=f64,s64,u64,u32"}) {
+    const Transcript result = run_bench(fmt::format("--reorder {} --dtag=ab,ba 19x35", types));
+    EXPECT_TRUE(result.is_right()) << result.out;
+  }
+}
+
 TEST(Check, WhatKilnCannotExpressIsUnimplemented) {
   for (const char* command : {"--ip --dir=BWD_D mb2ic4oc4", "--matmul --grouped=1:2:1+3 4x4:4x4",
                               "--reorder --attr-scales=dst:mx:e8m0:1x2 4x4", "--matmul --attr-dropout=0.5 4x4:4x4",

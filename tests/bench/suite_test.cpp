@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 
-#include "../support/random.hpp"
 #include "harness.hpp"
 #include "kiln/device.hpp"
 
@@ -65,12 +64,7 @@ TEST_F(Suite, InnerProductSmokeForward) {
 TEST_F(Suite, MatmulGpuSmoke) {
   const std::string file = KILN_SHARED_DIR "/benchdnn-inputs/matmul/test_matmul_gpu_smoke";
   if (!exists(file)) GTEST_SKIP() << "no ../shared";
-  const std::vector<std::string> cases = run_bench("--mode=L --matmul --batch=" + file).cases();
-  ASSERT_EQ(cases.size(), 559);
-  kiln::Random random(cases.size());
-  for (const std::string& text : cases) {
-    if (full_tests() || random.one_in(10)) expect_generated_passes(run_bench("--matmul " + text), 1);
-  }
+  expect_generated_passes(run_bench("--matmul --batch=" + file), 559);
 }
 
 }  // namespace
