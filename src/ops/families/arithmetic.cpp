@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
-#include "ops/families/contract_schedule.hpp"
+
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -50,7 +50,7 @@ double cycles_for(const Arithmetic& arithmetic, const Space& space, const Target
     return arithmetic.offset(Multiplicand(space, slot)) != 0 ? other_lines * k / arithmetic.depth() / target.lanes : 0;
   };
   const double moving = arithmetic.on_matrices ? 200 + 2 * m * n / target.lanes : 0;
-  if (arithmetic.on_matrices && (0)) return 0;
+  
   return products + preparing(slot::src, m) + preparing(slot::weights, n) +
          1.1 * (summing(slot::src, n) + summing(slot::weights, m)) + moving;
 }

@@ -41,10 +41,10 @@ void Stage::run_on_matrices(const Sweep& rows) {
   const Condition concludes = (stay ? stages_ - 1 - stage_ : 0) == 0;
 
   const bool transposes = space_.is_contiguous(slot::dst, s_.rows) && !space_.is_contiguous(slot::dst, s_.columns);
-  const int64_t turns = std::min(depth_.steps.longest / ir::matrix_side, int64_t{(16)});
+  const int64_t turns = std::clamp<int64_t>(depth_.steps.longest / ir::matrix_side, 2, 16);
   const int height = transposes
                          ? target().lanes
-                         : s_.tile_rows / static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(turns, 2)));
+                         : s_.tile_rows / static_cast<int>(std::bit_floor<uint64_t>(turns));
   const auto finish_rows = [&](const Sweep& own_rows, const Sweep& columns, const Index& turn) {
     const View sums =
         View(buffer, arithmetic().instruction.accumulator, {{s_.rows, 0, s_.tile_columns}, {s_.columns, 0, 1}})
@@ -57,7 +57,8 @@ void Stage::run_on_matrices(const Sweep& rows) {
         const int axis = s_.by_panels ? s_.rows : s_.columns;
         Range ahead = at[axis];
         ahead.origin += s_.tile_rows;
-        space_.view(slot::dst).prefetch(at.with(axis, ahead), (1) == 2 ? ir::Hint::normal : ir::Hint::distant);
+        space_.view(slot::dst).prefetch(at.with(axis, ahead),
+                                        ir::Hint::distant);
       }
       const Tile own = sums.load(at).broadcast(at.layout());
       stay ? store(at, own) : conclude(at, own);
@@ -73,9 +74,9 @@ void Stage::run_on_matrices(const Sweep& rows) {
     const Block corner = batch_.with(s_.rows, {.origin = own_rows.begin})
                              .with(s_.columns, Range::whole(columns.begin, s_.tile_columns))
                              .with(s_.depth, {.origin = depth_.steps.begin});
-    const bool has_one_row = s_.row_block <= s_.tile_rows;
-    const MatrixProduct product{squares(a_, corner, own_rows, !s_.by_panels || has_one_row),
-                                squares(b_, corner, columns, s_.by_panels && (s_.packs || !has_one_row))};
+    
+    const MatrixProduct product{squares(a_, corner, own_rows, true),
+                                squares(b_, corner, columns, !s_.prefetches_squares)};
     const Index totals = workspace() + memory_.totals +
                          ((own_rows.begin - rows_.begin) * (s_.by_panels ? s_.tile_columns : s_.column_block) +
                           (columns.begin - columns_.begin) * (s_.by_panels ? s_.row_block : s_.tile_rows)) *
@@ -89,9 +90,10 @@ void Stage::run_on_matrices(const Sweep& rows) {
         product.add(turn);
         prefetcher().turn(corner.with(s_.depth, {.origin = depth_.steps.begin + turn * ir::matrix_side}), turn,
                           ir::matrix_side, false);
-        if (stay && stages_.constant() != 1 && (0)) {
-          for (int line = 0; line < 4; ++line)
-            View(totals + 4096 + turn * 256 + line * 64, u8, {}).prefetch(Block(0, no_axis));
+        if (s_.prefetches_squares) {
+          const Index next_panel = (b_.copy ? *b_.copy : b_.feed.view()).offset(s_.columns, s_.tile_columns);
+          const Index& stride = product.b.depth_stride;
+          prefetch(Index::of((product.b.first[0] + select(turn + 1 < depth, (turn + 1) * stride, next_panel)).value()), int64_t{s_.tile_columns} * ir::matrix_side * step_bytes, ir::Hint::normal);
         }
       });
       if_(turn < finishings, [&] { finish_rows(before.first, before.second, turn); });

@@ -9,16 +9,16 @@ namespace {
 
 using namespace tile;
 
-void prefetch(const Index& address, int64_t bytes, ir::Hint hint = ir::Hint::distant) {
-  for (int64_t done = 0; done < bytes; done += target().cache_line)
-    View(address + done, u8, {}).prefetch(Block(0, no_axis), hint);
-}
-
 int64_t bytes_of(const Feed& feed, int64_t lines, int64_t steps) {
   return std::llround(feed.step_bytes() * static_cast<double>(lines * steps));
 }
 
 }  // namespace
+
+void prefetch(const Index& address, int64_t bytes, ir::Hint hint) {
+  for (int64_t done = 0; done < bytes; done += target().cache_line)
+    View(address + done, u8, {}).prefetch(Block(0, no_axis), hint);
+}
 
 void Prefetcher::turn(const Block& tile, const Index& number, int length, bool is_edge) const {
   if (s.prefetches_columns && !s.prefetches_in_copy) next_columns(tile, number, length);
@@ -63,7 +63,8 @@ void Prefetcher::same_columns(const Block& tile, int length) const {
   const int64_t panel = b.panel(target());
   for (int64_t first = 0; first < tile[s.columns].size; first += panel) {
     const Block part = tile.with(s.columns, {.origin = tile[s.columns].origin + first});
-    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length), (1) ? ir::Hint::normal : ir::Hint::distant);
+    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length),
+             ir::Hint::normal);
   }
 }
 

@@ -7,6 +7,8 @@
 
 namespace kiln::ops {
 
+void prefetch(const tile::Index& address, int64_t bytes, ir::Hint hint = ir::Hint::distant);
+
 struct Prefetcher {
   const ContractSchedule& s;
   const Feed& a;

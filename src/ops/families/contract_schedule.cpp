@@ -153,7 +153,9 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   s.tile_rows = static_cast<int>(even_piece(rows, tallest));
   // Few rows leave room for several panels, and each is one more stream from memory.
   int width = panel;
-  while (rows < tallest && !s.packs && width + panel <= std::min<int64_t>((most_streams), vectors) &&
+  const bool are_panels_narrow = b.panel(target) > 0 && b.panel(target) < int64_t{panel} * target.lanes && b.is_native();
+  const int64_t widest = s.packs || are_panels_narrow ? panel : std::min<int64_t>(most_streams, vectors);
+  while (rows < tallest && width + panel <= widest &&
          fits(s.tile_rows, width + panel))
     width += panel;
   s.tile_columns = width * target.lanes;
@@ -200,17 +202,19 @@ bool copy_leaves_scales(const ContractSchedule& s, const Space& space) {
   const Multiplicand b(space, s.b_slot);
   const bool is_exact = s.arithmetic.depth() == 1 || b.without_inner_scales().fits(bf16);
   return s.packs && !s.arithmetic.corrects_sums() && b.has_inner_scales() && is_exact && b.group() % 32 == 0 &&
-         (2) * extent(space, s.rows) <= b.group();
+         extent(space, s.rows) <= b.group();
 }
 
-/// Matrix registers take two lines a cycle, which only L1 can give: it holds one operand, and L2 streams the other.
+/// Emptying and refilling the sums stalls the matrix unit, so stages are deep and both operands stream from L2. Only
+/// a panel that has to be converted is cut to fit L1.
 void block_for_matrices(ContractSchedule& s, const Space& space, const Target& target) {
-  s.by_panels = (s.feed(space, s.b_slot).panel(target) > 0 && !stays_in_cache(area(s, space, s.columns), target)) != 0;
+  s.by_panels = s.packs && s.feed(space, s.b_slot).panel(target) > 0;
   s.scales_sums = copy_leaves_scales(s, space);
-  s.packs_rows = must_copy_rows(s, space) || (extent(space, s.columns) > 4 * s.tile_columns) != 0;
+  s.packs_rows = s.by_panels || must_copy_rows(s, space);
   s.row_strip = s.tile_rows;
-  s.depth_block = depth_block_for(s, space, (target.l1_bytes * 2 / 3 / step_bytes / s.tile_rows), ir::matrix_side);
-  s.column_block = std::min<int64_t>((1024), (target.l2_bytes / 4096) * 1024 / step_bytes / s.depth_block);
+  const int64_t bytes = s.by_panels ? target.l1_bytes * 2 / 3 : target.l2_bytes / 16;
+  s.depth_block = depth_block_for(s, space, bytes / step_bytes / s.tile_columns, ir::matrix_side);
+  s.column_block = std::min<int64_t>(1024, target.l2_bytes / (s.packs_rows ? 4 : 6) / step_bytes / s.depth_block);
 }
 
 void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
@@ -245,7 +249,7 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
     // Memory is the limit. Small blocks keep the prefetches just ahead, and the later tiles in L1.
     block_bytes = target.l1_bytes * 2 / 3;
     deepest = 128;
-  } else if (s.packs && is_in_panels && rows <= (128)) {
+  } else if (s.packs && is_in_panels && rows <= 128) {
     // Converting `b` takes much of the time, so its copy stays in L1, and `a` is copied seldom.
     s.by_panels = true;
     s.scales_sums = copy_leaves_scales(s, space);
@@ -275,11 +279,18 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   const bool streams_columns = b.panel(target) > 0 && b.has_even_steps() && has_address &&
                                !stays_in_cache(area(s, space, s.columns) * b.step_bytes() / step_bytes, target);
   const bool reads_once = !s.packs && has_few_row_tiles(s, space, 1);
-  s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once && (1);
-  s.prefetches_in_copy = s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, (4));
-  s.prefetches_results = s.arithmetic.on_matrices && space.is_contiguous(slot::dst, s.columns) &&
-                         size_in_bits(space.type(slot::dst)) >= 8 && (1);
-  if (streams_columns && reads_once) s.lookahead = (2048);
+  s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once ;
+  s.prefetches_in_copy =
+      s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, 4);
+  if (streams_columns && reads_once && target.l3_is_far) s.lookahead = 2048;
+
+  if (s.arithmetic.on_matrices) {
+    const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
+    s.prefetches_squares = is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
+    const int bits = size_in_bits(space.type(slot::dst));
+    const double results = static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false))) * bits / 32 / s.threads;
+    s.prefetches_results = space.is_contiguous(slot::dst, s.columns) && bits >= 8 && !stays_in_cache(results, target);
+  }
 
   const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);
   const bool streams_rows = (!s.packs_rows || space.is_contiguous(s.a_slot, s.depth)) &&
@@ -288,7 +299,7 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
                             steps_of(s, space) * step_bytes >= 4 * target.cache_line;
   // Where L3 is near, the hardware keeps up with the rows of `a`, unless little is done with each.
   s.prefetches_rows =
-      streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns) && (1);
+      streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns) ;
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
@@ -308,7 +319,7 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   int64_t tallest = depth > s.depth_block || !space[s.depth].extent.known()
                         ? target.l2_bytes / 4 / step_bytes / widest * (s.packs ? 2 : 1)
                         : std::max<int64_t>(target.l2_bytes, target.l3_bytes / 8) / step_bytes / depth;
-  tallest = (tallest);
+  
   if (s.by_panels) tallest = std::min(tallest, target.l2_bytes / 4 / step_bytes / s.depth_block);
   // A run-time extent may turn out to be short, so it is not counted on to supply pieces.
   const bool counts_on_rows = space[s.rows].extent.known().has_value();
@@ -398,7 +409,7 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
   // One conversion in registers costs less than a copy, and a cheap one still does when it is repeated a few times.
   const int repeats =
       b.operand().type() == f16 || b.operand().type() == bf16 || b.access() == Feed::Access::words ? 3 : 2;
-  if (!b.is_native() && !has_few_row_tiles(s, space, (repeats)))
+  if (!b.is_native() && !has_few_row_tiles(s, space, repeats))
     return "the columns are reused enough to be worth converting once";
   const double span = static_cast<double>(std::max(space.stride(s.b_slot, s.depth), extent(space, s.columns))) *
                       static_cast<double>(steps_of(s, space));
@@ -412,11 +423,9 @@ ContractSchedule schedule_contract(const Space& space, const Numerics& numerics,
   (form == ContractForm::dot ? shape_dot : shape_tile)(schedule, space, target);
   if (!schedule.arithmetic.on_matrices) schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
-  if (form != ContractForm::dot) {
-    block_for_caches(schedule, space, target);
-    choose_prefetches(schedule, space, target);
-  }
+  if (form != ContractForm::dot) block_for_caches(schedule, space, target);
   divide(schedule, space, target, thread_limit);
+  if (form != ContractForm::dot) choose_prefetches(schedule, space, target);
   return schedule;
 }
 
