@@ -50,7 +50,7 @@ double cycles_for(const Arithmetic& arithmetic, const Space& space, const Target
     return arithmetic.offset(Multiplicand(space, slot)) != 0 ? other_lines * k / arithmetic.depth() / target.lanes : 0;
   };
   const double moving = arithmetic.on_matrices ? 200 + 2 * m * n / target.lanes : 0;
-  
+
   return products + preparing(slot::src, m) + preparing(slot::weights, n) +
          1.1 * (summing(slot::src, n) + summing(slot::weights, m)) + moving;
 }

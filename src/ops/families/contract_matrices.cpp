@@ -42,9 +42,7 @@ void Stage::run_on_matrices(const Sweep& rows) {
 
   const bool transposes = space_.is_contiguous(slot::dst, s_.rows) && !space_.is_contiguous(slot::dst, s_.columns);
   const int64_t turns = std::clamp<int64_t>(depth_.steps.longest / ir::matrix_side, 2, 16);
-  const int height = transposes
-                         ? target().lanes
-                         : s_.tile_rows / static_cast<int>(std::bit_floor<uint64_t>(turns));
+  const int height = transposes ? target().lanes : s_.tile_rows / static_cast<int>(std::bit_floor<uint64_t>(turns));
   const auto finish_rows = [&](const Sweep& own_rows, const Sweep& columns, const Index& turn) {
     const View sums =
         View(buffer, arithmetic().instruction.accumulator, {{s_.rows, 0, s_.tile_columns}, {s_.columns, 0, 1}})
@@ -57,8 +55,7 @@ void Stage::run_on_matrices(const Sweep& rows) {
         const int axis = s_.by_panels ? s_.rows : s_.columns;
         Range ahead = at[axis];
         ahead.origin += s_.tile_rows;
-        space_.view(slot::dst).prefetch(at.with(axis, ahead),
-                                        ir::Hint::distant);
+        space_.view(slot::dst).prefetch(at.with(axis, ahead), ir::Hint::distant);
       }
       const Tile own = sums.load(at).broadcast(at.layout());
       stay ? store(at, own) : conclude(at, own);
@@ -74,7 +71,7 @@ void Stage::run_on_matrices(const Sweep& rows) {
     const Block corner = batch_.with(s_.rows, {.origin = own_rows.begin})
                              .with(s_.columns, Range::whole(columns.begin, s_.tile_columns))
                              .with(s_.depth, {.origin = depth_.steps.begin});
-    
+
     const MatrixProduct product{squares(a_, corner, own_rows, true),
                                 squares(b_, corner, columns, !s_.prefetches_squares)};
     const Index totals = workspace() + memory_.totals +
@@ -93,7 +90,8 @@ void Stage::run_on_matrices(const Sweep& rows) {
         if (s_.prefetches_squares) {
           const Index next_panel = (b_.copy ? *b_.copy : b_.feed.view()).offset(s_.columns, s_.tile_columns);
           const Index& stride = product.b.depth_stride;
-          prefetch(Index::of((product.b.first[0] + select(turn + 1 < depth, (turn + 1) * stride, next_panel)).value()), int64_t{s_.tile_columns} * ir::matrix_side * step_bytes, ir::Hint::normal);
+          prefetch(Index::of((product.b.first[0] + select(turn + 1 < depth, (turn + 1) * stride, next_panel)).value()),
+                   int64_t{s_.tile_columns} * ir::matrix_side * step_bytes, ir::Hint::normal);
         }
       });
       if_(turn < finishings, [&] { finish_rows(before.first, before.second, turn); });

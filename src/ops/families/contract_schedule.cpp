@@ -153,11 +153,10 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   s.tile_rows = static_cast<int>(even_piece(rows, tallest));
   // Few rows leave room for several panels, and each is one more stream from memory.
   int width = panel;
-  const bool are_panels_narrow = b.panel(target) > 0 && b.panel(target) < int64_t{panel} * target.lanes && b.is_native();
+  const bool are_panels_narrow =
+      b.panel(target) > 0 && b.panel(target) < int64_t{panel} * target.lanes && b.is_native();
   const int64_t widest = s.packs || are_panels_narrow ? panel : std::min<int64_t>(most_streams, vectors);
-  while (rows < tallest && width + panel <= widest &&
-         fits(s.tile_rows, width + panel))
-    width += panel;
+  while (rows < tallest && width + panel <= widest && fits(s.tile_rows, width + panel)) width += panel;
   s.tile_columns = width * target.lanes;
   s.depth_step = !s.packs && b.steps_per_word() > 1 ? b.steps_per_word() : 4;
 }
@@ -279,16 +278,17 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   const bool streams_columns = b.panel(target) > 0 && b.has_even_steps() && has_address &&
                                !stays_in_cache(area(s, space, s.columns) * b.step_bytes() / step_bytes, target);
   const bool reads_once = !s.packs && has_few_row_tiles(s, space, 1);
-  s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once ;
-  s.prefetches_in_copy =
-      s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, 4);
+  s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once;
+  s.prefetches_in_copy = s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, 4);
   if (streams_columns && reads_once && target.l3_is_far) s.lookahead = 2048;
 
   if (s.arithmetic.on_matrices) {
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
-    s.prefetches_squares = is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
+    s.prefetches_squares =
+        is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
     const int bits = size_in_bits(space.type(slot::dst));
-    const double results = static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false))) * bits / 32 / s.threads;
+    const double results =
+        static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false))) * bits / 32 / s.threads;
     s.prefetches_results = space.is_contiguous(slot::dst, s.columns) && bits >= 8 && !stays_in_cache(results, target);
   }
 
@@ -298,8 +298,7 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
                             !has_few_row_tiles(s, space, s.arithmetic.on_matrices ? 1 : 4) &&
                             steps_of(s, space) * step_bytes >= 4 * target.cache_line;
   // Where L3 is near, the hardware keeps up with the rows of `a`, unless little is done with each.
-  s.prefetches_rows =
-      streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns) ;
+  s.prefetches_rows = streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns);
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
@@ -319,7 +318,7 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   int64_t tallest = depth > s.depth_block || !space[s.depth].extent.known()
                         ? target.l2_bytes / 4 / step_bytes / widest * (s.packs ? 2 : 1)
                         : std::max<int64_t>(target.l2_bytes, target.l3_bytes / 8) / step_bytes / depth;
-  
+
   if (s.by_panels) tallest = std::min(tallest, target.l2_bytes / 4 / step_bytes / s.depth_block);
   // A run-time extent may turn out to be short, so it is not counted on to supply pieces.
   const bool counts_on_rows = space[s.rows].extent.known().has_value();

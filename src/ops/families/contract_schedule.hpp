@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-
 #include "core/target.hpp"
 #include "ops/families/feed.hpp"
 
@@ -44,11 +43,11 @@ struct ContractSchedule {
   bool scales_sums = false;
   bool prefetches_columns = false, prefetches_rows = false;  ///< The tiles fetch the next block of `b`, or rows of `a`.
   bool prefetches_in_copy = false;  ///< Copying `b` takes longer than the tiles do, so the copy fetches it instead.
-  
+
   int64_t lookahead = 0;  ///< Or `b`'s panels, this many bytes ahead of their use.
 
-  bool prefetches_squares = false; ///< Each turn on matrix registers brings the next one's `b` from L2,
-  bool prefetches_results = false; ///< and the next tile's lines of the destination from beyond it.
+  bool prefetches_squares = false;  ///< Each turn on matrix registers brings the next one's `b` from L2,
+  bool prefetches_results = false;  ///< and the next tile's lines of the destination from beyond it.
 
   std::vector<tile::Cut> cuts;
   int threads = 1;
