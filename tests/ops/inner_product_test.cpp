@@ -1,3 +1,4 @@
+#include "ops/inner_product/flattening.hpp"
 #include "ops/products.hpp"
 
 namespace kiln {
@@ -153,6 +154,32 @@ TEST(InnerProduct, PackedWeightsAreThoseOfAMatmul) {
       for (int64_t n = 0; n < 70; ++n) ASSERT_EQ(own.offset(Dims{n, k / 32, k % 32}), flat.offset(Dims{k, n}));
     }
   }
+}
+
+TEST(InnerProduct, BlocksOfKMaySpanSeveralAxes) {
+  using namespace ops::inner_product;
+  const Dims dims{37, 48, 3, 2};
+  const Tensor by_channels{f32, {1, 48, 3, 2}, Layout::tag("acdb")},
+      in_blocks{f32, by_channels.dims, Layout::tag("aBcd16b")};
+  for (const auto& [model, tag] : {std::pair(by_channels, "AB48b32a2b"),
+                                   {by_channels, "BA4b8a"},
+                                   {in_blocks, "AB16b32a2b"},
+                                   {in_blocks, "bA8a"}}) {
+    const Tensor matrix{f32, {37, 288}, Layout::tag(tag)};
+    const Order order = order_of(model).value();
+    const std::optional<Layout> layout = unflattened(matrix.layout, dims, order);
+
+    ASSERT_TRUE(layout.has_value()) << tag;
+    const Tensor own{f32, dims, *layout};
+    const Tensor back = flattened(own, order).value();
+    for (int64_t at = 0; at < own.elements(); ++at) {
+      const Dims index{at / 288, at / 6 % 48, at / 2 % 3, at % 2};
+      const Dims flat{index[0], model.offset(Dims{0, index[1], index[2], index[3]})};
+      ASSERT_EQ(own.offset(index), matrix.offset(flat)) << tag;
+      ASSERT_EQ(back.offset(flat), matrix.offset(flat)) << tag;
+    }
+  }
+  EXPECT_FALSE(unflattened(Layout::tag("AB8a2b"), dims, plain_order(dims, 2)).has_value());
 }
 
 TEST(InnerProduct, OperandsThatAgreeAreNotCopied) {

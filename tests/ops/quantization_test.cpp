@@ -101,6 +101,18 @@ TEST_P(Quantizing, DynamicScalesTakeAnyGroups) {
   matmul.quantization.dst_scales = {{f32}};
   EXPECT_THAT(scaled(matmul, src, {}).second, ElementsAre(4));
 
+  matmul = {{f32, {run_time, 4}}, {f32, {4, run_time}}, {}, {s8, {run_time, run_time}}};
+  const Tensor scales{f32, {2, 2}};
+  matmul.quantization = {.dst_scales = {{{f32, matmul.dst.dims}, {2, 2}}}, .dst_scale_rule = ScaleRule::dynamic};
+  const Dims side{4, 4};
+  const Arguments arguments{.src = put({f32, side}, src),
+                            .weights = put({f32, side}, identity(4)),
+                            .computed_scales = filled(scales, 7),
+                            .src_dims = side,
+                            .weights_dims = side};
+  result(plan_for(matmul), arguments, side);
+  EXPECT_THAT(get(scales, arguments.computed_scales), ElementsAre(2, 0x1p-23, 1, 4));
+
   // The post-ops come first, and read the old destination, which is all 3.
   matmul = square(run_time, 2, s8);
   matmul.post_ops = {Accumulate{}};

@@ -45,7 +45,7 @@ std::optional<ir::Product> Size::product() const {
 Size Size::blocks(int64_t block) const {
   if (symbols_.empty()) return ceil_div(factor_, block);
   Size size = *this;
-  size.symbols_[0].block = block;
+  size.symbols_[0].block *= block;
   return size;
 }
 
