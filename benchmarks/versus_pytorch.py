@@ -186,7 +186,9 @@ def random_tensor(operand: Operand) -> torch.Tensor:
     tensor = torch.empty_strided(operand.dims, operand.strides, dtype=TYPES[operand.type], device="cuda")
     if operand.type.startswith("f8"):
         return tensor.copy_(torch.empty_like(tensor, dtype=torch.float32).uniform_(-1, 1))
-    return tensor.uniform_(-1, 1) if tensor.is_floating_point() else tensor.random_(1, 128)
+    if tensor.is_floating_point():
+        return tensor.uniform_(-1, 1)
+    return tensor.random_(-127 if tensor.is_signed() else 1, 128)
 
 
 def median_ms(call: Callable[[], object], budget_ms: float) -> float:

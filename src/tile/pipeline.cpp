@@ -189,14 +189,20 @@ void Pipeline::consume(const Work& work) {
     };
     for (int slab = 0; slab < shape_.slabs(); ++slab) work.prepare(strip(slab));
     if (shape_.take_turns) wait_for(turn(team()), (own + team() + 1) % 2);
-    const std::vector<Tile> sums = multiply(tile);
+    const auto scales = [&](const Index& step) { return work.scales(strip(0), step * stage_depth_); };
+    const std::vector<Tile> sums = shape_.promotes ? std::vector{multiply_by_stages(tile, scales)} : multiply(tile);
     boxes_stored_ = 0;
     for (int slab = 0; slab < shape_.slabs(); ++slab) work.finish({strip(slab), sums[slab]});
   });
   if (boxes_stored_ > 0) perform(Op::boxes_read, 0);
 }
 
-std::vector<ir::Node> Pipeline::products(std::span<const Id> sums, const Index& stage) const {
+Id Pipeline::new_sums() const {
+  return builder().add({.op = Op::team_sums, .type = Type::sums, .immediate = shape_.columns});
+}
+
+void Pipeline::start_products(std::span<const Id> sums, const Cursor& at) const {
+  const Index stage = at.stage();
   const auto& [a, b] = operands_;
   const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
   std::vector<ir::Node> products;
@@ -211,7 +217,10 @@ std::vector<ir::Node> Pipeline::products(std::span<const Id> sums, const Index& 
                           .immediate = std::bit_cast<int64_t>(product)});
     }
   }
-  return products;
+  wait_for(full(stage), at.lap());
+  perform(Op::team_begin);
+  for (const ir::Node& product : products) builder().add(product);
+  perform(Op::team_end);
 }
 
 Tile Pipeline::read(Id sums) const {
@@ -227,34 +236,36 @@ Tile Pipeline::read(Id sums) const {
   return {layout, std::move(values)};
 }
 
-std::vector<Tile> Pipeline::multiply(const Index& tile) const {
-  ir::Builder& ir = builder();
-  std::vector<Id> sums(shape_.slabs());
-  for (Id& each : sums) each = ir.add({.op = Op::team_sums, .type = Type::sums, .immediate = shape_.columns});
+Tile Pipeline::multiply_by_stages(const Index& tile, const std::function<Scales(const Index&)>& scales) const {
+  expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
+  const Id sums = new_sums();
   Cursor at(tile * steps_, stages_);
-  const auto start_products = [&] {
-    const std::vector<ir::Node> batch = products(sums, at.stage());
-    wait_for(full(at.stage()), at.lap());
-    perform(Op::team_begin);
-    for (const ir::Node& product : batch) ir.add(product);
-    perform(Op::team_end);
-  };
-  if (shape_.promotes) {
-    expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
-    Var totals(Tile::constant(Type::f32, 0).broadcast(sums_layout(axes_, shape_.columns)));
-    loop(steps_, [&](const Index&) {
-      start_products();
-      perform(Op::team_wait, 0);
-      perform(Op::barrier_release, 0, empty(at.stage()).value());
-      totals.set(totals.get() + read(sums[0]));
-      at.advance();
-    });
-    return {totals.get()};
-  }
+  Var totals(Tile::constant(Type::f32, 0).broadcast(sums_layout(axes_, shape_.columns)));
+  // Scales are loaded a stage before their use, or the assembler would wait for each in turn.
+  wait_for(full(at.stage()), at.lap());
+  const Scales first = scales(0);
+  Var left(first[0]);
+  Var right(first[1]);
+  loop(steps_, [&](const Index& step) {
+    start_products({&sums, 1}, at);
+    perform(Op::team_wait, 0);
+    perform(Op::barrier_release, 0, empty(at.stage()).value());
+    totals.set(fma(to_float(read(sums)), left.get() * right.get(), totals.get()));
+    const Scales next = scales(min(step + 1, steps_ - 1));
+    left.set(next[0]);
+    right.set(next[1]);
+    at.advance();
+  });
+  return totals.get();
+}
 
+std::vector<Tile> Pipeline::multiply(const Index& tile) const {
+  std::vector<Id> sums(shape_.slabs());
+  for (Id& each : sums) each = new_sums();
+  Cursor at(tile * steps_, stages_);
   const auto release_last_stage = [&] { perform(Op::barrier_release, 0, empty(at.stage_before()).value()); };
   loop(steps_, [&](const Index& step) {
-    start_products();
+    start_products(sums, at);
     // This stage's products stay in flight, so the stage that is free again is the one before.
     perform(Op::team_wait, 1);
     if_(step != 0, release_last_stage);

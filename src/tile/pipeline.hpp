@@ -64,11 +64,14 @@ class Pipeline {
     Corner corner;
     Tile sums;
   };
+  using Scales = std::array<Tile, 2>;
   struct Work {
     Index tiles;  ///< This block's. Both of a pair must have as many.
     std::function<Corner(const Index&)> corner_of;
     std::function<void(const Corner&)> prepare;  ///< For each strip, before its products.
     std::function<void(const Strip&)> finish;
+    /// For a shape that promotes: two things to multiply a strip's sums by, for the stage that starts at that depth.
+    std::function<Scales(const Corner&, const Index&)> scales;
   };
   void run(const Work& work);
 
@@ -92,7 +95,9 @@ class Pipeline {
   void fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const;
   void consume(const Work& work);
   std::vector<Tile> multiply(const Index& tile) const;
-  std::vector<ir::Node> products(std::span<const ir::Id> sums, const Index& stage) const;
+  Tile multiply_by_stages(const Index& tile, const std::function<Scales(const Index&)>& scales) const;
+  ir::Id new_sums() const;
+  void start_products(std::span<const ir::Id> sums, const Cursor& at) const;
   Tile read(ir::Id sums) const;
   Index box(int number) const;
   void fill_box(const Index& box, const Tile& results, DataType type) const;

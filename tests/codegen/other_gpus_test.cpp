@@ -55,6 +55,16 @@ TEST_P(PrimitivesCompile, Matmuls) {
        {.src = {bf16, {3, 50}}, .weights = {bf16, {50, 70}}, .bias = Tensor{f32, {1, 70}}, .dst = {bf16, {3, 70}}}});
 }
 
+TEST_P(PrimitivesCompile, QuantizedMatmuls) {
+  const auto product = [](DataType src, DataType weights, int64_t rows) {
+    return Matmul{.src = {src, {rows, 128}}, .weights = {weights, {128, 32}, Layout::any()}, .dst = {f32, {rows, 32}}};
+  };
+  std::vector matmuls{product(u8, s8, 8), product(f8_e5m2, f8_e4m3, 8), product(f32, f32, 8), product(f16, u4, 1)};
+  matmuls[2].numerics.math = MathMode::tf32;
+  matmuls[3].quantization.weights_scales = {{f16, {2, 32}}, {64, 1}};
+  expect_to_compile(matmuls);
+}
+
 TEST_P(PrimitivesCompile, ALargeMatmul) {
   expect_to_compile<Matmul>(
       {{.src = {bf16, {4096, 4096}}, .weights = {bf16, {4096, 4096}, Layout::any()}, .dst = {bf16, {4096, 4096}}}});

@@ -9,12 +9,22 @@
 namespace kiln {
 namespace {
 
+using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::Not;
 
 Matmul product(DataType type, int64_t m, int64_t k, int64_t n, std::string_view weights_tag = "ba") {
   return {.src = {type, {m, k}}, .weights = {type, {k, n}, Layout::tag(weights_tag)}, .dst = {type, {m, n}}};
+}
+
+/// bf16 by packed weights of `type`, with a scale for each 128 of a column.
+Matmul weight_only(DataType type, int64_t m, int64_t k, int64_t n) {
+  Matmul matmul = product(bf16, m, k, n);
+  matmul.weights = {type, {k, n}, Layout::any()};
+  matmul.quantization.weights_scales = {{bf16, {k / 128, n}}, {128, 1}};
+  return matmul;
 }
 
 class GpuPlans : public testing::Test {
@@ -26,11 +36,23 @@ class GpuPlans : public testing::Test {
   static std::vector<std::string> launches(PaperGpu& gpu, const Plan& plan, const Dims& src_dims = {}, int offset = 0) {
     alignas(16) static std::array<std::byte, 32> memory;
     gpu.launched.clear();
-    plan.run({.src = memory.data(), .weights = memory.data(), .dst = memory.data() + offset, .src_dims = src_dims});
+    Arguments call{.src = memory.data(), .weights = memory.data(), .dst = memory.data() + offset, .src_dims = src_dims};
+    call.src_scales = call.weights_scales = call.src_zero_points = memory.data();
+    plan.run(call);
     return gpu.launched;
   }
   static std::vector<std::string> launches(PaperGpu& gpu, const Matmul& matmul) {
     return launches(gpu, make_plan(matmul, Device(gpu)));
+  }
+
+  /// The source of all its kernels.
+  static std::string listing(PaperGpu& gpu, const Matmul& matmul) {
+    clear_cache();
+    gpu.compiled.clear();
+    make_plan(matmul, Device(gpu));
+    std::string text;
+    for (const codegen::Source& source : gpu.compiled) text += source.text;
+    return text;
   }
 
   PaperGpu hopper{typical_gpu("sm_90a")};
@@ -109,6 +131,51 @@ TEST_F(GpuPlans, APipelineFitsSharedMemoryAtAnyShape) {
   EXPECT_THAT(hopper.compiled, Each(testing::Field(&codegen::Source::shared_bytes,
                                                    testing::Le(hopper.description().target.shared_bytes))));
   EXPECT_EQ(std::ranges::count(hopper.compiled, "kiln_pipeline", &codegen::Source::entry), 15);
+}
+
+TEST_F(GpuPlans, TensorCoresTakeBytesAndWhatTheMathsModeNarrows) {
+  EXPECT_THAT(listing(hopper, product(s8, 512, 512, 512)), HasSubstr("k32.s32.s8.s8 {"));
+  EXPECT_THAT(listing(ampere, product(u8, 64, 128, 64)), HasSubstr("m16n8k32.row.col.s32.u8.u8.s32"));
+  EXPECT_THAT(listing(ampere, product(f8_e4m3, 64, 64, 64)), HasSubstr("m16n8k16.row.col.f32.bf16.bf16.f32"));
+  Matmul matmul = product(f32, 256, 64, 256);
+  EXPECT_THAT(listing(hopper, matmul), Not(HasSubstr("mma")));
+  matmul.numerics.math = MathMode::tf32;
+  EXPECT_THAT(listing(hopper, matmul), HasSubstr("k8.f32.tf32.tf32 {"));
+  matmul.numerics.math = MathMode::f16;
+  EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_convert", "kiln_convert", "kiln_pipeline"));
+}
+
+TEST_F(GpuPlans, SumsOfFp8StartAgainAtEachStageUnlessTheyAreRelaxed) {
+  const auto starts_again = HasSubstr(", 0, 1, 1;");
+  Matmul matmul = product(f8_e4m3, 512, 512, 512);
+  matmul.dst.type = f32;
+  EXPECT_THAT(listing(hopper, matmul), AllOf(HasSubstr("k32.f32.e4m3.e4m3 {"), starts_again));
+  matmul.numerics.accumulation = Accumulation::relaxed;
+  EXPECT_THAT(listing(hopper, matmul), AllOf(HasSubstr("k32.f32.e4m3.e4m3 {"), Not(starts_again)));
+}
+
+TEST_F(GpuPlans, BytesKeepTheirTensorCoresWithZeroPointsOrScalesInLongGroups) {
+  Matmul matmul = product(s8, 2048, 256, 2048);
+  matmul.quantization.src_zero_points = {{s32}};
+  EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_sum_lines", "kiln_pipeline"));
+  matmul.quantization = {.src_scales = Coefficients{{f32, {2048, 2}}, {1, 128}},
+                         .weights_scales = Coefficients{{f32, {2, 16}}, {128, 128}}};
+  EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_pipeline"));
+  matmul.weights.layout = {};
+  EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_align", "kiln_pipeline"));
+}
+
+TEST_F(GpuPlans, SmallWeightsAreUnpackedForFewRowsAndConvertedForMany) {
+  const Plan any_rows = make_plan(weight_only(s4, run_time, 512, 1024), Device(hopper));
+  EXPECT_THAT(launches(hopper, any_rows, {3, 512}), ElementsAre("kiln_unpack"));
+  EXPECT_THAT(launches(hopper, any_rows, {3, 512}, 2), ElementsAre("kiln_tensor"));
+  EXPECT_THAT(launches(hopper, any_rows, {1000, 512}), ElementsAre("kiln_convert", "kiln_pipeline"));
+  EXPECT_LT(any_rows.scratch_bytes(), 2 * (Tensor{bf16, {512, 1024}}.bytes()));  // The ranges of M share one copy.
+
+  const Plan one_row = make_plan(weight_only(s4, 1, 512, 1024), Device(hopper));
+  EXPECT_EQ(one_row.tensor(Role::weights).layout, Layout::tag("BA32b8a"));
+  EXPECT_EQ(one_row.tensor(Role::weights).layout, any_rows.tensor(Role::weights).layout);
+  EXPECT_THAT(launches(ampere, weight_only(u2, 1, 65536, 32)), ElementsAre("kiln_unpack", "kiln_sum_parts"));
 }
 
 TEST_F(GpuPlans, ADecliningKernelSaysWhy) {

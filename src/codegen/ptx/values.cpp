@@ -126,6 +126,17 @@ Operand extreme(Writer& out, const Node& node) {
   return out.compute(Type::f32, "selp.f32", out.operand(a), out.operand(b), first);
 }
 
+/// The assembler takes two instructions over (x & constant) ^ constant, unless it is told that one will do.
+Operand exclusive_or(Writer& out, const Node& node) {
+  const Node& inner = out[node.arguments[0]];
+  if (node.type != Type::s32 || inner.op != Op::bit_and || !out.is_constant(node.arguments[1]) ||
+      !out.is_constant(inner.arguments[1]))
+    return plain(out, node);
+  constexpr int truth_table = (0xf0 & 0xcc) ^ 0xaa;
+  return out.compute(Type::s32, "lop3.b32", out.operand(inner.arguments[0]), out.operand(inner.arguments[1]),
+                     out.operand(node.arguments[1]), truth_table);
+}
+
 Operand shuffle(Writer& out, const Node& node) {
   const auto exchange = [&](std::string_view opcode, Id value, const auto& lane) {
     return out.compute(node.type, opcode, out.in_register(value), lane, warp_lanes - 1, -1);
@@ -175,6 +186,7 @@ Operand emit_value(Writer& out, const Node& node) {
     case Op::select:
       return out.compute(node.type, fmt::format("selp.{}", number_type(node.type)), out.operand(b), out.operand(c),
                          out.operand(a));
+    case Op::bit_xor: return exclusive_or(out, node);
     case Op::shuffle: return shuffle(out, node);
     case Op::word: return out.words(a)[node.immediate];
     case Op::shared:

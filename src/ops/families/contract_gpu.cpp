@@ -55,7 +55,7 @@ void shape_along_results(WarpContractSchedule& s, const Space& space, const Targ
   s.spread = on_tensor_cores ? tensor_core_spread(s.axes) : lanes.layout();
 
   // The largest tile takes half of each lane's registers. It shrinks until there is a warp for every scheduler.
-  constexpr int longest_side = 64;
+  const int longest_side = s.arithmetic.scales_sums ? 32 : 64;
   for (const int axis : {m, n}) {
     const int most = s.spread.factor(axis, Place::lane).extent * 16;
     s.steps[axis] =
@@ -73,6 +73,7 @@ void shape_along_results(WarpContractSchedule& s, const Space& space, const Targ
   s.steps[k] = on_tensor_cores ? fragment_depth(*s.arithmetic.tensor_cores) *
                                      std::clamp((converts ? 64 : 192) / (s.steps[m] + s.steps[n]), 1, 8)
                                : std::max(widest_run(space, slot::src, k), held <= 8 ? 8 : 4);
+  if (s.arithmetic.scales_sums) s.steps[k] = scaled_depth;
 }
 
 }  // namespace
@@ -102,14 +103,24 @@ void warp_contract_program(const Space& space, const WarpContractSchedule& sched
   const DotOperand weights = [feed = GpuFeed(space, slot::weights, arithmetic)](const Block& at) {
     return feed.load(at);
   };
-  const auto add_products = [&](const Tile& total, const Block& at) {
-    return arithmetic.tensor_cores != nullptr
-               ? dot_on_tensor_cores(total, src, weights, at, schedule.axes, *arithmetic.tensor_cores)
-               : dot(total, src, weights, at, schedule.axes);
+  // Each tail of a run-time depth would be another copy of a large body, so there masks serve all tails.
+  const Index length = space[schedule.axes.depth].extent.index();
+  const bool is_masked = arithmetic.tensor_cores != nullptr && !length.constant() && !space.has_padding();
+  const auto add_products = [&](const Tile& total, Block at) {
+    if (const Range range = at[schedule.axes.depth]; is_masked)
+      at = at.with(schedule.axes.depth, Range::clipped(range.origin, range.size, length, 0));
+    if (arithmetic.tensor_cores == nullptr) return dot(total, src, weights, at, schedule.axes);
+    return add_stretch(space, arithmetic, total, at, [&](const Tile& sums) {
+      return dot_on_tensor_cores(sums, src, weights, at, schedule.axes, *arithmetic.tensor_cores);
+    });
   };
   const std::vector<Cut> cuts = cut_into_blocks(schedule.order, schedule.steps);
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
-    const Sweep& depth = piece[schedule.axes.depth];
+    Sweep depth = piece[schedule.axes.depth];
+    if (is_masked) {
+      depth.end = depth.extent = depth.padded = ceil_div(length, depth.step) * depth.step;
+      depth.multiple = depth.step;
+    }
     const auto multiply = [&](const Block& tile) {
       const Tile sums = accumulate({.type = arithmetic.sums, .grain = depth.step}, tile.with_spread(schedule.spread),
                                    {&depth, 1}, add_products);
@@ -117,8 +128,8 @@ void warp_contract_program(const Space& space, const WarpContractSchedule& sched
     };
     const Block first(space.rank(), schedule.spread.without(depth.axis));
     const std::vector<Sweep> results = pick(piece, schedule.order);
-    schedule.spread.unit(depth.axis) > 1 ? multiply(masked_block(first, results))
-                                         : for_each_block(first, results, multiply);
+    is_masked || schedule.spread.unit(depth.axis) > 1 ? multiply(masked_block(first, results))
+                                                      : for_each_block(first, results, multiply);
   });
 }
 

@@ -68,6 +68,12 @@ int64_t joint_tiles(const Space& space, const PipelineShape& shape) {
          ceil_div(space.extent(axes.columns), shape.columns);
 }
 
+/// Whether a tile's columns all have the same inner scales, if any.
+bool columns_share_scales(const Space& space, int columns) {
+  return !Multiplicand(space, slot::weights).has_inner_scales() ||
+         space.group(slot::weights_scales, dot_axes(space).columns) % columns == 0;
+}
+
 /// What it takes to fetch one of the operand's lines for a stage. One that straddles cache lines, or sectors, takes
 /// more.
 double cycles_per_line(const Matrices& operand) {
@@ -134,12 +140,14 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
   PipelineSchedule best{.cycles = std::numeric_limits<double>::infinity()};
-  const int column_step = weights.is_transposed ? 64 : arithmetic.sums == Type::s32 ? 16 : 8;
+  const int column_step = weights.is_transposed ? 64 : is_integer(weights.type) ? 16 : 8;
   for (PipelineShape shape : forms) {
-    shape.promotes = has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed;
+    shape.promotes = arithmetic.scales_sums || (has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed);
     if (shape.promotes && shape.take_turns) continue;
     if (shape.promotes) shape.columns /= 2;
     for (; shape.columns > 0; shape.columns -= column_step) {
+      // A scale for each column takes registers too.
+      if (shape.columns > 96 && !columns_share_scales(space, shape.columns)) continue;
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
         const double cycles = cycles_for(space, shape, per_line, target, finishing);
@@ -204,11 +212,19 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
           [&] { space.view(slot).prefetch(block_at(corner, spread, Range::whole(corner.row, strip_rows), lines)); });
     }
   };
+  const auto strip_at = [&](const Pipeline::Corner& corner) {
+    return block_at(corner, tensor_core_spread(axes), Range::clipped(corner.row, strip_rows, m, joint_rows),
+                    Range::clipped(corner.column, shape.columns, n, shape.columns));
+  };
+  const auto scales = [&](const Pipeline::Corner& corner, const Index& depth) {
+    const Block strip = strip_at(corner).with(axes.depth, {.origin = depth});
+    const Block first_column =
+        strip.with_spread(strip.spread().without(axes.columns)).with(axes.columns, {.origin = corner.column});
+    return inner_scales(space, columns_share_scales(space, shape.columns) ? first_column : strip);
+  };
   const auto finish_strip = [&](const Pipeline::Strip& strip) {
     const Pipeline::Corner& corner = strip.corner;
-    const Block whole =
-        block_at(corner, tensor_core_spread(axes), Range::clipped(corner.row, strip_rows, m, joint_rows),
-                 Range::clipped(corner.column, shape.columns, n, shape.columns));
+    const Block whole = strip_at(corner);
     // A little at a time, so that the results need few registers beside the sums.
     const View dst = space.view(slot::dst);
     const int width = box_bytes / size_of(dst.type()) / whole.unit(axes.columns);
@@ -226,7 +242,8 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
       }
     }
   };
-  pipeline.run({ceil_div(batch_count(space) * down * across - first, clusters), corner_of, prepare, finish_strip});
+  pipeline.run(
+      {ceil_div(batch_count(space) * down * across - first, clusters), corner_of, prepare, finish_strip, scales});
 }
 
 }  // namespace kiln::ops

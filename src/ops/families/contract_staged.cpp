@@ -102,6 +102,18 @@ class Stager {
   int64_t offset_;
 };
 
+/// Sums that are to be scaled take registers of their own. So does each byte that is not fetched as part of a word.
+int largest_tile_for(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
+  const DotAxes axes = dot_axes(space);
+  for (const auto& [slot, lines] : {std::pair(slot::src, axes.rows), std::pair(slot::weights, axes.columns)}) {
+    const GpuFeed feed(space, slot, arithmetic);
+    const int run = std::max(widest_aligned_run(space, slot, lines), widest_aligned_run(space, slot, axes.depth));
+    if (size_of(feed.type()) == 1 && (!feed.is_stored_as_factors() || std::min(run, target.buffer_alignment) < 4))
+      return 64 * 64;
+  }
+  return arithmetic.scales_sums ? 64 * 128 : 128 * 128;
+}
+
 std::vector<Cut> cuts_of(const Space& space, const StagedSchedule& schedule) {
   std::vector<Cut> cuts;
   for (const int axis : schedule.batch_axes) cuts.push_back({axis, 1});
@@ -125,7 +137,9 @@ StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmet
   std::erase_if(s.batch_axes, [&](int axis) { return space[axis].name != 0; });
   s.cycles = std::numeric_limits<double>::infinity();
   const StagedSchedule common = s;
+  const int largest_tile = largest_tile_for(space, arithmetic, target);
   for (const Form& form : forms) {
+    if (form.rows * form.columns > largest_tile) continue;
     StagedSchedule own = common;
     own.rows = form.rows;
     own.columns = form.columns;
@@ -167,6 +181,17 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
   Sweep slices = Sweep::whole(axes.depth, length, length, schedule.depth);
   slices.multiple = schedule.depth;
 
+  const auto add_slice = [&](Tile sums, const Index& depth) {
+    const DotOperand left = a.reader(depth);
+    const DotOperand right = b.reader(depth);
+    if (tensor_cores != nullptr)
+      return dot_on_tensor_cores(sums, left, right, own.with(axes.depth, Range::whole(0, schedule.depth)), axes,
+                                 *tensor_cores);
+    for (int first = 0; first < schedule.depth; ++first)
+      sums = dot(sums, left, right, own.with(axes.depth, {.origin = first}), axes);
+    return sums;
+  };
+
   const std::vector<Cut> cuts = cuts_of(space, schedule);
   for_each_piece(
       space.region(std::vector(space.rank(), 1)), cuts, static_cast<int>(cuts.size()),
@@ -183,27 +208,21 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
           perform(ir::Op::block_sync);
         };
         fetch(0, [] {});
-        const Tile sums = accumulate({.type = schedule.arithmetic.sums, .grain = schedule.depth}, own, {&slices, 1},
-                                     [&](Tile total, const Block& at) {
-                                       const Index& depth = at[axes.depth].origin;
-                                       fetch(depth + schedule.depth, [&] {
-                                         const int step = tensor_cores != nullptr ? schedule.depth : 1;
-                                         for (int first = 0; first < schedule.depth; first += step) {
-                                           const Block part = own.with(axes.depth, Range::whole(first, step));
-                                           total = tensor_cores != nullptr
-                                                       ? dot_on_tensor_cores(total, a.reader(depth), b.reader(depth),
-                                                                             part, axes, *tensor_cores)
-                                                       : dot(total, a.reader(depth), b.reader(depth), part, axes);
-                                         }
-                                       });
-                                       return total;
-                                     });
-
         Block tile = corner;
         for (const auto& [axis, grid] : {Cut{axes.rows, schedule.rows}, Cut{axes.columns, schedule.columns}}) {
           const Index extent = space[axis].extent.index();
           tile = tile.with(axis, Range::clipped(corner[axis].origin + own[axis].origin, own[axis].size, extent, grid));
         }
+        const Tile sums = accumulate({.type = schedule.arithmetic.sums, .grain = schedule.depth}, tile, {&slices, 1},
+                                     [&](Tile total, const Block& at) {
+                                       const Index& depth = at[axes.depth].origin;
+                                       fetch(depth + schedule.depth, [&] {
+                                         total =
+                                             add_stretch(space, schedule.arithmetic, total, at,
+                                                         [&](const Tile& before) { return add_slice(before, depth); });
+                                       });
+                                       return total;
+                                     });
         for (int reg = 0; reg < tile.registers(axes.rows); ++reg) {
           const Block part = tile.slice(axes.rows, reg);
           space.view(slot::dst).store(part, map(sums.slice(axes.rows, reg), part, finish));

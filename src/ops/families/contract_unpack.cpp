@@ -17,7 +17,8 @@ namespace {
 
 using namespace tile;
 
-/// A lane holds neighbouring columns of the weights, each of which goes to a product of its own.
+/// The weights take the place of the instruction's rows, of which it has more. A lane holds neighbouring columns of
+/// them.
 constexpr int column_run = unpacked_columns / fragment_lines;
 
 int fields_in_word(const Space& space) { return 32 / size_in_bits(space.type(slot::weights)); }
@@ -80,11 +81,11 @@ class Unpacker {
   int pairs() const { return 16 / bits_; }
   /// The fields of a word that make a pair. Those that are half a word apart are unpacked together.
   std::array<int, 2> fields(int pair) const {
-    return bits_ < 8 ? std::array{pair, pair + pairs()} : std::array{2 * pair, 2 * pair + 1};
+    return is_by_halves() ? std::array{pair, pair + pairs()} : std::array{2 * pair, 2 * pair + 1};
   }
 
   Tile unpack(const Tile& words, int pair, const Tile& zero_points) const {
-    if (bits_ == 8)
+    if (!is_by_halves())
       return halves(unpack_byte(words, 2 * pair, zero_points), unpack_byte(words, 2 * pair + 1, zero_points), type_);
     const Tile shifted = shift_right_unsigned(words, pair * bits_);
     if (!is_integer(weights_.type())) return less(unpack_floats(shifted), zero_points);
@@ -98,6 +99,7 @@ class Unpacker {
   }
 
  private:
+  bool is_by_halves() const { return bits_ < 8 || (!is_integer(weights_.type()) && weights_.type() != e8m0); }
   static Tile twice(uint32_t half) { return Tile::constant(Type::s32, half << 16 | half); }
 
   Tile subtract(const Tile& pairs, const Tile& integers) const {
@@ -108,11 +110,21 @@ class Unpacker {
     return weights_.has_zero_points() ? subtract(pairs, zero_points) : pairs;
   }
 
-  /// The bits of an f4_e2m1 are put where the wider type has them, and a product makes up for its larger bias.
+  /// Their bits are put where the wider type has them, and a product makes up for its larger bias.
   Tile unpack_floats(const Tile& shifted) const {
-    const int place = type_ == bf16 ? 6 : 9;
-    const Tile tiny = ((shifted << 12) & twice(0x8000)) | ((shifted << place) & twice(7U << place));
-    return fma_halves(tiny, twice(type_ == bf16 ? 0x7e80 : 0x7400), twice(0), type_);
+    const DataType narrow = weights_.type();
+    const int fraction = narrow == f8_e4m3 ? 3 : narrow == f8_e5m2 ? 2 : 1;
+    const int bias = (1 << (bits_ - 2 - fraction)) - 1;
+    const auto [wide_fraction, wide_bias] = type_ == bf16 ? std::pair(7, 127) : std::pair(10, 15);
+    const int place = wide_fraction - fraction;
+    const Tile magnitude = shifted & twice((1 << (bits_ - 1)) - 1);
+    Tile tiny = ((shifted << (16 - bits_)) & twice(0x8000)) | (magnitude << place);
+    if (narrow != f4_e2m1) {
+      // The codes that are no number carry into the sign's place, and get an exponent of all ones.
+      const Tile carried = (magnitude + twice(narrow == f8_e4m3 ? 1 : 4)) & twice(0x80);
+      tiny = tiny | (carried * ((2 * wide_bias + 1) << (wide_fraction - 7)));
+    }
+    return fma_halves(tiny, twice((2 * wide_bias - bias) << wide_fraction), twice(0), type_);
   }
 
   Tile unpack_byte(const Tile& words, int which, const Tile& zero_points) const {
@@ -143,40 +155,34 @@ class Multiplier {
         fields_(fields_in_word(space)),
         stretch_(static_cast<int>(std::gcd<int64_t>(weights_.group(), schedule.depth))) {}
 
-  /// Adds the products for the words in `range`. All the loads from far away come first.
+  /// Adds the products for the words in `range`.
   Tile add_turn(Tile total, const Range& range) const {
-    const Block columns = tile_.with_spread(word_spread()).with(axes_.rows, {});
-    const Block words = columns.with(axes_.depth, range);
+    const TileLayout spread =
+        fragment_spread(axes_.columns, axes_.depth, schedule_.run).with({axes_.columns, column_run, Place::run});
+    const Block words = tile_.with_spread(spread).with(axes_.rows, {}).with(axes_.depth, range);
     const Tile loaded = word_view().load(words).broadcast(words.layout());
     const int units = stretch_ / fields_ / words.unit(axes_.depth);
-    std::vector<Tile> zero_points, scales;
+    const DotAxes turned{axes_.columns, axes_.rows, axes_.depth};
+    const TileLayout layout = tensor_core_spread(turned)
+                                  .with_registers(axes_.columns, column_run)
+                                  .with_registers(axes_.rows, tile_.registers(axes_.rows));
     for (int first = 0; first < words.registers(axes_.depth); first += units) {
       const Range own = words.slice(axes_.depth, first)[axes_.depth];
-      const Range one{own.origin * fields_, 1, min(own.count, 1), min(own.count, 1)};
-      zero_points.push_back(
-          weights_.zero_points(columns.with_spread(word_spread().without(axes_.depth)).with(axes_.depth, one)));
-      if (weights_.has_inner_scales()) scales.push_back(weights_.scales(tile_.with(axes_.depth, one)));
-    }
-    for (size_t stretch = 0; stretch < zero_points.size(); ++stretch) {
-      Tile sums = Tile::constant(Type::f32, 0)
-                      .broadcast(tensor_core_spread(axes_)
-                                     .with_registers(axes_.rows, tile_.registers(axes_.rows))
-                                     .with_registers(axes_.columns, column_run));
-      for (int unit = static_cast<int>(stretch) * units, end = unit + units; unit < end; ++unit) {
-        sums = dot_fragments(sums, rows_of(words.slice(axes_.depth, unit)[axes_.depth]),
-                             columns_of(loaded.slice(axes_.depth, unit), zero_points[stretch]), axes_,
+      const Block shared = tile_.with(axes_.depth, {own.origin * fields_, 1, min(own.count, 1), min(own.count, 1)});
+      const Tile zero_points = weights_.zero_points(shared);
+      const Tile scales = weights_.has_inner_scales() ? weights_.scales(shared) : Tile::constant(Type::f32, 1);
+      Tile sums = Tile::constant(Type::f32, 0).broadcast(layout);
+      for (int unit = first; unit < first + units; ++unit) {
+        const Fragments rows = rows_of(words.slice(axes_.depth, unit)[axes_.depth]);
+        sums = dot_fragments(sums, columns_of(loaded.slice(axes_.depth, unit), zero_points), rows, turned,
                              *schedule_.tensor_cores);
       }
-      total = scales.empty() ? in_order(sums) + total : fma(in_order(sums), scales[stretch], total);
+      total = fma(in_runs(sums), scales, total);
     }
     return total;
   }
 
  private:
-  TileLayout word_spread() const {
-    return fragment_spread(axes_.columns, axes_.depth, schedule_.run).with({axes_.columns, column_run, Place::run});
-  }
-
   View word_view() const {
     std::vector<Digit> digits;
     for (const Space::Digit& digit : word_digits(space_).value_or(std::vector<Space::Digit>()))
@@ -219,15 +225,14 @@ class Multiplier {
     return columns;
   }
 
-  /// Column j of product i is the tile's column j * `column_run` + i, so each lane has the sums for a run of them.
-  Tile in_order(const Tile& sums) const {
+  /// A lane's registers along the columns hold neighbours.
+  Tile in_runs(const Tile& sums) const {
     const TileLayout layout = tile_.layout();
     std::vector<ir::Id> values(layout.registers());
     for (int reg = 0; reg < layout.registers(); ++reg) {
-      const int column = layout.position(reg, axes_.columns, Place::run);
-      values[reg] = sums.slice(axes_.rows, layout.position(reg, axes_.rows))
-                        .slice(axes_.columns, column % column_run)
-                        .values()[column / column_run];
+      const Tile pair = sums.slice(axes_.rows, layout.position(reg, axes_.rows))
+                            .slice(axes_.columns, layout.position(reg, axes_.columns, Place::run));
+      values[reg] = pair.values()[layout.position(reg, axes_.rows, Place::run)];
     }
     return {layout, std::move(values)};
   }
@@ -291,14 +296,15 @@ UnpackSchedule schedule_unpack(const Space& space, const GpuArithmetic& arithmet
   while (Multiplicand(space, slot::weights).group() % (lanes_for_line * s.run * fields) != 0) s.run /= 2;
   // Each lane has 16 words in flight.
   s.depth = units_of(space, k, lanes_for_line * s.run * fields, std::max(1, 16 / column_run / s.run));
-  s.groups =
-      static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(space.extent(k) / s.depth, 1, fragment_lines)));
   for (const int axis : space.axes_by_stride(slot::dst, false)) {
     if (space[axis].name == 0) s.cuts.push_back({axis, 1});
   }
   // Blocks that run together share the weights.
   s.cuts.insert(s.cuts.end(), {{n, unpacked_columns}, {m, s.rows}});
   s.blocks = groups_for(space, s.cuts, target);
+  // More rows take more registers, and then smaller blocks fill a processor better, if there are enough of them.
+  const int most_groups = s.rows > fragment_lines && s.blocks > 2 * target.processors ? 4 : 8;
+  s.groups = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(space.extent(k) / s.depth, 1, most_groups)));
   const int64_t turns = ceil_div(space.extent(k), int64_t{s.depth} * s.groups);
   s.cycles =
       1200.0 * static_cast<double>(turns) * std::max(1.0, 1.0 * s.blocks * s.groups / (32.0 * target.processors));
@@ -311,11 +317,10 @@ void unpack_program(const Space& space, const UnpackSchedule& schedule, const Fi
   const int turn = schedule.depth / fields_in_word(space);
   const Sweep rounds = Sweep::whole(axes.depth, words, words, turn * schedule.groups);
   const auto multiply = [&](const Region& piece) {
-    Block tile(space.rank(), fragment_spread(axes.rows, axes.columns, 2 * column_run));
-    for (const auto& [axis, length] : schedule.cuts) {
-      const Index& origin = piece[axis].begin;
-      tile = tile.with(axis, Range::clipped(origin, static_cast<int>(length), space[axis].extent.index(), length));
-    }
+    Block tile(space.rank(), fragment_spread(axes.columns, axes.rows, 2).with({axes.columns, column_run, Place::run}));
+    for (const auto& [axis, length] : schedule.cuts)
+      tile = tile.with(axis,
+                       Range::clipped(piece[axis].begin, static_cast<int>(length), space[axis].extent.index(), length));
     const Multiplier multiplier(space, schedule, tile);
     const Tile sums = accumulate({.grain = rounds.step}, tile, {&rounds, 1}, [&](const Tile& total, const Block& at) {
       const Range& round = at[axes.depth];

@@ -26,6 +26,16 @@ const DotInstruction* find_tensor_cores(const Space& space, Type sums, MathMode 
   return nullptr;
 }
 
+/// For bytes whose scales change seldom enough to be applied to sums.
+const DotInstruction* find_for_scaled_sums(const Space& space, const Target& target) {
+  const Multiplicand a(space, slot::src);
+  const Multiplicand b(space, slot::weights);
+  const auto allows = [](const Multiplicand& operand) {
+    return size_in_bits(operand.type()) == 8 && !operand.has_zero_points() && operand.group() % scaled_depth == 0;
+  };
+  return allows(a) && allows(b) && !(a.is_plain() && b.is_plain()) ? find_dot(target, a.type(), b.type()) : nullptr;
+}
+
 /// Tensor cores ignore the low 13 bits, so this rounds to nearest even.
 Tile round_for_tf32(const Tile& value) {
   const Tile bits = bitcast(value);
@@ -43,9 +53,12 @@ Tile inside_along(Block block, int axis) {
 }  // namespace
 
 GpuArithmetic choose_gpu_arithmetic(const Space& space, const Numerics& numerics, const Target& target) {
+  if (const DotInstruction* const bytes = find_for_scaled_sums(space, target))
+    return {.tensor_cores = bytes, .scales_sums = true};
   const Type sums = sum_type(space, numerics.accumulation);
-  return {sums, find_tensor_cores(space, sums, numerics.math, target),
-          numerics.accumulation != Accumulation::strict && numerics.accumulation != Accumulation::f32};
+  return {.sums = sums,
+          .tensor_cores = find_tensor_cores(space, sums, numerics.math, target),
+          .is_relaxed = numerics.accumulation != Accumulation::strict && numerics.accumulation != Accumulation::f32};
 }
 
 std::string why_not_tensor_cores(const Space& space, const Target& target) {
@@ -53,6 +66,24 @@ std::string why_not_tensor_cores(const Space& space, const Target& target) {
   return fmt::format("{} has no tensor-core instruction for {} by {}{} in this maths mode", target.name,
                      name_of(space.type(slot::src)), name_of(space.type(slot::weights)),
                      is_plain ? "" : " with these scales and zero points");
+}
+
+std::array<Tile, 2> inner_scales(const Space& space, const Block& at) {
+  const int depth = space.axis_named('k');
+  const auto scales_of = [&](const Multiplicand& operand) {
+    return operand.has_inner_scales() ? operand.scales(at.with(depth, {.origin = at[depth].origin}))
+                                      : Tile::constant(Type::f32, 1);
+  };
+  return {scales_of({space, slot::src}), scales_of({space, slot::weights})};
+}
+
+Tile add_stretch(const Space& space, const GpuArithmetic& arithmetic, const Tile& total, const Block& at,
+                 const std::function<Tile(const Tile&)>& add_products) {
+  if (!arithmetic.scales_sums) return add_products(total);
+  const Tile zeros =
+      Tile::constant(arithmetic.tensor_cores->accumulator == s32 ? Type::s32 : Type::f32, 0).broadcast(total.layout());
+  const auto [left, right] = inner_scales(space, at);
+  return fma(to_float(add_products(zeros)), left * right, total);
 }
 
 GpuFeed::GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic)
@@ -67,11 +98,11 @@ GpuFeed::GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic)
 Tile GpuFeed::load(const Block& at) const {
   const View view = operand_.view();
   const bool on_tensor_cores = arithmetic_.tensor_cores != nullptr;
-  Tile factors = on_tensor_cores && is_stored_as_factors() && type_ != f32 ? raw(view).load(at)
-                                                                           : operand_.load(at, arithmetic_.sums);
+  const bool is_raw = on_tensor_cores && is_stored_as_factors() && type_ != f32;
+  Tile factors = is_raw ? raw(view).load(at) : operand_.load(at, arithmetic_.sums);
   // Bits that are not loaded are zero, but a view that is broadcast along the depth has no end there.
-  if (!operand_.is_plain() || view.type() == e8m0 || !view.varies_along(depth_))
-    factors = select(inside_along(at, depth_), factors, 0);
+  const bool ends_in_zeros = (is_raw || (operand_.is_plain() && view.type() != e8m0)) && view.varies_along(depth_);
+  if (!ends_in_zeros) factors = select(inside_along(at, depth_), factors, 0);
   return on_tensor_cores && type_ == f32 ? round_for_tf32(factors) : factors;
 }
 

@@ -55,7 +55,7 @@ std::string why_not_copies(const Product& product, const Target& target) {
 
 std::string why_not(MainLoop loop, const Product& product, const Target& target) {
   const Space& space = product.space();
-  constexpr int64_t most_unpacking_rows = 128;
+  constexpr int64_t most_unpacking_rows = 96;
   if (loop <= MainLoop::staged && suits_unpacking(space, product.arithmetic) &&
       space.extent(dot_axes(space).rows) <= most_unpacking_rows) {
     return "for so few rows it is faster to unpack the weights in registers";
@@ -85,7 +85,8 @@ struct Scheduled {
 };
 
 /// Unless `is_aligned`, the buffers may be aligned only to their elements.
-Scheduled schedule(MainLoop loop, const Product& product, const Target& target, bool is_aligned = true) {
+Scheduled schedule(MainLoop loop, const Product& product, Target target, bool is_aligned = true) {
+  if (is_aligned) target.buffer_alignment = wide_alignment;
   const Space& space = product.space();
   GpuArithmetic arithmetic = product.arithmetic;
   const auto bind = [&](int groups, auto* program, const auto& chosen) -> Scheduled {
@@ -101,13 +102,13 @@ Scheduled schedule(MainLoop loop, const Product& product, const Target& target, 
     const StagedSchedule chosen = schedule_staged(space, arithmetic, target);
     return bind(chosen.blocks * chosen.groups(), staged_program, chosen);
   }
-  if (loop == MainLoop::tensor && is_aligned && suits_unpacking(space, arithmetic)) {
+  if (loop == MainLoop::tensor && target.buffer_alignment >= 4 && suits_unpacking(space, arithmetic)) {
     const UnpackSchedule chosen = schedule_unpack(space, arithmetic, target);
     Scheduled unpacking = bind(chosen.blocks * chosen.groups, unpack_program, chosen);
     unpacking.program.name = "unpack";
     return unpacking;
   }
-  if (loop == MainLoop::direct) arithmetic.tensor_cores = nullptr;
+  if (loop == MainLoop::direct) arithmetic = {.sums = arithmetic.sums};
   const WarpContractSchedule chosen = schedule_warp_contract(space, arithmetic, target);
   return bind(chosen.groups, warp_contract_program, chosen);
 }

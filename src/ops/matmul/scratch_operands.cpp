@@ -9,6 +9,8 @@
 #include "ops/families/contract_pipeline.hpp"
 #include "ops/families/map.hpp"
 #include "ops/families/reduce.hpp"
+#include "ops/families/spread.hpp"
+#include "tile/tensor_cores.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -73,11 +75,12 @@ Operand in_slot(Operand operand, int slot) {
   return operand;
 }
 
-/// For a kernel that reads one operand, as its source, and writes `result`. It `sums` the depth, or has no named axis.
+/// For a kernel that reads one operand, as its source, and writes `result`. It keeps the depth, unless it `sums` it.
 Space space_for_operand(const Space& space, int slot, const Operand& result, bool sums) {
   const std::vector<int> axes = axes_of(space, slot);
   Space own = bare_space(space, [&](int number, Axis& axis) {
-    if (!sums || !axis.reduced) axis = {.extent = std::ranges::count(axes, number) != 0 ? axis.extent : 1};
+    if (std::ranges::count(axes, number) == 0) axis = {};
+    axis.reduced = axis.reduced && sums;
   });
   for (const Operand& operand : space.operands()) {
     if (!feeds(space, operand.slot, slot)) continue;
@@ -87,7 +90,6 @@ Space space_for_operand(const Space& space, int slot, const Operand& result, boo
   }
   own.add(in_slot(result, slot::dst));
   own.simplify();
-  if (own.rank() == (sums ? 1 : 0)) own.add_axis(1);
   return own;
 }
 
@@ -100,6 +102,23 @@ Operand scratch_tensor(Plan::State* plan, const Space& space, int slot, DataType
     operand.digits.push_back({axis, 0, std::exchange(stride, round_up(stride * space.extent(axis), unit))});
   operand.home = reserve_scratch(plan, stride * size_of(type), target);
   return operand;
+}
+
+MapSchedule schedule_for_copy(const Space& space, int slot, const Target& target) {
+  const int depth = dot_axes(space).depth;
+  if (!space.is_contiguous(slot::src, depth) || space.digits(slot::src, depth).size() == 1)
+    return (why_not_transpose(space).empty() ? schedule_transpose : schedule_copy)(space, target, 1);
+  // Packed weights have short runs along the depth, so lanes must go across the lines too to read whole sectors.
+  const int lines = lines_of(space, slot);
+  MapSchedule schedule{.spread = fragment_spread(lines, depth, 8),
+                       .steps = std::vector(space.rank(), 1),
+                       .order = space.axes_by_stride(slot::dst)};
+  schedule.steps[lines] = 2 * schedule.spread.unit(lines);
+  schedule.steps[depth] = 4 * schedule.spread.unit(depth);
+  schedule.cuts = cut_into_blocks(schedule.order, schedule.steps);
+  schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
+  schedule.threads = groups_for(space, schedule.cuts, target);
+  return schedule;
 }
 
 Operand add_copy(Plan::State* plan, const Product& product, int slot, const Target& target) {
@@ -117,19 +136,15 @@ Operand add_copy(Plan::State* plan, const Product& product, int slot, const Targ
   if (plan == nullptr) return copy;
 
   const Space space = space_for_operand(whole, slot, copy, false);
-  const MapSchedule schedule =
-      (why_not_transpose(space).empty() ? schedule_transpose : schedule_copy)(space, target, 1);
+  const MapSchedule schedule = schedule_for_copy(space, slot, target);
   const auto move = [&] {
     map_program(space, schedule, raw(space.view(slot::src)), raw(space.view(slot::dst)),
                 [](const Tile& x, const Block&) { return x; });
   };
   const auto convert = [&] {
-    // This space has no depth, so all its scales are outer ones.
     const Multiplicand source(space, slot::src);
-    map_program(space, schedule, source.view(), space.view(slot::dst), [&](const Tile& x, const Block& at) {
-      const Tile centred = source.dequantize(x, at, product.arithmetic.sums);
-      return source.has_outer_scales() ? centred * source.scales(at) : centred;
-    });
+    map_program(space, schedule, source.view(), space.view(slot::dst),
+                [&](const Tile& x, const Block& at) { return source.dequantize(x, at, product.arithmetic.sums); });
   };
   plan->launches.push_back(make_launch(*plan, target,
                                        feed.is_stored_as_factors() ? Program{"align", schedule.threads, move}
@@ -230,7 +245,10 @@ Product with_copies(Plan::State* plan, const Product& product, const Target& tar
   const Space& space = product.space();
   Space copied = bare_space(space);
   for (const Operand& operand : space.operands()) {
-    const auto is_replaced = [&](int slot) { return feeds(space, operand.slot, slot) && needs_copy(product, slot); };
+    const auto is_replaced = [&](int slot) {
+      return feeds(space, operand.slot, slot) && needs_copy(product, slot) &&
+             !(operand.slot == scales_of(slot) && product.arithmetic.scales_sums);
+    };
     if (std::ranges::none_of(factor_slots, is_replaced)) copied.add(operand);
   }
   for (const int slot : factor_slots) {
