@@ -72,7 +72,7 @@ void Stage::run_on_matrices(const Sweep& rows) {
                              .with(s_.columns, Range::whole(columns.begin, s_.tile_columns))
                              .with(s_.depth, {.origin = depth_.steps.begin});
 
-    const MatrixProduct product{squares(a_, corner, own_rows, true),
+    const MatrixProduct product{squares(a_, corner, own_rows, !s_.by_panels || s_.row_block <= s_.tile_rows),
                                 squares(b_, corner, columns, !s_.prefetches_squares)};
     const Index totals = workspace() + memory_.totals +
                          ((own_rows.begin - rows_.begin) * (s_.by_panels ? s_.tile_columns : s_.column_block) +

@@ -140,7 +140,9 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   // Beside the sums and the operand that is held, there may be stored words, zero points, and a conversion's own.
   const int for_vector =
       (converts && b.steps_per_word() > 1 ? 1 : 0) + (s.scales_sums && b.operand().has_zero_points() ? 1 : 0);
-  const int spare = !converts ? 1 : is_integer(b.operand().type()) || size_in_bits(b.operand().type()) > 8 ? 3 : 5;
+  const int spare = !converts || b.operand().type() == f16                                   ? 1
+                    : is_integer(b.operand().type()) || size_in_bits(b.operand().type()) > 8 ? 3
+                                                                                             : 5;
   const auto fits = [&](int rows, int vectors) {
     return (rows + for_vector) * vectors + std::min(rows, vectors) + spare <= target.vector_registers;
   };
@@ -204,15 +206,19 @@ bool copy_leaves_scales(const ContractSchedule& s, const Space& space) {
          extent(space, s.rows) <= b.group();
 }
 
-/// Emptying and refilling the sums stalls the matrix unit, so stages are deep and both operands stream from L2. Only
-/// a panel that has to be converted is cut to fit L1.
+/// Emptying and refilling the sums stalls the matrix unit, so stages are deep and both operands stream from L2. A panel
+/// stays in L1 only if all of it fits, or it has to be converted.
 void block_for_matrices(ContractSchedule& s, const Space& space, const Target& target) {
-  s.by_panels = s.packs && s.feed(space, s.b_slot).panel(target) > 0;
+  const int64_t in_l1 = target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns;
+  // A shallow product is mostly stores, which are fastest along the rows.
+  const bool is_worth_keeping =
+      steps_of(s, space) <= in_l1 && 2 * steps_of(s, space) >= in_l1 && !has_few_row_tiles(s, space, 2);
+  s.by_panels = s.feed(space, s.b_slot).panel(target) > 0 && (s.packs || is_worth_keeping);
   s.scales_sums = copy_leaves_scales(s, space);
-  s.packs_rows = s.by_panels || must_copy_rows(s, space);
+  s.packs_rows = (s.by_panels && s.packs) || must_copy_rows(s, space);
   s.row_strip = s.tile_rows;
-  const int64_t bytes = s.by_panels ? target.l1_bytes * 2 / 3 : target.l2_bytes / 16;
-  s.depth_block = depth_block_for(s, space, bytes / step_bytes / s.tile_columns, ir::matrix_side);
+  s.depth_block = depth_block_for(s, space, s.by_panels ? in_l1 : target.l2_bytes / 16 / step_bytes / s.tile_columns,
+                                  ir::matrix_side);
   s.column_block = std::min<int64_t>(1024, target.l2_bytes / (s.packs_rows ? 4 : 6) / step_bytes / s.depth_block);
 }
 
