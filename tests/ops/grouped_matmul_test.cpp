@@ -133,7 +133,7 @@ TEST_P(GroupedMatmuls, ComputedScalesAndSmallResultsStopAtTheLastExpert) {
   grouped.quantization.dst_scales = {{f32, {2, 1}}, {2, 1}};
   EXPECT_EQ(result(plan_for(grouped), arguments, {4, 3}), (Floats{4, 0, -1, 0, -7, 4, 0, -7, 4, 3, 3, 3}));
 
-  grouped.quantization.dst_scales = {{f32}};
+  grouped.quantization.dst_scales = Coefficients{{f32}};
   EXPECT_EQ(result(plan_for(grouped), arguments, {4, 3}), (Floats{2, 0, 0, 0, -4, 2, 0, -7, 4, 3, 3, 3}));
   EXPECT_EQ(get(by_rows, arguments.computed_scales)[0], 4);
 }
@@ -222,6 +222,21 @@ TEST(GroupedMatmul, AGpuLaunchesOnlyTheRangesThatMCanReach) {
   clear_cache();
 }
 
+TEST(GroupedMatmul, SmallWeightsGetAGpusKernelsForThem) {
+  GpuTest::SetUpTestSuite();
+  PaperGpu gpu(typical_gpu("sm_80"));
+  {
+    GroupedMatmul grouped = mixture(8, 16, 512, 256, bf16, u4);
+    grouped.quantization.weights_scales = {{f16, {8, 4, 256}}, {128, 1}};
+    const Plan plan = make_plan(grouped, Device(gpu));
+    EXPECT_THAT(plan.listing(Listing::ir), testing::HasSubstr("kernel unpack"));
+    for (const codegen::Source& source :
+         std::span(gpu.compiled).first(full_tests() && has_ptxas() ? gpu.compiled.size() : 0))
+      EXPECT_TRUE(assembles(source.text, "sm_80")) << source.entry;
+  }
+  clear_cache();
+}
+
 TEST(GroupedMatmul, ErrorsNameItsOwnShapes) {
   const auto planning = [](const std::function<void(GroupedMatmul&)>& spoil) {
     GroupedMatmul grouped = mixture(3, 8, 6, 5);
@@ -231,7 +246,7 @@ TEST(GroupedMatmul, ErrorsNameItsOwnShapes) {
   EXPECT_THAT(planning([](auto& g) { g.weights.dims = {6, 5}; }),
               is_rejected_with("grouped matmul: src is 8x6 and weights is 6x5; they must be MxK and GxKxN"));
   EXPECT_THAT(planning([](auto& g) { g.bias->dims = {8, 5}; }), is_rejected_with("it must be 3x5"));
-  EXPECT_THAT(planning([](auto& g) { g.quantization.weights_scales = {{f32, {1, 5}}}; }),
+  EXPECT_THAT(planning([](auto& g) { g.quantization.weights_scales = Coefficients{{f32, {1, 5}}}; }),
               is_rejected_with("it must be 3x6x5"));
   const Floats data(200);
   Floats dst(40);

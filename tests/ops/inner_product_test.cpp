@@ -129,7 +129,7 @@ TEST_P(InnerProducts, ScalesMayVaryAlongAnyAxes) {
   }
   InnerProduct product = layer(run_time, 6, {4, 3}, f32, f32);
   product.src.layout = Layout::tag("acb");
-  product.quantization.src_scales = {{f32, {run_time, 1, 3}}};
+  product.quantization.src_scales = Coefficients{{f32, {run_time, 1, 3}}};
   expect_right(product, 7);
 }
 
@@ -137,7 +137,7 @@ TEST_P(InnerProducts, AnEmptySumGivesTheBiasAndThePostOps) {
   InnerProduct product = layer(1, 3, {4, 0}, f32, f32);
   product.weights.layout = Layout::any();
   product.post_ops = {relu()};
-  product.quantization.weights_scales = {{f32, {3, 1, 1}}};
+  product.quantization.weights_scales = Coefficients{{f32, {3, 1, 1}}};
   EXPECT_THAT(result(plan_for(product), {.bias = put(*product.bias, {1, -2, 5})}, {1, 3}), ElementsAre(1, 0, 5));
 }
 

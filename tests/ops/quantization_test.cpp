@@ -98,7 +98,7 @@ TEST_P(Quantizing, DynamicScalesTakeAnyGroups) {
   EXPECT_THAT(scaled(matmul, src, {2, 2}),
               testing::Pair(ElementsAre(127, 2, 0, 0, -5, 0, 0, 0, 1, 2, -127, 2, 127, -5, 2, 0),
                             ElementsAre(2, 0x1p-10, 1, 4)));
-  matmul.quantization.dst_scales = {{f32}};
+  matmul.quantization.dst_scales = Coefficients{{f32}};
   EXPECT_THAT(scaled(matmul, src, {}).second, ElementsAre(4));
 
   matmul = {{f32, {run_time, 4}}, {f32, {4, run_time}}, {}, {s8, {run_time, run_time}}};
@@ -124,7 +124,7 @@ TEST_P(Quantizing, DynamicScalesTakeAnyGroups) {
 
 TEST_P(Quantizing, DestinationsMayShareBytes) {
   Matmul matmul = square(3, 3, s4);
-  matmul.quantization.dst_scales = {{f32}};
+  matmul.quantization.dst_scales = Coefficients{{f32}};
   Arguments arguments = passing_on(matmul, {1, 3, 5, -100, 100, 14, -16, 0, -3});
   arguments.dst_scales = filled({f32}, 2);
   EXPECT_THAT(result(plan_for(matmul), arguments, {3, 3}), ElementsAre(0, 2, 2, -8, 7, 7, -8, 0, -2));

@@ -81,7 +81,7 @@ std::optional<Order> order_of(const Tensor& tensor) {
     if (part.axis != 0) append(order, part);
   }
   // The padding of a lone axis is all at the end of K, where a matrix may have it too.
-  const Order plain = plain_order(tensor.dims, tensor.rank() - 1);
+  Order plain = plain_order(tensor.dims, tensor.rank() - 1);
   if (order.size() <= 1) return plain;
   return depth_of(order) == depth_of(plain) ? std::optional(order) : std::nullopt;
 }
@@ -116,7 +116,8 @@ std::optional<Layout> unflattened(const Layout& matrix, const Dims& dims, const 
       if (taken == 1) return std::nullopt;
       parts.push_back({rest.back().axis, taken});
       size /= taken;
-      if ((rest.back().size /= taken) == 1) rest.pop_back();
+      rest.back().size /= taken;
+      if (rest.back().size == 1) rest.pop_back();
     }
   }
   std::ranges::reverse(parts);

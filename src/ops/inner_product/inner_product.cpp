@@ -138,7 +138,8 @@ class Lowering {
       groups[axis] /= shared;
       wanted.dims[axis] /= shared;
       flat_groups[1] *= shared;
-      if ((size /= shared) > 1) break;
+      size /= shared;
+      if (size > 1) break;
       order.pop_back();
     }
     std::optional<Tensor> matrix = wanted.dims == given.dims ? flattened(given, order) : std::nullopt;

@@ -274,7 +274,7 @@ Step Steps::store_results(const Placed& results, const Matmul& matmul, const Hom
     add_placed(space, slot::src, results);
     simplify_for_map(space, steps);
     const auto element = [&](const Tile& result, const Block& at) {
-      const Tile quantized = quantize(space, result, at);
+      Tile quantized = quantize(space, result, at);
       if (quantization.dst_scale_rule != ScaleRule::mx || space.type(slot::dst_scales) == e8m0) return quantized;
       // A scale that has become 0 makes its group 0.
       return select(to_float(space.view(slot::dst_scales).load(at)) == 0, 0, to_float(quantized));
