@@ -62,7 +62,8 @@ TEST_P(PrimitivesCompile, QuantizedMatmuls) {
   std::vector matmuls{product(u8, s8, 8), product(f8_e5m2, f8_e4m3, 8), product(f32, f32, 8), product(f16, u4, 1)};
   matmuls[2].numerics.math = MathMode::tf32;
   matmuls[3].quantization.weights_scales = {{f16, {2, 32}}, {64, 1}};
-  expect_to_compile(matmuls);
+  // The others differ only on tensor cores.
+  expect_to_compile(is_opencl() ? std::vector{matmuls[3]} : matmuls);
 }
 
 TEST_P(PrimitivesCompile, ALargeMatmul) {
