@@ -36,9 +36,21 @@ uint16_t to_bf16(float value) {
   return std::isnan(value) ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
+uint16_t nibble_as_bf16(DataType type, Bits nibble) {
+  if (type != f4_e2m1) return to_bf16(static_cast<float>(field(nibble, 0, 4, type == s4)));
+  constexpr std::array magnitudes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  return to_bf16(nibble < 8 ? magnitudes[nibble] : -magnitudes[nibble - 8]);
+}
+
 Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c) {
   if (node.op == Op::to_bf16) return join_halves(to_bf16(as_float(a)), to_bf16(as_float(b)));
   if (node.op == Op::dot) return dot(node.storage, static_cast<DataType>(node.immediate), a, b, c);
+  if (size_in_bits(node.storage) == 4) {
+    const auto nibble = [&](int64_t which) {
+      return nibble_as_bf16(node.storage, field(a, static_cast<int>(which), 4, false));
+    };
+    return join_halves(nibble(node.immediate), nibble(node.immediate + 4));
+  }
   const auto byte = [&](int64_t which) { return field(a, static_cast<int>(which), 8, node.storage == s8); };
   return join_halves(byte(node.immediate), byte(node.immediate + 2));
 }

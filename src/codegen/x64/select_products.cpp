@@ -5,6 +5,7 @@
 
 #include "codegen/x64/selector.hpp"
 #include "core/check.hpp"
+#include "ir/products.hpp"
 
 namespace kiln::codegen::x64 {
 namespace {
@@ -43,6 +44,17 @@ Operand to_bf16(Selector& s, const Node& node) {
   std::vector<int32_t> sources(lanes);
   for (int lane = 0; lane < lanes; ++lane) sources[lane] = lane | (lanes + lane) << 16;
   return s.compute(vpermw, Type::s32, {as(s.constant(sources), u16), as(apart, bf16)});
+}
+
+/// Each half looks up its low five bits, so the table holds its 16 values twice.
+Operand widen_nibbles(Selector& s, const Node& node) {
+  std::array<int32_t, 16> table{};
+  for (int entry = 0; entry < 32; ++entry)
+    table[entry / 2] |=
+        static_cast<int32_t>(uint32_t{ir::nibble_as_bf16(node.storage, entry % 16)} << (entry % 2 * 16));
+  Operand word = s.reg(node.arguments[0]);
+  if (node.immediate > 0) word = s.compute_as_given(vpsrld, Type::s32, {word, immediate(4 * node.immediate)});
+  return s.compute(vpermw, Type::s32, {as(word, node.storage), as(s.constant(table), bf16)});
 }
 
 Operand widen_bytes(Selector& s, const Node& node) {
@@ -98,7 +110,7 @@ Operand select_product(Selector& s, const Node& node) {
   switch (node.op) {
     case Op::to_bf16: return to_bf16(s, node);
     case Op::dot: return dot(s, node);
-    case Op::widen_bytes: return widen_bytes(s, node);
+    case Op::widen_bytes: return (size_in_bits(node.storage) == 4 ? widen_nibbles : widen_bytes)(s, node);
     case Op::lookup:
       return s.compute(vpermps, node.type, {s.reg(node.arguments[1]), s.reg_or_memory(node.arguments[0])});
     default: select_matrix_operation(s, node); return {};

@@ -195,7 +195,9 @@ int64_t Space::volume(std::span<const int> axes) const {
   return static_cast<int64_t>(std::min(product, 0x1p56));
 }
 
-void Space::move_tensor(int slot, Home home) { std::ranges::find(operands_, slot, &Operand::slot)->home = home; }
+void Space::move_tensor(int slot, Home home) {
+  std::ranges::find(operands_, slot, &Operand::slot)->home = std::move(home);
+}
 
 bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }
 

@@ -42,8 +42,11 @@ double cycles_for(const Arithmetic& arithmetic, const Space& space, const Target
     const Multiplicand operand(space, slot);
     const double words = lines * k / arithmetic.depth() / target.lanes;
     if (operand.type() == arithmetic.type(slot)) return arithmetic.on_matrices ? words : 0;
-    const bool keeps_words = arithmetic.corrects_sums() || size_in_bits(operand.type()) == 32;
-    return keeps_words ? words : words * arithmetic.depth() * (arithmetic.depth() > 1 ? 2.5 : 0.75);
+    const bool can_wait = slot == slot::weights && operand.group() % 32 == 0;
+    const bool keeps_words = arithmetic.widens_in_place(can_wait ? operand.without_inner_scales() : operand) ||
+                             size_in_bits(operand.type()) == 32;
+    return keeps_words ? words * (arithmetic.on_matrices ? 2 : 1)
+                       : words * arithmetic.depth() * (arithmetic.depth() > 1 ? 2.5 : 0.75);
   };
   // An offset in one operand needs the sums of the other's lines.
   const auto summing = [&](int slot, double other_lines) {
@@ -58,6 +61,10 @@ double cycles_for(const Arithmetic& arithmetic, const Space& space, const Target
 }  // namespace
 
 DataType Arithmetic::type(int slot) const { return slot == slot::src ? instruction.a : instruction.b; }
+
+bool Arithmetic::widens_in_place(const Multiplicand& operand) const {
+  return corrects_sums() || (instruction.a == bf16 && size_in_bits(operand.type()) == 4 && operand.is_plain());
+}
 
 int Arithmetic::offset(const Multiplicand& operand) const {
   const DataType stored = operand.type();

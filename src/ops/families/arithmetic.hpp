@@ -19,6 +19,8 @@ struct Arithmetic {
   /// Narrow integers have no room for a zero point to be subtracted. They are multiplied as they are, and zero points
   /// and inner scales are applied to the sums of each group.
   bool corrects_sums() const { return instruction.accumulator == s32 && instruction.depth > 1; }
+  /// Whether a step can be made of the fields of a stored word all at once, by masks or a table.
+  bool widens_in_place(const Multiplicand& operand) const;
   /// What is added to each element so that the instruction can take it. It counts as part of the zero point.
   int offset(const Multiplicand& operand) const;
   /// For a core that never waits for memory.

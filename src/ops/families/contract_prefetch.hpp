@@ -24,7 +24,7 @@ struct Prefetcher {
   void copying(const tile::Block& at) const;
 
  private:
-  tile::Index next_panel(const tile::Block& at) const;
+  tile::Index next_panel(const tile::Block& tile) const;
   void next_columns(const tile::Block& tile, const tile::Index& number, int length) const;
   void same_columns(const tile::Block& tile, int length) const;
   void next_rows(const tile::Block& tile) const;

@@ -135,8 +135,10 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   }
   const Feed b = s.feed(space, s.b_slot);
   const bool converts = !s.packs && !b.is_native();
-  s.scales_sums = converts && s.arithmetic.depth() == 1 && s.arithmetic.sums == tile::Type::f32 &&
-                  !b.operand().is_plain() && b.operand().group() % 16 == 0;
+  const bool takes_steps =
+      s.arithmetic.depth() == 1 || s.arithmetic.widens_in_place(b.operand().without_inner_scales());
+  s.scales_sums = converts && takes_steps && s.arithmetic.accumulator() == tile::Type::f32 && !b.operand().is_plain() &&
+                  b.operand().group() % (int64_t{16} * s.arithmetic.depth()) == 0;
   // Beside the sums and the operand that is held, there may be stored words, zero points, and a conversion's own.
   const int for_vector =
       (converts && b.steps_per_word() > 1 ? 1 : 0) + (s.scales_sums && b.operand().has_zero_points() ? 1 : 0);
@@ -211,8 +213,8 @@ bool copy_leaves_scales(const ContractSchedule& s, const Space& space) {
 void block_for_matrices(ContractSchedule& s, const Space& space, const Target& target) {
   const int64_t in_l1 = target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns;
   // A shallow product is mostly stores, which are fastest along the rows.
-  const bool is_worth_keeping =
-      steps_of(s, space) <= in_l1 && 2 * steps_of(s, space) >= in_l1 && !has_few_row_tiles(s, space, 2);
+  const bool is_worth_keeping = steps_of(s, space) <= in_l1 && 2 * steps_of(s, space) >= in_l1 &&
+                                !has_few_row_tiles(s, space, 2) && !stays_in_cache(area(s, space, s.columns), target);
   s.by_panels = s.feed(space, s.b_slot).panel(target) > 0 && (s.packs || is_worth_keeping);
   s.scales_sums = copy_leaves_scales(s, space);
   s.packs_rows = (s.by_panels && s.packs) || must_copy_rows(s, space);
@@ -231,6 +233,9 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   const bool is_in_panels = b.panel(target) > 0;
   s.reads_panels = !s.packs && is_in_panels;
   if (s.arithmetic.on_matrices) return block_for_matrices(s, space, target);
+  // With few rows, converting `b` takes much of the time. So its copy stays in L1, and `a` is copied seldom.
+  s.by_panels = s.packs && is_in_panels && rows <= 128;
+  if (s.by_panels) s.scales_sums = copy_leaves_scales(s, space);
   s.packs_rows = must_copy_rows(s, space);
   if (s.packs_rows || s.arithmetic.corrects_sums()) s.row_strip = s.tile_rows;
   const int64_t unit = std::max(target.lanes, s.depth_unit);
@@ -254,10 +259,7 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
     // Memory is the limit. Small blocks keep the prefetches just ahead, and the later tiles in L1.
     block_bytes = target.l1_bytes * 2 / 3;
     deepest = 128;
-  } else if (s.packs && is_in_panels && rows <= 128) {
-    // Converting `b` takes much of the time, so its copy stays in L1, and `a` is copied seldom.
-    s.by_panels = true;
-    s.scales_sums = copy_leaves_scales(s, space);
+  } else if (s.by_panels) {
     deepest = target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns;
   } else if (s.packs && !b_stays && is_wide && !is_in_panels && space.is_contiguous(s.b_slot, s.columns)) {
     // The fewer the rows, the more of the time is packing, which is fastest from long runs: so wide, shallow blocks.
@@ -307,6 +309,13 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   s.prefetches_rows = streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns);
 }
 
+/// What one thread takes for one product. A tile's turns wait for L2, and its sums take long to reach memory.
+double matrix_cycles(const ContractSchedule& s, const Space& space) {
+  const auto tiles = [&](int axis, int side) { return static_cast<double>(ceil_div(extent(space, axis), side)); };
+  const auto turns = static_cast<double>(ceil_div(steps_of(s, space), ir::matrix_side));
+  return tiles(s.rows, s.tile_rows) * tiles(s.columns, s.tile_columns) * (120 * turns + 1200);
+}
+
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
 void divide(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
   const int64_t rows = extent(space, s.rows);
@@ -314,9 +323,9 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   const int64_t depth = steps_of(s, space);
   const int64_t batches = space.volume(s.batches);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
-  // Matrix registers do the work of about four vector instructions in the time of one.
-  const double cycles = contract_cycles(real(batches), real(rows), real(columns),
-                                        real(depth) / (s.arithmetic.on_matrices ? 4 : 1), target);
+  const double cycles = s.arithmetic.on_matrices
+                            ? real(batches) * matrix_cycles(s, space)
+                            : contract_cycles(real(batches), real(rows), real(columns), real(depth), target);
   s.threads = space.is_known() ? threads_for(cycles, thread_limit) : thread_limit;
 
   const int64_t widest = even_piece(columns, s.column_block, s.tile_columns);
@@ -403,7 +412,8 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
     if (other.arithmetic.on_matrices && extent(space, s.columns) > 4) return "matrix registers are faster";
     // Summing the lanes is paid for by full lanes, or by not transposing the weights.
     const bool fills_lanes = s.b_slot == slot::weights && 2 * extent(space, s.columns) > target.lanes;
-    if (fills_lanes && space.is_contiguous(s.b_slot, s.columns)) return "N fills the lanes";
+    if (fills_lanes && (space.is_contiguous(s.b_slot, s.columns) || other.feed(space, s.b_slot).panel(target) > 0))
+      return "N fills the lanes";
     return steps_of(s, space) < target.lanes ? "K does not fill a vector" : "";
   }
   const Feed b = s.feed(space, s.b_slot);

@@ -59,7 +59,7 @@ Tile Stage::multiply(const Block& tile) const {
                                                                    : s_.depth_step);
 
   // Where `b` is converted in registers, its zero points stay there too, and its scales wait for the sums.
-  const bool converts = !b_.copy && s_.scales_sums && !arithmetic().corrects_sums();
+  const bool converts = !b_.copy && s_.scales_sums;
   const Multiplicand& stored = b_.feed.operand();
   const Tile zero_points =
       converts ? to_float(stored.zero_points(for_coefficients(tile))) : Tile::constant(Type::f32, 0);
@@ -73,7 +73,7 @@ Tile Stage::multiply(const Block& tile) const {
         if (!fetched && !converts) return zeroed(b_.read(part), part, s_.depth);
         const Tile steps = fetched ? b_.feed.extract(columns_for(*fetched, own, part, s_.columns), step)
                                    : to_float(stored.view().load(part));
-        return converts ? steps - columns_for(zero_points, own, part, s_.columns) : steps;
+        return converts && stored.has_zero_points() ? steps - columns_for(zero_points, own, part, s_.columns) : steps;
       };
       total = dot(total, a, b, own, axes, &instruction);
     }

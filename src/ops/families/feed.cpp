@@ -176,7 +176,8 @@ Tile Feed::extract(const Tile& fetched, int step) const {
   if (depth_ == 1)
     return arithmetic_.accumulator() == Type::f32 ? to_float(element(fetched, step)) : element(fetched, step);
   const int bits = size_in_bits(operand_.type());
-  if (bits < 8) return shift_right_unsigned(fetched, step * bits) & repeated((1U << bits) - 1, 32 / depth_);
+  if (bits < 8 && arithmetic_.corrects_sums())
+    return shift_right_unsigned(fetched, step * bits) & repeated((1U << bits) - 1, 32 / depth_);
   return for_each_register(
       {.op = ir::Op::widen_bytes, .type = Type::s32, .storage = operand_.type(), .immediate = step}, fetched);
 }
@@ -188,8 +189,8 @@ Tile Feed::numbers(const Block& elements) const {
 
 /// Makes each `depth_` registers along the depth one word. An s32 tile holds bits, and an f32 one goes to bf16.
 Tile Feed::join(const Tile& numbers, const Block& elements) const {
+  if (depth_ == 1) return numbers.broadcast(elements.layout());
   const Tile all = numbers.broadcast(elements.layout());
-  if (depth_ == 1) return all;
   const int bits = 32 / depth_;
   std::vector<Tile> steps;
   for (int first = 0; first < elements[depth_axis_].size; first += depth_) {
@@ -231,9 +232,10 @@ Tile Feed::read(const Block& at, std::optional<int> count) const {
     for (int which = first; which < first + per_fetch; ++which)
       parts.push_back(interleaves() ? extract(fetched, which) : element(fetched, which));
   }
-  const Tile all = concat(depth_axis_, parts);
-  if (interleaves()) return all;
-  return join(operand_.dequantize(all, elements.slice(depth_axis_, 0), arithmetic_.accumulator()), elements);
+  if (interleaves()) return concat(depth_axis_, parts);
+  return join(
+      operand_.dequantize(concat(depth_axis_, parts), elements.slice(depth_axis_, 0), arithmetic_.accumulator()),
+      elements);
 }
 
 }  // namespace kiln::ops

@@ -26,7 +26,7 @@ class Feed {
   bool is_readable() const { return access_ != Access::elements || depth_ == 1; }
   int steps_per_word() const { return access_ == Access::fields ? per_word_ / depth_ : 1; }
   /// Step j of a word holds its elements j, j + `steps_per_word`..., so the other operand must be put in that order.
-  bool interleaves() const { return access_ == Access::fields && arithmetic_.corrects_sums(); }
+  bool interleaves() const { return access_ == Access::fields && arithmetic_.widens_in_place(operand_); }
   /// The width of the panels that it is stored in; 0 unless they are whole vectors.
   int64_t panel(const Target& target) const;
   /// Whether the memory of this many elements of each line is there, and zero beyond the depth, in whole units.
@@ -50,7 +50,7 @@ class Feed {
   // For loops that keep fields in registers. `fetch` is for a block of one step, and serves `steps_per_fetch` from it.
   int steps_per_fetch() const { return adds_exponents() ? steps_per_word() / 2 : steps_per_word(); }
   tile::Tile fetch(const tile::Block& at, int step) const;
-  /// That step of its word, with no zero point or scale. Unless a step is one number, the arithmetic corrects its sums.
+  /// That step of its word, with no zero point or scale. Unless a step is one number, the feed interleaves.
   tile::Tile extract(const tile::Tile& fetched, int step) const;
 
  private:
