@@ -19,6 +19,7 @@ std::optional<Kind> argument_read_by(const ir::Node& node) {
   switch (node.op) {
     case Op::buffer: return Kind::buffer;
     case Op::parameter:
+      if (node.type == ir::Type::f64) return Kind::f64;
       return node.type == ir::Type::f32 ? Kind::f32 : node.type == ir::Type::s32 ? Kind::s32 : Kind::index;
     case Op::load_texel: return Kind::image_to_read;
     case Op::store_texel: return Kind::image_to_write;
@@ -89,7 +90,8 @@ Source emit_source(const ir::Program& program, const Target& target) {
                 .arguments = arguments_of(program, names),
                 .shared_bytes = program.thread_block.shared_bytes,
                 .maps = program.thread_block.maps,
-                .starts_early = target.has_pipeline};
+                .starts_early = target.has_pipeline,
+                .needs_f64 = std::ranges::count(program.nodes, ir::Type::f64, &ir::Node::type) > 0};
   // Unless the program says, CUDA gets a warp for each scheduler: blocks of one would run out before its warps did.
   source.groups_per_block = program.thread_block.groups > 0   ? program.thread_block.groups
                             : target.back_end == BackEnd::ptx ? 4

@@ -11,7 +11,7 @@ namespace kiln::codegen {
 /// A kernel as text for a GPU's driver: PTX, or OpenCL C 1.2.
 struct Source {
   struct Argument {
-    enum class Kind : uint8_t { buffer, index, f32, s32, image_to_read, image_to_write };
+    enum class Kind : uint8_t { buffer, index, f32, s32, f64, image_to_read, image_to_write };
 
     int slot;  ///< In the parameter array.
     Kind kind;
@@ -29,6 +29,7 @@ struct Source {
   std::vector<ir::TensorMap> maps;  ///< Each is passed by value, after the arguments.
   /// It may start before the stream's last kernel has ended, because it waits for that before it touches a buffer.
   bool starts_early = false;
+  bool needs_f64 = false;  ///< Which an OpenCL device may lack.
 };
 
 /// Works for any GPU target, on any host. A GPU needs each element that is read or written to be aligned to its size.

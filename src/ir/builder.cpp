@@ -90,7 +90,9 @@ Id Builder::apply(Op op, Id a, Id b, Id c) {
   if (op == Op::to_float || op == Op::from_f16) type = Type::f32;
   if (op == Op::to_int || op == Op::to_f16 || op == Op::to_bf16 || op == Op::splat) type = Type::s32;
   if (op == Op::widen) type = Type::index;
-  if (op == Op::bitcast) type = type == Type::f32 ? Type::s32 : Type::f32;
+  if (op == Op::convert) type = type == Type::f32 ? Type::f64 : Type::f32;
+  if (op == Op::bitcast && is_wide(type)) type = type == Type::f64 ? Type::s64 : Type::f64;
+  if (op == Op::bitcast && !is_wide(type)) type = type == Type::f32 ? Type::s32 : Type::f32;
   return add({.op = op, .type = type, .arguments = {a, b, c}});
 }
 
@@ -98,7 +100,21 @@ Id Builder::shift(Op op, Id a, int bits) {
   return add({.op = op, .type = program_[a].type, .arguments = {a, none, none}, .immediate = bits});
 }
 
+Id Builder::pack(Type type, Id low, Id high) {
+  return add({.op = Op::pack, .type = type, .arguments = {low, high, none}});
+}
+
+Id Builder::unpack(Id number, int word) {
+  return add({.op = Op::unpack, .type = Type::s32, .arguments = {number, none, none}, .immediate = word});
+}
+
 Id Builder::shuffle(Id a, Id b, const Pattern& pattern) {
+  // Folding keeps a network of shuffles in words from its start to its end.
+  if (const Type type = program_[a].type; is_wide(type)) {
+    const std::array words{unpack(a, 0), unpack(b, 0), unpack(a, 1), unpack(b, 1)};
+    const Id low = shuffle(words[0], words[1], pattern);
+    return pack(type, low, shuffle(words[2], words[3], pattern));
+  }
   const int64_t position = std::ranges::find(program_.patterns, pattern) - program_.patterns.begin();
   if (position == std::ssize(program_.patterns)) program_.patterns.push_back(pattern);
   return add({.op = Op::shuffle, .type = program_[a].type, .arguments = {a, b, none}, .immediate = position});

@@ -37,6 +37,9 @@ class Builder {
   /// Adds a node whose type follows from its arguments.
   Id apply(Op op, Id a, Id b = none, Id c = none);
   Id shift(Op op, Id a, int bits);
+  Id pack(Type type, Id low, Id high);
+  Id unpack(Id number, int word);
+  /// Takes 64-bit lanes too, and moves them as words.
   Id shuffle(Id a, Id b, const Pattern& pattern);
 
   /// Returns its number in `Program::texts`.

@@ -39,10 +39,11 @@ std::optional<Node> evaluate(const Program& program, const Node& node) {
 Folded fold_identities(const Program& program, const Node& node, int64_t bits) {
   const Id a = node.arguments[0];
   const Id b = node.arguments[1];
-  if (node.type == Type::f32) {
-    const bool one = as_float(bits) == 1;
+  if (is_float(node.type)) {
+    const double number = node.type == Type::f32 ? as_float(bits) : as_double(bits);
+    const bool one = number == 1;
     const bool neutral = ((node.op == Op::mul || node.op == Op::div) && one) || (node.op == Op::sub && bits == 0) ||
-                         (node.op == Op::add && bits == bits_of(-0.0F));
+                         (node.op == Op::add && number == 0 && bits != 0);
     if (neutral) return a;
     if (node.op == Op::fma && one)
       return Node{.op = Op::add, .type = node.type, .arguments = {a, node.arguments[2], none}};
@@ -91,7 +92,10 @@ Folded fold(const Program& program, Node node) {
       return constant_in(program, a) == 0 ? Folded(c) : node;
     case Op::bitcast:
       if (program[a].type == node.type) return a;
-      return program[a].op == Op::bitcast ? Folded(program[a].arguments[0]) : node;
+      if (program[a].op != Op::bitcast) return node;
+      a = program[a].arguments[0];
+      return program[a].type == node.type ? Folded(a) : node;
+    case Op::unpack: return program[a].op == Op::pack ? Folded(program[a].arguments[node.immediate]) : node;
     case Op::shuffle: return fold_shuffle(program, node);
     case Op::shift_left:
     case Op::shift_right:

@@ -51,6 +51,7 @@ void write_saturated(int64_t address, Bits value) {
 Bits load_element(int64_t address, DataType storage, Type type) {
   if (storage == s8) return static_cast<Bits>(read<uint8_t>(address) ^ 0x80) - 0x80;
   if (size_of(storage) == 1) return read<uint8_t>(address);
+  if (size_of(storage) == 8) return read<int64_t>(address);
   if (size_of(storage) == 4) return read<int32_t>(address);
   return type == Type::f32 ? bits_of(from_f16(read<uint16_t>(address))) : read<uint16_t>(address);
 }
@@ -61,6 +62,7 @@ void store_element(int64_t address, DataType storage, Type type, Bits value) {
   if (storage == s8) return write_saturated<int8_t>(address, value);
   if (size_of(storage) == 1) return write_saturated<uint8_t>(address, value);
   if (size_of(storage) == 2) return write_saturated<uint16_t>(address, value);
+  if (size_of(storage) == 8) return write_saturated<int64_t>(address, value);
   write_saturated<int32_t>(address, value);
 }
 
@@ -70,9 +72,13 @@ Bits compare_exchange(int64_t address, Bits expected, Bits desired) {
   return found;
 }
 
+std::string text_of(Type type, Bits lane) {
+  if (is_float(type)) return fmt::format("{:g}", type == Type::f32 ? as_float(lane) : as_double(lane));
+  return type == Type::u64 ? std::to_string(static_cast<uint64_t>(lane)) : std::to_string(lane);
+}
+
 void print(std::string line, Type type, std::span<const Bits> lanes) {
-  for (const Bits lane : lanes)
-    line += type == Type::f32 ? fmt::format(" {:g}", as_float(lane)) : fmt::format(" {}", lane);
+  for (const Bits lane : lanes) line += " " + text_of(type, lane);
   std::puts(line.c_str());
 }
 
@@ -148,7 +154,7 @@ class Execution {
       case Op::buffer:
       case Op::parameter: {
         const int64_t entry = invocation_.parameters[node.immediate];
-        return out.fill(is_vector(node.type) ? static_cast<int32_t>(entry) : entry);
+        return out.fill(is_vector(node.type) && !is_wide(node.type) ? static_cast<int32_t>(entry) : entry);
       }
       case Op::group: return out.fill(invocation_.group);
       case Op::groups: return out.fill(invocation_.groups);

@@ -18,42 +18,45 @@ constexpr OpInfo numbered(std::string_view name, std::string_view arguments, std
 }
 
 constexpr std::array table{
-    numbered("constant", "", "ibfsm"),
-    numbered("parameter", "", "ifs"),
+    numbered("constant", "", "ibfsmdl"),
+    numbered("parameter", "", "ifsdl"),
     numbered("buffer", "", "i"),
     OpInfo{"group", "", "i"},
     OpInfo{"groups", "", "i"},
     OpInfo{"workspace", "", "i"},
     OpInfo{"lane", "", "s"},
-    symmetric("add", "tt", "ifs"),
-    OpInfo{"sub", "tt", "ifs"},
-    symmetric("mul", "tt", "ifs"),
-    OpInfo{"div", "tt", "if"},
+    symmetric("add", "tt", "ifsdl"),
+    OpInfo{"sub", "tt", "ifsdl"},
+    symmetric("mul", "tt", "ifsdl"),
+    OpInfo{"div", "tt", "ifd"},
     OpInfo{"rem", "tt", "i"},
-    OpInfo{"min", "tt", "ifs"},
-    OpInfo{"max", "tt", "ifs"},
-    symmetric("fma", "ttt", "f"),
-    OpInfo{"sqrt", "t", "f"},
-    OpInfo{"round", "t", "f"},
-    symmetric("and", "tt", "ibsm"),
-    symmetric("or", "tt", "ibsm"),
-    symmetric("xor", "tt", "ibsm"),
-    numbered("shift_left", "t", "is"),
-    numbered("shift_right", "t", "is"),
-    numbered("shift_right_signed", "t", "is"),
+    OpInfo{"min", "tt", "ifsdl"},
+    OpInfo{"max", "tt", "ifsdl"},
+    symmetric("fma", "ttt", "fd"),
+    OpInfo{"sqrt", "t", "fd"},
+    OpInfo{"round", "t", "fd"},
+    symmetric("and", "tt", "ibsml"),
+    symmetric("or", "tt", "ibsml"),
+    symmetric("xor", "tt", "ibsml"),
+    numbered("shift_left", "t", "isl"),
+    numbered("shift_right", "t", "isl"),
+    numbered("shift_right_signed", "t", "isl"),
     symmetric("equal", "nn", "bm"),
     symmetric("not_equal", "nn", "bm"),
     OpInfo{"less", "nn", "bm"},
     OpInfo{"less_equal", "nn", "bm"},
-    OpInfo{"select", "ctt", "ifs"},
+    OpInfo{"select", "ctt", "ifsdl"},
     OpInfo{"to_float", "s", "f"},
     OpInfo{"to_int", "f", "s"},
-    OpInfo{"bitcast", "v", "fs"},
+    OpInfo{"bitcast", "v", "fsdl"},
+    OpInfo{"convert", "v", "fd"},
+    OpInfo{"pack", "ss", "dl"},
+    numbered("unpack", "v", "s"),
     OpInfo{"splat", "i", "s"},
     OpInfo{"widen", "s", "i"},
     numbered("shuffle", "tt", "fs"),
-    numbered("load", "im", "fs", Effect::reads),
-    numbered("load_splat", "i", "fs", Effect::reads),
+    numbered("load", "im", "fsdl", Effect::reads),
+    numbered("load_splat", "i", "fsdl", Effect::reads),
     numbered("store", "imv", "-", Effect::writes),
     numbered("prefetch", "i", "-", Effect::writes),
     OpInfo{"compare_exchange", "iii", "i", Effect::writes},
@@ -104,13 +107,13 @@ constexpr std::array table{
     numbered("team_wait", "", "-", Effect::writes),
     numbered("team_sum", "u", "fs", Effect::reads),
     OpInfo{"loop", "l", "i", Effect::control},
-    OpInfo{"carry", "tt", "ibfsm", Effect::control},
+    OpInfo{"carry", "tt", "ibfsmdl", Effect::control},
     OpInfo{"end_loop", "ro", "-", Effect::control},
-    OpInfo{"result", "r", "ibfsm", Effect::control},
+    OpInfo{"result", "r", "ibfsmdl", Effect::control},
     OpInfo{"if", "c", "-", Effect::control},
     OpInfo{"else", "r", "-", Effect::control},
     OpInfo{"end_if", "r", "-", Effect::control},
-    OpInfo{"merge", "tt", "ibfsm", Effect::control},
+    OpInfo{"merge", "tt", "ibfsmdl", Effect::control},
 };
 static_assert(table.size() == static_cast<size_t>(Op::merge) + 1);
 
@@ -133,6 +136,8 @@ std::string immediate_text(const Program& program, const Node& node) {
   if (has_address(node.op)) return fmt::format("{:+}", node.immediate);
   if (node.op != Op::constant) return std::to_string(node.immediate);
   if (node.type == Type::f32) return fmt::format("{}", std::bit_cast<float>(static_cast<int32_t>(node.immediate)));
+  if (node.type == Type::f64) return fmt::format("{}", std::bit_cast<double>(node.immediate));
+  if (node.type == Type::u64) return std::to_string(static_cast<uint64_t>(node.immediate));
   if (node.type == Type::mask) return fmt::format("{:#x}", node.immediate);
   return std::to_string(node.immediate);
 }
@@ -142,8 +147,8 @@ std::string immediate_text(const Program& program, const Node& node) {
 const OpInfo& info(Op op) { return table[static_cast<size_t>(op)]; }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 9> names{"nothing", "index", "flag", "f32", "s32",
-                                                  "mask",    "pair",  "quad", "sums"};
+  constexpr std::array<std::string_view, 12> names{"nothing", "index", "flag", "f32",  "s32",  "mask",
+                                                   "f64",     "s64",   "u64",  "pair", "quad", "sums"};
   return names[static_cast<size_t>(type)];
 }
 
@@ -155,6 +160,11 @@ int64_t Product::value(const int64_t* parameters) const {
 
 bool uses(const Program& program, Op op) {
   return std::ranges::find(program.nodes, op, &Node::op) != program.nodes.end();
+}
+
+bool is_wide(const Program& program, const Node& node) {
+  return is_wide(node.type) ||
+         std::ranges::any_of(node.arguments, [&](Id id) { return id != none && is_wide(program[id].type); });
 }
 
 std::string as_comment(std::string_view text) {

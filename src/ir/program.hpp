@@ -18,7 +18,7 @@ inline constexpr int max_lanes = 32;
 /// `a`, `b` and `c` are a node's arguments. Integer arithmetic wraps; float arithmetic rounds to nearest even.
 enum class Op : uint8_t {
   constant,   ///< `immediate` holds a scalar, the bits of every lane, or one bit for each lane of a mask.
-  parameter,  ///< Entry `immediate` of the kernel's parameter array; or its low 32 bits, in every lane.
+  parameter,  ///< Entry `immediate` of the kernel's parameter array; or as many of its low bits as fit, in every lane.
   buffer,     ///< The same, for an entry that is a buffer: its address.
   group,      ///< Which of the launch's groups this is.
   groups,     ///< How many there are.
@@ -48,13 +48,17 @@ enum class Op : uint8_t {
   select,    ///< a ? b : c. A mask selects vectors, a flag indices.
   to_float,  ///< s32 to f32.
   to_int,    ///< f32 to s32. Values below the range give its lowest; NaN and values above it, any result.
-  bitcast,
-  splat,    ///< The low 32 bits of an index, in every lane.
-  widen,    ///< An s32 as an index: on a CPU the first lane's, and on a GPU each lane's own.
-  shuffle,  ///< Lane i is lane `patterns[immediate][i]` of a followed by b.
+  bitcast,   ///< Between types of one width.
+  convert,   ///< f32 to f64, or f64 to f32.
+  pack,      ///< The 64-bit number whose low word is a, and whose high word is b.
+  unpack,    ///< Word `immediate` of a 64-bit number.
+  splat,     ///< The low 32 bits of an index, in every lane.
+  widen,     ///< An s32 as an index: on a CPU the first lane's, and on a GPU each lane's own.
+  shuffle,   ///< Lane i is lane `patterns[immediate][i]` of a followed by b. Its lanes have 32 bits.
 
   // Memory is at address a + `immediate`, and holds `storage`. An f32 value converts to and from f16, and to bf16
-  // where the target says so. An s32 value widens and saturates, and treats a 16-bit float as unsigned bits.
+  // where the target says so. An s32 value widens and saturates, and treats a 16-bit float as unsigned bits. A 64-bit
+  // value moves as it is.
   load,        ///< Consecutive elements. Lanes outside the optional mask b touch no memory, and are zero.
   load_splat,  ///< One element, in every lane.
   store,       ///< Writes c, in the lanes of the optional mask b.
@@ -275,11 +279,12 @@ bool uses(const Program& program, Op op);
 /// One row of the table that drives the builder, printer, verifier and passes.
 struct OpInfo {
   std::string_view name;
-  /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: f32 or s32;
+  /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: any vector of numbers;
   /// `w`: s32, pair or quad; `p`: pair; `q`: quad; `u`: sums; `n`: any number, the same for both; `c`: a condition;
   /// `l`: an index or a flag; `m`: a mask or none; `o`: a flag or none; `r`: the node that opened a region.
   std::string_view arguments;
-  /// The types that the node may have, by initial, with `b` for flag, `u` for sums and `-` for nothing.
+  /// The types that the node may have, by initial, with `b` for flag, `d` for f64, `l` for s64 and u64, `u` for sums
+  /// and `-` for nothing.
   std::string_view results;
   Effect effect = Effect::pure;
   bool commutative = false;
@@ -289,6 +294,12 @@ struct OpInfo {
 const OpInfo& info(Op op);
 std::string_view name_of(Type type);
 inline bool is_vector(Type type) { return type >= Type::f32; }
+inline bool is_float(Type type) { return type == Type::f32 || type == Type::f64; }
+/// Whether it is a vector of 64-bit numbers.
+inline bool is_wide(Type type) { return type >= Type::f64 && type <= Type::u64; }
+
+/// Whether the node makes or takes such a vector.
+bool is_wide(const Program& program, const Node& node);
 
 size_t hash(const Node& node);
 size_t hash(const Program& program);

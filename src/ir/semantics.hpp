@@ -15,30 +15,39 @@ namespace kiln::ir {
 using Bits = int64_t;
 
 inline float as_float(Bits bits) { return std::bit_cast<float>(static_cast<int32_t>(bits)); }
+inline double as_double(Bits bits) { return std::bit_cast<double>(bits); }
 inline Bits bits_of(float value) { return std::bit_cast<int32_t>(value); }
+inline Bits bits_of(double value) { return std::bit_cast<Bits>(value); }
 
 namespace semantics {
 
-template <class Visit>
+template <class Real>
+Real as(Bits bits) {
+  return std::bit_cast<Real>(static_cast<std::conditional_t<std::is_same_v<Real, float>, int32_t, int64_t>>(bits));
+}
+
+template <class Real, class Visit>
 bool on_floats(Op op, const Visit& visit) {
+  using Other = std::conditional_t<std::is_same_v<Real, float>, double, float>;
   const auto number = [&](auto f) {
-    visit([f](Bits a, Bits b, Bits c) { return bits_of(f(as_float(a), as_float(b), as_float(c))); });
+    visit([f](Bits a, Bits b, Bits c) { return bits_of(f(as<Real>(a), as<Real>(b), as<Real>(c))); });
     return true;
   };
   const auto truth = [&](auto f) {
-    visit([f](Bits a, Bits b, Bits) -> Bits { return f(as_float(a), as_float(b)); });
+    visit([f](Bits a, Bits b, Bits) -> Bits { return f(as<Real>(a), as<Real>(b)); });
     return true;
   };
   switch (op) {
-    case Op::add: return number([](float a, float b, float) { return a + b; });
-    case Op::sub: return number([](float a, float b, float) { return a - b; });
-    case Op::mul: return number([](float a, float b, float) { return a * b; });
-    case Op::div: return number([](float a, float b, float) { return a / b; });
-    case Op::min: return number([](float a, float b, float) { return a < b || std::isnan(a) ? a : b; });
-    case Op::max: return number([](float a, float b, float) { return a > b || std::isnan(a) ? a : b; });
-    case Op::fma: return number([](float a, float b, float c) { return std::fma(a, b, c); });
-    case Op::sqrt: return number([](float a, float, float) { return std::sqrt(a); });
-    case Op::round: return number([](float a, float, float) { return std::nearbyint(a); });
+    case Op::add: return number([](Real a, Real b, Real) { return a + b; });
+    case Op::sub: return number([](Real a, Real b, Real) { return a - b; });
+    case Op::mul: return number([](Real a, Real b, Real) { return a * b; });
+    case Op::div: return number([](Real a, Real b, Real) { return a / b; });
+    case Op::min: return number([](Real a, Real b, Real) { return a < b || std::isnan(a) ? a : b; });
+    case Op::max: return number([](Real a, Real b, Real) { return a > b || std::isnan(a) ? a : b; });
+    case Op::fma: return number([](Real a, Real b, Real c) { return std::fma(a, b, c); });
+    case Op::sqrt: return number([](Real a, Real, Real) { return std::sqrt(a); });
+    case Op::round: return number([](Real a, Real, Real) { return std::nearbyint(a); });
+    case Op::convert: return number([](Real a, Real, Real) { return static_cast<Other>(a); });
     case Op::equal: return truth(std::equal_to());
     case Op::not_equal: return truth(std::not_equal_to());
     case Op::less: return truth(std::less());
@@ -53,9 +62,10 @@ bool on_floats(Op op, const Visit& visit) {
   }
 }
 
-template <class Signed, class Visit>
+template <class Integer, class Visit>
 bool on_integers(Op op, int64_t shift, const Visit& visit) {
-  using Unsigned = std::make_unsigned_t<Signed>;
+  using Unsigned = std::make_unsigned_t<Integer>;
+  using Signed = std::make_signed_t<Integer>;
   const auto wrapping = [&](auto f) {
     visit([f](Bits a, Bits b, Bits) -> Bits {
       return static_cast<Signed>(f(static_cast<Unsigned>(a), static_cast<Unsigned>(b)));
@@ -63,7 +73,7 @@ bool on_integers(Op op, int64_t shift, const Visit& visit) {
     return true;
   };
   const auto exact = [&](auto f) {
-    visit([f](Bits a, Bits b, Bits) -> Bits { return f(a, b); });
+    visit([f](Bits a, Bits b, Bits) -> Bits { return f(static_cast<Integer>(a), static_cast<Integer>(b)); });
     return true;
   };
   switch (op) {
@@ -72,8 +82,8 @@ bool on_integers(Op op, int64_t shift, const Visit& visit) {
     case Op::mul: return wrapping(std::multiplies());
     case Op::div: return wrapping(std::divides());
     case Op::rem: return wrapping(std::modulus());
-    case Op::min: return exact([](Bits a, Bits b) { return a < b ? a : b; });
-    case Op::max: return exact([](Bits a, Bits b) { return a > b ? a : b; });
+    case Op::min: return exact([](Integer a, Integer b) { return a < b ? a : b; });
+    case Op::max: return exact([](Integer a, Integer b) { return a > b ? a : b; });
     case Op::bit_and: return exact(std::bit_and());
     case Op::bit_or: return exact(std::bit_or());
     case Op::bit_xor: return exact(std::bit_xor());
@@ -103,7 +113,19 @@ bool with_lane_function(const Node& node, Type operands, const Visit& visit) {
     visit([](Bits a, Bits, Bits) { return a; });
     return true;
   }
-  if (operands == Type::f32) return semantics::on_floats(node.op, visit);
+  if (node.op == Op::pack) {
+    visit([](Bits a, Bits b, Bits) {
+      return static_cast<Bits>(static_cast<uint64_t>(b) << 32 | static_cast<uint32_t>(a));
+    });
+    return true;
+  }
+  if (node.op == Op::unpack) {
+    visit([shift = 32 * node.immediate](Bits a, Bits, Bits) -> Bits { return static_cast<int32_t>(a >> shift); });
+    return true;
+  }
+  if (operands == Type::f32) return semantics::on_floats<float>(node.op, visit);
+  if (operands == Type::f64) return semantics::on_floats<double>(node.op, visit);
+  if (operands == Type::u64) return semantics::on_integers<uint64_t>(node.op, node.immediate, visit);
   if (operands == Type::s32) return semantics::on_integers<int32_t>(node.op, node.immediate, visit);
   return semantics::on_integers<int64_t>(node.op, node.immediate, visit);
 }

@@ -32,7 +32,7 @@ class Verifier {
 
   bool accepts(char letter, const Node& node, Type type) const {
     const Type first = program_[node.arguments[0]].type;
-    const bool number_vector = type == Type::f32 || type == Type::s32;
+    const bool number_vector = type == Type::f32 || type == Type::s32 || is_wide(type);
     switch (letter) {
       case 't': return type == node.type;
       case 'i': return type == Type::index;
@@ -54,7 +54,8 @@ class Verifier {
 
   void check_types(const Node& node) const {
     const OpInfo& op = info(node.op);
-    require(op.results.find("-ibfsmpqu"[static_cast<int>(node.type)]) != std::string_view::npos, "wrong result type");
+    require(op.results.find("-ibfsmdllpqu"[static_cast<int>(node.type)]) != std::string_view::npos,
+            "wrong result type");
     for (size_t which = 0; which < node.arguments.size(); ++which) {
       const Id argument = node.arguments[which];
       if (which >= op.arguments.size()) {
@@ -68,12 +69,21 @@ class Verifier {
       const Type half = node.type == Type::quad ? Type::pair : Type::s32;
       require(program_[node.arguments[0]].type == half && program_[node.arguments[1]].type == half, "wrong halves");
     }
-    if (node.op >= Op::load && node.op <= Op::store) {
-      const bool is_float = (node.op == Op::store ? program_[node.arguments[2]].type : node.type) == Type::f32;
-      const bool converts = node.storage == f16 || (node.storage == bf16 && node.op == Op::store);
-      require(is_float ? node.storage == f32 || converts : node.storage != f32, "value and storage do not match");
-      require(size_in_bits(node.storage) >= 8 && size_in_bits(node.storage) <= 32, "an element takes 1, 2 or 4 bytes");
+    if (node.op >= Op::bitcast && node.op <= Op::unpack) {
+      const Type source = program_[node.arguments[0]].type;
+      require((is_wide(source) == is_wide(node.type)) == (node.op == Op::bitcast), "wrong width");
+      require(node.op != Op::convert || is_float(source), "only floats are converted");
     }
+    if (node.op >= Op::load && node.op <= Op::store) check_storage(node);
+  }
+
+  void check_storage(const Node& node) const {
+    const Type type = node.op == Op::store ? program_[node.arguments[2]].type : node.type;
+    const bool converts = node.storage == f16 || (node.storage == bf16 && node.op == Op::store);
+    require(type == Type::f32 ? node.storage == f32 || converts : node.storage != f32,
+            "value and storage do not match");
+    require(size_in_bits(node.storage) >= 8, "an element takes whole bytes");
+    require((size_in_bits(node.storage) == 64) == is_wide(type), "value and storage do not match");
   }
 
   void check_immediate(const Node& node) const {
@@ -84,9 +94,11 @@ class Verifier {
       require(std::ranges::all_of(pattern, [&](int lane) { return lane >= any_lane && lane < 2 * program_.lanes; }),
               "a pattern names a lane that does not exist");
     } else if (node.op >= Op::shift_left && node.op <= Op::shift_right_signed) {
-      require(below(node.type == Type::index ? 64 : 32), "the shift is out of range");
+      require(below(node.type == Type::s32 ? 32 : 64), "the shift is out of range");
     } else if (node.op >= Op::matrix_zero && node.op <= Op::matrix_store) {
       require(below(matrix_registers), "no such matrix register");
+    } else if (node.op == Op::unpack) {
+      require(below(2), "no such word");
     } else if (node.op == Op::word) {
       const Type whole = program_[node.arguments[0]].type;
       require(below(whole == Type::quad ? 4 : whole == Type::pair ? 2 : 0), "no such word");

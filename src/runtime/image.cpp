@@ -1,5 +1,8 @@
 #include "kiln/image.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "runtime/gpu.hpp"
@@ -26,12 +29,13 @@ void check_copy(std::string_view operation, const Image& image, size_t bytes, co
 
 Image::Image(const Device& device, Tensor matrix) : device_(device), matrix_(std::move(matrix)) {
   check_tensor("Image", "the matrix", matrix_);
+  constexpr std::array texel_types{f32, f16, s32, s8, u8};
   const Dims& dims = matrix_.dims;
   if (dims.size() != 2 || dims[0] < 1 || dims[1] < 1 || dims[1] % 4 != 0 || matrix_.layout != Layout() ||
-      matrix_.type == bf16) {
+      std::ranges::count(texel_types, matrix_.type) == 0) {
     reject(
-        "Image: the matrix is {} of {}, {}; it must be row-major, with some rows and a multiple of 4 columns, and not "
-        "bf16",
+        "Image: the matrix is {} of {}, {}; it must be row-major, with some rows and a multiple of 4 columns, of "
+        "f32, f16, s32, s8 or u8",
         to_string(dims), name_of(matrix_.type), to_string(matrix_.layout));
   }
   handle_ = images_of(device).allocate_image(matrix_);

@@ -22,12 +22,16 @@ class Binding {
     const int64_t* const integer = std::get_if<int64_t>(&given_.value);
     const double* const real = std::get_if<double>(&given_.value);
     switch (declared_.kind) {
+      case Kind::s64:
       case Kind::index: return integer != nullptr ? *integer : refuse("an integer");
       case Kind::s32:
         return integer != nullptr && std::in_range<int32_t>(*integer) ? *integer : refuse("a 32-bit integer");
       case Kind::f32:
         if (integer == nullptr && real == nullptr) refuse("a number");
         return std::bit_cast<int32_t>(real != nullptr ? static_cast<float>(*real) : static_cast<float>(*integer));
+      case Kind::f64:
+        if (integer == nullptr && real == nullptr) refuse("a number");
+        return std::bit_cast<int64_t>(real != nullptr ? *real : static_cast<double>(*integer));
       default: check_is_memory(); return std::bit_cast<int64_t>(handle(tensor()));
     }
   }

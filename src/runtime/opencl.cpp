@@ -183,6 +183,11 @@ class OpenClGpu final : public Gpu, public Images {
   }
 
   std::unique_ptr<GpuKernel> compile(const codegen::Source& source) override {
+    if (source.needs_f64 &&
+        text_of(api().get_device_info, device_, device_extensions).find("cl_khr_fp64") == std::string::npos) {
+      fail(Error::Kind::unimplemented, "{} computes in f64, but {} lacks cl_khr_fp64; use f32, or another device",
+           source.entry, description().name);
+    }
     const char* text = source.text.c_str();
     return build(source, create(api().create_program_with_source, context_, 1, &text, nullptr));
   }

@@ -25,7 +25,7 @@ inline constexpr intptr_t context_platform = 0x1084;
 inline constexpr Query device_type = 0x1000, device_max_compute_units = 0x1002, device_single_fp_config = 0x101B,
                        device_global_memory_cache_size = 0x101E, device_name = 0x102B, driver_version = 0x102D,
                        device_image_support = 0x1016, device_local_memory_size = 0x1023, device_version = 0x102F,
-                       device_platform = 0x1031;
+                       device_extensions = 0x1030, device_platform = 0x1031;
 inline constexpr Query program_devices = 0x1163, program_binary_sizes = 0x1165, program_binaries = 0x1166,
                        program_build_log = 0x1183;
 inline constexpr Query profiling_command_end = 0x1283;

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/check.hpp"
 #include "tile/shuffles.hpp"
 #include "tile/trace.hpp"
+#include "tile/wide_numbers.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -94,7 +94,7 @@ Tile by_register(const Tile& tile, Tile (*convert)(const Tile&, DataType), DataT
 /// Rounds up where the fraction is above a number that `noise` picks evenly from [0, 1).
 Tile to_either_integer(const Tile& value, const Tile& noise) {
   const Tile below = floor(value);
-  return select((value - below) * 0x1p24 > to_float(shift_right_unsigned(noise, 8)), below + 1, below);
+  return select((value - below) * 0x1p24 > convert_to(shift_right_unsigned(noise, 8), value.type()), below + 1, below);
 }
 
 /// Where f32 would round, folds the low byte into one sticky bit. A later rounding to fewer bits is then the only one.
@@ -103,6 +103,7 @@ Tile round_to_odd(const Tile& integer) {
 }
 
 Tile to_float_for(DataType storage, const Tile& value) {
+  if (ir::is_wide(value.type()) && storage != f32) return to_odd_float(value);
   return to_float((storage == bf16 || storage == e8m0) && value.type() == Type::s32 ? round_to_odd(value) : value);
 }
 
@@ -119,17 +120,35 @@ Tile wraps(const WideInteger& integer) {
 
 }  // namespace
 
-Type register_type(DataType storage) { return is_integer(storage) ? Type::s32 : Type::f32; }
-Type load_type(DataType storage) { return storage == f32 || storage == f16 ? Type::f32 : Type::s32; }
+Type register_type(DataType storage) {
+  switch (storage) {
+    case f64: return Type::f64;
+    case u32:
+    case s64: return Type::s64;
+    case u64: return Type::u64;
+    default: return is_integer(storage) ? Type::s32 : Type::f32;
+  }
+}
+
+DataType storage_type(Type type) {
+  switch (type) {
+    case Type::f32: return f32;
+    case Type::f64: return f64;
+    case Type::s64: return s64;
+    case Type::u64: return u64;
+    default: return s32;
+  }
+}
+
+Type load_type(DataType storage) {
+  return storage == f32 || storage == f16 || size_in_bits(storage) == 64 ? register_type(storage) : Type::s32;
+}
+
 bool extends_sign(DataType storage) { return storage == s8 || storage == s4 || storage == s2; }
 
-bool is_tile_type(DataType type) { return size_in_bits(type) <= 32 && type != u32; }
-
-void require_tile_type(DataType type) {
-  if (is_tile_type(type)) return;
-  fail(Error::Kind::unimplemented,
-       "arithmetic on {} is not implemented; convert it to or from {} with a reorder that does nothing else",
-       name_of(type), is_integer(type) ? "s32" : "f32");
+Tile convert_to(const Tile& value, Type type) {
+  if (ir::is_wide(value.type()) || ir::is_wide(type)) return convert_wide(value, type);
+  return type == Type::f32 ? to_float(value) : saturate(value, s32);
 }
 
 Tile decode(const Tile& loaded, DataType storage) {
@@ -138,23 +157,31 @@ Tile decode(const Tile& loaded, DataType storage) {
     case bf16: return bitcast(loaded << 16);
     case e8m0: return from_e8m0(loaded);
     case s16: return loaded << 16 >> 16;
+    case u32: return pack_words(Type::s64, loaded, Tile::constant(Type::s32, 0));
     case boolean: return min(loaded, 1);
     default: return loaded;
   }
 }
 
 Tile encode(const Tile& value, DataType storage) {
-  if (is_small_float(storage)) return by_register(to_float(value), to_small_float, storage);
+  if (size_in_bits(storage) == 64) return convert_to(value, register_type(storage));
+  if (storage == u32) return low_word(saturate(value, u32));
+  if (is_small_float(storage)) return by_register(to_float_for(storage, value), to_small_float, storage);
   if (storage == e8m0) return to_e8m0(to_float_for(storage, value));
   // The store itself saturates these two.
-  if (storage == s8 || storage == u8) return value.type() == Type::s32 ? value : to_integer(value, storage);
+  if ((storage == s8 || storage == u8) && !ir::is_wide(value.type()))
+    return value.type() == Type::s32 ? value : to_integer(value, storage);
   if (is_integer(storage)) return storage == s16 ? saturate(value, s16) & 0xffff : saturate(value, storage);
   const bool by_hand = storage == bf16 && !target().stores_bf16 && !target().packs_bf16;
   return by_hand ? to_bf16_bits(value) : to_float_for(storage, value);
 }
 
 Tile saturate(const Tile& value, DataType type) {
-  if (type == boolean) return select(abs(to_float(value)) > 0, Tile::constant(Type::s32, 1), 0);
+  if (type == boolean)
+    return select(ir::is_float(value.type()) ? abs(value) > 0 : value != 0, Tile::constant(Type::s32, 1), 0);
+  if (type == u32) return clamp(convert_to(value, Type::s64), 0, largest_value(u32));
+  if (size_in_bits(type) == 64) return convert_to(value, register_type(type));
+  if (ir::is_wide(value.type())) return saturate(convert_to(value, Type::s32), type);
   if (type == s32) return value.type() == Type::s32 ? value : to_integer(value, s32);
   const double largest = largest_value(type);
   return max(value.type() == Type::s32 ? min(value, largest) : to_integer(value, type),
@@ -162,8 +189,8 @@ Tile saturate(const Tile& value, DataType type) {
 }
 
 Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise) {
-  if (storage == f32 || storage == boolean) return value;
-  if (is_integer(storage)) return value.type() == Type::s32 ? value : to_either_integer(value, noise);
+  if (storage == f32 || storage == f64 || storage == boolean) return value;
+  if (is_integer(storage)) return ir::is_float(value.type()) ? to_either_integer(value, noise) : value;
   const Tile number = to_float(value);
   if (storage == bf16 || storage == e8m0) {
     // These are the upper bits of an f32, but that e8m0 has 2^-127 in the place of 0.

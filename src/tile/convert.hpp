@@ -1,5 +1,5 @@
-// Number formats. In registers every float is f32 and every integer s32; these functions stand between them and
-// what the IR's loads and stores can do alone.
+// Number formats. In registers every number is f32 or s32, unless those cannot hold it; these functions stand between
+// them and what the IR's loads and stores can do alone.
 #pragma once
 
 #include "kiln/data_type.hpp"
@@ -9,22 +9,23 @@ namespace kiln::tile {
 
 /// The type that elements of `storage` have in registers.
 Type register_type(DataType storage);
+/// What holds a tile's numbers in memory as they are, or a mask's as s32.
+DataType storage_type(Type type);
 /// The type of the IR load that reads `storage`.
 Type load_type(DataType storage);
 
 /// Whether a load of `storage` extends its sign. The others, s16 among them, give their bits with zeros above.
 bool extends_sign(DataType storage);
-/// Whether an f32 or an s32 holds every value of it.
-bool is_tile_type(DataType type);
-/// Throws `unimplemented` for the others.
-void require_tile_type(DataType type);
+
+/// Any number as any numeric type. It rounds once, to nearest even; integers saturate, and take NaN as 0.
+Tile convert_to(const Tile& value, Type type);
 
 /// Turns what a load of `storage` gave into the number that it stands for.
 Tile decode(const Tile& loaded, DataType storage);
 /// Turns a number into what a store of `storage` takes. Together they round to nearest even, saturate integers and
 /// floats of 8 bits or fewer, and make NaN 0 in a type that has none. e8m0 drops the sign and the fraction.
 Tile encode(const Tile& value, DataType storage);
-/// The nearest value that an integer type has, as s32.
+/// The nearest value that an integer type has, as its `register_type`.
 Tile saturate(const Tile& value, DataType type);
 /// Moves a number to one of the two values of `storage` around it, with odds that keep its mean if the bits of `noise`
 /// are random.

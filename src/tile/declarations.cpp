@@ -125,8 +125,11 @@ TensorView output_image(const std::string& name, const Tensor& matrix, Where whe
 Index index_argument(const std::string& name, Where where) { return parameter(declare({name, Kind::index}, where)); }
 
 Tile scalar_argument(const std::string& name, DataType type, Where where) {
-  if (type != f32 && type != s32) misuse(where, "the scalar {} is {}; it must be f32 or s32", name, name_of(type));
-  const int slot = declare({name, type == f32 ? Kind::f32 : Kind::s32}, where);
+  if (storage_type(register_type(type)) != type) {
+    misuse(where, "the scalar {} is {}; it must be f32, f64, s32, s64 or u64", name, name_of(type));
+  }
+  const Kind kind = type == f32 ? Kind::f32 : type == f64 ? Kind::f64 : type == s32 ? Kind::s32 : Kind::s64;
+  const int slot = declare({name, kind}, where);
   return {{}, {builder().add({.op = ir::Op::parameter, .type = register_type(type), .immediate = slot})}};
 }
 

@@ -6,6 +6,7 @@
 
 #include "kiln/tile/control.hpp"
 #include "tile/shuffles.hpp"
+#include "tile/wide_numbers.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -67,13 +68,14 @@ Tile accumulate_last(const Folding& folding, const Block& block, const Sweep& sw
 }  // namespace
 
 Tile identity(Reducer reducer, Type type) {
-  using Integer = std::numeric_limits<int32_t>;
-  switch (reducer) {
-    case Reducer::sum: return Tile::constant(type, 0);
-    case Reducer::product: return Tile::constant(type, 1);
-    case Reducer::maximum: return Tile::constant(type, type == Type::f32 ? -HUGE_VAL : Integer::min());
-    default: return Tile::constant(type, type == Type::f32 ? HUGE_VAL : Integer::max());
-  }
+  if (reducer == Reducer::sum || reducer == Reducer::product)
+    return Tile::constant(type, reducer == Reducer::sum ? 0 : 1);
+  const bool is_lowest = reducer == Reducer::maximum;
+  if (ir::is_float(type)) return Tile::constant(type, is_lowest ? -HUGE_VAL : HUGE_VAL);
+  const int64_t highest = type == Type::u64   ? -1
+                          : type == Type::s64 ? std::numeric_limits<int64_t>::max()
+                                              : std::numeric_limits<int32_t>::max();
+  return constant_bits(type, is_lowest ? ~highest : highest);
 }
 
 Tile combine(Reducer reducer, const Tile& a, const Tile& b) {

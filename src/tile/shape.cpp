@@ -166,15 +166,15 @@ Tile dot(const Tile& a, const Tile& b, Operand addend, Transposed transposed, Wh
   }
   const Type type = a.type();
   if (type == Type::mask || b.type() != type)
-    misuse(where, "dot takes two f32 or two s32 tiles, not {} and {}", name_of(type), name_of(b.type()));
+    misuse(where, "dot takes two tiles of one numeric type, not {} and {}", name_of(type), name_of(b.type()));
   Tile total = broadcast(tile_of("dot", type, addend), {left.rows, right.columns()}, where);
   const Sheet sheet = turns_a ? Sheet(a, where).transposed() : Sheet(a, where);
   for (int depth = 0; depth < left.columns; ++depth) {
     std::vector<Tile> rows;
     for (int row = 0; row < left.rows; ++row) {
       const Tile factor = sheet.read(row, depth, {});
-      rows.push_back(type == Type::f32 ? fma(factor, right.row(depth), total.row(row))
-                                       : factor * right.row(depth) + total.row(row));
+      rows.push_back(ir::is_float(type) ? fma(factor, right.row(depth), total.row(row))
+                                        : factor * right.row(depth) + total.row(row));
     }
     total = concat(row_axis, rows);
   }

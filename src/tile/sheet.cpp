@@ -5,6 +5,7 @@
 #include "core/arithmetic.hpp"
 #include "kiln/tile/cast.hpp"
 #include "kiln/tile/group.hpp"
+#include "tile/convert.hpp"
 #include "tile/signature.hpp"
 
 namespace kiln::tile {
@@ -16,7 +17,7 @@ Sheet::Sheet(Shape shape, Type type, Where where)
                                                           : static_cast<int>(round_up(shape.columns, lanes()))) {
   Signature& signature = signature_for("rows and columns", where);
   const Index own = member(where);
-  const int64_t bytes = round_up(int64_t{shape.rows} * row_stride_ * size_of(f32), 64);
+  const int64_t bytes = round_up(int64_t{shape.rows} * row_stride_ * size_of(storage_type(type)), 64);
   if (bytes > signature.exchange_bytes) {
     // Another member may still be using the old area, so only a lone member's can grow where it is.
     const bool is_last =
@@ -31,7 +32,7 @@ Sheet::Sheet(Shape shape, Type type, Where where)
 Sheet::Sheet(const Tile& tile, Where where) : Sheet(tile.shape(where), tile.type(where), where) { write(0, 0, tile); }
 
 View Sheet::view() const {
-  return {address_, type_ == Type::f32 ? f32 : s32, {{row_axis, 0, row_stride_}, {column_axis, 0, column_stride_}}};
+  return {address_, storage_type(type_), {{row_axis, 0, row_stride_}, {column_axis, 0, column_stride_}}};
 }
 
 void Sheet::write(int row, int column, const Tile& tile) const {

@@ -26,6 +26,20 @@ Id pack(std::span<const Id> elements, DataType type) {
   return word_of_fields(fields, type).values()[0];
 }
 
+/// The words that hold neighbouring elements.
+std::vector<Id> words_of(std::span<const Id> elements, DataType type) {
+  std::vector<Id> words;
+  if (size_in_bits(type) == 64) {
+    for (const Id element : elements)
+      words.insert(words.end(), {builder().unpack(element, 0), builder().unpack(element, 1)});
+    return words;
+  }
+  const size_t per_word = std::min<size_t>(elements.size(), 32 / size_in_bits(type));
+  for (size_t first = 0; first < elements.size(); first += per_word)
+    words.push_back(pack(elements.subspan(first, per_word), type));
+  return words;
+}
+
 }  // namespace
 
 Id pack_word(std::span<const Id> elements) {
@@ -147,6 +161,11 @@ std::vector<Id> ThreadTransfer::load(Type type) const {
     const auto [words, is_new] = earlier.try_emplace({address.pointer, address.displacement, mask});
     if (is_new) words->second = access({.op = Op::load_own, .type = loaded, .storage = storage(width)}, reg, mask);
     for (int which = 0; which < width; ++which) {
+      if (bits_ == 64) {
+        const Id low = word_of(words->second, 2 * which);
+        values[reg + which * stride] = ir.pack(type, low, word_of(words->second, 2 * which + 1));
+        continue;
+      }
       Id value = word_of(words->second, which / per_word);
       if (bits_ < 8 || (width > 1 && bits_ < 32)) value = unpack(value, phases_[reg] + which % per_word, view_.type());
       if (type == Type::f32) value = ir.apply(bits_ == 32 ? Op::bitcast : Op::from_f16, value);
@@ -210,11 +229,7 @@ void ThreadTransfer::store(std::span<const Id> values) const {
     }
     std::vector<Id> elements(width);
     for (int which = 0; which < width; ++which) elements[which] = bits_of(values[reg + which * stride]);
-    const int per_word = std::min(width, 32 / bits_);
-    std::vector<Id> words(width / per_word);
-    for (size_t which = 0; which < words.size(); ++which) {
-      words[which] = pack(std::span(elements).subspan(which * per_word, per_word), view_.type());
-    }
+    const std::vector<Id> words = words_of(elements, view_.type());
     access({.op = Op::store_own, .storage = storage(width), .arguments = {ir::none, ir::none, join_words(words)}}, reg,
            mask);
   }

@@ -8,6 +8,7 @@
 #include "core/check.hpp"
 #include "tile/integer_division.hpp"
 #include "tile/trace.hpp"
+#include "tile/wide_numbers.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -16,7 +17,18 @@ using ir::Id;
 using ir::Op;
 
 /// The types that an operation takes.
-enum class Takes : uint8_t { f32, s32, numbers, bits, masks };
+enum class Takes : uint8_t { floats, s32, integers, numbers, bits, masks };
+
+bool allows(Takes takes, Type type) {
+  switch (takes) {
+    case Takes::floats: return ir::is_float(type);
+    case Takes::s32: return type == Type::s32;
+    case Takes::integers: return !ir::is_float(type) && type != Type::mask;
+    case Takes::numbers: return type != Type::mask;
+    case Takes::bits: return !ir::is_float(type);
+    default: return type == Type::mask;
+  }
+}
 
 Type common_type(std::string_view name, Takes takes, std::span<const Operand> operands) {
   std::optional<Type> type;
@@ -29,15 +41,18 @@ Type common_type(std::string_view name, Takes takes, std::span<const Operand> op
     type = own;
   }
   const Type found = type.value_or(Type::f32);
-  const bool allowed = found == Type::f32   ? takes == Takes::f32 || takes == Takes::numbers
-                       : found == Type::s32 ? takes != Takes::f32 && takes != Takes::masks
-                                            : takes == Takes::bits || takes == Takes::masks;
-  if (!allowed) misuse(operands[0].where, "{} does not take {} tiles", name, name_of(found));
+  if (!allows(takes, found)) misuse(operands[0].where, "{} does not take {} tiles", name, name_of(found));
   return found;
 }
 
 Id constant_of(Type type, double value, Where where) {
   if (type == Type::f32) return builder().constant(type, std::bit_cast<int32_t>(static_cast<float>(value)));
+  if (type == Type::f64) return builder().constant(type, std::bit_cast<int64_t>(value));
+  if (ir::is_wide(type)) {
+    if (value != std::floor(value) || value < -0x1p63 || value >= 0x1p64)
+      misuse(where, "{} is not a 64-bit integer", value);
+    return builder().constant(type, static_cast<int64_t>(value >= 0x1p63 ? value - 0x1p64 : value));
+  }
   if (value != std::floor(value) || value < -0x1p31 || value >= 0x1p32) {
     misuse(where, "{} is not a 32-bit integer", value);
   }
@@ -83,20 +98,25 @@ Tile apply(Op op, Takes takes, std::initializer_list<Operand> operands) {
              [&, &ir = builder()](const std::array<Id, 3>& in) { return ir.apply(op, in[0], in[1], in[2]); });
 }
 
+Type type_of(const Operand& a, Type of_number) { return a.tile != nullptr ? a.tile->type(a.where) : of_number; }
+
 Tile shift(Op op, Operand a, Operand bits) {
+  const Type type = type_of(a, Type::s32);
+  const int width = ir::is_wide(type) ? 64 : 32;
+  if (type == Type::u64 && op == Op::shift_right_signed) op = Op::shift_right;
   if (bits.tile != nullptr) {
     const Tile counts = tile_of("shift", Type::s32, bits);
-    Tile shifted = tile_of("shift", Type::s32, a);
-    for (int bit = 1; bit < 32; bit *= 2) {
+    Tile shifted = tile_of("shift", type, a);
+    for (int bit = 1; bit < width; bit *= 2) {
       shifted = select({(counts & bit) != 0, bits.where}, {shift(op, shifted, bit), a.where}, shifted);
     }
     return shifted;
   }
-  if (!(bits.number >= 0 && bits.number <= 31) || bits.number != std::floor(bits.number)) {
-    misuse(a.where, "a shift by {} bits; it must be between 0 and 31", bits.number);
+  if (!(bits.number >= 0 && bits.number < width) || bits.number != std::floor(bits.number)) {
+    misuse(a.where, "a shift by {} bits; it must be between 0 and {}", bits.number, width - 1);
   }
   const std::span<const Operand> operands(&a, 1);
-  return zip("shift", common_type("shift", Takes::s32, operands), operands,
+  return zip("shift", common_type("shift", Takes::integers, operands), operands,
              [&](const std::array<Id, 3>& in) { return builder().shift(op, in[0], static_cast<int>(bits.number)); });
 }
 
@@ -106,7 +126,16 @@ Tile on_integers(std::string_view name, Tile (*function)(const Tile&, const Tile
              [&](const std::array<Id, 3>& in) { return function({{}, {in[0]}}, {{}, {in[1]}}).values()[0]; });
 }
 
-bool is_s32(const Operand& a) { return a.tile != nullptr && a.tile->type(a.where) == Type::s32; }
+bool holds_integers(const Operand& a) { return allows(Takes::integers, type_of(a, Type::f32)); }
+
+Tile floats_of(std::string_view operation, const Operand& a) {
+  return tile_of(operation, type_of(a, Type::f32) == Type::f64 ? Type::f64 : Type::f32, a);
+}
+
+/// The integer that has only the sign bit of that float.
+Tile sign_bit_of(const Tile& x) {
+  return x.type() == Type::f64 ? Tile::constant(Type::s64, -0x1p63) : Tile::constant(Type::s32, -0x1p31);
+}
 
 Id scalar_of(std::string_view operation, Type type, const Tile& tile, Where where) {
   if (tile.type(where) != type || !tile.layout().factors().empty()) {
@@ -122,6 +151,9 @@ Id scalar_of(std::string_view operation, Type type, const Tile& tile, Where wher
 Tile tile_of(std::string_view operation, Type type, const Operand& operand) {
   if (operand.tile == nullptr) return Tile::constant(type, operand.number, operand.where);
   require_in_scope(*operand.tile, operand.where);
+  if (type == Type::f32 && operand.tile->type() == Type::f64) {
+    misuse(operand.where, "{} does not take f64 tiles; cast this one to f32", operation);
+  }
   if (operand.tile->type() != type)
     misuse(operand.where, "{} does not take {} tiles", operation, name_of(operand.tile->type()));
   return *operand.tile;
@@ -133,7 +165,7 @@ Tile::Tile(TileLayout layout, std::vector<Id> values)
 }
 
 Tile Tile::constant(Type type, double value, Where where) {
-  if (type != Type::f32 && type != Type::s32 && type != Type::mask) misuse(where, "a tile holds f32, s32 or mask");
+  if (type < Type::f32 || type > Type::u64) misuse(where, "a tile holds f32, f64, s32, s64, u64 or mask");
   return {{}, {constant_of(type, value, where)}};
 }
 
@@ -208,28 +240,35 @@ Tile operator+(Operand a, Operand b) { return apply(Op::add, Takes::numbers, {a,
 Tile operator-(Operand a, Operand b) { return apply(Op::sub, Takes::numbers, {a, b}); }
 Tile operator*(Operand a, Operand b) { return apply(Op::mul, Takes::numbers, {a, b}); }
 Tile operator/(Operand a, Operand b) {
-  return is_s32(a) || is_s32(b) ? on_integers("div", integer_quotient, a, b) : apply(Op::div, Takes::f32, {a, b});
+  return holds_integers(a) || holds_integers(b) ? on_integers("div", integer_quotient, a, b)
+                                                : apply(Op::div, Takes::floats, {a, b});
 }
 Tile operator-(Operand a) {
-  return is_s32(a) ? 0 - a : bitcast(bitcast(tile_of("negation", Type::f32, a)) ^ 0x80000000);
+  if (holds_integers(a)) return 0 - a;
+  const Tile x = floats_of("negation", a);
+  return bitcast(bitcast(x) ^ sign_bit_of(x));
 }
-Tile abs(Operand a) { return is_s32(a) ? max(a, -a) : bitcast(bitcast(tile_of("abs", Type::f32, a)) & 0x7fffffff); }
+Tile abs(Operand a) {
+  if (holds_integers(a)) return a.tile->type() == Type::u64 ? tile_of("abs", Type::u64, a) : max(a, -a);
+  const Tile x = floats_of("abs", a);
+  return bitcast(bitcast(x) & ~sign_bit_of(x));
+}
 Tile min(Operand a, Operand b) { return apply(Op::min, Takes::numbers, {a, b}); }
 Tile max(Operand a, Operand b) { return apply(Op::max, Takes::numbers, {a, b}); }
 Tile clamp(Operand a, Operand low, Operand high) { return min(max(a, low), high); }
 
-Tile fma(Operand a, Operand b, Operand c) { return apply(Op::fma, Takes::f32, {a, b, c}); }
-Tile sqrt(Operand a) { return apply(Op::sqrt, Takes::f32, {a}); }
-Tile round(Operand a) { return apply(Op::round, Takes::f32, {a}); }
+Tile fma(Operand a, Operand b, Operand c) { return apply(Op::fma, Takes::floats, {a, b, c}); }
+Tile sqrt(Operand a) { return apply(Op::sqrt, Takes::floats, {a}); }
+Tile round(Operand a) { return apply(Op::round, Takes::floats, {a}); }
 
 Tile floor(Operand a) {
   const Tile nearest = round(a);
   return select(nearest > a, nearest - 1, nearest);
 }
-Tile ceil(Operand a) { return -floor(-tile_of("ceil", Type::f32, a)); }
+Tile ceil(Operand a) { return -floor(-floats_of("ceil", a)); }
 Tile trunc(Operand a) {
-  const Tile x = tile_of("trunc", Type::f32, a);
-  return bitcast(bitcast(floor(abs(x))) | (bitcast(x) & 0x80000000));
+  const Tile x = floats_of("trunc", a);
+  return bitcast(bitcast(floor(abs(x))) | (bitcast(x) & sign_bit_of(x)));
 }
 
 Tile operator&(Operand a, Operand b) { return apply(Op::bit_and, Takes::bits, {a, b}); }
@@ -254,7 +293,7 @@ Tile operator<(Operand a, Operand b) { return apply(Op::less, Takes::numbers, {a
 Tile operator<=(Operand a, Operand b) { return apply(Op::less_equal, Takes::numbers, {a, b}); }
 Tile operator>(Operand a, Operand b) { return b < a; }
 Tile operator>=(Operand a, Operand b) { return b <= a; }
-Tile is_nan(Operand a) { return apply(Op::not_equal, Takes::f32, {a, a}); }
+Tile is_nan(Operand a) { return apply(Op::not_equal, Takes::floats, {a, a}); }
 
 Tile select(Operand mask, Operand if_true, Operand if_false) {
   if (mask.tile == nullptr || mask.tile->type(mask.where) != Type::mask) {
@@ -266,9 +305,14 @@ Tile select(Operand mask, Operand if_true, Operand if_false) {
 }
 
 Tile to_float(Operand a) {
-  return is_s32(a) ? apply(Op::to_float, Takes::s32, {a}) : tile_of("to_float", Type::f32, a);
+  const Type type = type_of(a, Type::f32);
+  if (ir::is_wide(type)) return convert_wide(tile_of("to_float", type, a), Type::f32);
+  return type == Type::s32 ? apply(Op::to_float, Takes::s32, {a}) : tile_of("to_float", Type::f32, a);
 }
-Tile to_int(Operand a) { return apply(Op::to_int, Takes::f32, {a}); }
+Tile to_int(Operand a) {
+  if (type_of(a, Type::f32) == Type::f64) return convert_wide(floats_of("to_int", a), Type::s64);
+  return apply(Op::to_int, Takes::floats, {a});
+}
 Tile bitcast(Operand a) { return apply(Op::bitcast, Takes::numbers, {a}); }
 
 }  // namespace kiln::tile

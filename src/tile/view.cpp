@@ -83,6 +83,10 @@ class View::Transfer {
         const Index address = address_of(patch, lane);
         access({.op = Op::prefetch, .hint = hint}, is_packed_ ? PackedRun(view_, address).address() : address);
       }
+      // A vector of 64-bit numbers may be longer than a line.
+      if (by_vectors_ && !is_packed_ && int64_t{patch.rows} * size_ > target().cache_line) {
+        access({.op = Op::prefetch, .hint = hint}, address_of(patch, 0) + target().cache_line);
+      }
     });
   }
 
@@ -300,9 +304,7 @@ class View::Transfer {
 };
 
 View::View(Index address, DataType type, std::vector<Digit> digits)
-    : address_(std::move(address)), type_(type), digits_(std::move(digits)) {
-  require_tile_type(type);
-}
+    : address_(std::move(address)), type_(type), digits_(std::move(digits)) {}
 
 const Digit* View::fastest_digit(int axis) const {
   const auto found = std::ranges::find(digits_, axis, &Digit::axis);
@@ -352,7 +354,6 @@ std::optional<View> View::joined(int axis, int count) const {
 }
 
 View View::as(DataType type) const {
-  require_tile_type(type);
   View view = *this;
   view.type_ = type;
   return view;
@@ -396,7 +397,7 @@ View View::shifted(const Index& bytes) const {
 }
 
 Tile View::load(const Block& block) const {
-  const Type type = converts_ ? load_type(type_) : Type::s32;
+  const Type type = converts_ ? load_type(type_) : size_in_bits(type_) == 64 ? Type::s64 : Type::s32;
   if (block.is_padding()) return Tile::constant(converts_ ? register_type(type_) : type, 0);
   note_if_packed("load", type_);
   const auto load_by = [&](const auto& transfer) { return Tile(transfer.layout(), transfer.load(type)); };

@@ -33,8 +33,7 @@ std::vector<DigitOf<Stride>> digits_of(const Layout& layout, std::span<const Str
   for (int position = static_cast<int>(extents.size()) - 1; position >= 0; --position) {
     const int dim = layout.order().empty() ? position : layout.order()[position];
     digits.push_back({dim, 0, stride});
-    const int64_t block = block_product(layout, dim);
-    stride = stride * (block == 1 ? extents[dim] : ceil_div(extents[dim], block));
+    stride = stride * ceil_div(extents[dim], block_product(layout, dim));
   }
   return digits;
 }
@@ -61,7 +60,7 @@ class View {
 
   /// The same memory as another type of the same size.
   View as(DataType type) const;
-  /// Loads and stores carry the elements' bits in s32 tiles, with no conversion.
+  /// Loads and stores carry the elements' bits in s32 or s64 tiles, with no conversion.
   View bits() const;
   /// Stores of whole vectors go around the caches. Each must be aligned to its size. A GPU's loads read ahead.
   View streaming() const;
@@ -82,7 +81,7 @@ class View {
   /// it must be a multiple of their product.
   View placed_at(int axis, const Index& origin) const { return advanced(0 - elements_to(axis, origin)); }
 
-  /// An f32 tile for floats, s32 for integers. Positions outside the block's counts are unspecified; on a GPU,
+  /// A tile of the type's `register_type`. Positions outside the block's counts are unspecified; on a GPU,
   /// those along an axis that the view varies on are 0.
   Tile load(const Block& block) const;
   /// Converts as `encode` says.

@@ -31,7 +31,7 @@ std::optional<Words> join(const View& view, const Block& block, int axis, int co
 std::optional<Words> join_registers(const View& view, const Block& block, Index Range::* length) {
   const int bits = size_in_bits(view.type());
   // Only loads and stores convert f16.
-  if (bits == 32 || (view.type() == f16 && view.converts())) return std::nullopt;
+  if (bits >= 32 || (view.type() == f16 && view.converts())) return std::nullopt;
   const Digit* const lanes = view.fastest_digit(block.lane_axis());
   const bool packed = is_packed(view.type());
   if (!packed && (lanes == nullptr || !lanes->stride.is(32 / bits))) return std::nullopt;

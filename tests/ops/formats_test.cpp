@@ -481,14 +481,81 @@ TEST_P(Formats, CastsGiveTheValuesOfTheType) {
   EXPECT_TRUE(same_numbers(values_in(rows, out.read()), f32, expected));
 }
 
-TEST_P(Formats, ArithmeticOnLongTypesIsUnimplemented) {
-  for (const DataType type : {f64, s64, u64, u32}) {
-    const Tensor tensor{type, {4, 8}};
-    const auto refused = fails_with(Error::Kind::unimplemented, fmt::format("arithmetic on {}", name_of(type)));
-    EXPECT_THAT([&] { plan_for(Reorder{.src = tensor, .dst = {f32, {4, 8}}, .post_ops = {relu()}}); }, refused);
-    EXPECT_THAT([&] { plan_for(Reduction{.src = tensor, .dst = {f32, {4, 1}}}); }, refused);
-    EXPECT_THAT([&] { tile::Kernel("long", GetParam(), [&] { tile::input("in", tensor); }); }, refused);
+TEST_P(Formats, LongTypesAreScaledAndShiftedWithoutLoss) {
+  const Values values{0x1p63L - 1, 0x1p63L - 600, -0x1p63L, 0x1p64L - 1, 0x1p53L + 1, 0x1p31L - 1, 1, 0, -5, 0.1L};
+  const int64_t count = std::ssize(values);
+  const Coefficients one_integer{{s32, {1}}};
+  for (const auto& [from, to] : {std::pair(s64, u64), {s64, s64}, {u64, s64}, {u64, u64}, {s32, s64}, {s64, u32}}) {
+    for (const long double shift : {605, -7}) {
+      if (skips(12)) continue;
+      const Reorder reorder{.src = {from, {count}}, .dst = {to, {count}}, .dst_zero_points = one_integer};
+      const Memory zero_point(stream(), buffer_of(one_integer.tensor, {shift}));
+      Values expected;
+      for (const long double value : values) expected.push_back(converted(from, value) + shift);
+      const Bytes got =
+          run(plan_for(reorder), buffer_of(reorder.src, values), {.dst_zero_points = zero_point.handle()});
+      EXPECT_TRUE(same_numbers(values_in(reorder.dst, got), to, expected)) << "from " << name_of(from);
+    }
   }
+  Reorder scaled{.src = {f64, {count}}, .dst = {f64, {count}}, .dst_scales = Coefficients{{f32, {1}}}};
+  const Memory scale(stream(), buffer_of({f32, {1}}, {3}));
+  const auto result = [&] {
+    return values_in(scaled.dst, run(plan_for(scaled), buffer_of(scaled.src, values), {.dst_scales = scale.handle()}));
+  };
+  Values thirds;
+  for (const long double value : values) thirds.push_back(static_cast<double>(value) / 3);
+  EXPECT_TRUE(same_numbers(result(), f64, thirds));
+
+  scaled.post_ops = {relu()};
+  for (size_t at = 0; at < values.size(); ++at) thirds[at] = std::max(static_cast<float>(values[at]), 0.0F) / 3;
+  if (is_cpu()) {
+    EXPECT_TRUE(same_numbers(result(), f64, thirds));
+  }
+}
+
+TEST_P(Formats, ReductionsOfLongTypesAreExactOrSaturate) {
+  using enum Reduction::Algorithm;
+  struct Case {
+    DataType from, to;
+    Reduction::Algorithm algorithm;
+    int power;  // Of the largest values.
+  };
+  for (const auto& [from, to, algorithm, power] : std::to_array<Case>({{f64, f64, sum, 34},
+                                                                       {s64, s64, sum, 57},
+                                                                       {u64, u64, max, 63},
+                                                                       {s64, f64, min, 62},
+                                                                       {s32, s64, sum, 30},
+                                                                       {u64, s64, sum, 59},
+                                                                       {u32, u64, sum, 31},
+                                                                       {f64, f64, norm_lp_sum, 17}})) {
+    for (const Dims& kept : {Dims{1, 1}, Dims{403, 1}, Dims{1, 245}}) {
+      if (skips(13)) continue;
+      const Reduction reduction{.src = {from, {403, 245}}, .dst = {to, kept}, .algorithm = algorithm};
+      Values values(reduction.src.elements());
+      Values totals(reduction.dst.elements(), algorithm == min ? infinity : 0);
+      for (int64_t at = 0; at < std::ssize(values); ++at) {
+        values[at] =
+            converted(from, static_cast<long double>(random().bits() >> (63 - power)) - std::ldexp(0.75L, power));
+        long double& total = totals[at / 245 % kept[0] + at % 245 % kept[1]];
+        total = algorithm == max   ? std::max(total, values[at])
+                : algorithm == min ? std::min(total, values[at])
+                                   : total + (algorithm == sum ? values[at] : values[at] * values[at]);
+      }
+      for (long double& total : totals)
+        total = algorithm == norm_lp_sum ? std::sqrt(static_cast<double>(total)) : total;
+      const Bytes got = run(plan_for(reduction, 3), buffer_of(reduction.src, values));
+      EXPECT_TRUE(same_numbers(values_in(reduction.dst, got), to, totals))
+          << describe(reduction.src) << " to " << describe(reduction.dst);
+    }
+  }
+}
+
+TEST_P(Formats, WhatLongTypesLackIsUnimplemented) {
+  const Tensor tensor{f64, {4, 8}};
+  const Reduction norm{.src = tensor, .dst = {f64, {4, 1}}, .algorithm = Reduction::Algorithm::norm_lp_sum, .p = 3};
+  EXPECT_THAT([&] { plan_for(norm); }, fails_with(Error::Kind::unimplemented, "a norm of f64 needs 1 or 2"));
+  const Reorder shifted{.src = tensor, .dst = tensor, .src_zero_points = Coefficients{{s64, {1, 1}}}};
+  EXPECT_THAT([&] { plan_for(shifted); }, fails_with(Error::Kind::unimplemented, "src_zero_points are s64"));
 }
 
 TEST(FormatsOnCuda, KernelsAssemble) {
@@ -502,6 +569,8 @@ TEST(FormatsOnCuda, KernelsAssemble) {
   make_plan(Reorder{.src = matrix(u2, 33, "ab"), .dst = matrix(f4_e2m1, 33, "ba"), .rounding = Rounding::stochastic},
             Device(gpu));
   make_plan(Reorder{matrix(s64, 8, "ab"), matrix(f64, 8, "ab")}, Device(gpu));
+  make_plan(Reorder{matrix(f64, 256, "ab"), matrix(u64, 256, "ba")}, Device(gpu));
+  make_plan(Reduction{.src = matrix(u64, 256, "ab"), .dst = matrix(f64, 1, "ab")}, Device(gpu));
   EXPECT_FALSE(gpu.compiled.empty());
   for (const codegen::Source& source : gpu.compiled) EXPECT_TRUE(assembles(source.text, "sm_80"));
   clear_cache();

@@ -122,7 +122,7 @@ TEST(Misuse, TypesMustSuitTheOperation) {
     EXPECT_MISUSE("not a 32-bit integer", integer * 0.5);
     EXPECT_MISUSE("not a 32-bit integer", integer + not_a_number);
     EXPECT_MISUSE("not a 32-bit integer", constant({{1e10}}, Type::s32));
-    EXPECT_MISUSE("f32, s32 or mask", full({}, 1, Type::index));
+    EXPECT_MISUSE("u64 or mask", full({}, 1, Type::index));
     EXPECT_MISUSE("does not take f32", real & real);
     EXPECT_MISUSE("does not take f32", real % 2);
     EXPECT_MISUSE("does not take f32", ~real);
@@ -135,7 +135,7 @@ TEST(Misuse, TypesMustSuitTheOperation) {
     EXPECT_MISUSE("does not take mask", sum(mask, Along::rows));
     EXPECT_MISUSE("between 0 and 31", integer << 32);
     EXPECT_MISUSE("needs a mask", select(real, 1, 2));
-    EXPECT_MISUSE("two f32 or two s32", dot(real, integer, Transposed::b));
+    EXPECT_MISUSE("two tiles of one numeric type", dot(real, integer, Transposed::b));
     EXPECT_MISUSE("cannot hold", kept = integer);
     EXPECT_MISUSE("cannot hold", real.with(0, 0, integer));
     EXPECT_MISUSE("must be positive", group_id() / 0);
@@ -282,7 +282,7 @@ TEST(Misuse, DeclarationsAreChecked) {
     EXPECT_MISUSE("is any", input("free", {f32, {4}, Layout::any()}));
     EXPECT_MISUSE("each axis needs one", input("strided", f32, {4, 4}, {1}));
     EXPECT_MISUSE("each axis needs one", input("strided", f32, {4}, {-1}));
-    EXPECT_MISUSE("f32 or s32", scalar_argument("byte", u8));
+    EXPECT_MISUSE("f32, f64, s32, s64 or u64", scalar_argument("byte", u8));
     EXPECT_MISUSE("known dimensions", shared("open", {f32, {run_time}}));
     EXPECT_MISUSE("bytes of shared memory", shared("vast", {f32, {1 << 30}}));
     EXPECT_MISUSE("folded", shared("folded", {f32, {4, 4}, Layout::strided({1, 1})}));
@@ -373,6 +373,7 @@ TEST_P(Launch, ChecksEachArgument) {
 
 TEST(Misuse, AnImageIsARowMajorMatrixOfWholeTexels) {
   for (const Tensor& matrix : {Tensor{f32, {4}}, Tensor{f32, {0, 4}}, Tensor{f32, {2, 6}}, Tensor{bf16, {2, 4}},
+                               Tensor{s4, {2, 4}}, Tensor{f8_e4m3, {2, 4}}, Tensor{u16, {2, 4}}, Tensor{f64, {2, 4}},
                                Tensor{f32, {run_time, 4}}, Tensor{f32, {4, 4}, Layout::tag("ba")}}) {
     EXPECT_THAT([&] { Image(Device::cpu(), matrix); }, is_rejected_with("Image: the matrix is"));
   }

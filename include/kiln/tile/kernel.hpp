@@ -66,6 +66,8 @@ struct Parameter {
     index,
     f32,
     s32,
+    f64,
+    s64,  ///< Or u64.
   };
 
   Kind kind;

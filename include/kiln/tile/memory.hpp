@@ -93,7 +93,7 @@ TensorView output_image(const std::string& name, const Tensor& matrix, Where whe
 
 /// A 64-bit integer.
 Index index_argument(const std::string& name, Where where = Where::current());
-/// A 1x1 tile of f32 or s32.
+/// A 1x1 tile of f32, f64, s32, s64 or u64.
 Tile scalar_argument(const std::string& name, DataType type = f32, Where where = Where::current());
 
 /// Memory of the group's own, not initialised. It is no argument, and its dimensions must be known.

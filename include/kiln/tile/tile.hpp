@@ -10,7 +10,7 @@
 
 namespace kiln::tile {
 
-/// An immutable, register-sized matrix of `Type::f32`, `Type::s32` or `Type::mask`.
+/// An immutable, register-sized matrix of floats (f32, f64), integers (s32, s64, u64) or truth values (mask).
 class Tile {
  public:
   /// A 1x1 tile, which broadcasts to any other.
@@ -73,11 +73,11 @@ struct Operand {
   Where where;
 };
 
-// On f32 and s32, which wraps.
+// On floats, and on integers, which wrap.
 Tile operator+(Operand a, Operand b);
 Tile operator-(Operand a, Operand b);
 Tile operator*(Operand a, Operand b);
-/// An s32 quotient is rounded towards zero, and is 0 if the divisor is.
+/// An s32 quotient is rounded towards zero, and is 0 if the divisor is. 64-bit integers have none.
 Tile operator/(Operand a, Operand b);
 Tile operator-(Operand a);
 Tile abs(Operand a);
@@ -86,7 +86,7 @@ Tile min(Operand a, Operand b);
 Tile max(Operand a, Operand b);
 Tile clamp(Operand a, Operand low, Operand high);
 
-// On f32.
+// On floats.
 Tile fma(Operand a, Operand b, Operand c);
 Tile sqrt(Operand a);
 /// To the nearest integer; ties go to even.
@@ -95,14 +95,15 @@ Tile floor(Operand a);
 Tile ceil(Operand a);
 Tile trunc(Operand a);
 
-// On s32 and masks.
+// On integers and masks.
 Tile operator&(Operand a, Operand b);
 Tile operator|(Operand a, Operand b);
 Tile operator^(Operand a, Operand b);
 Tile operator~(Operand a);
 
-// On s32. `>>` keeps the sign. A count is a number from 0 to 31, or a tile, of which the low five bits count.
-/// a - a / b * b
+// On integers. `>>` keeps the sign, if the type has one. A count is a number below the type's width, or an s32 tile,
+// which counts modulo the width.
+/// a - a / b * b, on s32.
 Tile operator%(Operand a, Operand b);
 Tile operator<<(Operand a, Operand bits);
 Tile operator>>(Operand a, Operand bits);
@@ -124,11 +125,12 @@ Tile is_nan(Operand a);
 /// Two numbers are taken as f32.
 Tile select(Operand mask, Operand if_true, Operand if_false);
 
-/// An f32 tile stays as it is.
+/// The nearest f32.
 Tile to_float(Operand a);
-/// Rounds to nearest even. NaN and values above the range give any result; `saturating_cast` defines them.
+/// f32 to s32, or f64 to s64. Rounds to nearest even. NaN and values above the range give any result;
+/// `saturating_cast` defines them.
 Tile to_int(Operand a);
-/// f32 as s32, or s32 as f32.
+/// A float as the signed integer of its width, or an integer as the float.
 Tile bitcast(Operand a);
 
 }  // namespace kiln::tile

@@ -18,6 +18,9 @@ enum class Type : uint8_t {
   f32,    ///< A float in each lane.
   s32,    ///< A 32-bit integer in each lane.
   mask,   ///< A truth value in each lane.
+  f64,    ///< A double in each lane. These three have as many lanes as the others.
+  s64,    ///< A signed 64-bit integer in each lane.
+  u64,    ///< An unsigned one.
   pair,   ///< Two 32-bit words in each lane.
   quad,   ///< Four.
   sums,   ///< The accumulators of asynchronous products, which only the `team_` operations may touch.
@@ -43,7 +46,7 @@ struct Affine {
 
 namespace kiln::tile {
 
-/// A tile holds `Type::f32`, `Type::s32` or `Type::mask`.
+/// A tile holds `Type::f32`, `Type::f64`, `Type::s32`, `Type::s64`, `Type::u64` or `Type::mask`.
 using ir::Type;
 
 /// The line that an error will name. It defaults to the caller's.

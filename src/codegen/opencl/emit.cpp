@@ -18,7 +18,7 @@ using ir::none;
 using ir::Op;
 
 std::string parameters(const Source& source) {
-  constexpr std::array types{"__global uchar*",       "ulong", "float", "uint", "__read_only image2d_t",
+  constexpr std::array types{"__global uchar*",       "ulong", "float", "uint", "double", "__read_only image2d_t",
                              "__write_only image2d_t"};
   std::string list;
   for (const Source::Argument& argument : source.arguments) {

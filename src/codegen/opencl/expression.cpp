@@ -68,6 +68,12 @@ Expression float_literal(float value) {
   return number(digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f"));
 }
 
+Expression double_literal(double value) {
+  if (!std::isfinite(value)) return {fmt::format("as_double({:#x}UL)", std::bit_cast<uint64_t>(value))};
+  const std::string digits = fmt::format("{}", value);
+  return number(digits + (digits.find_first_of(".e") == std::string::npos ? ".0" : ""));
+}
+
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
   for (const char letter : text) {

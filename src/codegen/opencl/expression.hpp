@@ -26,6 +26,7 @@ Expression choice(const Expression& condition, const Expression& if_true, const 
 
 Expression integer_literal(int64_t value, std::string_view suffix = "");
 Expression float_literal(float value);
+Expression double_literal(double value);
 std::string string_literal(std::string_view text);
 
 }  // namespace kiln::codegen::opencl

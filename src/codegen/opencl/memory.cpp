@@ -27,7 +27,7 @@ constexpr std::string_view sampler =
     "__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;\n";
 
 std::string_view memory_type(Type type, DataType storage) {
-  if (type == Type::pair || type == Type::quad) return type_name(type);
+  if (type == Type::pair || type == Type::quad || ir::is_wide(type)) return type_name(type);
   return size_of(storage) == 4 ? "uint" : size_of(storage) == 2 ? "ushort" : storage == s8 ? "char" : "uchar";
 }
 
@@ -162,16 +162,24 @@ Id shuffle_together(Writer& out, Id first) {
 }
 
 void print(Writer& out, const Node& node) {
-  out.exchange(warp_lanes);
-  const bool is_float = out[node.arguments[0]].type == Type::f32;
+  const Id printed = node.arguments[0];
+  const Type type = out[printed].type;
+  const bool is_wide = ir::is_wide(type);
+  out.exchange(is_wide ? 2 * warp_lanes : warp_lanes);
+  const std::string_view read_as = type == Type::s32 ? "int" : type == Type::s64 ? "long" : type_name(type);
   std::string format;
   std::string values;
   for (int64_t lane = 0; lane < out[node.arguments[1]].immediate; ++lane) {
-    format += is_float ? " %g" : " %d";
-    values += fmt::format(", as_{}(exchange[{}])", is_float ? "float" : "int", lane);
+    format += ir::is_float(type) ? " %g" : type == Type::s32 ? " %d" : type == Type::s64 ? " %ld" : " %lu";
+    values += is_wide ? fmt::format(", as_{}(vload2({}, exchange))", read_as, lane)
+                      : fmt::format(", as_{}(exchange[{}])", read_as, lane);
   }
   out.line("barrier(CLK_LOCAL_MEM_FENCE);");
-  out.line("exchange[lane] = {};", as_word(out, node.arguments[0]));
+  if (is_wide) {
+    out.line("vstore2(as_uint2({}), lane, exchange);", out.bits(printed).text);
+  } else {
+    out.line("exchange[lane] = {};", as_word(out, printed));
+  }
   out.line("barrier(CLK_LOCAL_MEM_FENCE);");
   out.line(R"(if (lane == 0) printf("%s{}\n", {}{});)", format, string_literal(out.program().texts[node.immediate]),
            values);

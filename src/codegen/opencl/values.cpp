@@ -27,8 +27,7 @@ uint to_f16(float value) {
 )";
 
 // fmin and fmax would drop a NaN.
-constexpr std::string_view extreme_function =
-    "float {}_or_nan(float a, float b) {{ return a {} b || isnan(a) ? a : b; }}\n";
+constexpr std::string_view extreme_function = "{0} {1}({0} a, {0} b) {{ return a {2} b || isnan(a) ? a : b; }}\n";
 
 bool is_truth(Type type) { return type == Type::flag || type == Type::mask; }
 
@@ -49,6 +48,9 @@ Expression literal(const Node& node) {
   const auto word = static_cast<uint32_t>(node.immediate);
   switch (node.type) {
     case Type::f32: return float_literal(ir::as_float(node.immediate));
+    case Type::f64: return double_literal(ir::as_double(node.immediate));
+    case Type::s64:
+    case Type::u64: return {fmt::format("{:#x}UL", static_cast<uint64_t>(node.immediate))};
     case Type::flag: return {node.immediate != 0 ? "true" : "false"};
     case Type::mask: return mask_literal(word);
     case Type::index: return integer_literal(node.immediate, "UL");
@@ -75,12 +77,27 @@ Expression exclusive_or(Writer& out, const Node& node) {
 }
 
 Expression extreme(Writer& out, const Node& node) {
-  const std::string_view name = info(node.op).name;
-  const bool is_float = node.type == Type::f32;
-  if (is_float) out.require(fmt::format(extreme_function, name, node.op == Op::min ? '<' : '>'));
-  return {.text = fmt::format("{}{}({}, {})", name, is_float ? "_or_nan" : "", out.number(node.arguments[0]).text,
-                              out.number(node.arguments[1]).text),
-          .is_signed = !is_float};
+  std::string name(info(node.op).name);
+  if (ir::is_float(node.type)) {
+    name += node.type == Type::f32 ? "_or_nan" : "_or_nan_f64";
+    out.require(fmt::format(extreme_function, type_name(node.type), name, node.op == Op::min ? '<' : '>'));
+  }
+  return {
+      .text = fmt::format("{}({}, {})", name, out.number(node.arguments[0]).text, out.number(node.arguments[1]).text),
+      .is_signed = !ir::is_float(node.type) && node.type != Type::u64};
+}
+
+Expression pack(Writer& out, const Node& node) {
+  const std::string bits =
+      fmt::format("upsample({}, {})", out.value(node.arguments[1]).text, out.value(node.arguments[0]).text);
+  return {node.type == Type::f64 ? "as_double(" + bits + ")" : bits};
+}
+
+Expression unpack(Writer& out, const Node& node) {
+  const Id number = node.arguments[0];
+  const Expression bits =
+      out[number].type == Type::f64 ? Expression{"as_ulong(" + out.bits(number).text + ")"} : out.value(number);
+  return cast("uint", node.immediate == 0 ? bits : infix(bits, ">>", integer_literal(32)));
 }
 
 /// The words of a pair or a quad, between commas.
@@ -142,7 +159,9 @@ Expression compute(Writer& out, const Node& node) {
     case Op::bit_xor: return exclusive_or(out, node);
     case Op::shift_left: return infix(out.value(a), "<<", integer_literal(node.immediate));
     case Op::shift_right: return infix(out.value(a), ">>", integer_literal(node.immediate));
-    case Op::shift_right_signed: return as_signed(infix(out.number(a), ">>", integer_literal(node.immediate)));
+    case Op::shift_right_signed:
+      return as_signed(infix(node.type == Type::u64 ? cast("long", out.value(a)) : out.number(a), ">>",
+                             integer_literal(node.immediate)));
     case Op::equal: return binary(out, node, "==");
     case Op::not_equal: return binary(out, node, "!=");
     case Op::less: return binary(out, node, "<", true);
@@ -150,7 +169,10 @@ Expression compute(Writer& out, const Node& node) {
     case Op::select: return choice(out.value(a), out.value(b), out.value(c));
     case Op::to_float: return cast("float", out.number(a));
     case Op::to_int: return as_signed(call("convert_int_sat_rte"));
-    case Op::bitcast: return call(node.type == Type::f32 ? "as_float" : "as_uint");
+    case Op::bitcast: return call(fmt::format("as_{}", type_name(node.type)));
+    case Op::convert: return cast(type_name(node.type), out.value(a));
+    case Op::pack: return pack(out, node);
+    case Op::unpack: return unpack(out, node);
     case Op::splat: return out[a].op == Op::thread ? Expression{"lane"} : cast("uint", out.bits(a));
     case Op::widen: return cast("long", out.number(a));
     case Op::join: return {fmt::format("({})({})", type_name(node.type), words(out, node)), Binding::prefix};

@@ -10,7 +10,8 @@ using ir::Op;
 using ir::Type;
 
 std::string_view type_name(Type type) {
-  constexpr std::array<std::string_view, 8> names{"void", "ulong", "bool", "float", "uint", "bool", "uint2", "uint4"};
+  constexpr std::array<std::string_view, 11> names{"void",   "ulong", "bool",  "float", "uint", "bool",
+                                                   "double", "ulong", "ulong", "uint2", "uint4"};
   return names[static_cast<size_t>(type)];
 }
 
@@ -37,19 +38,20 @@ Expression Writer::value(Id id) {
 
 Expression Writer::number(Id id) {
   const ir::Node& node = program()[id];
-  const bool is_index = node.type == Type::index;
-  if (!is_index && node.type != Type::s32) return bits(id);
+  if (node.type == Type::u64) return value(id);
+  const bool is_long = node.type == Type::index || node.type == Type::s64;
+  if (!is_long && node.type != Type::s32) return bits(id);
   if (node.op == Op::constant) {
     // The lowest value has no literal: its magnitude is of a wider type.
-    const bool is_lowest = node.immediate == (is_index ? INT64_MIN : INT32_MIN);
-    if (is_lowest) return {is_index ? "LONG_MIN" : "INT_MIN"};
-    return integer_literal(node.immediate, is_index ? "L" : "");
+    const bool is_lowest = node.immediate == (is_long ? INT64_MIN : INT32_MIN);
+    if (is_lowest) return {is_long ? "LONG_MIN" : "INT_MIN"};
+    return integer_literal(node.immediate, is_long ? "L" : "");
   }
   if (node.op == Op::splat && outline_.forms[id] != Form::statement) {
     return cast("int", (*this)[node.arguments[0]].op == Op::thread ? Expression{"lane"} : bits(node.arguments[0]));
   }
   const Expression expression = bits(id);
-  return expression.is_signed ? expression : cast(is_index ? "long" : "int", expression);
+  return expression.is_signed ? expression : cast(is_long ? "long" : "int", expression);
 }
 
 void Writer::define(Id id, const Expression& expression) {
@@ -74,7 +76,8 @@ void Writer::make_room(const ir::Node& node) {
 }
 
 std::string Writer::preamble() const {
-  std::string text = "#pragma OPENCL FP_CONTRACT OFF\n\n";
+  std::string text = "#pragma OPENCL FP_CONTRACT OFF\n";
+  text += source_.needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n" : "\n";
   if (!types_.empty()) text += "// Memory has no one type: what is written as bytes may be read as words.\n";
   for (const std::string& type : types_) text += type;
   for (const std::string& definition : definitions_) text += "\n" + definition;

@@ -33,7 +33,7 @@ class Writer : public Text {
   Expression bits(ir::Id id);
   /// With exactly the type that `type_name` gives.
   Expression value(ir::Id id);
-  /// As an int or a long, if it is an integer.
+  /// As an int or a long, if it is a signed integer.
   Expression number(ir::Id id);
 
   /// Declares the value's variable.

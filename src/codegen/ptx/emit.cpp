@@ -109,7 +109,7 @@ void emit_node(Writer& out, Id id) {
     case Op::order:
     case Op::carry:  // These two are set where their regions open and close.
     case Op::merge: return;
-    default: out.words(id) = {emit_value(out, node)};
+    default: out.words(id) = {ir::is_wide(out.program(), node) ? emit_wide_value(out, node) : emit_value(out, node)};
   }
 }
 

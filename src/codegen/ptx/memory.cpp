@@ -13,6 +13,7 @@ using ir::Type;
 std::string_view memory_type(Type type, DataType storage) {
   if (type == Type::quad) return "v4.b32";
   if (type == Type::pair) return "v2.b32";
+  if (ir::is_wide(type)) return "b64";
   return size_of(storage) == 4 ? "b32" : size_of(storage) == 2 ? "u16" : storage == s8 ? "s8" : "u8";
 }
 
@@ -34,7 +35,7 @@ std::string guard(const Writer& out, const Node& node) {
 void allocate_result(Writer& out, Id id) {
   out.allocate(id);
   if (out[id].arguments[1] == none) return;
-  for (const Operand& word : out.words(id)) out.move(Type::s32, word, "0");
+  for (const Operand& word : out.words(id)) out.move(out[id].type, word, "0");
 }
 
 /// The generic address of a copy of the text. As numbers, its bytes need no escaping.
@@ -43,6 +44,15 @@ Operand string_constant(Writer& out, const std::string& name, std::string_view t
   for (const char letter : text) bytes += fmt::format("{}, ", static_cast<unsigned char>(letter));
   out.declare(name, fmt::format("// {}\n.global .b8 {}[] = {{{}0}};", ir::as_comment(text), name, bytes));
   return out.compute(Type::index, "cvta.global.u64", name);
+}
+
+/// That lane of a register, in every lane.
+Operand lane_of(Writer& out, Type type, const Operand& values, int64_t lane) {
+  if (!ir::is_wide(type)) return out.compute(Type::s32, "shfl.sync.idx.b32", values, lane, warp_lanes - 1, -1);
+  const std::array words{out.fresh(Type::s32), out.fresh(Type::s32)};
+  out.line("mov.b64 {{{}, {}}}, {};", words[0], words[1], values);
+  const Operand low = lane_of(out, Type::s32, words[0], lane);
+  return out.compute(type, "mov.b64", fmt::format("{{{}, {}}}", low, lane_of(out, Type::s32, words[1], lane)));
 }
 
 }  // namespace
@@ -94,10 +104,11 @@ void emit_prefetch(Writer& out, const Node& node) {
 
 // The first lane gathers the values in a list of 8-byte entries, and calls the driver's vprintf.
 void emit_print(Writer& out, const Node& node) {
-  const bool is_float = out[node.arguments[0]].type == Type::f32;
+  const Type type = out[node.arguments[0]].type;
   const int64_t count = out[node.arguments[1]].immediate;
   std::string format = "%s";
-  for (int64_t lane = 0; lane < count; ++lane) format += is_float ? " %g" : " %d";
+  for (int64_t lane = 0; lane < count; ++lane)
+    format += ir::is_float(type) ? " %g" : type == Type::s32 ? " %d" : type == Type::s64 ? " %lld" : " %llu";
   out.declare("vprintf", ".extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 list);");
   out.line("{{");
   out.indent();
@@ -107,14 +118,12 @@ void emit_print(Writer& out, const Node& node) {
   const std::string text = fmt::format("text{}", node.immediate);
   out.line("st.local.b64 [list], {};", string_constant(out, text, out.program().texts[node.immediate]));
   const Operand values = out.in_register(node.arguments[0]);
-  // Each %d takes 4 bytes, and each %g 8.
+  // Each %d takes 4 bytes, and the others 8.
+  const int bytes = type == Type::s32 ? 4 : 8;
   for (int64_t lane = 0; lane < count; ++lane) {
-    const Operand value = out.compute(Type::s32, "shfl.sync.idx.b32", values, lane, warp_lanes - 1, -1);
-    if (is_float) {
-      out.line("st.local.b64 [list+{}], {};", 8 + 8 * lane, out.compute(Type::index, "cvt.f64.f32", value));
-    } else {
-      out.line("st.local.b32 [list+{}], {};", 8 + 4 * lane, value);
-    }
+    Operand value = lane_of(out, type, values, lane);
+    if (type == Type::f32) value = out.compute(Type::f64, "cvt.f64.f32", value);
+    out.line("st.local.b{} [list+{}], {};", 8 * bytes, 8 + bytes * lane, value);
   }
   const Operand format_address = string_constant(out, text + "_format", format + "\n");
   const Operand list_address = out.compute(Type::index, "cvta.local.u64", "list");

@@ -11,7 +11,9 @@ struct Bank {
 };
 constexpr std::array banks{Bank{"%i", "b64"}, Bank{"%v", "b32"}, Bank{"%p", "pred"}};
 
-int bank_of(Type type) { return type == Type::index ? 0 : type == Type::flag || type == Type::mask ? 2 : 1; }
+int bank_of(Type type) {
+  return type == Type::index || ir::is_wide(type) ? 0 : type == Type::flag || type == Type::mask ? 2 : 1;
+}
 
 }  // namespace
 

@@ -70,6 +70,8 @@ class Writer : public Text {
 // Each group has a file of its own.
 /// Any pure node that has one operand for its value.
 Operand emit_value(Writer& out, const ir::Node& node);
+/// The same, for the nodes that `ir::is_wide` names.
+Operand emit_wide_value(Writer& out, const ir::Node& node);
 Operand emit_from_f16(Writer& out, const Operand& bits);
 Operand emit_to_f16(Writer& out, const Operand& value);
 void emit_join(Writer& out, ir::Id id);

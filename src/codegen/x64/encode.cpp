@@ -105,6 +105,7 @@ class Encoder {
     at(1).kind == Kind::immediate ? call(g(0), static_cast<uint32_t>(at(1).number)) : gx(call);
   }
   void kkk(const auto& call) { call(k(0), k(1), k(2)); }
+  void kki(const auto& call) { call(k(0), k(1), i(2)); }
   void kvxi(const auto& call) {
     x(2, [&](Any last) { call(k(0), v(1), last, i(3)); });
   }

@@ -26,6 +26,11 @@
   X(tdpbf16ps, ttt) X(tdpbssd, ttt) X(tdpbsud, ttt) X(tdpbusd, ttt) X(tdpbuud, ttt) \
   X(vunpcklps, vvx) X(vunpckhps, vvx) X(vshufps, vvxi) X(vperm2f128, vvxi) X(vshuff32x4, vvxi) \
   X(vpermps, vvx) X(vpermt2ps, vvx) X(vinsertf128, vvxi) X(vextractf128, xvi) \
+  X(vaddpd, vvx) X(vsubpd, vvx) X(vmulpd, vvx) X(vdivpd, vvx) X(vminpd, vvx) X(vmaxpd, vvx) X(vsqrtpd, vx) \
+  X(vfmadd231pd, vvx) X(vfmadd213pd, vvx) X(vroundpd, vxi) X(vrndscalepd, vxi) X(vcvtps2pd, vx) X(vcvtpd2ps, vx) \
+  X(vpaddq, vvx) X(vpsubq, vvx) X(vpmullq, vvx) X(vpmuludq, vvx) X(vpsllq, vxi) X(vpsrlq, vxi) X(vpsraq, vxi) \
+  X(vcmppd, either_vxi) X(vpcmpq, kvxi) X(vpcmpuq, kvxi) X(vpcmpeqq, vvx) X(vpcmpgtq, vvx) X(vblendmpd, vvx) \
+  X(vpmovsxdq, vx) X(vpmovzxdq, vx) X(kshiftrw, kki) X(kunpckbw, kkk) X(vbroadcastsd, vx) X(vmovupd, transfer) \
   X(vbroadcastss, vx) X(vpbroadcastb, vx) X(vpbroadcastw, vx) \
   X(vmovups, transfer) X(vmovdqu8, transfer) X(vmovdqu16, transfer) X(vmovq, transfer) X(vmovd, transfer) \
   X(vmovntps, av) X(vmaskmovps, masked_transfer) \

@@ -38,6 +38,9 @@ class Walk {
 
  private:
   void visit(Id id, const ir::Node& node) {
+    const bool computes =
+        node.op != Op::constant && node.op != Op::parameter && node.op != Op::print && node.op < Op::loop;
+    if (computes && ir::is_wide(s_.program(), node)) return select_wide(s_, id);
     switch (node.op) {
       case Op::constant:
       case Op::lane:
@@ -83,6 +86,7 @@ class Walk {
   Operand parameter(const ir::Node& node) {
     Operand entry{.kind = Operand::Kind::memory, .id = arguments_[0].id, .number = 8 * node.immediate};
     if (node.type == Type::index) return s_.compute(mov, node.type, {entry});
+    if (ir::is_wide(node.type)) return s_.compute(vbroadcastsd, node.type, {entry});
     entry.element = s32;
     entry.bytes = 4;
     return s_.compute(vbroadcastss, node.type, {entry});
@@ -93,6 +97,13 @@ class Walk {
         Instruction{.form = form, .joins = joins, .operands = {operands[0], operands[1]}});
   }
   bool is(Id id, Op op) const { return id < s_.program().size() && s_[id].op == op; }
+
+  /// Gives one register of the value to a join.
+  Value define(Id id, int half) {
+    const Operand operand = s_.fresh(s_[id].type);
+    s_.bind(id, half, operand);
+    return operand.id;
+  }
 
   int open_region(std::vector<Join> joins) {
     open_.push_back(static_cast<int>(s_.code().joins.size()));
@@ -105,12 +116,16 @@ class Walk {
     const Id turns = s_[loop].arguments[0];
     const Value left = s_.fresh(Type::index).id;
     std::vector<Join> joins{{left, s_.reg(turns).id, left}};
-    const auto carry = [&](Id id, const Operand& first) {
-      s_.bind(id, s_.fresh(s_[id].type));
-      joins.push_back({s_.reg(id).id, first.id});
-    };
-    for (Id id = loop + 1; is(id, Op::carry); ++id) carry(id, s_.reg(s_[id].arguments[0]));
-    if (s_.uses(loop) > 1) carry(loop, s_.constant(Type::index, 0));
+    for (Id id = loop + 1; is(id, Op::carry); ++id) {
+      for (int half = 0; half < s_.halves(id); ++half) {
+        const Value first = s_.reg(s_[id].arguments[0], half).id;
+        joins.push_back({define(id, half), first});
+      }
+    }
+    if (s_.uses(loop) > 1) {
+      const Value first = s_.constant(Type::index, 0).id;
+      joins.push_back({define(loop, 0), first});
+    }
     const bool may_be_empty = s_.constant_in(turns).value_or(0) <= 0;
     add_form(Form::loop, open_region(std::move(joins)), {Operand{}, immediate(may_be_empty ? 1 : 0)});
   }
@@ -118,15 +133,20 @@ class Walk {
   void end_loop(Id end) {
     const Id loop = s_[end].arguments[0];
     std::vector<Join>& joins = s_.code().joins[open_.back()];
-    for (Id id = loop + 1; is(id, Op::carry); ++id) joins[id - loop].second = s_.reg(s_[id].arguments[1]).id;
+    std::vector<size_t> first_join;  // For each carry.
+    size_t next = 1;
+    for (Id id = loop + 1; is(id, Op::carry); ++id) {
+      first_join.push_back(next);
+      for (int half = 0; half < s_.halves(id); ++half) joins[next++].second = s_.reg(s_[id].arguments[1], half).id;
+    }
     if (s_.uses(loop) > 1) joins.back().second = s_.compute_as_given(lea, Type::index, {s_.reg(loop), immediate(1)}).id;
     // A loop that tests has a flag for its turns: after this one, one more or none.
     if (const Id again = s_[end].arguments[1]; again != ir::none) {
       joins[0].second = s_.compute_as_given(lea, Type::index, {s_.reg(again), immediate(1)}).id;
     }
     for (Id id = end + 1; is(id, Op::result); ++id) {
-      s_.bind(id, s_.fresh(s_[id].type));
-      joins[s_[id].arguments[0] - loop].result = s_.reg(id).id;
+      const size_t first = first_join[s_[id].arguments[0] - loop - 1];
+      for (int half = 0; half < s_.halves(id); ++half) joins[first + half].result = define(id, half);
     }
     add_form(Form::end_loop, open_.back());
     open_.pop_back();
@@ -139,9 +159,10 @@ class Walk {
 
   void end_if(Id end) {
     for (Id id = end + 1; is(id, Op::merge); ++id) {
-      s_.bind(id, s_.fresh(s_[id].type));
-      s_.code().joins[open_.back()].push_back(
-          {s_.reg(id).id, s_.reg(s_[id].arguments[0]).id, s_.reg(s_[id].arguments[1]).id});
+      for (int half = 0; half < s_.halves(id); ++half) {
+        s_.code().joins[open_.back()].push_back(
+            {define(id, half), s_.reg(s_[id].arguments[0], half).id, s_.reg(s_[id].arguments[1], half).id});
+      }
     }
     add_form(Form::end_if, open_.back());
     open_.pop_back();

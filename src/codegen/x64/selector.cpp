@@ -14,12 +14,26 @@ using ir::Op;
 using ir::Type;
 using Kind = Operand::Kind;
 
+namespace {
+
+DataType element_of(Type type) {
+  switch (type) {
+    case Type::f32: return f32;
+    case Type::f64: return f64;
+    case Type::s64: return s64;
+    case Type::u64: return u64;
+    default: return s32;
+  }
+}
+
+}  // namespace
+
 Selector::Selector(const ir::Program& program, const Target& target)
     : program_(program),
       target_(target),
       uses_(program.nodes.size(), 0),
       deferred_(program.nodes.size(), false),
-      value_of_(program.nodes.size(), no_value) {
+      value_of_(program.nodes.size(), {no_value, no_value}) {
   code_.instructions.reserve(program.nodes.size() * 5 / 4);
   code_.values.reserve(program.nodes.size() * 5 / 4);
   for (const ir::Node& node : program.nodes) {
@@ -52,22 +66,22 @@ std::optional<int64_t> Selector::constant_in(Id id) const {
   return program_[id].op == Op::constant ? std::optional(program_[id].immediate) : std::nullopt;
 }
 
-Operand Selector::reg(Id id) {
+Operand Selector::reg(Id id, int half) {
   const ir::Node& node = program_[id];
-  if (value_of_[id] == no_value && node.op == Op::lane) {
+  if (value_of_[id][0] == no_value && node.op == Op::lane) {
     std::vector<int32_t> lanes(target_.lanes);
     std::iota(lanes.begin(), lanes.end(), 0);
     bind(id, constant(lanes));
-  } else if (value_of_[id] == no_value) {
+  } else if (value_of_[id][0] == no_value) {
     bind(id, node.op == Op::constant ? constant(node.type, node.immediate) : select_load(*this, node));
   }
-  Operand operand = code_.values[value_of_[id]].whole;
-  if (operand.bank == Bank::vector) operand.element = node.type == Type::f32 ? f32 : s32;
+  Operand operand = code_.values[value_of_[id][half]].whole;
+  if (operand.bank == Bank::vector) operand.element = element_of(node.type);
   return operand;
 }
 
 Operand Selector::reg_or_memory(Id id) {
-  if (!deferred_[id] || value_of_[id] != no_value) return reg(id);
+  if (!deferred_[id] || value_of_[id][0] != no_value) return reg(id);
   const bool one_element = program_[id].op == Op::load_splat;
   Operand operand = memory(program_[id], one_element ? 4 : 4 * target_.lanes);
   operand.broadcast = one_element;
@@ -93,7 +107,7 @@ Operand Selector::fresh(Type type) {
     operand.bank = Bank::mask;
   } else if (ir::is_vector(type)) {
     operand.bank = Bank::vector;
-    operand = part(operand, 4 * target_.lanes, type == Type::f32 ? f32 : s32);
+    operand = part(operand, 4 * target_.lanes, element_of(type));
   }
   code_.values.push_back({.whole = operand});
   return operand;
@@ -128,6 +142,9 @@ Operand Selector::constant(Type type, int64_t bits) {
   }
   const bool packed = type == Type::mask && has_mask_registers();
   std::vector<int32_t> words(packed ? 1 : target_.lanes, static_cast<int32_t>(bits));
+  if (ir::is_wide(type)) {
+    for (int lane = 1; lane < target_.lanes; lane += 2) words[lane] = static_cast<int32_t>(bits >> 32);
+  }
   if (type == Type::mask && !packed) {
     for (int lane = 0; lane < target_.lanes; ++lane) words[lane] = ((bits >> lane) & 1) != 0 ? -1 : 0;
   }

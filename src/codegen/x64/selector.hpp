@@ -25,8 +25,8 @@ class Selector {
 
   /// Whether this load is left for its one user to fold in.
   bool is_deferred(ir::Id id) const { return deferred_[id]; }
-  /// The value in a register.
-  Operand reg(ir::Id id);
+  /// The value in a register. A vector of 64-bit numbers takes two, and `half` says which.
+  Operand reg(ir::Id id, int half = 0);
   /// The same, or the memory that a deferred load reads.
   Operand reg_or_memory(ir::Id id);
   /// The same, or an immediate for a constant that fits in 32 bits.
@@ -35,7 +35,11 @@ class Selector {
   bool prefers_memory(ir::Id id) const { return is_deferred(id) || constant_in(id).has_value(); }
   /// `bytes` of what a memory operation addresses, from byte `offset`.
   Operand memory(const ir::Node& node, int bytes, int offset = 0);
-  void bind(ir::Id id, const Operand& operand) { value_of_[id] = operand.id; }
+  /// For 64-bit numbers, the one register stands for both halves.
+  void bind(ir::Id id, const Operand& operand) { value_of_[id].fill(operand.id); }
+  void bind(ir::Id id, int half, const Operand& operand) { value_of_[id][half] = operand.id; }
+  /// How many registers the value takes.
+  int halves(ir::Id id) const { return ir::is_wide(program_[id].type) ? 2 : 1; }
 
   /// A new value, for a join or an instruction to define.
   Operand fresh(ir::Type type);
@@ -64,7 +68,7 @@ class Selector {
   Code code_;
   std::vector<int> uses_;
   std::vector<bool> deferred_;
-  std::vector<Value> value_of_;
+  std::vector<std::array<Value, 2>> value_of_;
   std::map<std::pair<Bank, std::vector<int32_t>>, Value> pooled_;
 };
 
@@ -79,5 +83,7 @@ Operand select_shuffle(Selector& selector, const ir::Node& node);
 Operand select_product(Selector& selector, const ir::Node& node);
 Operand select_load(Selector& selector, const ir::Node& node);
 void select_store(Selector& selector, const ir::Node& node);
+/// For the nodes that `ir::is_wide` names, but for constants and control flow. It binds the value, if there is one.
+void select_wide(Selector& selector, ir::Id id);
 
 }  // namespace kiln::codegen::x64

@@ -37,11 +37,6 @@ void check_shape(std::string_view operation, std::string_view name, std::string_
            operation, name, kind, to_string(given_groups), owner.rank());
   }
   if (tensor.layout.is_any()) reject("{}: the layout of {}_{} is any; name one", operation, name, kind);
-  if (tensor.has_run_time_dims() && !tensor.layout.blocks().empty() && !given_groups.empty()) {
-    fail(Error::Kind::unimplemented,
-         "{}: {}_{} has groups, run-time dimensions and the layout {}; use one with no blocks", operation, name, kind,
-         to_string(tensor.layout));
-  }
   check_divides(operation, name, kind, coefficients, owner.dims);
 
   Dims expected = groups_at_rank(coefficients, owner.rank());
@@ -114,6 +109,10 @@ void Quantized::check(std::string_view operation, const Tensor& owner) const {
     reject("{}: {}_zero_points are {}; they must be of an integer type", operation, name,
            name_of(zero_points->tensor.type));
   }
+  if (tile::register_type(zero_points->tensor.type) != tile::Type::s32) {
+    fail(Error::Kind::unimplemented, "{}: {}_zero_points are {}; use s32, or a narrower type", operation, name,
+         name_of(zero_points->tensor.type));
+  }
 }
 
 void Quantized::check_groups(std::string_view operation, std::span<const int64_t> dims) const {
@@ -148,14 +147,15 @@ uint32_t add_rounding(Space& space, Rounding rounding, std::span<const int> dst_
 }
 
 tile::Tile quantize(const Space& space, tile::Tile value, const tile::Block& at) {
-  const auto load = [&](int slot) { return to_float(space.view(slot).unchanging().load(at)); };
+  const tile::Type real = ir::is_wide(value.type()) ? tile::Type::f64 : tile::Type::f32;
+  const auto load = [&](int slot) { return convert_to(space.view(slot).unchanging().load(at), real); };
   if (space.has(slot::dst_scales)) {
     const tile::Tile scale = load(slot::dst_scales);
-    const bool multiplies =
-        tile::target().divides_slowly && scale.layout().factors().empty() && is_integer(space.type(slot::dst));
-    value = multiplies ? divide_by_invariant(to_float(value), scale) : to_float(value) / scale;
+    const bool multiplies = real == tile::Type::f32 && tile::target().divides_slowly &&
+                            scale.layout().factors().empty() && is_integer(space.type(slot::dst));
+    value = multiplies ? divide_by_invariant(to_float(value), scale) : convert_to(value, real) / scale;
   }
-  if (space.has(slot::dst_zero_points)) value = to_float(value) + load(slot::dst_zero_points);
+  if (space.has(slot::dst_zero_points)) value = convert_to(value, real) + load(slot::dst_zero_points);
   return space.has(slot::rounding_seed) ? round_stochastically(value, space.type(slot::dst), noise(space, at)) : value;
 }
 

@@ -74,7 +74,7 @@ struct Chain {
     if (!tile::is_open(result.scope()) || result.type() == tile::Type::mask ||
         tile::TileLayout::common(flat, result.layout()) != flat) {
       reject(
-          "a custom post-op must return a tile of f32 or s32, made in its own body, with one element for each that it "
+          "a custom post-op must return a tile of numbers, made in its own body, with one element for each that it "
           "is given");
     }
     return to_float(result).broadcast(flat).as(own);

@@ -1,6 +1,7 @@
 #include "ops/families/map.hpp"
 
 #include "kiln/tile/control.hpp"
+#include "tile/convert.hpp"
 #include "tile/signature.hpp"
 
 namespace kiln::ops {
@@ -12,11 +13,12 @@ namespace {
 /// Loads a square block with its lanes along the other axis, and turns it in shared memory of the group's own.
 Tile load_across(const View& src, const Block& block, const TileLayout& read_spread) {
   const int pitch = target().lanes + 1;  // Each lane of a row or a column has a bank to itself.
-  const int64_t bytes = int64_t{target().lanes} * pitch * size_of(f32);
+  const Tile loaded = src.load(block.with_spread(read_spread));
+  const DataType type = storage_type(loaded.type());
+  const int64_t bytes = int64_t{target().lanes} * pitch * size_of(type);
   const int groups = target().has_warps ? 4 : 1;
   builder().thread_block() = {.groups = groups, .shared_bytes = groups * bytes};
-  const Tile loaded = src.load(block.with_spread(read_spread));
-  const View square(shared_memory() + group() % groups * bytes, loaded.type() == Type::f32 ? f32 : s32,
+  const View square(shared_memory() + group() % groups * bytes, type,
                     {{block.lane_axis(), 0, pitch}, {read_spread.lane_axis(), 0, 1}});
   Block own(block.axes(), block.spread());
   for (const int axis : {block.lane_axis(), read_spread.lane_axis()})
@@ -33,16 +35,7 @@ void walk(const Space& space, const MapSchedule& schedule, const std::function<v
   });
 }
 
-void for_each_slice(const Block& block, int axis, const std::function<void(const Block&)>& body) {
-  if (axis == block.axes()) return body(block);
-  for (int reg = 0; reg < block.registers(axis); ++reg) for_each_slice(block.slice(axis, reg), axis + 1, body);
-}
-
 }  // namespace
-
-void for_each_register(const Space& space, const MapSchedule& schedule, const std::function<void(const Block&)>& body) {
-  walk(space, schedule, [&](const Block& block) { for_each_slice(block, 0, body); });
-}
 
 void map_program(const Space& space, const MapSchedule& schedule, const View& src, const View& dst,
                  const std::function<Tile(const Tile&, const Block&)>& element) {

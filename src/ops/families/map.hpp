@@ -11,8 +11,4 @@ namespace kiln::ops {
 void map_program(const Space& space, const MapSchedule& schedule, const tile::View& src, const tile::View& dst,
                  const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& element);
 
-/// Visits the schedule's blocks a register at a time, for a body that loads and stores them itself.
-void for_each_register(const Space& space, const MapSchedule& schedule,
-                       const std::function<void(const tile::Block&)>& body);
-
 }  // namespace kiln::ops

@@ -7,6 +7,7 @@
 
 #include "kiln/tile/control.hpp"
 #include "ops/families/stages.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -14,9 +15,14 @@ namespace {
 using namespace tile;
 using Totals = std::vector<Tile>;
 
-constexpr int64_t word = 4;
+DataType storage_of(const Statistic& statistic) { return storage_type(statistic.type); }
 
-DataType storage_of(const Statistic& statistic) { return statistic.type == Type::f32 ? f32 : s32; }
+/// The bytes that each statistic has in scratch memory, for one result.
+int64_t word_of(const Reduce& reduce) {
+  int bytes = 0;
+  for (const Statistic& statistic : reduce.statistics) bytes = std::max(bytes, size_of(storage_of(statistic)));
+  return bytes;
+}
 
 class Programs {
  public:
@@ -77,7 +83,7 @@ class Programs {
     std::vector<Digit> digits{{schedule_.split_axis, 0, schedule_.part_stride}};
     int64_t stride = space_.volume(schedule_.kept);
     for (const int axis : schedule_.kept) digits.push_back({axis, 0, stride /= space_.length(axis)});
-    const int64_t offset = static_cast<int64_t>(which) * schedule_.parts * schedule_.part_stride * word;
+    const int64_t offset = static_cast<int64_t>(which) * schedule_.parts * schedule_.part_stride * word_of(reduce_);
     return {buffer(slot::shared_scratch) + parts_offset_ + offset, storage_of(reduce_.statistics[which]),
             std::move(digits)};
   }
@@ -99,7 +105,7 @@ class Programs {
     std::vector<RunningTotal> running;
     for (const Statistic& statistic : reduce_.statistics) {
       const int axis = schedule_.spread.lane_axis();
-      const View view(workspace() + std::ssize(running) * schedule_.chunk * word, storage_of(statistic),
+      const View view(workspace() + std::ssize(running) * schedule_.chunk * word_of(reduce_), storage_of(statistic),
                       {{axis, 0, 1}});
       running.push_back({statistic.reducer, view.placed_at(axis, piece[axis].begin)});
     }
@@ -146,11 +152,11 @@ void add_reduce(Plan::State& plan, std::string_view name, const Reduce& reduce, 
   const Programs programs(reduce, space, schedule, plan.shared_bytes);
   const int64_t statistics = std::ssize(reduce.statistics);
   plan.launches.push_back(make_launch(plan, target, {name, schedule.threads, [&] { programs.reduce_source(); }}));
-  plan.workspace_bytes = std::max(plan.workspace_bytes, statistics * schedule.chunk * word);
+  plan.workspace_bytes = std::max(plan.workspace_bytes, statistics * schedule.chunk * word_of(reduce));
   if (schedule.parts == 1) return;
   const ReduceSchedule second = schedule_parts(schedule, space, target);
   plan.launches.push_back(make_launch(plan, target, {"parts", second.threads, [&] { programs.reduce_parts(second); }}));
-  plan.shared_bytes += statistics * schedule.parts * schedule.part_stride * word;
+  plan.shared_bytes += statistics * schedule.parts * schedule.part_stride * word_of(reduce);
 }
 
 }  // namespace kiln::ops

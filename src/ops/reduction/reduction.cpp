@@ -11,6 +11,7 @@
 #include "ops/common/threads.hpp"
 #include "ops/families/reduce.hpp"
 #include "tile/convert.hpp"
+#include "tile/wide_numbers.hpp"
 
 namespace kiln {
 namespace {
@@ -32,6 +33,12 @@ struct Problem {
 
 bool is_norm(Algorithm algorithm) { return algorithm >= Algorithm::norm_lp_max; }
 
+/// Whether it is computed in 64 bits. Other powers than these two are computed in f32 alone.
+bool is_long(const Reduction& reduction) {
+  if (is_norm(reduction.algorithm) && reduction.p != 1 && reduction.p != 2) return false;
+  return ir::is_wide(register_type(reduction.src.type)) || ir::is_wide(register_type(reduction.dst.type));
+}
+
 void check(const Reduction& reduction) {
   const auto& [src, dst] = std::tie(reduction.src, reduction.dst);
   check_tensor(operation, "src", src);
@@ -49,6 +56,9 @@ void check(const Reduction& reduction) {
   }
   if (is_norm(reduction.algorithm) && !(reduction.p >= 1 && std::isfinite(reduction.p))) {
     reject("reduction: p is {}; a norm needs a finite p of 1 or more", reduction.p);
+  }
+  if (src.type == f64 && !is_long(reduction)) {
+    fail(Error::Kind::unimplemented, "reduction: p is {}; a norm of f64 needs 1 or 2, or src as f32", reduction.p);
   }
   check_no_self_overlap(operation, "dst", dst);
   check_post_ops(operation, reduction.post_ops, dst);
@@ -73,18 +83,35 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
   return problem;
 }
 
+std::vector<Statistic> long_statistics(const Problem& problem, Reducer reducer) {
+  const Reduction& reduction = problem.reduction;
+  const auto to_f64 = [](const Tile& x) { return convert_to(x, Type::f64); };
+  if (is_norm(reduction.algorithm)) {
+    return {{reducer, Type::f64,
+             [=, p = reduction.p](const Tile& x) { return p == 1 ? abs(to_f64(x)) : to_f64(x) * to_f64(x); }}};
+  }
+  if (!is_integer(reduction.src.type) || problem.count == 0) return {{reducer, Type::f64, to_f64}};
+  const Type type = reduction.src.type == u64 ? Type::u64 : Type::s64;
+  std::vector<Statistic> all{{reducer, type, [type](const Tile& x) { return convert_to(x, type); }}};
+  const bool large_sum =
+      reducer == Reducer::sum && static_cast<double>(problem.count) * (largest_value(reduction.src.type) + 1) >= 0x1p63;
+  if (large_sum || reducer == Reducer::product) all.push_back({reducer, Type::f64, to_f64});
+  return all;
+}
+
 std::vector<Statistic> statistics(const Problem& problem) {
   const Reduction& reduction = problem.reduction;
   const Algorithm algorithm = reduction.algorithm;
+  const Reducer reducer = algorithm == Algorithm::max   ? Reducer::maximum
+                          : algorithm == Algorithm::min ? Reducer::minimum
+                          : algorithm == Algorithm::mul ? Reducer::product
+                                                        : Reducer::sum;
+  if (is_long(reduction)) return long_statistics(problem, reducer);
   if (is_norm(algorithm)) {
     return {{Reducer::sum, Type::f32, [p = reduction.p](const Tile& x) {
                return std::fmod(p, 2) == 0 ? pow(to_float(x), p) : pow(abs(to_float(x)), p);
              }}};
   }
-  const Reducer reducer = algorithm == Algorithm::max   ? Reducer::maximum
-                          : algorithm == Algorithm::min ? Reducer::minimum
-                          : algorithm == Algorithm::mul ? Reducer::product
-                                                        : Reducer::sum;
   // The identities of max and min are infinite, which only f32 can hold.
   if (problem.count == 0) return {{reducer, Type::f32, [](const Tile& x) { return to_float(x); }}};
   const DataType type = reduction.src.type;
@@ -109,17 +136,25 @@ std::vector<Statistic> statistics(const Problem& problem) {
 Tile result(const Problem& problem, std::span<const Tile> totals) {
   const Reduction& reduction = problem.reduction;
   Tile total = totals[0];
-  if (totals.size() > 1) {
+  const bool stays_integer =
+      is_integer(reduction.dst.type) && reduction.post_ops.empty() && reduction.algorithm != Algorithm::mean;
+  const Type real = is_long(reduction) ? Type::f64 : Type::f32;
+  if (totals.size() > 1 && real == Type::f64) {
+    total = LongInteger{totals[0], totals[1]}.as(!stays_integer              ? real
+                                                 : reduction.dst.type == u64 ? Type::u64
+                                                                             : Type::s64);
+  } else if (totals.size() > 1) {
     WideInteger wide{totals[0], totals[1]};
     if (totals.size() > 2) wide = WideInteger::from_halves(wide, {totals[2], totals[3]});
-    const bool stays_integer =
-        is_integer(reduction.dst.type) && reduction.post_ops.empty() && reduction.algorithm != Algorithm::mean;
     total = stays_integer ? wide.saturated() : wide.to_float();
   }
+  const auto root = [&](const Tile& x) {
+    return real == Type::f32 ? pow(x, 1.0 / reduction.p) : reduction.p == 2 ? sqrt(x) : x;
+  };
   switch (reduction.algorithm) {
-    case Algorithm::mean: return to_float(total) / static_cast<double>(problem.count);
-    case Algorithm::norm_lp_max: return pow(max(total, reduction.eps), 1.0 / reduction.p);
-    case Algorithm::norm_lp_sum: return pow(total + reduction.eps, 1.0 / reduction.p);
+    case Algorithm::mean: return convert_to(total, real) / static_cast<double>(problem.count);
+    case Algorithm::norm_lp_max: return root(max(total, reduction.eps));
+    case Algorithm::norm_lp_sum: return root(total + reduction.eps);
     case Algorithm::norm_lp_power_p_max: return max(total, reduction.eps);
     case Algorithm::norm_lp_power_p_sum: return total + reduction.eps;
     default: return total;

@@ -28,7 +28,6 @@ std::optional<Layout> layout_of_runs(const Tensor& tensor, int axis, int count) 
 }  // namespace
 
 std::pair<Tensor, Tensor> as_carriers(const Tensor& src, const Tensor& dst) {
-  if (src.type == u32) return {{s32, src.dims, src.layout}, {s32, dst.dims, dst.layout}};
   const int count = 8 / size_in_bits(src.type);
   for (int axis = 0; count > 1 && axis < src.rank(); ++axis) {
     if (src.dims[axis] == run_time || src.dims[axis] % count != 0) continue;

@@ -13,8 +13,8 @@
 #include "ops/reorder/carriers.hpp"
 #include "ops/reorder/compensation.hpp"
 #include "tile/convert.hpp"
-#include "tile/long_number.hpp"
 #include "tile/math_internal.hpp"
+#include "tile/wide_numbers.hpp"
 
 namespace kiln {
 namespace {
@@ -115,35 +115,28 @@ Tile convert(const Problem& problem, const Tile& x, const Block& at) {
 
   // Integers that are only shifted stay exact, though f32 cannot hold them all.
   const bool scaled = space.has(slot::src_scales) || space.has(slot::dst_scales) || !problem.reorder.post_ops.empty();
-  const bool is_wide = space.type(slot::src) == s32;
   const bool shifted = space.has(slot::src_zero_points) || space.has(slot::dst_zero_points);
-  if (is_wide && !scaled && !shifted) return quantize(space, x, at);
-  Tile v = to_float(x) - to_float(src_zero_point);
-  if (x.type() == Type::s32 && is_integer(space.type(slot::dst)) && !scaled) {
+  const Type wanted = register_type(space.type(slot::dst));
+  const bool is_long = ir::is_wide(x.type()) || ir::is_wide(wanted);
+  const bool is_wide = space.type(slot::src) == s32;
+  if ((is_wide || is_long) && !scaled && !shifted) return quantize(space, x, at);
+  if (is_long && !ir::is_float(x.type()) && !ir::is_float(wanted) && !scaled) {
+    const Tile shift = wrapped_to(Type::s64, dst_zero_point) - wrapped_to(Type::s64, src_zero_point);
+    const LongInteger sum{wrapped_to(Type::s64, x) + shift, convert_to(x, Type::f64) + convert_to(shift, Type::f64)};
+    return sum.as(wanted == Type::u64 ? wanted : Type::s64);
+  }
+  const Type real = is_long ? Type::f64 : Type::f32;
+  Tile v = convert_to(x, real) - convert_to(src_zero_point, real);
+  if (x.type() == Type::s32 && wanted == Type::s32 && !scaled) {
     return shifted ? WideInteger{x - src_zero_point + dst_zero_point, v + to_float(dst_zero_point)}.saturated() : x;
   }
-  if (is_wide && space.has(slot::src_zero_points)) v = WideInteger{x - src_zero_point, v}.to_float();
-  v = v * to_float(load(slot::src_scales, one));
+  if (is_wide && !is_long && space.has(slot::src_zero_points)) v = WideInteger{x - src_zero_point, v}.to_float();
+  v = v * convert_to(load(slot::src_scales, one), real);
   return quantize(space, apply_post_ops(problem.reorder.post_ops, space, v, at), at);
-}
-
-/// For the types that tiles cannot hold.
-void convert_long_numbers(const Space& space, const MapSchedule& schedule) {
-  const auto view = [&](int slot) {
-    std::vector<Digit> digits;
-    for (const Space::Digit& digit : space.operand(slot).digits)
-      digits.push_back({digit.axis, digit.extent, digit.stride.index()});
-    return LongView(buffer(slot), space.type(slot), std::move(digits), space.rank());
-  };
-  const LongView src = view(slot::src);
-  const LongView dst = view(slot::dst);
-  for_each_register(space, schedule, [&](const Block& at) { dst.store(at, src.load(at)); });
 }
 
 void reorder_program(const Problem& problem, const MapSchedule& schedule) {
   const Space& space = problem.space;
-  const bool is_long = !is_tile_type(space.type(slot::src)) || !is_tile_type(space.type(slot::dst));
-  if (is_long && only_converts(problem.reorder)) return convert_long_numbers(space, schedule);
   const View src = space.view(slot::src);
   const View dst = space.view(slot::dst);
   if (problem.only_moves) {
