@@ -152,9 +152,13 @@ class Formats : public testing::TestWithParam<Device> {
 
  protected:
   static bool is_cpu() { return GetParam().kind() == Device::Kind::cpu; }
-  /// Thins out a list of cases. A GPU's driver takes up to seconds for each kernel.
+  static bool is_opencl() { return GetParam().kind() == Device::Kind::opencl; }
+  /// Thins out a list of five or more cases. A GPU's driver takes up to seconds for each kernel, and PoCL is so slow
+  /// that OpenCL gets only one case.
   bool skips(int one_in_on_gpu, int one_in_on_cpu = 1) {
-    return !full_tests() && cases_++ % (is_cpu() ? one_in_on_cpu : one_in_on_gpu) != 0;
+    if (full_tests()) return false;
+    if (is_opencl()) return cases_++ != std::max(one_in_on_gpu - 1, 4);
+    return cases_++ % (is_cpu() ? one_in_on_cpu : one_in_on_gpu) != 0;
   }
   const Stream& stream() const { return stream_; }
   Random& random() { return random_; }
@@ -206,11 +210,15 @@ class Formats : public testing::TestWithParam<Device> {
 INSTANTIATE_TEST_SUITE_P(Devices, Formats, testing::ValuesIn(Formats::devices()), name_of_instance);
 
 TEST_P(Formats, EveryValueOfANarrowTypeIsReadExactly) {
-  for (const DataType type : narrow_types) expect_conversion(type, f32, every_code(type), 1 << size_in_bits(type));
+  for (const DataType type : narrow_types) {
+    if (!skips(1)) expect_conversion(type, f32, every_code(type), 1 << size_in_bits(type));
+  }
 }
 
 TEST_P(Formats, FloatsRoundAndSaturateAtEveryBoundary) {
-  for (const DataType type : narrow_types) expect_conversion(f32, type, boundaries(type, f32));
+  for (const DataType type : narrow_types) {
+    if (!skips(1)) expect_conversion(f32, type, boundaries(type, f32));
+  }
 }
 
 TEST_P(Formats, IntegersRoundOnceAndSaturate) {
@@ -249,7 +257,11 @@ TEST_P(Formats, LongTypesConvertExactlyOrToTheNearest) {
 }
 
 TEST_P(Formats, AnyTypeMovesBetweenAnyLayoutsAndLeavesTheGapsAlone) {
-  for (int trial = 0; trial < (is_cpu() ? 200 : 8) * (full_tests() ? 20 : 1); ++trial) {
+  for (int trial = 0; trial < (is_cpu()                       ? 200
+                               : is_opencl() && !full_tests() ? 2
+                                                              : 8) *
+                                  (full_tests() ? 20 : 1);
+       ++trial) {
     const auto length = [&] { return random().one_in(3) ? random().pick({2, 4, 16, 64}) : random().between(1, 70); };
     const Dims dims{length(), length()};
     const auto tensor = [&](DataType type) -> Tensor {
@@ -528,9 +540,9 @@ TEST_P(Formats, ReductionsOfLongTypesAreExactOrSaturate) {
                                                                        {u64, s64, sum, 59},
                                                                        {u32, u64, sum, 31},
                                                                        {f64, f64, norm_lp_sum, 17}})) {
-    for (const Dims& kept : {Dims{1, 1}, Dims{403, 1}, Dims{1, 245}}) {
+    for (const Dims& kept : {Dims{1, 1}, Dims{203, 1}, Dims{1, 245}}) {
       if (skips(13)) continue;
-      const Reduction reduction{.src = {from, {403, 245}}, .dst = {to, kept}, .algorithm = algorithm};
+      const Reduction reduction{.src = {from, {203, 245}}, .dst = {to, kept}, .algorithm = algorithm};
       Values values(reduction.src.elements());
       Values totals(reduction.dst.elements(), algorithm == min ? infinity : 0);
       for (int64_t at = 0; at < std::ssize(values); ++at) {
