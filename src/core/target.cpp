@@ -17,15 +17,25 @@ constexpr DotInstruction bytes{.a = u8, .b = s8, .accumulator = s32, .depth = 4,
 constexpr DotInstruction exchanged_bytes{.a = s8, .b = u8, .accumulator = s32, .depth = 4, .chains = 10};
 constexpr DotInstruction bf16_pairs{.a = bf16, .b = bf16, .accumulator = f32, .depth = 2, .chains = 12};
 
+constexpr DotInstruction long_product(DataType type) {
+  return {.a = type, .b = type, .accumulator = type, .depth = 1, .chains = 5, .rate = type == f64 ? 1 : 0.125};
+}
+
+/// Those, after the products of single numbers that every CPU has.
+template <class... Deeper>
+constexpr auto with(Deeper... deeper) {
+  return std::array{fused, multiply_and_add, long_product(f64), long_product(s64), long_product(u64), deeper...};
+}
+
 constexpr DotInstruction on_matrices(DataType a, DataType b) {
   const bool floats = a == bf16;
   return {.a = a, .b = b, .accumulator = floats ? f32 : s32, .depth = floats ? 32 : 64, .chains = 4, .rate = 1};
 }
 
-constexpr std::array single_products{fused, multiply_and_add};
-constexpr std::array without_vnni{fused, multiply_and_add, halves};
-constexpr std::array with_vnni{fused, multiply_and_add, fused_halves, bytes, exchanged_bytes};
-constexpr std::array with_bf16{fused, multiply_and_add, fused_halves, bytes, exchanged_bytes, bf16_pairs};
+constexpr auto single_products = with();
+constexpr auto without_vnni = with(halves);
+constexpr auto with_vnni = with(fused_halves, bytes, exchanged_bytes);
+constexpr auto with_bf16 = with(fused_halves, bytes, exchanged_bytes, bf16_pairs);
 constexpr std::array amx_dots{on_matrices(bf16, bf16), on_matrices(u8, s8), on_matrices(s8, s8), on_matrices(u8, u8),
                               on_matrices(s8, u8)};
 

@@ -1,10 +1,13 @@
 #include "tile/dot.hpp"
 
+#include "tile/convert.hpp"
+
 namespace kiln::tile {
 namespace {
 
 Tile multiply_add(const Tile& a, const Tile& b, const Tile& sum, const DotInstruction* instruction) {
-  if (instruction == nullptr || instruction->depth == 1) return sum.type() == Type::s32 ? a * b + sum : fma(a, b, sum);
+  if (instruction == nullptr || instruction->depth == 1)
+    return is_integer(storage_type(sum.type())) ? a * b + sum : fma(a, b, sum);
   const TileLayout& layout = sum.layout();
   const Tile left = a.broadcast(layout);
   const Tile right = b.broadcast(layout);

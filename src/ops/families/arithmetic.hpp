@@ -2,20 +2,25 @@
 
 // Which of a CPU's instructions multiplies two operands, and what they must become for it.
 
+#include <algorithm>
+
 #include "ops/families/multiplicand.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops {
 
-/// A main loop walks the depth in steps. A step is one 32-bit word of each operand, which holds `depth()` numbers.
+/// A main loop walks the depth in steps. A step is one word of each operand, which holds `depth()` numbers. It has
+/// 32 bits, unless one number takes two such words.
 struct Arithmetic {
   DotInstruction instruction{};  ///< Its `a` is for the source, and its `b` for the weights.
   bool on_matrices = false;
   tile::Type sums = tile::Type::f32;  ///< As `sum_type` says. The instruction's own may still be s32.
 
   DataType type(int slot) const;
-  int depth() const { return 32 / size_in_bits(instruction.a); }
-  DataType step_type() const { return instruction.a == f32 ? f32 : s32; }
-  tile::Type accumulator() const { return instruction.accumulator == s32 ? tile::Type::s32 : tile::Type::f32; }
+  int depth() const { return std::max(1, 32 / size_in_bits(instruction.a)); }
+  int words() const { return std::max(1, size_in_bits(instruction.a) / 32); }
+  DataType step_type() const { return depth() == 1 ? instruction.a : s32; }
+  tile::Type accumulator() const { return tile::register_type(instruction.accumulator); }
   /// Narrow integers have no room for a zero point to be subtracted. They are multiplied as they are, and zero points
   /// and inner scales are applied to the sums of each group.
   bool corrects_sums() const { return instruction.accumulator == s32 && instruction.depth > 1; }

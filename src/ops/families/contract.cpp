@@ -25,7 +25,8 @@ void contract_program(const Space& space, const ContractSchedule& schedule, cons
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule) {
   const int64_t deepest = schedule.depth_block * schedule.arithmetic.depth();
   const bool one_stage = space[schedule.depth].extent.known().value_or(deepest + 1) <= deepest;
-  return Workspace(schedule).totals + (one_stage ? 0 : schedule.row_block * schedule.column_block * step_bytes);
+  return Workspace(schedule).totals +
+         (one_stage ? 0 : schedule.row_block * schedule.column_block * step_bytes * schedule.arithmetic.words());
 }
 
 }  // namespace kiln::ops

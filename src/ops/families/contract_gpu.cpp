@@ -7,6 +7,7 @@
 
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
 #include "tile/fold.hpp"
 #include "tile/tensor_cores.hpp"
 
@@ -55,7 +56,7 @@ void shape_along_results(WarpContractSchedule& s, const Space& space, const Targ
   s.spread = on_tensor_cores ? tensor_core_spread(s.axes) : lanes.layout();
 
   // The largest tile takes half of each lane's registers. It shrinks until there is a warp for every scheduler.
-  const int longest_side = s.arithmetic.scales_sums ? 32 : 64;
+  const int longest_side = s.arithmetic.scales_sums || s.arithmetic.words() > 1 ? 32 : 64;
   for (const int axis : {m, n}) {
     const int most = s.spread.factor(axis, Place::lane).extent * 16;
     s.steps[axis] =

@@ -131,7 +131,8 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
                                    int finishing) {
   const Matrices weights = suitable_matrices_in(space, slot::weights);
   const std::array per_line{cycles_per_line(suitable_matrices_in(space, slot::src)), cycles_per_line(weights)};
-  const int boxes = suits_copy_engine(space, slot::dst)                       ? 2
+  const int boxes = size_of(space.type(slot::dst)) > 4                        ? 0
+                    : suits_copy_engine(space, slot::dst)                     ? 2
                     : space.is_contiguous(slot::dst, dot_axes(space).columns) ? 1
                                                                               : 0;
   const std::array forms{

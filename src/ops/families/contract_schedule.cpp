@@ -34,6 +34,13 @@ int64_t steps_of(const ContractSchedule& s, const Space& space) {
   return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
 }
 
+/// The chip as values of that many words see it: there is room for fewer of them.
+Target in_values_of(int words, Target target) {
+  target.vector_registers /= words;
+  for (int64_t* bytes : {&target.l1_bytes, &target.l2_bytes, &target.l3_bytes}) *bytes /= words;
+  return target;
+}
+
 ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bool weights_are_columns) {
   ContractSchedule schedule{.arithmetic = arithmetic,
                             .a_slot = slot::src,
@@ -153,7 +160,7 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
   const int panel = static_cast<int>(std::min<int64_t>(panel_vectors(target), vectors));
   int tallest = most_rows;
-  while (!fits(tallest, panel)) --tallest;
+  while (tallest > 1 && !fits(tallest, panel)) --tallest;
   s.tile_rows = static_cast<int>(even_piece(rows, tallest));
   // Few rows leave room for several panels, and each is one more stream from memory.
   int width = panel;
@@ -374,7 +381,8 @@ Feed ContractSchedule::feed(const Space& space, int slot) const {
           is_b && lane_axis == columns};
 }
 
-Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& target) {
+Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& chip) {
+  const Target target = in_values_of(std::max({32, size_in_bits(src), size_in_bits(weights.type)}) / 32, chip);
   const int columns = weights.rank() - 1;
   const int depth = columns - 1;
   const int64_t n = weights.dims.back();
@@ -402,9 +410,10 @@ double contract_cycles(double batches, double m, double n, double k, const Targe
   return batches * std::max(m * n * k / (2 * target.lanes), cycles_to_move(step_bytes * (m * k + k * n + m * n)));
 }
 
-std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& target) {
+std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip) {
   if (form == ContractForm::packed) return "";
-  ContractSchedule s = start(space, numerics, form, target);
+  ContractSchedule s = start(space, numerics, form, chip);
+  const Target target = in_values_of(s.arithmetic.words(), chip);
   if (form == ContractForm::dot) {
     if (extent(space, s.columns) > widest_dot) return "neither M nor N is thin";
     if (!lies_along_depth(s, space, s.a_slot, target)) return "the larger operand is not contiguous along K";
@@ -432,9 +441,10 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
   return reads_well ? "" : "the columns are reused enough to be worth packing";
 }
 
-ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form,
-                                   const Target& target, int thread_limit, int fewer_rows) {
-  ContractSchedule schedule = start(space, numerics, form, target);
+ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip,
+                                   int thread_limit, int fewer_rows) {
+  ContractSchedule schedule = start(space, numerics, form, chip);
+  const Target target = in_values_of(schedule.arithmetic.words(), chip);
   (form == ContractForm::dot ? shape_dot : shape_tile)(schedule, space, target);
   if (!schedule.arithmetic.on_matrices) schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;

@@ -58,14 +58,14 @@ struct ContractSchedule {
 
 /// The layout for such weights that Kiln may choose, for products with a source of that type. No M is better served
 /// by another.
-Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& target);
+Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& chip);
 
 /// What one thread would take, in cycles.
 double contract_cycles(double batches, double m, double n, double k, const Target& target);
 
-std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& target);
+std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip);
 /// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free.
-ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form,
-                                   const Target& target, int thread_limit, int fewer_rows = 0);
+ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip,
+                                   int thread_limit, int fewer_rows = 0);
 
 }  // namespace kiln::ops

@@ -28,7 +28,7 @@ Depth depth_of(const Space& space, const ContractSchedule& s, const Index& stage
 
 Workspace::Workspace(const ContractSchedule& s) : strip_stride(s.depth_block + 16) {
   int64_t used = 0;
-  const auto after = [&](int64_t words) { return used += round_up(words, 16) * step_bytes; };
+  const auto after = [&](int64_t words) { return used += round_up(words, 16) * step_bytes * s.arithmetic.words(); };
   const bool corrects = s.arithmetic.corrects_sums();
   strip = after(s.packs ? (s.by_panels ? s.tile_columns : s.column_block) * s.depth_block : 0);
   row_sums = after(s.packs_rows ? s.row_strip * strip_stride : 0);
@@ -152,7 +152,7 @@ Tile Stage::corrected(Tile sums, const Block& part) const {
 
 void Stage::conclude(const Block& at, const Tile& sums) const {
   const bool by_rows = s_.result_axis == s_.columns;
-  const View memory(workspace() + memory_.totals, arithmetic().sums == Type::s32 ? s32 : f32,
+  const View memory(workspace() + memory_.totals, storage_type(arithmetic().sums),
                     {{s_.rows, 0, by_rows ? s_.column_block : 1}, {s_.columns, 0, by_rows ? 1 : s_.row_block}});
   const RunningTotal running{Reducer::sum,
                              memory.placed_at(s_.rows, rows_.begin).placed_at(s_.columns, columns_.begin)};

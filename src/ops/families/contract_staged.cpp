@@ -11,6 +11,7 @@
 
 #include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
 #include "tile/fold.hpp"
 #include "tile/tensor_cores.hpp"
 
@@ -111,7 +112,7 @@ int largest_tile_for(const Space& space, const GpuArithmetic& arithmetic, const 
     if (size_of(feed.type()) == 1 && (!feed.is_stored_as_factors() || std::min(run, target.buffer_alignment) < 4))
       return 64 * 64;
   }
-  return arithmetic.scales_sums ? 64 * 128 : 128 * 128;
+  return arithmetic.scales_sums || arithmetic.words() > 1 ? 64 * 128 : 128 * 128;
 }
 
 std::vector<Cut> cuts_of(const Space& space, const StagedSchedule& schedule) {
@@ -145,7 +146,7 @@ StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmet
     own.columns = form.columns;
     own.groups_down = form.groups_down;
     own.groups_across = form.groups_across;
-    own.depth = tensor_cores != nullptr ? fragment_depth(*tensor_cores) : form.depth;
+    own.depth = tensor_cores != nullptr ? fragment_depth(*tensor_cores) : form.depth / arithmetic.words();
     own.blocks = groups_for(space, cuts_of(space, own), target);
     // A processor's blocks take turns at its units, and each also waits for a slice of its own to arrive.
     const double tiles =

@@ -62,7 +62,7 @@ Tile Stage::multiply(const Block& tile) const {
   const bool converts = !b_.copy && s_.scales_sums;
   const Multiplicand& stored = b_.feed.operand();
   const Tile zero_points =
-      converts ? to_float(stored.zero_points(for_coefficients(tile))) : Tile::constant(Type::f32, 0);
+      converts ? stored.zero_points(for_coefficients(tile), Type::f32) : Tile::constant(Type::f32, 0);
   const DotOperand a = [&](const Block& part) { return zeroed(a_.read(part), part, s_.depth); };
   const auto multiply_word = [&](Tile total, const Block& at) {
     std::optional<Tile> fetched;

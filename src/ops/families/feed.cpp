@@ -46,7 +46,7 @@ Feed::Feed(const Space& space, const Multiplicand& operand, const Arithmetic& ar
       depth_axis_(space.axis_named('k')),
       depth_(arithmetic.depth()),
       per_word_(32 / size_in_bits(operand.type())) {
-  if (!lies_in_words()) return;
+  if (arithmetic.words() > 1 || !lies_in_words()) return;
   const int slot = operand.slot();
   const DataType type = operand_.type();
   const bool keeps_bits = arithmetic.corrects_sums() || (type == arithmetic.type(slot) && operand_.is_plain());

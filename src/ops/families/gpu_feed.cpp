@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
 #include "tile/dot.hpp"
 
 namespace kiln::ops {
@@ -12,6 +13,7 @@ using namespace tile;
 const DotInstruction* find_tensor_cores(const Space& space, Type sums, MathMode math, const Target& target) {
   const Multiplicand a(space, slot::src);
   const Multiplicand b(space, slot::weights);
+  if (size_in_bits(storage_type(sums)) > 32) return nullptr;
   if (sums == Type::s32) {
     // Of the integers, bf16 holds just those whose differences from their zero points fit in a byte.
     if (!a.may_narrow_to(bf16, MathMode::strict) || !b.may_narrow_to(bf16, MathMode::strict)) return nullptr;
@@ -89,7 +91,7 @@ Tile add_stretch(const Space& space, const GpuArithmetic& arithmetic, const Tile
 GpuFeed::GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic)
     : operand_(space, slot),
       arithmetic_(arithmetic),
-      type_(arithmetic.sums == Type::s32 ? s32 : f32),
+      type_(storage_type(arithmetic.sums)),
       depth_(space.axis_named('k')) {
   if (arithmetic.tensor_cores != nullptr)
     type_ = slot == slot::src ? arithmetic.tensor_cores->a : arithmetic.tensor_cores->b;

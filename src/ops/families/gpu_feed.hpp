@@ -7,6 +7,7 @@
 
 #include "core/target.hpp"
 #include "ops/families/multiplicand.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops {
 
@@ -19,6 +20,9 @@ struct GpuArithmetic {
   /// `scaled_depth`.
   bool scales_sums = false;
   bool is_relaxed = false;  ///< Sums may be less precise than f32.
+
+  /// The registers that each sum takes.
+  int words() const { return size_of(tile::storage_type(sums)) / 4; }
 };
 
 /// The fastest that the operands and the numerics allow.

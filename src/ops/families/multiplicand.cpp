@@ -1,8 +1,11 @@
 #include "ops/families/multiplicand.hpp"
 
+#include <algorithm>
 #include <numeric>
 
+#include "kiln/tile/cast.hpp"
 #include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops {
 
@@ -51,23 +54,38 @@ bool Multiplicand::may_narrow_to(DataType narrow, MathMode math) const {
          space_->type(slot::src) == narrow;
 }
 
-Tile Multiplicand::zero_points(const Block& at) const {
-  return has_zero_points() ? space_->view(zero_points_slot_).unchanging().load(at) : Tile::constant(Type::s32, 0);
+Tile Multiplicand::zero_points(const Block& at, Type type) const {
+  return has_zero_points() ? as_term(space_->view(zero_points_slot_).unchanging().load(at), type)
+                           : Tile::constant(type, 0);
 }
 
-Tile Multiplicand::scales(const Block& at) const { return to_float(space_->view(scales_slot_).unchanging().load(at)); }
+Tile Multiplicand::scales(const Block& at, Type type) const {
+  return convert_to(space_->view(scales_slot_).unchanging().load(at), type);
+}
 
 Tile Multiplicand::dequantize(const Tile& elements, const Block& at, Type sums) const {
-  if (sums == Type::s32) return elements - zero_points(at);
-  const Tile centred = to_float(elements) - to_float(zero_points(at));
-  return has_inner_scales() ? centred * scales(at) : centred;
+  Tile centred = as_term(elements, sums);
+  if (has_zero_points()) centred = centred - zero_points(at, sums);
+  return has_inner_scales() ? centred * scales(at, sums) : centred;
+}
+
+Tile as_term(const Tile& number, Type sums) {
+  if (number.type() == sums) return number;
+  const DataType type = storage_type(sums);
+  return is_integer(type) ? cast(number, type) : convert_to(number, sums);
 }
 
 Type sum_type(const Space& space, Accumulation accumulation) {
-  const auto is_whole = [&](int slot) {
-    return is_integer(space.type(slot)) && !Multiplicand(space, slot).has_inner_scales();
-  };
-  return is_whole(slot::src) && is_whole(slot::weights) && accumulation != Accumulation::f32 ? Type::s32 : Type::f32;
+  const std::array operands{Multiplicand(space, slot::src), Multiplicand(space, slot::weights)};
+  const auto either = [&](const auto& holds) { return std::ranges::any_of(operands, holds); };
+  if (accumulation == Accumulation::f32) return Type::f32;
+  if (either([](const Multiplicand& x) { return x.type() == f64; })) return Type::f64;
+  if (either([](const Multiplicand& x) { return !is_integer(x.type()) || x.has_inner_scales(); })) return Type::f32;
+  if (accumulation == Accumulation::s32 ||
+      !either([](const Multiplicand& x) { return register_type(x.type()) != Type::s32; }))
+    return Type::s32;
+  return either([](const Multiplicand& x) { return is_signed(x.type()) || x.has_zero_points(); }) ? Type::s64
+                                                                                                  : Type::u64;
 }
 
 }  // namespace kiln::ops

@@ -31,10 +31,10 @@ class Multiplicand {
 
   // Inside a kernel.
   tile::View view() const { return space_->view(slot_); }
-  /// As s32; 0 if there are none.
-  tile::Tile zero_points(const tile::Block& at) const;
-  /// As f32, inner or outer.
-  tile::Tile scales(const tile::Block& at) const;
+  /// 0 if there are none.
+  tile::Tile zero_points(const tile::Block& at, tile::Type type = tile::Type::s32) const;
+  /// Inner or outer.
+  tile::Tile scales(const tile::Block& at, tile::Type type = tile::Type::f32) const;
   /// The numbers to multiply, from the elements that `view` gave for that block. Positions outside the block's counts
   /// are unspecified, even on a GPU.
   tile::Tile dequantize(const tile::Tile& elements, const tile::Block& at, tile::Type sums) const;
@@ -47,7 +47,11 @@ class Multiplicand {
   bool is_scaled_ = true;
 };
 
-/// The type of a main loop's sums: s32, which is exact and wraps, for integers that have no inner scales.
+/// The number in the type of the sums. An integer keeps its low bits, since integer sums wrap.
+tile::Tile as_term(const tile::Tile& number, tile::Type sums);
+
+/// The type of a main loop's sums. For integers that have no inner scales it is an integer, so they are exact. It has
+/// 64 bits if an operand needs them.
 tile::Type sum_type(const Space& space, Accumulation accumulation);
 
 }  // namespace kiln::ops

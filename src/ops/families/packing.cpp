@@ -84,6 +84,7 @@ void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,
   Sweep columns = across.with_step(transposes ? lanes : across.step);
   columns.padded = ceil_div(columns.extent, lanes) * lanes;
 
+  const Tile zero = Tile::constant(register_type(packed.type()), 0);
   const Index& length = depth.elements.extent;
   const int per_word = feed.steps_per_word();
   const Index whole_steps = by_elements ? length / per_step : ceil_div(length, per_step * per_word) * per_word;
@@ -98,8 +99,7 @@ void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,
     // A vector at a time, to leave registers for the conversion.
     for (int reg = 0; reg < block.registers(across.axis); ++reg) {
       const Block part = block.slice(across.axis, reg);
-      packed.store(
-          part, part.is_padding() ? Tile::constant(packed.type() == f32 ? Type::f32 : Type::s32, 0) : feed.read(part));
+      packed.store(part, part.is_padding() ? zero : feed.read(part));
     }
   });
   if (whole_steps.is(depth.steps.extent)) return;
@@ -107,8 +107,7 @@ void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,
   if_(depth.steps.end == depth.steps.extent, [&] {
     for_each_block(first, columns, [&](const Block& block) {
       const auto at = [&](const Index& step) { return block.with(axis, {.origin = whole_steps + step}); };
-      loop(depth.steps.extent - whole_steps,
-           [&](const Index& step) { packed.bits().store(at(step), Tile::constant(Type::s32, 0)); });
+      loop(depth.steps.extent - whole_steps, [&](const Index& step) { packed.store(at(step), zero); });
       for (int count = 1; count < per_step && by_elements; ++count)
         if_(length % per_step == count, [&] { packed.store(at(0), feed.read(at(0), count)); });
     });

@@ -8,6 +8,7 @@
 #include "ops/families/contract_staged.hpp"
 #include "ops/families/contract_unpack.hpp"
 #include "ops/matmul/scratch_operands.hpp"
+#include "tile/convert.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -22,7 +23,7 @@ int finishing_cost(const Product& product, const Target& target) {
   const ir::Program probe = trace("finish", target, [&] {
     const Block element(product.space().rank(), no_axis);
     const View dst = product.space().view(slot::dst);
-    const Tile bits = dst.bits().load(element);
+    const Tile bits = View(dst.address(), s32, {}).load(element);
     dst.store(element, product.finish()(product.arithmetic.sums == Type::s32 ? bits : bitcast(bits), element));
   });
   return static_cast<int>(std::ranges::count_if(probe.nodes, [](const ir::Node& node) {
@@ -135,7 +136,9 @@ int64_t choose_part_length(MainLoop loop, const Product& product, const Target& 
   double best = std::max(least, schedule(loop, product, target).cycles);
   int64_t best_length = depth;
   for (int64_t parts = 2; parts * unit <= depth; parts = std::max(parts + 1, parts * 5 / 4)) {
-    const double summing = kernel_cycles + cycles_to_move(results * static_cast<double>(parts * size_of(f32)));
+    const double summing =
+        kernel_cycles +
+        cycles_to_move(results * static_cast<double>(parts * size_of(storage_type(product.arithmetic.sums))));
     if (least + summing >= best) break;
     const int64_t length = round_up(ceil_div(depth, parts), unit);
     const auto cycles_for = [&](int64_t count, int64_t own_length) {
@@ -194,7 +197,8 @@ Layout gpu_weights_layout(const Matmul& matmul, const Target& target) {
   std::vector<int> order = first_axes(rank);
   std::swap(order[rank - 2], order.back());
   const DataType src = matmul.src.type;
-  const bool on_tensor_cores = !target.dots.empty() && (src != f32 || matmul.numerics.math != MathMode::strict);
+  const bool on_tensor_cores =
+      !target.dots.empty() && size_in_bits(src) <= 32 && (src != f32 || matmul.numerics.math != MathMode::strict);
   const int bits = size_in_bits(matmul.weights.type);
   const bool unpacks = src == bf16 || src == f16 || (src == f32 && matmul.numerics.math != MathMode::tf32) ||
                        (bits < 8 && !is_integer(src));
@@ -205,11 +209,6 @@ Layout gpu_weights_layout(const Matmul& matmul, const Target& target) {
 }
 
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
-  for (const int slot : {slot::src, slot::weights}) {
-    const DataType type = problem->space.type(slot);
-    if (size_in_bits(type) > 32 || type == u32)
-      return {gpu_kernels.size(), Offer{fmt::format("products of {} are not implemented on GPUs", name_of(type))}};
-  }
   const std::optional<ir::Product> rows = problem->space[dot_axes(problem->space).rows].extent.product();
   std::vector<Offer> offers;
   for (const MainLoop loop : {MainLoop::pipeline, MainLoop::staged, MainLoop::tensor, MainLoop::direct}) {

@@ -10,6 +10,7 @@
 #include "ops/families/map.hpp"
 #include "ops/families/reduce.hpp"
 #include "ops/families/spread.hpp"
+#include "tile/convert.hpp"
 #include "tile/tensor_cores.hpp"
 
 namespace kiln::ops::matmul {
@@ -185,7 +186,7 @@ Operand partial_sums(Plan::State* plan, const Product& product, const Space& spa
   std::erase_if(axes, [&](int axis) { return product.space()[axis].name != 0; });
   axes.insert(axes.begin(), parts);
   axes.insert(axes.end(), {dot_axes(product.space()).rows, dot_axes(product.space()).columns});
-  return scratch_tensor(plan, space, slot, product.arithmetic.sums == Type::s32 ? s32 : f32, axes, 1, target);
+  return scratch_tensor(plan, space, slot, storage_type(product.arithmetic.sums), axes, 1, target);
 }
 
 Product with_space(Product product, Space space) {
