@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <fstream>
 #include <vector>
@@ -16,16 +17,9 @@ namespace kiln {
 namespace {
 
 #if defined(__x86_64__)
-/// Linux lends a process the matrix registers only once it has asked, and then to all its threads.
-bool may_use_matrices() {
-  constexpr int request_permission = 0x1023;
-  constexpr int tile_data = 18;
-  return __builtin_cpu_supports("amx-bf16") && __builtin_cpu_supports("amx-int8") &&
-         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-}
-
 bool can_run(std::string_view name) {
-  if (name == "amx") return can_run("avx512_bf16") && may_use_matrices();
+  if (name == "amx")
+    return can_run("avx512_bf16") && __builtin_cpu_supports("amx-bf16") && __builtin_cpu_supports("amx-int8");
   if (name == "avx512_bf16") return can_run("avx512_vnni") && __builtin_cpu_supports("avx512bf16");
   if (name == "avx512_vnni") return can_run("avx512") && __builtin_cpu_supports("avx512vnni");
   if (name == "avx512") {
@@ -84,6 +78,25 @@ std::vector<Target> detect_targets() {
   return targets;
 }
 
+std::span<const Target> present_targets() {
+  static const std::vector<Target> targets = detect_targets();
+  return targets;
+}
+
+std::atomic<bool> matrices_were_refused = false;
+
+/// Linux lends a process the matrix registers only once it has asked. That makes every signal frame larger for good, so
+/// it waits until a device may use them.
+bool may_use_matrices() {
+#if defined(__x86_64__)
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  matrices_were_refused = !granted;
+#endif
+  return !matrices_were_refused;
+}
+
 /// Users call the interpreter's level "none".
 std::string_view isa_of(const Target& target) { return target.name == "any" ? "none" : target.name; }
 
@@ -99,16 +112,22 @@ size_t level_of(std::string_view isa, std::string_view given_as) {
 
 }  // namespace
 
-std::span<const Target> host_targets() {
-  static const std::vector<Target> targets = detect_targets();
-  return targets;
-}
+std::span<const Target> host_targets() { return host_targets_from(isa_of(known_targets().front())); }
 
 std::span<const Target> host_targets_from(std::string_view isa) {
   const size_t level = level_of(isa, "max_isa");
-  std::span<const Target> targets = host_targets();
+  std::span<const Target> targets = present_targets();
   while (level_of(isa_of(targets.front()), "a target") < level) targets = targets.subspan(1);
-  return targets;
+  return targets.front().matrix_dots.empty() || may_use_matrices() ? targets : targets.subspan(1);
+}
+
+std::string why_unavailable(const Target& target, std::string_view isa) {
+  if (std::ranges::count(present_targets(), target.name, &Target::name) == 0) {
+    return can_map_executable_memory() ? fmt::format("this processor has no {}", target.name)
+                                       : "this process may not map executable memory";
+  }
+  if (!target.matrix_dots.empty() && matrices_were_refused) return "Linux refused this process the matrix registers";
+  return fmt::format("the instruction set is capped at {}", isa);
 }
 
 Device Device::cpu() { return cpu(isa_of(known_targets().front())); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "core/target.hpp"
@@ -12,5 +13,8 @@ namespace kiln {
 std::span<const Target> host_targets();
 /// Those from `isa` down, which `Device::isa()` gave.
 std::span<const Target> host_targets_from(std::string_view isa);
+
+/// For a known target that is not among those.
+std::string why_unavailable(const Target& target, std::string_view isa);
 
 }  // namespace kiln

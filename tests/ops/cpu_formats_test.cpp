@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kiln/error.hpp"
+#include "codegen/compile.hpp"
 #include "ops/matmul/problem.hpp"
 #include "runtime/host.hpp"
 #include "support/random.hpp"
@@ -110,6 +110,22 @@ Matmul random_product(Random& random) {
   return matmul;
 }
 
+/// One for each kernel that applies. Those that are interpreted must encode too.
+std::vector<Plan> plans_for(const std::shared_ptr<const Problem>& problem, const Target& target) {
+  const std::vector<Offer> offers = cpu_offers(problem, target);
+  const Target& real = target_named(target.name);
+  std::vector<Plan> plans;
+  for (size_t which = 0; which < offers.size(); ++which) {
+    if (!offers[which].why_not.empty()) continue;
+    const auto state = std::make_shared<Plan::State>(problem->state);
+    state->name = cpu_kernels[which];
+    offers[which].add_kernels(*state);
+    if (real.back_end != target.back_end) codegen::compile(state->launches[0].kernel->program(), real);
+    plans.emplace_back(state);
+  }
+  return plans;
+}
+
 void check_product(uint32_t seed, Target target) {
   Random random(seed);
   // Tiny caches give small products the blocks, stages and prefetches of large ones.
@@ -135,22 +151,13 @@ void check_product(uint32_t seed, Target target) {
         known.dst.type == s32 ? static_cast<int32_t>(sum) : std::bit_cast<int32_t>(static_cast<float>(sum));
   }
 
-  const std::vector<Offer> offers = cpu_offers(problem, target);
-  for (size_t which = 0; which < offers.size(); ++which) {
-    if (!offers[which].why_not.empty()) continue;
-    SCOPED_TRACE(fmt::format("seed {}, {}: {} {} {} by {} {} {} to {}; groups {}, zero points {} {}", seed,
-                             cpu_kernels[which], name_of(known.src.type), to_string(matmul.src.dims),
-                             to_string(known.src.layout), name_of(known.weights.type), to_string(known.weights.dims),
+  for (const Plan& plan : plans_for(problem, target)) {
+    SCOPED_TRACE(fmt::format("seed {}, {}: {} {} {} by {} {} {} to {}; groups {}, zero points {} {}", seed, plan.name(),
+                             name_of(known.src.type), to_string(matmul.src.dims), to_string(known.src.layout),
+                             name_of(known.weights.type), to_string(known.weights.dims),
                              to_string(problem->matmul.weights.layout), to_string(known.dst.layout),
                              q.weights_scales ? q.weights_scales->groups[0] : 0, q.src_zero_points.has_value(),
                              q.weights_zero_points.has_value()));
-    const auto state = std::make_shared<Plan::State>(problem->state);
-    try {
-      offers[which].add_kernels(*state);
-    } catch (const Error& error) {
-      FAIL() << error.what();
-    }
-    const Plan plan(state);
     std::vector<uint8_t> scratch(plan.scratch_bytes(), 0xff);  // What is read before it is written is NaN.
     std::vector<int32_t> dst(expected.size(), -1);
     plan.run({.src = src.elements(),
@@ -168,13 +175,69 @@ void check_product(uint32_t seed, Target target) {
   }
 }
 
-class CpuFormats : public testing::TestWithParam<int> {};
+class CpuFormats : public testing::TestWithParam<int> {
+ protected:
+  CpuFormats() {
+    if (std::ranges::count(host_targets(), target.name, &Target::name) == 0) target.back_end = BackEnd::interpreter;
+  }
+
+  /// Expects every f32 result of every kernel to be that.
+  void expect_each(const Matmul& matmul, Arguments arguments, float expected) const {
+    for (const Plan& plan :
+         plans_for(std::make_shared<const Problem>(analyse(matmul, Device::cpu(), target, 1)), target)) {
+      std::vector<float> dst(matmul.dst.elements());
+      arguments.dst = dst.data();
+      plan.run(arguments);
+      EXPECT_EQ(std::ranges::count(dst, expected), std::ssize(dst))
+          << plan.name() << " gives " << dst[0] << " for " << to_string(matmul.src.dims);
+    }
+  }
+
+  Target target = known_targets()[GetParam()];
+};
 
 TEST_P(CpuFormats, RandomProductsAreExact) {
-  Target target = known_targets()[GetParam()];
-  if (std::ranges::count(host_targets(), target.name, &Target::name) == 0) target.back_end = BackEnd::interpreter;
   const uint32_t count = full_tests() ? 1000 : 150;
   for (uint32_t seed = 0; seed < count; ++seed) check_product(1000 * GetParam() + seed, target);
+}
+
+TEST_P(CpuFormats, StrictMathsKeepsEveryBitOfTheSource) {
+  const std::vector<float> src(32UL * 64, 1 + 0x1p-16F);
+  const std::vector<uint16_t> ones(64UL * 32, 0x3f80);
+  expect_each({{f32, {32, 64}}, {bf16, {64, 32}}, {}, {f32, {32, 32}}}, {.src = src.data(), .weights = ones.data()},
+              64 + 0x1p-10F);
+}
+
+TEST_P(CpuFormats, AnInfinityIsNeverMultipliedByPadding) {
+  const std::vector<uint16_t> infinities(33UL * 67, 0x7f80);
+  for (const int64_t m : {1, 33}) {
+    for (const char* tag : {"ab", "ba"}) {
+      expect_each({{bf16, {m, 67}}, {bf16, {67, 33}, Layout::tag(tag)}, {}, {f32, {m, 33}}},
+                  {.src = infinities.data(), .weights = infinities.data()}, HUGE_VALF);
+    }
+  }
+}
+
+TEST_P(CpuFormats, IntegersWithScalesAlongTheDepthDoNotWrap) {
+  const std::vector<float> scales(2UL * 32, 1);
+  const std::vector<int16_t> halves(32UL * 128, 1 << 14);
+  Matmul matmul{.src = {s16, {16, 128}},
+                .weights = {s16, {128, 32}},
+                .dst = {f32, {16, 32}},
+                .quantization = {.weights_scales = {{{f32, {2, 32}}, {64, 1}}}}};
+  expect_each(matmul, {.src = halves.data(), .weights = halves.data(), .weights_scales = scales.data()}, 0x1p35F);
+
+  const std::vector<uint8_t> bytes(32UL * 128, 64);
+  const int32_t zero_point = 64 + (1 << 22);
+  matmul.src.type = u8;
+  matmul.weights.type = s8;
+  matmul.quantization.weights_zero_points = Coefficients{{s32}};
+  expect_each(matmul,
+              {.src = bytes.data(),
+               .weights = bytes.data(),
+               .weights_scales = scales.data(),
+               .weights_zero_points = &zero_point},
+              -0x1p35F);
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, CpuFormats, testing::Range(0, static_cast<int>(known_targets().size())),

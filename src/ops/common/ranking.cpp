@@ -20,16 +20,6 @@ Candidate candidate(const std::string& name, Offer offer, const std::shared_ptr<
           }};
 }
 
-std::string why_unavailable(const Target& target, const Device& device) {
-  if (device.kind() != Device::Kind::cpu) return "the interpreter runs only on the CPU";
-  const std::span<const Target> present = host_targets();
-  if (std::ranges::find(present, target.name, &Target::name) != present.end()) {
-    return fmt::format("the instruction set is capped at {}", device.isa());
-  }
-  return can_map_executable_memory() ? fmt::format("this processor has no {}", target.name)
-                                     : "this process may not map executable memory";
-}
-
 }  // namespace
 
 std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Device& device,
@@ -42,8 +32,11 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
   std::vector<Candidate> candidates;
   for (const Target& known : is_cpu ? known_targets() : gpu_ladder) {
     const auto target = std::ranges::find(usable, known.name, &Target::name);
-    Offers found =
-        target != usable.end() ? offers(*target) : Offers{{}, {kernels.size(), Offer{why_unavailable(known, device)}}};
+    Offers found = target != usable.end()
+                       ? offers(*target)
+                       : Offers{{},
+                                {kernels.size(), Offer{is_cpu ? why_unavailable(known, device.isa())
+                                                              : "the interpreter runs only on the CPU"}}};
     const auto blank = std::make_shared<const Plan::State>(std::move(found.plan));
     if (known.back_end == BackEnd::interpreter) {
       const auto best = std::find_if(found.kernels.begin(), found.kernels.end() - 1,

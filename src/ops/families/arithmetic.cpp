@@ -21,8 +21,11 @@ bool is_valid(const Arithmetic& arithmetic, const Space& space, const Numerics& 
       return target.stores_bf16 && arithmetic.sums == tile::Type::f32 &&
              Multiplicand(space, slot).may_narrow_to(bf16, numerics.math);
     }
+    // Only sums that stay integers may wrap. Those of a group of bytes cannot.
+    const bool cannot_wrap =
+        size_in_bits(type) <= 8 && common_group(space) <= 8192 && numerics.accumulation != Accumulation::f32;
     return is_integer(type) && (size_in_bits(type) <= 8 || type == instruction.a) && groups_fit &&
-           numerics.accumulation != Accumulation::f32;
+           (arithmetic.sums == tile::Type::s32 || cannot_wrap);
   });
 }
 

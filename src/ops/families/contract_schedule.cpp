@@ -418,7 +418,16 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
     if (extent(space, s.columns) > widest_dot) return "neither M nor N is thin";
     if (!lies_along_depth(s, space, s.a_slot, target)) return "the larger operand is not contiguous along K";
     const ContractSchedule other = start(space, numerics, ContractForm::packed, target);
-    if (other.arithmetic.on_matrices && extent(space, s.columns) > 4) return "matrix registers are faster";
+    const bool is_slower = s.arithmetic.products_per_cycle(target) < other.arithmetic.products_per_cycle(target);
+    if (is_slower && extent(space, s.columns) > (s.arithmetic.instruction.a == s32 ? 2 : 4))
+      return "a copy would allow a faster instruction";
+    // Each tile of columns converts the larger operand again.
+    const Multiplicand larger(space, s.a_slot);
+    const bool is_costly =
+        s.arithmetic.depth() == 1 &&
+        (!larger.is_plain() || (size_in_bits(larger.type()) <= 8 && larger.type() != s8 && larger.type() != u8));
+    if (is_costly && extent(space, s.columns) > target.vector_registers / 4)
+      return "the larger operand is reused enough to be worth converting once";
     // Summing the lanes is paid for by full lanes, or by not transposing the weights.
     const bool fills_lanes = s.b_slot == slot::weights && 2 * extent(space, s.columns) > target.lanes;
     if (fills_lanes && (space.is_contiguous(s.b_slot, s.columns) || other.feed(space, s.b_slot).panel(target) > 0))

@@ -139,11 +139,18 @@ Tile Stage::corrected(Tile sums, const Block& part) const {
   const auto zero_point = [&](const Side& side) {
     return side.feed.operand().zero_points(at) + arithmetic().offset(side.feed.operand());
   };
-  if (b_.line_sums) sums = sums - zero_point(a_) * b_.line_sums->load(at);
-  if (a_.line_sums) {
-    const Tile length = to_tile(depth_.elements.end - depth_.elements.begin);
-    sums = sums - zero_point(b_) * (a_.line_sums->load(at) - length * zero_point(a_));
-  }
+  const auto subtract_from = [&](Tile total) {
+    const auto term = [&](const Tile& integer) { return as_term(integer, total.type()); };
+    if (b_.line_sums) total = total - term(zero_point(a_)) * term(b_.line_sums->load(at));
+    if (!a_.line_sums) return total;
+    const Tile length = term(to_tile(depth_.elements.end - depth_.elements.begin));
+    return total - term(zero_point(b_)) * (term(a_.line_sums->load(at)) - length * term(zero_point(a_)));
+  };
+  // Large zero points could make a sum wrap that is about to be scaled.
+  const auto may_be_large = [&](int slot) { return space_.has(slot) && size_in_bits(space_.type(slot)) > 8; };
+  const bool may_wrap = arithmetic().corrects_sums() && arithmetic().sums == Type::f32 &&
+                        (may_be_large(slot::src_zero_points) || may_be_large(slot::weights_zero_points));
+  sums = may_wrap ? WideInteger{subtract_from(sums), subtract_from(to_float(sums))}.to_float() : subtract_from(sums);
   for (const int slot : {slot::src, slot::weights}) {
     if (has_waiting_scales(slot)) sums = to_float(sums) * Multiplicand(space_, slot).scales(at);
   }
