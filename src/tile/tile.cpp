@@ -106,7 +106,7 @@ Tile shift(Op op, Operand a, Operand bits) {
   if (type == Type::u64 && op == Op::shift_right_signed) op = Op::shift_right;
   if (bits.tile != nullptr) {
     const Tile counts = tile_of("shift", Type::s32, bits);
-    Tile shifted = tile_of("shift", type, a);
+    Tile shifted = tile_of("shift", allows(Takes::integers, type) ? type : Type::s32, a);
     for (int bit = 1; bit < width; bit *= 2) {
       shifted = select({(counts & bit) != 0, bits.where}, {shift(op, shifted, bit), a.where}, shifted);
     }

@@ -19,7 +19,7 @@ using ir::Op;
 using ir::Type;
 
 constexpr int usual_programs = 400;
-constexpr std::array value_types{Type::index, Type::flag, Type::f32, Type::s32, Type::mask};
+constexpr std::array value_types{Type::index, Type::flag, Type::f32, Type::s32, Type::mask, Type::f64, Type::s64};
 
 std::vector<Target> with_back_ends(std::span<const Target> targets) {
   std::vector<Target> found(targets.begin(), targets.end());
@@ -129,8 +129,8 @@ std::vector<std::string> kinds_that_the_verifier_allows(Op op) {
   const ir::OpInfo& row = info(op);
   std::vector<std::string> kinds;
   if (op >= Op::load && op <= Op::store) {
-    for (const std::string_view types :
-         {"f32 f32", "f32 f16", "f32 bf16", "s32 s32", "s32 f16", "s32 bf16", "s32 s8", "s32 u8"}) {
+    for (const std::string_view types : {"f32 f32", "f32 f16", "f32 bf16", "s32 s32", "s32 f16", "s32 bf16", "s32 s8",
+                                         "s32 u8", "f64 f64", "s64 s64"}) {
       if (types == "f32 bf16" && op != Op::store) continue;
       kinds.push_back(fmt::format("{} {}", row.name, types));
       if (op != Op::load_splat) kinds.push_back(fmt::format("masked {} {}", row.name, types));
@@ -138,8 +138,8 @@ std::vector<std::string> kinds_that_the_verifier_allows(Op op) {
     }
     return kinds;
   }
-  for (const char letter : row.arguments == "nn" ? "ifs" : row.results) {
-    const auto type = static_cast<Type>(std::string_view("-ibfsm").find(letter));
+  for (const char letter : row.arguments == "nn" ? "ifsdl" : row.results) {
+    const auto type = static_cast<Type>(std::string_view("-ibfsmdl").find(letter));
     kinds.push_back(fmt::format("{} {}", row.name, name_of(type)));
   }
   return kinds;
