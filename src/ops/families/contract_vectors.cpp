@@ -63,6 +63,10 @@ Tile Stage::multiply(const Block& tile) const {
   const Multiplicand& stored = b_.feed.operand();
   const Tile zero_points =
       converts ? stored.zero_points(for_coefficients(tile), Type::f32) : Tile::constant(Type::f32, 0);
+  if (s_.lookahead > 0) {
+    const Index later = depth_.elements.begin + 4 * s_.depth_block * arithmetic().depth();
+    stored.prefetch_coefficients(tile.with(s_.depth, {.origin = later}));
+  }
   const DotOperand a = [&](const Block& part) { return zeroed(a_.read(part), part, s_.depth); };
   const auto multiply_word = [&](Tile total, const Block& at) {
     std::optional<Tile> fetched;

@@ -63,6 +63,12 @@ Tile Multiplicand::scales(const Block& at, Type type) const {
   return convert_to(space_->view(scales_slot_).unchanging().load(at), type);
 }
 
+void Multiplicand::prefetch_coefficients(const Block& at) const {
+  for (const int slot : {scales_slot_, zero_points_slot_}) {
+    if (space_->group(slot, depth_) != 0) space_->view(slot).prefetch(at);
+  }
+}
+
 Tile Multiplicand::dequantize(const Tile& elements, const Block& at, Type sums) const {
   Tile centred = as_term(elements, sums);
   if (has_zero_points()) centred = centred - zero_points(at, sums);

@@ -35,6 +35,8 @@ class Multiplicand {
   tile::Tile zero_points(const tile::Block& at, tile::Type type = tile::Type::s32) const;
   /// Inner or outer.
   tile::Tile scales(const tile::Block& at, tile::Type type = tile::Type::f32) const;
+  /// Asks for the block's inner scales and zero points.
+  void prefetch_coefficients(const tile::Block& at) const;
   /// The numbers to multiply, from the elements that `view` gave for that block. Positions outside the block's counts
   /// are unspecified, even on a GPU.
   tile::Tile dequantize(const tile::Tile& elements, const tile::Block& at, tile::Type sums) const;
