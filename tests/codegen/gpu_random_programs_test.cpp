@@ -97,7 +97,7 @@ TEST_P(GpuRandomPrograms, AgreeWithTheInterpreter) {
 }
 
 TEST_P(GpuRandomPrograms, CarryAndMergeEveryType) {
-  for (const Type type : {Type::index, Type::flag, Type::f32, Type::s32, Type::mask}) {
+  for (const Type type : {Type::index, Type::flag, Type::f32, Type::s32, Type::mask, Type::f64}) {
     for (const uint64_t seed : seeds(1)) {
       ASSERT_TRUE(agrees_with_interpreter(crowded_program(seed, target(), type), seed)) << name_of(type);
     }
@@ -115,7 +115,10 @@ TEST(RandomProgramsForOtherHosts, BuildForIntel) {
   if (!has_ocloc()) GTEST_SKIP() << "ocloc is not on PATH";
   const Target& target = target_named("opencl");
   for (const uint64_t seed : seeds(5)) {
-    ASSERT_TRUE(builds_for_intel(codegen::emit_source(random_program(seed, target), target).text)) << "seed " << seed;
+    const codegen::Source source = codegen::emit_source(random_program(seed, target), target);
+    // Arc has no f64.
+    ASSERT_TRUE(source.needs_f64 ? builds_for_intel(source.text, {"pvc"}) : builds_for_intel(source.text))
+        << "seed " << seed;
   }
 }
 
