@@ -12,7 +12,7 @@ namespace kiln {
 /// A matrix in a 2-D OpenCL image, for kernels of your own. Four columns make one RGBA texel. Copies share it.
 class Image {
  public:
-  /// `matrix` is row-major and not empty, has a multiple of 4 columns, and is of any type but bf16.
+  /// `matrix` is row-major and not empty, has a multiple of 4 columns, and is f32, f16, s32, s8 or u8.
   Image(const Device& device, Tensor matrix);
 
   const Device& device() const { return device_; }

@@ -41,7 +41,7 @@ class KilnBenchTest(unittest.TestCase):
 
     def test_a_failure_has_a_reason_and_spares_the_next_case(self) -> None:
         bench = self.bench("reorder")
-        self.assertIn("no type s4", bench.time(Case("reorder", ("--ddt=s4", "4x4"))).reason)
+        self.assertIn("encoding", bench.time(Case("matmul", ("--encoding=csr::", "4x4:4x4"))).reason)
         self.assertIn("not an option", bench.time(Case("reorder", ("--absent=1", "4x4"))).reason)
         result = bench.time(Case("reorder", ("--dtag=aB8b", "4x4")))
         self.assertIsNotNone(result.milliseconds)

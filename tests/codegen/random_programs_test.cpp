@@ -78,7 +78,7 @@ class RandomPrograms : public TargetTest {
   ProgramMemory memory_;
   codegen::Spills spills_;
 };
-INSTANTIATE_TEST_SUITE_P(Host, RandomPrograms, testing::ValuesIn(with_back_ends(host_targets())),
+INSTANTIATE_TEST_SUITE_P(Host, RandomPrograms, testing::ValuesIn(with_back_ends(sampled_host_targets())),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RandomPrograms);
 

@@ -140,16 +140,6 @@ class Memory {
 };
 
 class Formats : public testing::TestWithParam<Device> {
- public:
-  static std::vector<Device> devices() {
-    std::vector<Device> found = Device::all();
-    for (const char* const isa : {"avx2", "none"}) {
-      const Device cpu = Device::cpu(isa);
-      if (std::ranges::find(found, cpu.isa(), &Device::isa) == found.end()) found.push_back(cpu);
-    }
-    return found;
-  }
-
  protected:
   static bool is_cpu() { return GetParam().kind() == Device::Kind::cpu; }
   static bool is_opencl() { return GetParam().kind() == Device::Kind::opencl; }
@@ -207,7 +197,7 @@ class Formats : public testing::TestWithParam<Device> {
   Random random_{1};
   int cases_ = 0;
 };
-INSTANTIATE_TEST_SUITE_P(Devices, Formats, testing::ValuesIn(Formats::devices()), name_of_instance);
+INSTANTIATE_TEST_SUITE_P(Devices, Formats, testing::ValuesIn(every_device()), name_of_instance);
 
 TEST_P(Formats, EveryValueOfANarrowTypeIsReadExactly) {
   for (const DataType type : narrow_types) {

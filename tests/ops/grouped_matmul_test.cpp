@@ -160,6 +160,20 @@ TEST(GroupedMatmul, EndsThatMakeNoSenseStayInsideTheTensors) {
   }
 }
 
+TEST(GroupedMatmul, StochasticRoundingFollowsTheRowAndNotItsPlaceInAnExpert) {
+  const Floats src(8, 0.5);
+  const Floats weights(2UL * 64, 1);
+  const int32_t seed = 5;
+  const std::array<int32_t, 2> ends{3, 8};
+  const Arguments arguments{
+      .src = src.data(), .weights = weights.data(), .rounding_seed = &seed, .group_ends = ends.data()};
+  const Numerics numerics{.rounding = Rounding::stochastic};
+  const Matmul whole{.src = {f32, {8, 1}}, .weights = {f32, {1, 64}}, .dst = {s8, {8, 64}}, .numerics = numerics};
+  const GroupedMatmul grouped{.src = whole.src, .weights = {f32, {2, 1, 64}}, .dst = whole.dst, .numerics = numerics};
+  EXPECT_EQ(result_of<int8_t>(make_plan(grouped, Device::cpu()), arguments),
+            result_of<int8_t>(make_plan(whole, Device::cpu()), arguments));
+}
+
 TEST(GroupedMatmul, LongRunsOfEmptyExpertsAreSkipped) {
   constexpr int64_t experts = 77, k = 2, n = 3;
   const Floats src = whole_numbers(9 * k, 1), weights = whole_numbers(experts * k * n, 2),

@@ -56,7 +56,9 @@ TEST_F(Host, ACapOfNoneLeavesTheInterpreter) {
 }
 
 TEST_F(Host, AnUnknownInstructionSetIsRejectedWithTheChoices) {
-  EXPECT_THAT([] { Device::cpu("sse"); }, is_rejected_with("max_isa is 'sse'; it must be one of avx512, avx2, none"));
+  EXPECT_THAT([] { Device::cpu("sse"); },
+              is_rejected_with(
+                  "max_isa is 'sse'; it must be one of amx, avx512_bf16, avx512_vnni, avx512, avx2_vnni, avx2, none"));
   cap_at("AVX-2");
   EXPECT_THAT([] { Device::cpu(); }, is_rejected_with("KILN_MAX_ISA is 'AVX-2'"));
 }

@@ -14,6 +14,15 @@
 
 namespace kiln {
 
+std::vector<Device> every_device() {
+  std::vector<Device> found = Device::all();
+  for (const char* const isa : {"avx2", "none"}) {
+    const Device cpu = Device::cpu(isa);
+    if (std::ranges::find(found, cpu.isa(), &Device::isa) == found.end()) found.push_back(cpu);
+  }
+  return found;
+}
+
 void GpuTest::SetUpTestSuite() { setenv("KILN_CACHE_DIR", "", 1); }
 
 std::vector<Device> GpuTest::devices() {

@@ -18,6 +18,9 @@ inline void PrintTo(const Device& device, std::ostream* out) { *out << device.na
 /// "avx2", "cuda_0", "opencl_1".
 std::string name_of_instance(const testing::TestParamInfo<Device>& instance);
 
+/// `Device::all()`, and the CPU with AVX2 and with the interpreter.
+std::vector<Device> every_device();
+
 /// The base of a suite that runs once for each CUDA or OpenCL device. It keeps kernels out of the user's disk cache.
 class GpuTest : public testing::TestWithParam<Device> {
  public:

@@ -13,6 +13,7 @@
 
 #include "runtime/compiled_kernel.hpp"
 #include "runtime/host.hpp"
+#include "support/random.hpp"
 #include "tile/addresses.hpp"
 #include "tile/trace.hpp"
 
@@ -20,11 +21,19 @@ namespace kiln {
 
 inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
 
+/// Unless the tests are full, this leaves out those that add only dot instructions to a lower one.
+inline std::vector<Target> sampled_host_targets() {
+  std::vector<Target> targets;
+  for (const Target& target : host_targets()) {
+    if (full_tests() || targets.empty() || target.name.find('_') == std::string_view::npos) targets.push_back(target);
+  }
+  return targets;
+}
+
 /// The base of a suite that runs once for each target of this host, the interpreter's included.
 using TargetTest = testing::TestWithParam<Target>;
-#define KILN_TEST_ON_HOST_TARGETS(Suite)                                                                 \
-  INSTANTIATE_TEST_SUITE_P(Host, Suite, testing::ValuesIn(host_targets().begin(), host_targets().end()), \
-                           testing::PrintToStringParamName())
+#define KILN_TEST_ON_HOST_TARGETS(Suite) \
+  INSTANTIATE_TEST_SUITE_P(Host, Suite, testing::ValuesIn(sampled_host_targets()), testing::PrintToStringParamName())
 
 inline int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 

@@ -199,16 +199,6 @@ class Probe {
 
 /// The base of a suite that runs on each device, each instruction set of the CPU, and the interpreter.
 class DeviceTest : public testing::TestWithParam<Device> {
- public:
-  static std::vector<Device> devices() {
-    std::vector<Device> found = Device::all();
-    for (const char* const isa : {"avx2", "none"}) {
-      const Device cpu = Device::cpu(isa);
-      if (std::ranges::find(found, cpu.isa(), &Device::isa) == found.end()) found.push_back(cpu);
-    }
-    return found;
-  }
-
  protected:
   static const Device& device() { return GetParam(); }
   static bool is_cpu() { return device().kind() == Device::Kind::cpu; }
@@ -250,6 +240,6 @@ class DeviceTest : public testing::TestWithParam<Device> {
 };
 
 #define KILN_TEST_ON_DEVICES(Suite) \
-  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(DeviceTest::devices()), name_of_instance)
+  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(every_device()), name_of_instance)
 
 }  // namespace kiln::tile

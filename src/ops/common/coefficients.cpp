@@ -74,7 +74,7 @@ tile::Tile scrambled(tile::Tile word) {
 tile::Tile noise(const Space& space, const tile::Block& at) {
   using namespace tile;
   const View row_major = space.view(slot::rounding_seed);
-  Index first = 0;
+  Index first = (row_major.address() - buffer(slot::rounding_seed)) / size_of(row_major.type());
   Tile within = Tile::constant(Type::s32, 0);
   for (int axis = 0; axis < at.axes(); ++axis) {
     if (!row_major.varies_along(axis)) continue;
