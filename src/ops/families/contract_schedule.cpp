@@ -267,7 +267,7 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
     block_bytes = target.l1_bytes * 2 / 3;
     deepest = 128;
   } else if (s.by_panels) {
-    deepest = target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns;
+    deepest = std::min<int64_t>(128, target.l1_bytes * 2 / 3 / step_bytes / s.tile_columns);
   } else if (s.packs && !b_stays && is_wide && !is_in_panels && space.is_contiguous(s.b_slot, s.columns)) {
     // The fewer the rows, the more of the time is packing, which is fastest from long runs: so wide, shallow blocks.
     deepest = std::clamp<int64_t>(rows, 32, deepest);
@@ -285,6 +285,8 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   s.depth_block = depth_block_for(s, space, std::max(deepest, shallowest), unit);
   s.column_block = block_bytes / step_bytes / s.depth_block;
   if (group_steps(s, space) > 0) s.column_block = std::min<int64_t>(s.column_block, 256);
+  // Each block of columns copies `a` again, and of its panels nothing stays but their totals.
+  if (s.by_panels) s.column_block = std::min<int64_t>(1024, block_bytes / step_bytes / rows);
 }
 
 void choose_prefetches(ContractSchedule& s, const Space& space, const Target& target) {
