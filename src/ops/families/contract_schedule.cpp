@@ -298,7 +298,9 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once;
   s.prefetches_in_copy = s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, 4);
   // Conversions fill the core's window, so that its own loads do not run far enough ahead.
-  if (streams_columns && reads_once && (target.l3_is_far || !b.is_native() || s.scales_sums)) s.lookahead = 2048;
+  if (streams_columns && reads_once &&
+      (!b.is_native() || s.scales_sums || (target.l3_is_far && s.arithmetic.depth() > 1)))
+    s.lookahead = 2048;
 
   if (s.arithmetic.on_matrices) {
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
