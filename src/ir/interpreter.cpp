@@ -177,7 +177,7 @@ class Execution {
         return;
       case Op::to_bf16:
       case Op::dot:
-      case Op::widen_bytes: return fill([&](int lane) { return evaluate_fields(node, a[lane], b[lane], c[lane]); });
+      case Op::widen_fields: return fill([&](int lane) { return evaluate_fields(node, a[lane], b[lane], c[lane]); });
       case Op::lookup: return fill([&](int lane) { return a[b[lane] & (lanes - 1)]; });
       case Op::compare_exchange: return out.fill(compare_exchange(a[0], b[0], c[0]));
       case Op::print:

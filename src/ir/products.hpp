@@ -11,7 +11,7 @@ uint16_t to_bf16(float value);
 
 uint16_t nibble_as_bf16(DataType type, Bits nibble);
 
-/// One lane of `to_bf16`, `dot` or `widen_bytes`.
+/// One lane of `to_bf16`, `dot` or `widen_fields`.
 Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c);
 
 class Matrices {

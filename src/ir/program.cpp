@@ -66,7 +66,7 @@ constexpr std::array table{
     OpInfo{"exit", "", "-", Effect::writes},
     OpInfo{"to_bf16", "ff", "s"},
     numbered("dot", "sst", "fs"),
-    numbered("widen_bytes", "t", "s"),
+    numbered("widen_fields", "t", "s"),
     OpInfo{"lookup", "ts", "fs"},
     OpInfo{"matrix_begin", "", "-", Effect::writes},
     numbered("matrix_zero", "", "-", Effect::writes),

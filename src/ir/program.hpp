@@ -78,8 +78,10 @@ enum class Op : uint8_t {
   /// c plus the products of the fields of the words a and b, which hold `storage` and `DataType(immediate)`. The target
   /// lists the instruction. Products of bf16 are added high first, and subnormals count as zero.
   dot,
-  widen_bytes,  ///< Bytes `immediate` and `immediate` + 2 of a word of `storage`, as its two halves. For CPUs.
-  lookup,       ///< The lane of a that b names, modulo the lanes. For CPUs.
+  /// For CPUs. Field `immediate` of each half of a word of `storage`, widened to that half: a byte as an integer, and 4
+  /// bits as bf16, where the target has `to_bf16`.
+  widen_fields,
+  lookup,  ///< The lane of a that b names, modulo the lanes. For CPUs.
 
   // For a CPU's matrix registers, which `immediate` numbers. Each holds `matrix_side` rows of as many words. In memory
   // the rows start at address a, and are b bytes apart.
@@ -267,7 +269,7 @@ inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
 inline bool has_storage(Op op) {
-  return (has_address(op) && op != Op::prefetch) || op == Op::dot || op == Op::widen_bytes || op == Op::fma_halves ||
+  return (has_address(op) && op != Op::prefetch) || op == Op::dot || op == Op::widen_fields || op == Op::fma_halves ||
          op == Op::mma || op == Op::team_mma || op == Op::load_texel || op == Op::store_texel;
 }
 inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }

@@ -40,7 +40,7 @@ Tile cast(Operand value, DataType type) {
   if (!is_integer(type)) return rounded_to(type, number);
   if (type == boolean) return saturate(number, type);
   const Type held = register_type(type);
-  const Tile integer = ir::is_float(number.type()) ? convert_to(trunc(number), held) : wrapped_to(held, number);
+  Tile integer = ir::is_float(number.type()) ? convert_to(trunc(number), held) : wrapped_to(held, number);
   if (size_in_bits(type) == 64) return integer;
   const int spare = 32 - size_in_bits(type);
   return is_signed(type) ? integer << spare >> spare : integer & largest_value(type);

@@ -50,15 +50,4 @@ Tile dot(const Tile& accumulator, const DotOperand& a, const DotOperand& b, cons
   return concat(streamed, sums);
 }
 
-Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes) {
-  // A GPU loads zeros beyond the end.
-  const auto operand = [&](const View& view) {
-    return [&](const Block& at) {
-      const bool is_zeroed = block.unit(axes.depth) == 1 || (target().is_gpu() && view.varies_along(axes.depth));
-      return is_zeroed ? view.load(at) : select(at.inside(), view.load(at), 0);
-    };
-  };
-  return dot(accumulator, operand(a), operand(b), block, axes);
-}
-
 }  // namespace kiln::tile

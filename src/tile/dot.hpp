@@ -25,7 +25,4 @@ using DotOperand = std::function<Tile(const Block&)>;
 Tile dot(const Tile& accumulator, const DotOperand& a, const DotOperand& b, const Block& block, const DotAxes& axes,
          const DotInstruction* instruction = nullptr);
 
-/// The same for what views hold.
-Tile dot(const Tile& accumulator, const View& a, const View& b, const Block& block, const DotAxes& axes);
-
 }  // namespace kiln::tile

@@ -72,7 +72,7 @@ Tile join_fields(std::span<const Tile> fields, int bits) {
 }
 
 Tile word_of_fields(std::span<const Tile> fields, DataType type) {
-  const Tile joined = join_fields(fields, size_in_bits(type));
+  Tile joined = join_fields(fields, size_in_bits(type));
   std::vector<ir::Id> words(joined.values().begin(), joined.values().end());
   if (std::ssize(fields) * size_in_bits(type) < 32) return joined;
   for (size_t reg = 0; reg < words.size(); ++reg) words[reg] = source_of(fields, reg, type).value_or(words[reg]);

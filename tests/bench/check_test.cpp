@@ -44,11 +44,12 @@ TEST(Planted, OneWrongBitInOneResultFails) {
 }
 
 TEST(Planted, OneWrongBitFailsInEveryFormat) {
+  const char* const four_bits =
+      "--matmul --dt=bf16:u4:f32 --attr-fpmath=bf16:true --attr-scales=wei:per_ocic:bf16:32x1 "
+      "--attr-zero-points=wei:per_ocic:u4:32x1 3x256:256x20";
   for (const char* command :
        {"--reorder --ddt=f8_e4m3 9x7", "--reorder --ddt=s4 --dtag=ba 9x7", "--reorder --sdt=u2 --ddt=u2 9x7",
-        "--matmul --dt=u8:s8:s32 33x1000:1000x17", "--matmul --dt=f8_e5m2:f8_e4m3:f32 9x300:300x7",
-        "--matmul --dt=bf16:u4:f32 --attr-fpmath=bf16:true --attr-scales=wei:per_ocic:bf16:32x1 "
-        "--attr-zero-points=wei:per_ocic:u4:32x1 3x256:256x20",
+        "--matmul --dt=u8:s8:s32 33x1000:1000x17", "--matmul --dt=f8_e5m2:f8_e4m3:f32 9x300:300x7", four_bits,
         "--matmul --grouped=0:3:2+0+5 7x20:3x20x9", "--ip --dt=s8:s8:f32 --attr-scales=wei:per_oc mb3ic5ih3oc7"}) {
     expect_caught(command, flip_byte(0), "(errors:1 total:");
   }

@@ -52,14 +52,14 @@ std::vector<ir::Program> programs_for(const Target& target) {
   for (const int which : {0, 1}) {
     for (const DataType type : {s8, u8})
       programs.push_back(lane_program(
-          target, {.op = Op::widen_bytes, .type = Type::s32, .storage = type, .immediate = which}, {Type::s32}));
+          target, {.op = Op::widen_fields, .type = Type::s32, .storage = type, .immediate = which}, {Type::s32}));
   }
   if (target.stores_bf16)
     programs.push_back(lane_program(target, {.op = Op::to_bf16, .type = Type::s32}, {Type::f32, Type::f32}));
   for (const DataType type : {s4, u4, f4_e2m1}) {
     for (int which = 0; which < 4 && target.stores_bf16; ++which)
       programs.push_back(lane_program(
-          target, {.op = Op::widen_bytes, .type = Type::s32, .storage = type, .immediate = which}, {Type::s32}));
+          target, {.op = Op::widen_fields, .type = Type::s32, .storage = type, .immediate = which}, {Type::s32}));
   }
   for (const DotInstruction& dot : target.dots) {
     if (dot.depth > 1) programs.push_back(dot_program(target, dot));

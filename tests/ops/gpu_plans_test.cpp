@@ -156,7 +156,7 @@ TEST_F(GpuPlans, SumsOfFp8StartAgainAtEachStageUnlessTheyAreRelaxed) {
 
 TEST_F(GpuPlans, BytesKeepTheirTensorCoresWithZeroPointsOrScalesInLongGroups) {
   Matmul matmul = product(s8, 2048, 256, 2048);
-  matmul.quantization.src_zero_points = {{s32}};
+  matmul.quantization.src_zero_points = Coefficients{{s32}};
   EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_sum_lines", "kiln_pipeline"));
   matmul.quantization = {.src_scales = Coefficients{{f32, {2048, 2}}, {1, 128}},
                          .weights_scales = Coefficients{{f32, {2, 16}}, {128, 128}}};

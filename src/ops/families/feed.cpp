@@ -179,7 +179,7 @@ Tile Feed::extract(const Tile& fetched, int step) const {
   if (bits < 8 && arithmetic_.corrects_sums())
     return shift_right_unsigned(fetched, step * bits) & repeated((1U << bits) - 1, 32 / depth_);
   return for_each_register(
-      {.op = ir::Op::widen_bytes, .type = Type::s32, .storage = operand_.type(), .immediate = step}, fetched);
+      {.op = ir::Op::widen_fields, .type = Type::s32, .storage = operand_.type(), .immediate = step}, fetched);
 }
 
 Tile Feed::numbers(const Block& elements) const {
