@@ -6,6 +6,7 @@
 #include "kiln/tile/group.hpp"
 #include "tile/fold.hpp"
 #include "tile/sheet.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -96,8 +97,7 @@ Tile constant(const std::vector<std::vector<double>>& rows, Type type, Where whe
 Tile iota(Along along, int count, Where where) {
   const TileLayout layout = layout_of(along == Along::rows ? Shape{count, 1} : Shape{1, count}, where);
   const bool has_lanes = layout.lane_axis() != no_axis;
-  const Tile first =
-      has_lanes ? Tile({}, {builder().add({.op = ir::Op::lane, .type = Type::s32})}) : Tile::constant(Type::s32, 0);
+  const Tile first = has_lanes ? lane_numbers() : Tile::constant(Type::s32, 0);
   std::vector<Id> values(layout.registers());
   for (int reg = 0; reg < layout.registers(); ++reg)
     values[reg] = (first + reg * (has_lanes ? lanes() : 1)).values()[0];

@@ -4,6 +4,8 @@
 
 #include "runtime/plan_state.hpp"
 #include "tile/convert.hpp"
+#include "tile/fields.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -14,14 +16,9 @@ using namespace tile;
 uint32_t repeated(uint32_t value, int bits) { return value * (0xffffffffU / ((1U << bits) - 1)); }
 
 /// The number that a field of a word holds, as its type's registers do.
-Tile field_of(const Tile& word, int which, DataType type) {
-  const int bits = size_in_bits(type);
-  const int above = 32 - (which + 1) * bits;
+Tile number_in(const Tile& word, int which, DataType type) {
   if (type == bf16) return bitcast(which == 0 ? word << 16 : word & 0xffff0000);
-  if (is_integer(type) && is_signed(type)) return word << above >> (32 - bits);
-  const Tile low = shift_right_unsigned(word, which * bits);
-  const Tile field = above == 0 ? low : low & ((1 << bits) - 1);
-  return is_integer(type) ? field : decode(field, type);
+  return decode(field_of(word, Index(which), type), type);
 }
 
 /// Adds a node for each register of `b`, which `a` broadcasts to.
@@ -165,9 +162,9 @@ Tile Feed::element(const Tile& fetched, int which) const {
     const Tile biased = bitcast(fetched & ((150 - shift) << 23 | ((1 << bits) - 1) << shift));
     return biased - ((1 << (23 - shift)) + (is_signed(type) ? 1 << (bits - 1) : 0));
   }
-  if (1 << bits > target().lanes || arithmetic_.accumulator() != Type::f32) return field_of(fetched, which, type);
-  const Tile lanes({}, {builder().add({.op = ir::Op::lane, .type = Type::s32})});
-  return for_each_register({.op = ir::Op::lookup, .type = Type::f32}, to_float(field_of(lanes, 0, type)),
+  if (1 << bits > target().lanes || arithmetic_.accumulator() != Type::f32) return number_in(fetched, which, type);
+
+  return for_each_register({.op = ir::Op::lookup, .type = Type::f32}, to_float(number_in(lane_numbers(), 0, type)),
                            shift_right_unsigned(fetched, which * bits));
 }
 
