@@ -66,9 +66,10 @@ void store_element(int64_t address, DataType storage, Type type, Bits value) {
   write_saturated<int32_t>(address, value);
 }
 
+template <class Element>
 Bits compare_exchange(int64_t address, Bits expected, Bits desired) {
-  auto found = static_cast<int32_t>(expected);
-  std::atomic_ref(*std::bit_cast<int32_t*>(address)).compare_exchange_strong(found, static_cast<int32_t>(desired));
+  auto found = static_cast<Element>(expected);
+  std::atomic_ref(*std::bit_cast<Element*>(address)).compare_exchange_strong(found, static_cast<Element>(desired));
   return found;
 }
 
@@ -179,7 +180,8 @@ class Execution {
       case Op::dot:
       case Op::widen_fields: return fill([&](int lane) { return evaluate_fields(node, a[lane], b[lane], c[lane]); });
       case Op::lookup: return fill([&](int lane) { return a[b[lane] & (lanes - 1)]; });
-      case Op::compare_exchange: return out.fill(compare_exchange(a[0], b[0], c[0]));
+      case Op::compare_exchange:
+        return out.fill((node.storage == u8 ? compare_exchange<uint8_t> : compare_exchange<int32_t>)(a[0], b[0], c[0]));
       case Op::print:
         return print(program_.texts[node.immediate], program_[node.arguments[0]].type, std::span(a).first(b[0]));
       case Op::prefetch:

@@ -158,6 +158,16 @@ int64_t Product::value(const int64_t* parameters) const {
   return product;
 }
 
+DataType storage_type(Type type) {
+  switch (type) {
+    case Type::f32: return f32;
+    case Type::f64: return f64;
+    case Type::s64: return s64;
+    case Type::u64: return u64;
+    default: return s32;
+  }
+}
+
 bool uses(const Program& program, Op op) {
   return std::ranges::find(program.nodes, op, &Node::op) != program.nodes.end();
 }

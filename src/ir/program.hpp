@@ -63,7 +63,7 @@ enum class Op : uint8_t {
   load_splat,  ///< One element, in every lane.
   store,       ///< Writes c, in the lanes of the optional mask b.
   prefetch,    ///< Never faults.
-  /// For CPUs. If the s32 at address a equals b, replaces it with c, atomically. Its value is what was there.
+  /// For CPUs. If the s32 or u8 at address a equals b, replaces it with c, atomically. Its value is what was there.
   compare_exchange,
 
   comment,  ///< `texts[immediate]`, for whoever reads the code.
@@ -269,8 +269,9 @@ inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
 inline bool has_storage(Op op) {
-  return (has_address(op) && op != Op::prefetch) || op == Op::dot || op == Op::widen_fields || op == Op::fma_halves ||
-         op == Op::mma || op == Op::team_mma || op == Op::load_texel || op == Op::store_texel;
+  return (has_address(op) && op != Op::prefetch) || op == Op::compare_exchange || op == Op::dot ||
+         op == Op::widen_fields || op == Op::fma_halves || op == Op::mma || op == Op::team_mma ||
+         op == Op::load_texel || op == Op::store_texel;
 }
 inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }
 inline bool is_for_matrices(Op op) { return op >= Op::matrix_begin && op <= Op::matrix_end; }
@@ -299,6 +300,9 @@ inline bool is_vector(Type type) { return type >= Type::f32; }
 inline bool is_float(Type type) { return type == Type::f32 || type == Type::f64; }
 /// Whether it is a vector of 64-bit numbers.
 inline bool is_wide(Type type) { return type >= Type::f64 && type <= Type::u64; }
+
+/// What holds a vector's numbers in memory as they are, or a mask's as s32.
+DataType storage_type(Type type);
 
 /// Whether the node makes or takes such a vector.
 bool is_wide(const Program& program, const Node& node);

@@ -1,7 +1,7 @@
 #include "tile/atomics.hpp"
 
 #include "kiln/tile/control.hpp"
-#include "tile/fields.hpp"
+
 #include "tile/shuffles.hpp"
 #include "tile/thread_transfer.hpp"
 
@@ -23,21 +23,29 @@ Tile combined(Atomic operation, const Tile& old, const Tile& value) {
   }
 }
 
-/// Tries until no other thread has come between the read and the write.
-Tile update_element(Atomic operation, const Index& address, const Tile& value) {
-  const auto to_or_from_bits = [&](const Tile& tile) { return value.type() == Type::f32 ? bitcast(tile) : tile; };
-  IndexVar expected(to_index(View(address, s32, {}).load(Block(1, no_axis))));
+/// Tries until no other thread has come between the read and the write. Returns the bits that were there.
+Tile update_bits(const Index& address, DataType storage, const std::function<Tile(const Tile&)>& update) {
+  IndexVar expected(to_index(View(address, storage, {}).load(Block(1, no_axis))));
   IndexVar failed(1);
   while_([&] { return failed != 0; },
          [&] {
-           const Index desired =
-               to_index(to_or_from_bits(combined(operation, to_or_from_bits(to_tile(expected)), value)));
-           const Index found = Index::of(
-               builder().apply(ir::Op::compare_exchange, address.value(), expected.get().value(), desired.value()));
+           const Index desired = to_index(update(to_tile(expected)));
+           const Index found =
+               Index::of(builder().add({.op = ir::Op::compare_exchange,
+                                        .type = Type::index,
+                                        .storage = storage,
+                                        .arguments = {address.value(), expected.get().value(), desired.value()}}));
            failed = found - expected;
            expected = found;
          });
-  return to_or_from_bits(to_tile(expected));
+  return to_tile(expected);
+}
+
+Tile update_element(Atomic operation, const Index& address, const Tile& value) {
+  const auto to_or_from_bits = [&](const Tile& tile) { return value.type() == Type::f32 ? bitcast(tile) : tile; };
+  return to_or_from_bits(update_bits(address, s32, [&](const Tile& old) {
+    return to_or_from_bits(combined(operation, to_or_from_bits(old), value));
+  }));
 }
 
 }  // namespace
@@ -66,11 +74,8 @@ Tile update_atomically(Atomic operation, const View& view, const Block& row, con
   return {row.layout(), std::move(old)};
 }
 
-// The smallest atomic operation is on an aligned word, whose other bytes gain 0.
 void replace_bits_atomically(const Index& address, const Tile& mask, const Tile& value) {
-  const Tile old = View(address, u8, {}).load(Block(1, no_axis));
-  const Index before = misalignment(address, 4);
-  update_element(Atomic::add, address - before, shifted_left((value & mask) - (old & mask), to_tile(before * 8)));
+  update_bits(address, u8, [&](const Tile& old) { return old ^ ((old ^ value) & mask); });
 }
 
 }  // namespace kiln::tile

@@ -130,16 +130,6 @@ Type register_type(DataType storage) {
   }
 }
 
-DataType storage_type(Type type) {
-  switch (type) {
-    case Type::f32: return f32;
-    case Type::f64: return f64;
-    case Type::s64: return s64;
-    case Type::u64: return u64;
-    default: return s32;
-  }
-}
-
 Type load_type(DataType storage) {
   return storage == f32 || storage == f16 || size_in_bits(storage) == 64 ? register_type(storage) : Type::s32;
 }

@@ -2,6 +2,7 @@
 // them and what the IR's loads and stores can do alone.
 #pragma once
 
+#include "ir/program.hpp"
 #include "kiln/data_type.hpp"
 #include "kiln/tile/tile.hpp"
 
@@ -9,8 +10,7 @@ namespace kiln::tile {
 
 /// The type that elements of `storage` have in registers.
 Type register_type(DataType storage);
-/// What holds a tile's numbers in memory as they are, or a mask's as s32.
-DataType storage_type(Type type);
+using ir::storage_type;
 /// The type of the IR load that reads `storage`.
 Type load_type(DataType storage);
 

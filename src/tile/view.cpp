@@ -327,6 +327,12 @@ Index View::offset(int axis, const Index& position) const {
   return is_packed(type_) ? split_fully(elements, 8 / size_in_bits(type_)).whole : elements * size_of(type_);
 }
 
+Index View::address_of(const Block& block) const {
+  Index address = address_;
+  for (int axis = 0; axis < block.axes(); ++axis) address += offset(axis, block[axis].origin);
+  return address;
+}
+
 View View::advanced(const Index& elements) const {
   if (!is_packed(type_)) return shifted(elements * size_of(type_));
   const Split split = split_visibly(skipped_ + elements, 8 / size_in_bits(type_));

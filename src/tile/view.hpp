@@ -89,6 +89,8 @@ class View {
   /// Asks for the cache lines that the block's rows start in, or that it covers along contiguous lanes.
   void prefetch(const Block& block, ir::Hint hint = ir::Hint::normal) const;
 
+  /// Of the block's first element.
+  Index address_of(const Block& block) const;
   /// In bytes, rounded down.
   Index offset(int axis, const Index& position) const;
   Index elements_to(int axis, const Index& position) const;

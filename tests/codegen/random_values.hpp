@@ -399,11 +399,15 @@ class Source {
 
   /// About half of them find what they expect.
   Id compare_exchange() {
-    const Access access = inside(Slot::scratch, 4 * random.between(0, 40), 4);
+    const DataType storage = random.one_in(2) ? s32 : u8;
+    const Access access = inside(Slot::scratch, size_of(storage) * random.between(0, 40), size_of(storage));
     const Id expected = random.one_in(2) ? operand(Type::index)
-                                         : apply(Op::widen, access_memory(Op::load_splat, Type::s32, s32, access));
+                                         : apply(Op::widen, access_memory(Op::load_splat, Type::s32, storage, access));
     const Id address = with(Op::add, access.pointer, access.displacement);
-    return apply(Op::compare_exchange, address, expected, operand(Type::index));
+    return builder.add({.op = Op::compare_exchange,
+                        .type = Type::index,
+                        .storage = storage,
+                        .arguments = {address, expected, operand(Type::index)}});
   }
 
   /// Writes every bit of the value to the results.

@@ -159,7 +159,10 @@ void check_product(uint32_t seed, Target target) {
                              q.weights_scales ? q.weights_scales->groups[0] : 0, q.src_zero_points.has_value(),
                              q.weights_zero_points.has_value()));
     std::vector<uint8_t> scratch(plan.scratch_bytes(), 0xff);  // What is read before it is written is NaN.
-    std::vector<int32_t> dst(expected.size(), -1);
+    // Results that start on a cache line may be streamed.
+    std::vector<int32_t> memory(expected.size() + 17, -1);
+    const size_t to_line = -std::bit_cast<uintptr_t>(memory.data()) % 64 / 4;
+    const std::span dst = std::span(memory).subspan(to_line + (seed % 3 == 0 ? 1 : 0), expected.size());
     plan.run({.src = src.elements(),
               .weights = weights.elements(),
               .dst = dst.data(),
@@ -171,7 +174,8 @@ void check_product(uint32_t seed, Target target) {
               .weights_dims = known.weights.dims,
               .scratch = scratch.data()});
     if (known.dst.type == f32) std::ranges::replace(dst, std::bit_cast<int32_t>(-0.0F), 0);
-    ASSERT_TRUE(dst == expected) << "first at " << std::ranges::mismatch(dst, expected).in1 - dst.begin();
+    ASSERT_TRUE(std::ranges::equal(dst, expected))
+        << "first at " << std::ranges::mismatch(dst, expected).in1 - dst.begin();
   }
 }
 

@@ -198,8 +198,13 @@ class Encoder {
   void compare_exchange() {
     a_.mov(rax, g(2));
     a_.lock();
-    a_.cmpxchg(a_.dword[g(1)], g(3).cvt32());
-    a_.movsxd(g(0), eax);
+    if (at(3).bytes == 1) {
+      a_.cmpxchg(a_.byte[g(1)], g(3).cvt8());
+      a_.movzx(g(0), rax.cvt8());
+    } else {
+      a_.cmpxchg(a_.dword[g(1)], g(3).cvt32());
+      a_.movsxd(g(0), eax);
+    }
   }
   void exit() { a_.jmp(epilogue_, near); }
 

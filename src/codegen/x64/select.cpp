@@ -222,7 +222,8 @@ class Walk {
         return s_.update(cmov, Type::index, {s_.reg(b), s_.reg(a), immediate(static_cast<int>(Test::less))});
       case Op::widen: return s_.compute_as_given(vmovd_signed, Type::index, {part(s_.reg(a), 16)});
       case Op::compare_exchange:
-        return s_.compute_as_given(compare_exchange, Type::index, {s_.reg(a), s_.reg(b), s_.reg(c)});
+        return s_.compute_as_given(compare_exchange, Type::index,
+                                   {s_.reg(a), s_.reg(b), part(s_.reg(c), size_of(node.storage), node.storage)});
       case Op::select: return s_.update(cmov, Type::index, {s_.reg(c), s_.reg(b), test(a)});
       default:
         expect(is_comparison(node), "every scalar operation has an instruction");

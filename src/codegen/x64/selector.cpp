@@ -14,20 +14,6 @@ using ir::Op;
 using ir::Type;
 using Kind = Operand::Kind;
 
-namespace {
-
-DataType element_of(Type type) {
-  switch (type) {
-    case Type::f32: return f32;
-    case Type::f64: return f64;
-    case Type::s64: return s64;
-    case Type::u64: return u64;
-    default: return s32;
-  }
-}
-
-}  // namespace
-
 Selector::Selector(const ir::Program& program, const Target& target)
     : program_(program),
       target_(target),
@@ -76,7 +62,7 @@ Operand Selector::reg(Id id, int half) {
     bind(id, node.op == Op::constant ? constant(node.type, node.immediate) : select_load(*this, node));
   }
   Operand operand = code_.values[value_of_[id][half]].whole;
-  if (operand.bank == Bank::vector) operand.element = element_of(node.type);
+  if (operand.bank == Bank::vector) operand.element = storage_type(node.type);
   return operand;
 }
 
@@ -107,7 +93,7 @@ Operand Selector::fresh(Type type) {
     operand.bank = Bank::mask;
   } else if (ir::is_vector(type)) {
     operand.bank = Bank::vector;
-    operand = part(operand, 4 * target_.lanes, element_of(type));
+    operand = part(operand, 4 * target_.lanes, storage_type(type));
   }
   code_.values.push_back({.whole = operand});
   return operand;

@@ -232,6 +232,12 @@ bool Space::is_contiguous(int slot, int axis) const {
   return digit != all.end() && digit->stride == 1;
 }
 
+bool Space::rows_start_on(int64_t bytes, int slot, int axis) const {
+  return is_contiguous(slot, axis) && std::ranges::all_of(operand(slot).digits, [&](const Digit& digit) {
+           return digit.stride == 1 || (digit.stride * size_in_bits(type(slot))).is_multiple_of(8 * bytes);
+         });
+}
+
 std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) const {
   std::vector<int> axes = first_axes(rank());
   std::erase_if(axes, [&](int axis) { return reduced && axes_[axis].reduced != *reduced; });

@@ -87,6 +87,8 @@ class Space {
   int64_t stride(int slot, int axis) const;
   /// Whether neighbours along the axis are known to be neighbours in memory.
   bool is_contiguous(int slot, int axis) const;
+  /// Whether it is contiguous along the axis, in runs that each start a multiple of `bytes` from its first element.
+  bool rows_start_on(int64_t bytes, int slot, int axis) const;
   /// The reduced axes, the others, or all: by falling stride of the tensor, after those that it lacks.
   std::vector<int> axes_by_stride(int slot, std::optional<bool> reduced = std::nullopt) const;
 

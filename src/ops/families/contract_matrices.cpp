@@ -16,9 +16,7 @@ Squares Stage::squares(const Side& side, const Block& corner, const Sweep& lines
   const View view = side.copy ? *side.copy : side.feed.view();
   const auto first = [&](int64_t which) {
     const Block square = corner.with(lines.axis, {.origin = lines.begin + which * ir::matrix_side});
-    Index address = view.address();
-    for (int axis = 0; axis < square.axes(); ++axis) address += view.offset(axis, square[axis].origin);
-    return Index::of(address.value());
+    return Index::of(view.address_of(square).value());
   };
   return {{first(0), first(1)},
           lines.end - lines.begin > ir::matrix_side && Index(lines.longest) > ir::matrix_side,

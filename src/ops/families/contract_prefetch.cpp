@@ -63,7 +63,8 @@ void Prefetcher::same_columns(const Block& tile, int length) const {
   const int64_t panel = b.panel(target());
   for (int64_t first = 0; first < tile[s.columns].size; first += panel) {
     const Block part = tile.with(s.columns, {.origin = tile[s.columns].origin + first});
-    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length), ir::Hint::normal);
+    prefetch(b.address(part) + s.lookahead, bytes_of(b, panel, length),
+             s.looks_ahead_into_l2 ? ir::Hint::distant : ir::Hint::normal);
   }
 }
 

@@ -302,14 +302,23 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
       (!b.is_native() || s.scales_sums || (target.l3_is_far && s.arithmetic.depth() > 1)))
     s.lookahead = 2048;
 
+  // Several narrow panels at once are more streams than L1 has buffers for.
+  s.looks_ahead_into_l2 = s.lookahead > 0 && b.is_native() && !target.matrix_dots.empty();
+  if (s.looks_ahead_into_l2) s.lookahead *= 2;
+
+  const int bits = size_in_bits(space.type(slot::dst));
+  const double results =
+      static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false))) * bits / 32 / s.threads;
+  const bool results_leave = space.is_contiguous(slot::dst, s.columns) && !stays_in_cache(results, target);
+  // Deep instructions make results faster than a far cache can hand over their old lines.
+  s.streams_results = results_leave && target.l3_is_far && s.arithmetic.depth() > 1 && bits == 32 && space.is_known() &&
+                      s.tile_columns * step_bytes % target.cache_line == 0 &&
+                      space.rows_start_on(target.cache_line, slot::dst, s.columns);
   if (s.arithmetic.on_matrices) {
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
     s.prefetches_squares =
         is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
-    const int bits = size_in_bits(space.type(slot::dst));
-    const double results =
-        static_cast<double>(space.volume(space.axes_by_stride(slot::dst, false))) * bits / 32 / s.threads;
-    s.prefetches_results = space.is_contiguous(slot::dst, s.columns) && bits >= 8 && !stays_in_cache(results, target);
+    s.prefetches_results = results_leave && bits >= 8 && !s.streams_results;
   }
 
   const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);
@@ -352,6 +361,10 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
   // Fetching or packing an element of `b` costs as much as this many rows of products; fetching one of `a`, columns.
   const double b_cost = (s.packs ? 3 : 1) * target.lanes;
   const double a_cost = target.lanes;
+  // Blocks side by side may share a line in each row, which a far cache takes hundreds of cycles to pass between them.
+  const bool shares_lines = target.l3_is_far && s.threads > 1 && space.is_contiguous(slot::dst, s.columns) &&
+                            !space.rows_start_on(target.cache_line, slot::dst, s.columns);
+  const double seam_cost = shares_lines ? 500 * real(batches) * real(rows) * real(columns) / cycles : 0;
   double best = std::numeric_limits<double>::infinity();
   const int64_t fewest_across = ceil_div(columns, widest);
   const bool needs_short_blocks = !counts_on_rows && ceil_div(columns, s.tile_columns) < int64_t{4} * s.threads;
@@ -364,11 +377,13 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
       const int64_t width = round_up(ceil_div(columns, across), s.tile_columns);
       const double pieces =
           real(batches) * real(counts_on_rows ? ceil_div(rows, height) : 1) * real(ceil_div(columns, width));
-      const double time = std::ceil(pieces / s.threads) * (real(height) + b_cost) * (real(width) + a_cost);
+      const double time = std::ceil(pieces / s.threads) * (real(height) + b_cost) *
+                          (real(width) + a_cost + (width < columns ? seam_cost : 0));
       if (time < best) std::tie(best, s.row_block, s.column_block) = std::tuple(time, height, width);
     }
   }
   const double pieces = real(batches) * real(ceil_div(rows, s.row_block)) * real(ceil_div(columns, s.column_block));
+  if (space.is_known()) s.threads = static_cast<int>(std::clamp<double>(pieces, 1, s.threads));
   s.groups_per_thread = groups_per_thread(cycles, pieces, s.threads);
   if (s.by_panels) s.row_strip = s.row_block;
   for (const int axis : s.batches) s.cuts.push_back({axis, 1});

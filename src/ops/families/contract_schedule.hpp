@@ -44,10 +44,14 @@ struct ContractSchedule {
   bool prefetches_columns = false, prefetches_rows = false;  ///< The tiles fetch the next block of `b`, or rows of `a`.
   bool prefetches_in_copy = false;  ///< Copying `b` takes longer than the tiles do, so the copy fetches it instead.
 
-  int64_t lookahead = 0;  ///< Or `b`'s panels, this many bytes ahead of their use.
+  int64_t lookahead = 0;             ///< Or `b`'s panels, this many bytes ahead of their use,
+  bool looks_ahead_into_l2 = false;  ///< and no nearer than that.
 
   bool prefetches_squares = false;  ///< Each turn on matrix registers brings the next one's `b` from L2,
   bool prefetches_results = false;  ///< and the next tile's lines of the destination from beyond it.
+
+  /// Stores go around the caches, if the destination starts on a line.
+  bool streams_results = false;
 
   std::vector<tile::Cut> cuts;
   int threads = 1;

@@ -170,7 +170,11 @@ void Stage::conclude(const Block& at, const Tile& sums) const {
 }
 
 void Stage::store(const Block& at, const Tile& total) const {
-  space_.view(slot::dst).store(at, map(total, at, finish_));
+  const View dst = space_.view(slot::dst);
+  const Tile results = map(total, at, finish_);
+  if_(
+      s_.streams_results ? dst.address() % target().cache_line == 0 : Index(0) != 0,
+      [&] { dst.streaming().store(at, results); }, [&] { dst.store(at, results); });
 }
 
 }  // namespace kiln::ops

@@ -128,11 +128,7 @@ Block Feed::in_elements(const Block& at) const {
 }
 
 Index Feed::address(const Block& at) const {
-  const View stored = view();
-  const Block own = access_ == Access::elements ? in_elements(at) : at;
-  Index address = stored.address();
-  for (int axis = 0; axis < at.axes(); ++axis) address += stored.offset(axis, own[axis].origin);
-  return address;
+  return view().address_of(access_ == Access::elements ? in_elements(at) : at);
 }
 
 // A field in a float's fraction, under the exponent that makes its lowest bit 1, is that float less a power of two.

@@ -25,18 +25,6 @@ int64_t per_line(const Space& space, int slot, const Target& target) {
   return 8 * target.cache_line / bits_of(space, slot);
 }
 
-/// Whether each run of the destination along the lanes starts a whole number of cache lines from its first element.
-bool rows_start_on_lines(const Space& space, const Target& target, int lane_axis) {
-  if (!space.is_contiguous(slot::dst, lane_axis)) return false;
-  for (int axis = 0; axis < space.rank(); ++axis) {
-    for (const Space::Digit& digit : space.digits(slot::dst, axis)) {
-      const std::optional<int64_t> stride = digit.stride.known();
-      if (stride != 1 && (!stride || *stride % per_line(space, slot::dst, target) != 0)) return false;
-    }
-  }
-  return true;
-}
-
 /// Sets the threads, and whether to stream, once the steps are known.
 void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, int thread_limit) {
   const double moved = bytes_moved(space);
@@ -48,7 +36,7 @@ void plan_traffic(MapSchedule& schedule, const Space& space, const Target& targe
   const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > fitting;
   schedule.streams = outgrows_caches &&
                      schedule.steps[schedule.spread.lane_axis()] % per_line(space, slot::dst, target) == 0 &&
-                     rows_start_on_lines(space, target, schedule.spread.lane_axis());
+                     space.rows_start_on(target.cache_line, slot::dst, schedule.spread.lane_axis());
 }
 
 /// Cuts the axes, in the order given, for the threads; then into `blocks`, where those are longer than the steps.
