@@ -36,6 +36,22 @@ struct Arguments {
   const void* group_ends = nullptr;
   void* s8s8_compensation = nullptr;
   void* zero_point_compensation = nullptr;
+  /// The second source of a binary operation, and what it selects by.
+  const void* src1 = nullptr;
+  const void* src1_scales = nullptr;
+  const void* condition = nullptr;
+  /// A normalisation's statistics. It writes them, unless they are given.
+  void* mean = nullptr;
+  void* variance = nullptr;
+  // For attention.
+  const void* query = nullptr;
+  const void* key = nullptr;
+  const void* value = nullptr;
+  const void* mask = nullptr;
+  const void* key_lengths = nullptr;
+  const void* block_table = nullptr;
+  /// One buffer for each source of a sum or a concatenation.
+  std::span<const void* const> sources;
   /// One buffer for each tensor that the post-ops name, in their order.
   std::span<const void* const> post_op_inputs;
   /// All the dimensions of a tensor that was described with some `run_time` ones.
@@ -49,7 +65,7 @@ struct Arguments {
   void* stream = nullptr;
 };
 
-enum class Role : uint8_t { src, weights, bias, dst };
+enum class Role : uint8_t { src, weights, bias, dst, src1, condition, statistics, query, key, value, mask };
 enum class Listing : uint8_t { ir, assembly };
 
 /// A compiled primitive. It is immutable, cheap to copy, and can run from many threads at once.
@@ -67,6 +83,8 @@ class Plan {
   const Tensor& tensor(Role role) const;
   /// The same for entry `index` of `Arguments::post_op_inputs`.
   const Tensor& post_op_input(size_t index) const;
+  /// And for entry `index` of `Arguments::sources`.
+  const Tensor& source(size_t index) const;
   /// Throws if it grows with a run-time dimension, as it does where a plan computes scales. Then pass the call.
   int64_t scratch_bytes() const;
   int64_t scratch_bytes(const Arguments& arguments) const;

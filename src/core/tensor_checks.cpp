@@ -108,4 +108,20 @@ void check_no_self_overlap(std::string_view operation, std::string_view name, st
          verdict == OverlapSearch::Verdict::overlapping ? "puts" : "may put");
 }
 
+int check_axis(std::string_view operation, int axis, std::string_view name, const Tensor& tensor) {
+  if (tensor.rank() == 0) reject("{}: axis is {}, but {} has no dimensions", operation, axis, name);
+  if (axis < -tensor.rank() || axis >= tensor.rank()) {
+    reject("{}: axis is {}, but {} is {}; it must be from {} to {}", operation, axis, name, to_string(tensor.dims),
+           -tensor.rank(), tensor.rank() - 1);
+  }
+  return axis < 0 ? axis + tensor.rank() : axis;
+}
+
+void check_same_dims(std::string_view operation, const Tensor& src, const Tensor& dst) {
+  if (src.dims != dst.dims) {
+    reject("{}: src is {} but dst is {}; their dimensions must be equal", operation, to_string(src.dims),
+           to_string(dst.dims));
+  }
+}
+
 }  // namespace kiln

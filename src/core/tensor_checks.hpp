@@ -6,7 +6,7 @@
 
 namespace kiln {
 
-// Both throw `Error::Kind::invalid_argument`, with a message that starts "OPERATION: NAME".
+// These throw `Error::Kind::invalid_argument`, with a message that starts with the operation.
 
 /// Rejects a description that is no tensor's. `Layout::any()` and run-time dimensions pass.
 ///
@@ -23,5 +23,10 @@ void check_no_self_overlap(std::string_view operation, std::string_view name, st
 inline void check_no_self_overlap(std::string_view operation, std::string_view name, const Tensor& tensor) {
   check_no_self_overlap(operation, name, tensor.dims, tensor.layout);
 }
+
+/// Rejects an axis that the tensor lacks. Returns it as counted from the first; a negative one counts from the last.
+int check_axis(std::string_view operation, int axis, std::string_view name, const Tensor& tensor);
+/// Rejects two tensors whose dimensions differ.
+void check_same_dims(std::string_view operation, const Tensor& src, const Tensor& dst);
 
 }  // namespace kiln

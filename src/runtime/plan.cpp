@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstddef>
+#include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
@@ -14,55 +16,70 @@
 namespace kiln {
 namespace {
 
-constexpr std::array<std::string_view, slot::shared_scratch> buffer_names{"src",
-                                                                          "weights",
-                                                                          "bias",
-                                                                          "dst",
-                                                                          "src_scales",
-                                                                          "weights_scales",
-                                                                          "dst_scales",
-                                                                          "src_zero_points",
-                                                                          "weights_zero_points",
-                                                                          "dst_zero_points",
-                                                                          "computed_scales",
-                                                                          "rounding_seed",
-                                                                          "group_ends",
-                                                                          "s8s8_compensation",
-                                                                          "zero_point_compensation"};
+struct BufferField {
+  std::string_view name;
+  size_t offset;  // In `Arguments`.
+};
+
+/// By slot.
+constexpr std::array<BufferField, slot::shared_scratch> buffer_fields{{
+    {"src", offsetof(Arguments, src)},
+    {"weights", offsetof(Arguments, weights)},
+    {"bias", offsetof(Arguments, bias)},
+    {"dst", offsetof(Arguments, dst)},
+    {"src_scales", offsetof(Arguments, src_scales)},
+    {"weights_scales", offsetof(Arguments, weights_scales)},
+    {"dst_scales", offsetof(Arguments, dst_scales)},
+    {"src_zero_points", offsetof(Arguments, src_zero_points)},
+    {"weights_zero_points", offsetof(Arguments, weights_zero_points)},
+    {"dst_zero_points", offsetof(Arguments, dst_zero_points)},
+    {"computed_scales", offsetof(Arguments, computed_scales)},
+    {"rounding_seed", offsetof(Arguments, rounding_seed)},
+    {"group_ends", offsetof(Arguments, group_ends)},
+    {"s8s8_compensation", offsetof(Arguments, s8s8_compensation)},
+    {"zero_point_compensation", offsetof(Arguments, zero_point_compensation)},
+    {"src1", offsetof(Arguments, src1)},
+    {"src1_scales", offsetof(Arguments, src1_scales)},
+    {"condition", offsetof(Arguments, condition)},
+    {"mean", offsetof(Arguments, mean)},
+    {"variance", offsetof(Arguments, variance)},
+    {"query", offsetof(Arguments, query)},
+    {"key", offsetof(Arguments, key)},
+    {"value", offsetof(Arguments, value)},
+    {"mask", offsetof(Arguments, mask)},
+    {"key_lengths", offsetof(Arguments, key_lengths)},
+    {"block_table", offsetof(Arguments, block_table)},
+}};
+constexpr std::array role_names{"src",        "weights", "bias", "dst",   "src1", "condition",
+                                "statistics", "query",   "key",  "value", "mask"};
 
 int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
+/// An empty tensor needs no buffer.
+void bind_list(const Plan::State& plan, std::string_view name, std::span<const Tensor> tensors,
+               std::span<const void* const> buffers, int first_slot, Parameters& parameters) {
+  if (buffers.size() != tensors.size()) {
+    reject("{}: {} has {} buffers, but the description names {} tensors", plan.operation, name, buffers.size(),
+           tensors.size());
+  }
+  for (size_t which = 0; which < tensors.size(); ++which) {
+    parameters[first_slot + which] = address_of(buffers[which]);
+    if (buffers[which] == nullptr && std::ranges::count(tensors[which].dims, 0) == 0)
+      reject("{}: {}[{}] is null", plan.operation, name, which);
+  }
+}
+
 void bind_buffers(const Plan::State& plan, const Arguments& call, uint32_t unread, Parameters& parameters) {
-  const std::array<const void*, buffer_names.size()> buffers{call.src,
-                                                             call.weights,
-                                                             call.bias,
-                                                             call.dst,
-                                                             call.src_scales,
-                                                             call.weights_scales,
-                                                             call.dst_scales,
-                                                             call.src_zero_points,
-                                                             call.weights_zero_points,
-                                                             call.dst_zero_points,
-                                                             call.computed_scales,
-                                                             call.rounding_seed,
-                                                             call.group_ends,
-                                                             call.s8s8_compensation,
-                                                             call.zero_point_compensation};
   for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) {
     const int which = std::countr_zero(rest);
-    parameters[which] = address_of(buffers[which]);
-    if (buffers[which] == nullptr && ((unread >> which) & 1) == 0) {
-      reject("{}: the argument {} is null; the plan needs that buffer", plan.operation, buffer_names[which]);
-    }
+    const auto& [name, offset] = buffer_fields[which];
+    std::memcpy(&parameters[which], std::bit_cast<const char*>(&call) + offset, sizeof(void*));
+    if (parameters[which] == 0 && ((unread >> which) & 1) == 0)
+      reject("{}: the argument {} is null; the plan needs that buffer", plan.operation, name);
   }
-  if (call.post_op_inputs.size() != plan.post_op_inputs.size() && !plan.post_op_inputs.empty()) {
-    reject("{}: post_op_inputs has {} buffers, but the post-ops name {} tensors", plan.operation,
-           call.post_op_inputs.size(), plan.post_op_inputs.size());
-  }
-  for (size_t which = 0; which < plan.post_op_inputs.size(); ++which) {
-    parameters[slot::first_post_op_input + which] = address_of(call.post_op_inputs[which]);
-    if (call.post_op_inputs[which] == nullptr) reject("{}: post_op_inputs[{}] is null", plan.operation, which);
-  }
+  if (!plan.post_op_inputs.empty())
+    bind_list(plan, "post_op_inputs", plan.post_op_inputs, call.post_op_inputs, slot::first_post_op_input, parameters);
+  if (!plan.sources.empty()) bind_list(plan, "sources", plan.sources, call.sources, slot::first_source, parameters);
 }
 
 /// Choosing the threads for run-time dimensions takes some floating-point arithmetic.
@@ -179,6 +196,7 @@ bool is_for_this_call(const Launch& launch, const Parameters& parameters) {
   for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) addresses |= parameters[std::countr_zero(rest)];
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
+  for (size_t which = 0; which < plan.sources.size(); ++which) addresses |= parameters[slot::first_source + which];
   for (const Launch& launch : plan.launches) {
     if (!is_for_this_call(launch, parameters)) continue;
     const bool is_aligned = launch.unaligned == nullptr || addresses % wide_alignment == 0;
@@ -216,7 +234,7 @@ const std::string& Plan::name() const { return state_->name; }
 
 const Tensor& Plan::tensor(Role role) const {
   const std::optional<Tensor>& tensor = state_->tensors[static_cast<int>(role)];
-  if (!tensor) reject("{}: the plan has no {}", state_->operation, buffer_names[static_cast<int>(role)]);
+  if (!tensor) reject("{}: the plan has no {}", state_->operation, role_names[static_cast<int>(role)]);
   return *tensor;
 }
 
@@ -226,6 +244,13 @@ const Tensor& Plan::post_op_input(size_t index) const {
     reject("{}: there is no post-op input {}; the post-ops name {} tensors", state_->operation, index, inputs.size());
   }
   return inputs[index];
+}
+
+const Tensor& Plan::source(size_t index) const {
+  const std::vector<Tensor>& sources = state_->sources;
+  if (index >= sources.size())
+    reject("{}: there is no source {}; the description has {}", state_->operation, index, sources.size());
+  return sources[index];
 }
 
 int64_t Plan::scratch_bytes() const {

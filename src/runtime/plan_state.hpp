@@ -20,14 +20,18 @@ inline constexpr int src_scales = 4, weights_scales = 5, dst_scales = 6;
 inline constexpr int src_zero_points = 7, weights_zero_points = 8, dst_zero_points = 9;
 inline constexpr int computed_scales = 10, rounding_seed = 11, group_ends = 12;
 inline constexpr int s8s8_compensation = 13, zero_point_compensation = 14;
-inline constexpr int shared_scratch = 15;
-/// Dimension `axis` of a tensor with run-time dimensions.
+inline constexpr int src1 = 15, src1_scales = 16, condition = 17, mean = 18, variance = 19;
+inline constexpr int query = 20, key = 21, value = 22, mask = 23, key_lengths = 24, block_table = 25;
+inline constexpr int shared_scratch = 26;
+/// Dimension `axis` of a tensor with run-time dimensions, for the roles up to `dst`.
 constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
 inline constexpr int first_post_op_input = dim(Role::dst, max_rank);
 inline constexpr int most_post_op_inputs = 64;
+inline constexpr int first_source = first_post_op_input + most_post_op_inputs;
+inline constexpr int most_sources = 256;
 /// Where an entry of `Plan::State::temporaries` is: its address, or on OpenCL how many `scratch_alignment`s it is from
 /// the start of the shared scratch memory.
-inline constexpr int first_temporary = first_post_op_input + most_post_op_inputs;
+inline constexpr int first_temporary = first_source + most_sources;
 inline constexpr int most_temporaries = 8;
 inline constexpr int count = first_temporary + most_temporaries;
 /// The host never knows these. A kernel finds them for itself, and binds them in the program that it encloses.
@@ -68,8 +72,9 @@ struct Workload {
 struct Plan::State {
   std::string name;
   std::string_view operation;
-  std::array<std::optional<Tensor>, 4> tensors;  ///< By role.
+  std::array<std::optional<Tensor>, static_cast<size_t>(Role::mask) + 1> tensors;  ///< By role.
   std::vector<Tensor> post_op_inputs;
+  std::vector<Tensor> sources;
   Device device = Device::cpu();
   uint32_t buffers = 0;  ///< A bit for each buffer slot that the kernels use.
 
@@ -85,6 +90,8 @@ struct Plan::State {
 
   /// While kernels are being added: if there is one, `make_launch` compiles what this makes of each program.
   std::function<ir::Program(const ir::Program&, const Target&)> enclose;
+
+  std::optional<Tensor>& tensor(Role role) { return tensors[static_cast<size_t>(role)]; }
 };
 
 }  // namespace kiln

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tile/shuffles.hpp"
+
 namespace kiln::tile {
 namespace {
 
@@ -39,16 +41,29 @@ Tile Block::inside() const {
   for (int axis = 0; axis < axes(); ++axis) {
     const Range& range = ranges_[axis];
     if (range.count.is(int64_t{registers(axis)} * unit(axis))) continue;
-    const TileLayout along = TileLayout()
-                                 .with(spread_.factor(axis, Place::lane))
-                                 .with(spread_.factor(axis, Place::run))
-                                 .with_registers(axis, registers(axis));
+    const TileLayout along = layout_along(axis);
     std::vector<ir::Id> values(along.registers());
     for (int reg = 0; reg < along.registers(); ++reg)
       values[reg] = lanes_within(axis, range.count - along.first_position(reg, axis));
     mask = mask & Tile(along, std::move(values));
   }
   return mask;
+}
+
+TileLayout Block::layout_along(int axis) const {
+  return TileLayout()
+      .with(spread_.factor(axis, Place::lane))
+      .with(spread_.factor(axis, Place::run))
+      .with_registers(axis, registers(axis));
+}
+
+Tile Block::positions(int axis) const {
+  const TileLayout along = layout_along(axis);
+  const Tile of_lane = axis == lane_axis() && !target().is_gpu() ? lane_numbers() : to_tile(lane_offset(axis));
+  std::vector<ir::Id> values(along.registers());
+  for (int reg = 0; reg < along.registers(); ++reg)
+    values[reg] = (of_lane + along.first_position(reg, axis)).values()[0];
+  return {along, std::move(values)};
 }
 
 Index Block::lane_offset(int axis) const {

@@ -46,6 +46,9 @@ class Block {
   /// The mask of the positions that are inside the tensors.
   Tile inside() const;
 
+  /// Where each element lies along `axis`, counted from the first, as s32.
+  Tile positions(int axis) const;
+
   /// The mask of the lanes whose first position along `axis` is below `length`.
   ir::Id lanes_within(int axis, const Index& length) const;
   /// On a GPU, that position.
@@ -60,6 +63,8 @@ class Block {
   Block slice(int axis, int first, int count = 1) const;
 
  private:
+  TileLayout layout_along(int axis) const;
+
   std::vector<Range> ranges_;
   TileLayout spread_;
 };

@@ -70,7 +70,7 @@ Tile accumulate_last(const Folding& folding, const Block& block, const Sweep& sw
 Tile identity(Reducer reducer, Type type) {
   if (reducer == Reducer::sum || reducer == Reducer::product)
     return Tile::constant(type, reducer == Reducer::sum ? 0 : 1);
-  const bool is_lowest = reducer == Reducer::maximum;
+  const bool is_lowest = reducer != Reducer::minimum;
   if (ir::is_float(type)) return Tile::constant(type, is_lowest ? -HUGE_VAL : HUGE_VAL);
   const int64_t highest = type == Type::u64   ? -1
                           : type == Type::s64 ? std::numeric_limits<int64_t>::max()
@@ -83,6 +83,7 @@ Tile combine(Reducer reducer, const Tile& a, const Tile& b) {
     case Reducer::sum: return a + b;
     case Reducer::product: return a * b;
     case Reducer::maximum: return max(a, b);
+    case Reducer::top: return target().is_gpu() ? max(a, b) : select(a < b, b, a);
     default: return min(a, b);
   }
 }

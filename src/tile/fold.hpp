@@ -8,7 +8,13 @@
 
 namespace kiln::tile {
 
-enum class Reducer : uint8_t { sum, product, maximum, minimum };
+enum class Reducer : uint8_t {
+  sum,
+  product,
+  maximum,
+  minimum,
+  top,  ///< The maximum, for less work; but if there is a NaN, any of the values.
+};
 
 Tile identity(Reducer reducer, Type type);
 Tile combine(Reducer reducer, const Tile& a, const Tile& b);

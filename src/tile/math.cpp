@@ -224,6 +224,13 @@ Tile polynomial(const Tile& x, std::span<const double> coefficients) {
   return sum;
 }
 
+Tile quick_exp(const Tile& x) {
+  if (x.type() == Type::f64) return exp(x);
+  if (target().has_exp2) return exp2_instruction(x * log2e);
+  const auto [fraction, scale] = bounded_exp2(max(x, exp_vanishes), log2e);
+  return fraction * scale;
+}
+
 Tile divide_by_invariant(const Tile& x, const Tile& divisor) {
   // Scaling both sides keeps the reciprocal normal and finite.
   const Tile scale = select(abs(divisor) < 0x1p-64, 0x1p64, select(abs(divisor) > 0x1p64, 0x1p-64, 1));

@@ -19,6 +19,10 @@ constexpr double low_part(double value) { return value - static_cast<float>(valu
 /// fitted again, and their stated errors are those of the rounded coefficients in exact arithmetic.
 Tile polynomial(const Tile& x, std::span<const double> coefficients);
 
+/// exp(x) for x up to about 80, as softmax needs it: 0 where the result would be subnormal, and otherwise with a
+/// relative error below 3e-7 + 8e-8 * |x|. On f64 it is `exp`.
+Tile quick_exp(const Tile& x);
+
 /// x / divisor, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within
 /// an ULP. It beats a division only if the divisor does not change in the loop.
 Tile divide_by_invariant(const Tile& x, const Tile& divisor);

@@ -73,7 +73,7 @@ TEST_F(Plans, BadCallsAreRejectedBeforeAnythingIsWritten) {
   expect_rejection(&Arguments::weights, nullptr, "weights is null");
   expect_rejection(&Arguments::bias, nullptr, "bias is null");
   expect_rejection(&Arguments::dst, nullptr, "dst is null");
-  expect_rejection(&Arguments::post_op_inputs, {}, "post_op_inputs has 0 buffers, but the post-ops name 1");
+  expect_rejection(&Arguments::post_op_inputs, {}, "post_op_inputs has 0 buffers, but the description names 1");
   expect_rejection(&Arguments::post_op_inputs, std::span(operands).last(1), "post_op_inputs[0] is null");
   expect_rejection(&Arguments::src_dims, {}, "src was described as ?x4, but src_dims is empty");
   expect_rejection(&Arguments::src_dims, Dims{2, 5}, "src_dims is 2x5");

@@ -38,6 +38,7 @@ class Walk {
 
  private:
   void visit(Id id, const ir::Node& node) {
+    if (s_.is_absorbed(id)) return;
     const bool computes =
         node.op != Op::constant && node.op != Op::parameter && node.op != Op::print && node.op < Op::loop;
     if (computes && ir::is_wide(s_.program(), node)) return select_wide(s_, id);

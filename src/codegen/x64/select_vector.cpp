@@ -80,6 +80,7 @@ Operand compare(Selector& s, const Node& node) {
 
 Operand choose(Selector& s, const Node& node) {
   const auto [mask, if_true, if_false] = node.arguments;
+  if (s.is_maximum(node)) return binary(s, vmaxps, node.type, if_true, if_false, false);
   if (s.has_mask_registers()) {
     const Operand predicate = s.reg(mask);
     const Operand result = binary(s, vblendmps, node.type, if_false, if_true, false);

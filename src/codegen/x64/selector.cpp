@@ -28,7 +28,18 @@ Selector::Selector(const ir::Program& program, const Target& target)
       if (argument != ir::none && node.op != Op::result) ++uses_[argument];
     }
   }
+  for (const ir::Node& node : program.nodes) {
+    if (!is_maximum(node) || --uses_[node.arguments[0]] > 0) continue;
+    --uses_[node.arguments[1]];
+    --uses_[node.arguments[2]];
+  }
   find_deferred_loads();
+}
+
+bool Selector::is_maximum(const ir::Node& node) const {
+  if (node.op != Op::select || node.type != Type::f32) return false;
+  const ir::Node& test = program_[node.arguments[0]];
+  return test.op == Op::less && test.arguments[0] == node.arguments[2] && test.arguments[1] == node.arguments[1];
 }
 
 // A load may move down to its one user, as long as it passes no store and stays in its region.
@@ -36,6 +47,7 @@ void Selector::find_deferred_loads() {
   Id barrier = ir::none;
   for (Id id = 0; id < program_.size(); ++id) {
     const ir::Node& user = program_[id];
+    if (is_absorbed(id)) continue;
     const bool controls = ir::info(user.op).effect == ir::Effect::control;
     for (const Id argument : user.arguments) {
       if (controls || argument <= barrier || uses_[argument] != 1) continue;

@@ -23,6 +23,10 @@ class Selector {
   int uses(ir::Id id) const { return uses_[id]; }
   std::optional<int64_t> constant_in(ir::Id id) const;
 
+  /// Whether it is `b < a ? a : b`, which is one instruction.
+  bool is_maximum(const ir::Node& node) const;
+  /// Whether it is a comparison that only such nodes use.
+  bool is_absorbed(ir::Id id) const { return program_[id].op == ir::Op::less && uses_[id] == 0; }
   /// Whether this load is left for its one user to fold in.
   bool is_deferred(ir::Id id) const { return deferred_[id]; }
   /// The value in a register. A vector of 64-bit numbers takes two, and `half` says which.

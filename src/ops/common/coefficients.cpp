@@ -8,7 +8,6 @@
 #include "runtime/plan_state.hpp"
 #include "tile/convert.hpp"
 #include "tile/math_internal.hpp"
-#include "tile/shuffles.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -49,20 +48,6 @@ void check_shape(std::string_view operation, std::string_view name, std::string_
          given_groups.empty() ? "" : " in groups of " + to_string(given_groups), to_string(expected));
 }
 
-/// Where each of a block's elements lies along the axis, counted from the first.
-tile::Tile positions_along(const tile::Block& at, int axis) {
-  using namespace tile;
-  const TileLayout layout = TileLayout()
-                                .with(at.spread().factor(axis, Place::lane))
-                                .with(at.spread().factor(axis, Place::run))
-                                .with_registers(axis, at.registers(axis));
-  const Tile of_lane = axis == at.lane_axis() && !target().is_gpu() ? lane_numbers() : to_tile(at.lane_offset(axis));
-  std::vector<ir::Id> values(layout.registers());
-  for (int reg = 0; reg < layout.registers(); ++reg)
-    values[reg] = (of_lane + layout.first_position(reg, axis)).values()[0];
-  return {layout, std::move(values)};
-}
-
 /// A permutation of the 32-bit words in which each bit depends on every other.
 tile::Tile scrambled(tile::Tile word) {
   word = (word ^ shift_right_unsigned(word, 16)) * 0x85ebca6b;
@@ -79,7 +64,7 @@ tile::Tile noise(const Space& space, const tile::Block& at) {
   for (int axis = 0; axis < at.axes(); ++axis) {
     if (!row_major.varies_along(axis)) continue;
     first += row_major.elements_to(axis, at[axis].origin);
-    within = within + positions_along(at, axis) * to_tile(row_major.elements_to(axis, at[axis].dilation));
+    within = within + at.positions(axis) * to_tile(row_major.elements_to(axis, at[axis].dilation));
   }
   const Tile seed = View(buffer(slot::rounding_seed), s32, {}).unchanging().load(at);
   // The constant keeps a seed of 0 from giving the first element no noise.

@@ -15,8 +15,8 @@ namespace kiln::ops {
 struct Axis {
   Size extent = 1;
   Size padded = 1;       ///< The extent with the destination's block padding.
-  bool reduced = false;  ///< The destination does not have it.
-                         /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
+  bool reduced = false;  ///< Results are folded along it.
+  /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
   char name = 0;
   std::optional<int64_t> assumed;  ///< Replaces the nominal extent.
 };
@@ -52,6 +52,7 @@ class Space {
 
   /// Makes the fastest `block` positions of an axis a new, last axis. `block` divides its extent and any block of it.
   void split(int axis, int64_t block);
+  void mark_reduced(int axis) { axes_[axis].reduced = true; }
   /// For tensors of one type whose bits are only moved: where each is made of runs that fill 32-bit words, takes
   /// the words as its elements.
   void join_into_words();

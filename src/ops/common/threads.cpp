@@ -7,6 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "kiln/executor.hpp"
+#include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
 
@@ -29,6 +30,12 @@ int groups_per_thread(double cycles, double pieces, int threads) {
   constexpr double least_per_group = 100000;
   const double most = std::min(cycles / threads / least_per_group, std::ceil(pieces / threads));
   return threads == 1 ? 1 : static_cast<int>(std::clamp<double>(most, 1, 256));
+}
+
+int64_t most_cached_elements(const Space& space, const Target& target, int threads) {
+  const int bits = size_in_bits(space.type(slot::dst));
+  const int64_t fitting = 8 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
+  return target.l3_is_far ? std::min(fitting, 8 * target.l2_bytes * threads / bits) : fitting;
 }
 
 Sharing share_out(const Space& space, std::span<const int> axes, std::span<const int64_t> units, int threads) {

@@ -20,6 +20,9 @@ int groups_per_thread(double cycles, double pieces, int threads);
 /// About what a thread takes to move this much through its caches.
 inline double cycles_to_move(double bytes) { return bytes / 16; }
 
+/// A destination of more elements than this is best written around the caches, when src is read to make it.
+int64_t most_cached_elements(const Space& space, const Target& target, int threads);
+
 struct Sharing {
   std::vector<tile::Cut> cuts;
   int64_t pieces = 1;

@@ -29,11 +29,8 @@ int64_t per_line(const Space& space, int slot, const Target& target) {
 void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, int thread_limit) {
   const double moved = bytes_moved(space);
   schedule.threads = space.is_known() ? threads_for(cycles_to_move(moved), thread_limit) : thread_limit;
-  const int bits = bits_of(space, slot::dst);
-  int64_t fitting = 8 * target.l3_bytes / (bits_of(space, slot::src) + bits);
-  if (target.l3_is_far) fitting = std::min(fitting, 8 * target.l2_bytes * schedule.threads / bits);
-  schedule.most_cached = fitting;
-  const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > fitting;
+  schedule.most_cached = most_cached_elements(space, target, schedule.threads);
+  const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > schedule.most_cached;
   schedule.streams = outgrows_caches &&
                      schedule.steps[schedule.spread.lane_axis()] % per_line(space, slot::dst, target) == 0 &&
                      space.rows_start_on(target.cache_line, slot::dst, schedule.spread.lane_axis());

@@ -43,10 +43,7 @@ void check(const Reorder& reorder) {
     if (tensor->layout.is_any())
       reject("reorder: {}'s layout is any; name one, or take a plan's from Plan::tensor", name);
   }
-  if (reorder.src.dims != reorder.dst.dims) {
-    reject("reorder: src is {} but dst is {}; their dimensions must be equal", to_string(reorder.src.dims),
-           to_string(reorder.dst.dims));
-  }
+  check_same_dims(operation, reorder.src, reorder.dst);
   check_no_self_overlap(operation, "dst", reorder.dst);
   Quantized::of(slot::src, reorder.src_scales, reorder.src_zero_points).check(operation, reorder.src);
   Quantized::of(slot::dst, reorder.dst_scales, reorder.dst_zero_points).check(operation, reorder.dst);
