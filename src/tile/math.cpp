@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "tile/math_internal.hpp"
+#include "tile/math_wide.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::tile {
@@ -49,11 +50,14 @@ constexpr std::array erf_series{0.128379166,  -0.37612626,    0.112835787,   -0.
 constexpr std::array erf_tail_series{-1.62805247,  -0.917311192,   -0.15165019,
                                      0.0328910239, -0.00459773419, 0.000303887733};
 
-Tile minus_abs(const Tile& x) { return bitcast(bitcast(x) | sign_bit); }
-/// `magnitude` must not be negative.
-Tile with_sign_of(const Tile& x, const Tile& magnitude) {
-  return bitcast(bitcast(magnitude) | (bitcast(x) & sign_bit));
+bool is_f64(const Tile& x) { return x.type() == Type::f64; }
+
+/// The operand of a function that takes both kinds of float.
+Tile floats_of(std::string_view function, const Operand& x) {
+  return tile_of(function, x.tile != nullptr && x.tile->type(x.where) == Type::f64 ? Type::f64 : Type::f32, x);
 }
+
+Tile minus_abs(const Tile& x) { return bitcast(bitcast(x) | sign_bit); }
 
 /// 2^n from rounder + exponent_bias + n. It is 0 for n = -127 and infinity for n = 128, and wrong beyond those.
 Tile power_of_two(const Tile& rounded) { return bitcast(bitcast(rounded) << fraction_bits); }
@@ -136,40 +140,6 @@ Tile log_near_one(const Tile& f) {
   return fma(f * f, series, f);
 }
 
-/// `ordinary` where x is positive and finite, and what every logarithm is elsewhere.
-Tile with_log_limits(const Tile& x, const Tile& ordinary) {
-  const Tile positive = select(x < infinity, ordinary, x);
-  const Tile not_positive = select(x == 0, -infinity, not_a_number);
-  return select(x <= 0, not_positive, positive);
-}
-
-/// A number as the sum of two floats.
-struct Sum {
-  Tile high;
-  Tile low;
-};
-
-/// Half of `log_near_one`, to about 33 bits: atanh(s) = s + s^3 / 3 + ... with s = f / (2 + f).
-Sum precise_half_log(const Tile& f) {
-  constexpr double third = 1.0 / 3;
-  constexpr std::array later_terms{low_part(third), 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11};
-  const Tile s = f / (f + 2);
-  const Tile minus_s = -s;
-  const Tile square = s * s;
-  const Tile cube = square * s;
-  const Tile high = fma(cube, third, s);
-  // Each fused operation below recovers what one of those lost to rounding.
-  const Tile square_excess = fma(minus_s, s, square);
-  const Tile cube_excess = fma(square_excess, s, fma(minus_s, square, cube));
-  Tile low = fma(cube_excess, -third, fma(cube, third, s - high));
-  // The division's residual moves the result by itself over 2 * (1 + s).
-  const Tile residual = fma(minus_s, f, fma(s, -2, f));
-  low = fma(residual, fma(square - s, 0.5, 0.5), low);
-  low = fma(cube, polynomial(square, later_terms), low);
-  const Tile total = high + low;
-  return {total, (high - total) + low};
-}
-
 /// x^y for positive, finite x, as 2^(y * exponent + y * log2(1 + excess)).
 Tile positive_pow(const Tile& x, double y) {
   const auto [exponent, excess] = split(x);
@@ -185,7 +155,8 @@ Tile positive_pow(const Tile& x, double y) {
   const double factor = y * log2e * (precise ? 2 : 1);
   const Tile logarithm = [&, &excess = excess] {
     if (!precise) return log_near_one(excess);
-    const Sum half = precise_half_log(excess);
+    constexpr std::array later_terms{low_part(1.0 / 3), 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11};
+    const TwoFloats half = precise_half_log(excess, later_terms);
     small = fma(half.low, factor, small);
     return half.high;
   }();
@@ -203,7 +174,7 @@ std::optional<Tile> short_pow(const Tile& x, double y) {
   // Unlike sqrt, pow gives +0 for -0 and +infinity for -infinity.
   const auto root = [&] { return abs(sqrt(select(x == -infinity, infinity, x))); };
   const auto square = [](const Tile& value) { return value * value; };
-  if (y == 0) return Tile::constant(Type::f32, 1).broadcast(x.layout());
+  if (y == 0) return Tile::constant(x.type(), 1).broadcast(x.layout());
   if (y == 1) return x;
   if (y == 2) return square(x);
   if (y == 3) return square(x) * x;
@@ -219,9 +190,38 @@ std::optional<Tile> short_pow(const Tile& x, double y) {
 }  // namespace
 
 Tile polynomial(const Tile& x, std::span<const double> coefficients) {
-  Tile sum = Tile::constant(Type::f32, coefficients.back());
+  Tile sum = Tile::constant(x.type(), coefficients.back());
   for (auto next = coefficients.rbegin() + 1; next != coefficients.rend(); ++next) sum = fma(sum, x, *next);
   return sum;
+}
+
+Tile with_sign_of(const Tile& x, const Tile& magnitude) {
+  return bitcast(bitcast(magnitude) | (bitcast(x) & (is_f64(x) ? -0x1p63 : sign_bit)));
+}
+
+Tile with_log_limits(const Tile& x, const Tile& ordinary) {
+  const Tile positive = select(x < infinity, ordinary, x);
+  const Tile not_positive = select(x == 0, Tile::constant(x.type(), -infinity), not_a_number);
+  return select(x <= 0, not_positive, positive);
+}
+
+TwoFloats precise_half_log(const Tile& f, std::span<const double> later_terms) {
+  constexpr double third = 1.0 / 3;
+  const Tile s = f / (f + 2);
+  const Tile minus_s = -s;
+  const Tile square = s * s;
+  const Tile cube = square * s;
+  const Tile high = fma(cube, third, s);
+  // Each fused operation below recovers what one of those lost to rounding.
+  const Tile square_excess = fma(minus_s, s, square);
+  const Tile cube_excess = fma(square_excess, s, fma(minus_s, square, cube));
+  Tile low = fma(cube_excess, -third, fma(cube, third, s - high));
+  // The division's residual moves the result by itself over 2 * (1 + s).
+  const Tile residual = fma(minus_s, f, fma(s, -2, f));
+  low = fma(residual, is_f64(f) ? 0.5 / (s + 1) : fma(square - s, 0.5, 0.5), low);
+  low = fma(cube, polynomial(square, later_terms), low);
+  const Tile total = high + low;
+  return {total, (high - total) + low};
 }
 
 Tile quick_exp(const Tile& x) {
@@ -244,20 +244,22 @@ Tile divide_by_invariant(const Tile& x, const Tile& divisor) {
 }
 
 Tile finite_where_falling(const Tile& x, float slope) {
-  constexpr double largest = std::numeric_limits<float>::max();
+  const double largest = is_f64(x) ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
   const Tile bounded_below = slope < 0 ? x : max(x, -largest);
   return slope > 0 ? bounded_below : min(bounded_below, largest);
 }
 
 Tile exp(Operand x) {
-  const Tile value = tile_of("exp", Type::f32, x);
+  const Tile value = floats_of("exp", x);
+  if (is_f64(value)) return wide::exp(value);
   // These bounds are just past where the result rounds to 0 and to infinity.
   const auto [rounded, rest] = reduce_by_ln2(clamp(value, -104.5, 89), 2 * exponent_bias);
   return scale_widely(polynomial(rest, exp_series), rounded);
 }
 
 Tile log(Operand x) {
-  const Tile value = tile_of("log", Type::f32, x);
+  const Tile value = floats_of("log", x);
+  if (is_f64(value)) return wide::log(value);
   const auto [exponent, excess] = split(value);
   return with_log_limits(value, fma(exponent, ln2, log_near_one(excess)));
 }
@@ -278,7 +280,7 @@ Tile log2(Operand x) {
   return with_log_limits(value, fma(excess, log2e, later_terms) + exponent);
 }
 
-Tile rsqrt(Operand x) { return 1 / sqrt(tile_of("rsqrt", Type::f32, x)); }
+Tile rsqrt(Operand x) { return 1 / sqrt(floats_of("rsqrt", x)); }
 
 Tile erf(Operand x) {
   const Tile value = tile_of("erf", Type::f32, x);
@@ -290,13 +292,14 @@ Tile erf(Operand x) {
 }
 
 Tile pow(Operand x, double exponent) {
-  const Tile value = tile_of("pow", Type::f32, x);
+  const Tile value = floats_of("pow", x);
   if (std::optional<Tile> power = short_pow(value, exponent)) return *std::move(power);
-  if (std::isnan(exponent)) return select(value == 1, 1, not_a_number);
-  // From 2^32 on, every power of a float but 1 and -1 is 0 or infinity.
-  const double y = std::clamp(exponent, -0x1p32, 0x1p32);
+  if (std::isnan(exponent)) return select(value == 1, value, not_a_number);
+  // From here on, every power of a float but 1 and -1 is 0 or infinity.
+  const double largest = is_f64(value) ? 0x1p64 : 0x1p32;
+  const double y = std::clamp(exponent, -largest, largest);
   const Tile magnitude = abs(value);
-  Tile power = positive_pow(magnitude, y);
+  Tile power = is_f64(value) ? wide::positive_pow(magnitude, y) : positive_pow(magnitude, y);
   const bool integer = exponent == std::floor(exponent);
   power = select((integer ? magnitude : value) > 0, power, not_a_number);
   power = select(magnitude == 0, y > 0 ? 0 : infinity, power);
@@ -305,14 +308,16 @@ Tile pow(Operand x, double exponent) {
 }
 
 Tile tanh(Operand x) {
-  const Tile value = tile_of("tanh", Type::f32, x);
+  const Tile value = floats_of("tanh", x);
+  if (is_f64(value)) return wide::tanh(value);
   const Tile magnitude = min(abs(value), exp_swamps_one / 2);
   const Tile grown = bounded_expm1(magnitude + magnitude);
   return with_sign_of(value, grown / (grown + 2));
 }
 
 Tile logistic(Operand x) {
-  const Tile value = tile_of("logistic", Type::f32, x);
+  const Tile value = floats_of("logistic", x);
+  if (is_f64(value)) return wide::logistic(value);
   // exp(x) / (exp(x) + 1), with both sides scaled up so that only the division can underflow.
   constexpr int headroom = 32;
   const auto [rounded, rest] = reduce_by_ln2(clamp(value, -104.5, exp_swamps_one), exponent_bias + headroom);
@@ -321,13 +326,15 @@ Tile logistic(Operand x) {
 }
 
 Tile elu(Operand x, float alpha) {
-  const Tile value = tile_of("elu", Type::f32, x);
+  const Tile value = floats_of("elu", x);
+  if (is_f64(value)) return wide::elu(value, alpha);
   const Tile negative_side = bounded_expm1(clamp(value, -exp_swamps_one, 0));
   return fma(negative_side, alpha, max(value, 0));
 }
 
 Tile gelu_erf(Operand x) {
-  const Tile value = tile_of("gelu_erf", Type::f32, x);
+  const Tile value = floats_of("gelu_erf", x);
+  if (is_f64(value)) return wide::gelu_erf(value);
   // By symmetry, x * Phi(x) = max(x, 0) + t * Phi(t) with t = -|x|; and log(Phi) is nearly a parabola there.
   const Tile t = max(minus_abs(value), normal_tail_end);
   const Tile slope = polynomial(t, normal_tail_series);
@@ -338,7 +345,8 @@ Tile gelu_erf(Operand x) {
 }
 
 Tile gelu_tanh(Operand x) {
-  const Tile value = tile_of("gelu_tanh", Type::f32, x);
+  const Tile value = floats_of("gelu_tanh", x);
+  if (is_f64(value)) return wide::gelu_tanh(value);
   // (1 + tanh(u)) / 2 = 1 / (1 + 2^(-2 * log2(e) * u)), whose exponent is 128 at x = -end.
   constexpr double slope = -2 * log2e * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double end = 10.060966;
@@ -349,7 +357,8 @@ Tile gelu_tanh(Operand x) {
 }
 
 Tile mish(Operand x) {
-  const Tile value = tile_of("mish", Type::f32, x);
+  const Tile value = floats_of("mish", x);
+  if (is_f64(value)) return wide::mish(value);
   // tanh(log(1 + e)) = w / (w + 2), with w = e * (e + 2).
   const Tile factor = max(value, exp_vanishes);
   const auto [fraction, scale] = bounded_exp2(min(factor, exp_swamps_one), log2e);
@@ -359,8 +368,9 @@ Tile mish(Operand x) {
 }
 
 Tile swish(Operand x, float alpha) {
-  const Tile value = tile_of("swish", Type::f32, x);
+  const Tile value = floats_of("swish", x);
   if (alpha == 0) return value * 0.5;
+  if (is_f64(value)) return wide::swish(value, alpha);
   const Tile argument = max(value * alpha, -exp_overflows);
   const auto [fraction, scale] = bounded_exp2(min(argument, exp_swamps_one), -log2e);
   const Tile denominator = fma(fraction, scale, 1);
@@ -368,8 +378,9 @@ Tile swish(Operand x, float alpha) {
 }
 
 Tile soft_relu(Operand x, float alpha) {
-  const Tile value = tile_of("soft_relu", Type::f32, x);
+  const Tile value = floats_of("soft_relu", x);
   if (alpha == 0) return max(value, infinity) * std::copysign(1.0, alpha);
+  if (is_f64(value)) return wide::soft_relu(value, alpha);
   // log(1 + exp(y)) = max(y, 0) + log(1 + exp(-|y|))
   const auto [fraction, scale] = bounded_exp2(max(minus_abs(value * alpha), exp_vanishes), log2e);
   const Tile e = fraction * scale;

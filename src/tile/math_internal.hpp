@@ -1,4 +1,4 @@
-// What Kiln's own maths is built from, and users do not see. All tiles here are f32.
+// What Kiln's own maths is built from, and users do not see. Tiles are f32 or f64, and constants are for f32.
 #pragma once
 
 #include <span>
@@ -19,11 +19,26 @@ constexpr double low_part(double value) { return value - static_cast<float>(valu
 /// fitted again, and their stated errors are those of the rounded coefficients in exact arithmetic.
 Tile polynomial(const Tile& x, std::span<const double> coefficients);
 
+/// `magnitude` must not be negative.
+Tile with_sign_of(const Tile& x, const Tile& magnitude);
+/// `ordinary` where x is positive and finite, and what every logarithm is elsewhere.
+Tile with_log_limits(const Tile& x, const Tile& ordinary);
+
+/// A number as the sum of two floats.
+struct TwoFloats {
+  Tile high;
+  Tile low;
+};
+
+/// log(1 + f) / 2 for 1 + f from sqrt(1/2) to sqrt(2), to about ten bits more than the type has. It is atanh(s) with
+/// s = f / (2 + f), and `later_terms` is the series in s^2 of what s + s^3 / 3 lacks of that, over s^3.
+TwoFloats precise_half_log(const Tile& f, std::span<const double> later_terms);
+
 /// exp(x) for x up to about 80, as softmax needs it: 0 where the result would be subnormal, and otherwise with a
 /// relative error below 3e-7 + 8e-8 * |x|. On f64 it is `exp`.
 Tile quick_exp(const Tile& x);
 
-/// x / divisor, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within
+/// x / divisor on f32, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within
 /// an ULP. It beats a division only if the divisor does not change in the loop.
 Tile divide_by_invariant(const Tile& x, const Tile& divisor);
 

@@ -230,6 +230,79 @@ TEST_P(Math, SinIsOddAndCosIsEvenAndNeitherIsBeyondOne) {
   expect_symmetric_and_bounded(cos, 1, inputs);
 }
 
+/// Seeded draws from all bit patterns, from the ranges where exponentials turn, and from ever closer to 1.
+std::vector<double> sampled_doubles() {
+  using Limits = std::numeric_limits<double>;
+  std::vector<double> doubles{NAN};
+  for (const double value : {0.0, Limits::denorm_min(), Limits::min(), 1.0, Limits::max(), Limits::infinity()})
+    doubles.insert(doubles.end(), {value, -value});
+  Random random(1);
+  const auto centred = [&] { return 0x1p-63 * static_cast<double>(static_cast<int64_t>(random.bits())); };
+  for (int draw = 0; draw < (full_tests() ? 100'000 : 1500); ++draw) {
+    doubles.push_back(std::bit_cast<double>(random.bits()));
+    for (const double range : {2, 40, 750}) doubles.push_back(range * centred());
+    doubles.push_back(1 + std::ldexp(centred(), -(draw % 50)));
+  }
+  return doubles;
+}
+
+class WideMath : public TargetTest {
+ protected:
+  using Long = long double;
+
+  /// In ULP of the result, or of `least` where that is greater.
+  void expect_within(double bound, const std::string& name, const ArrayFunction::Function& function,
+                     const std::function<Long(Long)>& reference, Long least = 0x1p-1022) const {
+    const std::vector<double> inputs = sampled_doubles();
+    const std::vector<double> outputs = ArrayFunction(GetParam(), function, f64, f64).operator()<double>(inputs);
+    Long worst = 0;
+    for (size_t which = 0; which < inputs.size(); ++which) {
+      const Long exact = reference(inputs[which]);
+      if (outputs[which] == static_cast<double>(exact) || (std::isnan(outputs[which]) && std::isnan(exact))) continue;
+      const Long error =
+          std::ldexp(std::fabs(outputs[which] - exact), 52 - std::ilogb(std::max(std::fabs(exact), least)));
+      ASSERT_LE(error, bound) << fmt::format("{} of {} is {}, not {}", name, inputs[which], outputs[which], exact);
+      worst = std::max(worst, error);
+    }
+    RecordProperty(name, fmt::format("{:.3g}", worst));
+  }
+};
+KILN_TEST_ON_HOST_TARGETS(WideMath);
+
+TEST_P(WideMath, ElementaryFunctionsKeepTheirBounds) {
+  expect_within(2, "exp", exp, [](Long x) { return std::exp(x); });
+  expect_within(2, "log", log, [](Long x) { return std::log(x); });
+  expect_within(2, "rsqrt", rsqrt, [](Long x) { return 1 / std::sqrt(x); });
+  expect_within(4, "tanh", tanh, [](Long x) { return std::tanh(x); });
+  expect_within(4, "logistic", logistic, [](Long x) { return 1 / (1 + std::exp(-x)); });
+  expect_within(
+      4, "elu", [](const Tile& x) { return elu(x, 1.5); }, [](Long x) { return x > 0 ? x : 1.5 * std::expm1(x); });
+  for (const double y : {0.0, 3.0, -0.5, 0.3, -7.0, 100.5, 2001.0, 1e15, -1e300}) {
+    expect_within(
+        4, fmt::format("pow {}", y), [=](const Tile& x) { return pow(x, y); },
+        [=](Long x) { return std::pow(x, Long{y}); });
+  }
+}
+
+TEST_P(WideMath, CompositesKeepTheirBounds) {
+  const auto times = [](Long x, Long gate) { return gate == 0 ? 0 : x * gate; };
+  const auto sigmoid = [](Long x) { return 1 / (1 + std::exp(-x)); };
+  const auto ramp = [](Long x) { return std::max<Long>(x, 0) + std::log1p(std::exp(-std::fabs(x))); };
+  const Long slope = std::sqrt(8 / std::numbers::pi_v<Long>);
+  expect_within(4, "gelu_erf", gelu_erf, [&](Long x) { return times(x, std::erfc(-x / std::sqrt(2.0L)) / 2); }, 1);
+  expect_within(
+      4, "gelu_tanh", gelu_tanh, [&](Long x) { return times(x, sigmoid(slope * (x + 0.044715L * x * x * x))); }, 1);
+  expect_within(4, "mish", mish, [&](Long x) { return times(x, std::tanh(ramp(x))); }, 1);
+  for (const float alpha : {1.0F, -1.702F}) {
+    expect_within(
+        4, fmt::format("swish {}", alpha), [=](const Tile& x) { return swish(x, alpha); },
+        [&](Long x) { return times(x, sigmoid(alpha * x)); }, 1);
+    expect_within(
+        4, fmt::format("soft_relu {}", alpha), [=](const Tile& x) { return soft_relu(x, alpha); },
+        [&](Long x) { return ramp(alpha * x) / alpha; }, 1);
+  }
+}
+
 TEST(MathMisuse, NamesTheFunctionAndTheCallersLine) {
   const auto expect_rejected = [](const std::string& words, const Body& body, Where where = Where::current()) {
     const std::string message = fmt::format("math_test.cpp:{}: {}", where.line(), words);

@@ -303,8 +303,8 @@ TEST(WideMisuse, ErrorsSayWhatWouldWork) {
   const auto tracing = [](const std::function<void(const Tile&)>& use) {
     return [=] { source_of("test", "opencl", [&] { use(scalar_argument("x", f64)); }); };
   };
-  EXPECT_THAT(tracing([](const Tile& x) { exp(x); }),
-              is_rejected_with("exp does not take f64 tiles; cast this one to f32"));
+  EXPECT_THAT(tracing([](const Tile& x) { sin(x); }),
+              is_rejected_with("sin does not take f64 tiles; cast this one to f32"));
   EXPECT_THAT(tracing([](const Tile& x) { x + to_float(x); }), is_rejected_with("mixes f64 with f32"));
   EXPECT_THAT(tracing([](const Tile& x) { cast(x, s64) / 3; }), is_rejected_with("div does not take s64"));
   EXPECT_THAT(tracing([](const Tile& x) { cast(x, u64) << 64; }), is_rejected_with("between 0 and 63"));

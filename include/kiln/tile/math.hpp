@@ -1,6 +1,9 @@
 // Maths functions on f32 tiles, written once in the language. Each propagates NaN and takes its limit at infinity.
 // They use only operations that round exactly, so every target gives the same bits; but on CUDA `gelu_erf` uses the
 // hardware's exponential, within the same bounds.
+//
+// All but `exp2`, `log2`, `sin`, `cos` and `erf` take f64 tiles too. The bounds in ULP are then in those of f64, and
+// composites are within 1e-15 * max(1, |result|).
 #pragma once
 
 #include "kiln/tile/tile.hpp"

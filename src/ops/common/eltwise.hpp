@@ -5,7 +5,7 @@
 
 namespace kiln::ops {
 
-/// The function's value at each element of an f32 tile.
+/// The function's value at each element of an f32 or f64 tile.
 tile::Tile evaluate(const Eltwise& eltwise, const tile::Tile& x);
 
 }  // namespace kiln::ops
