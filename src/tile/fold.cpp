@@ -78,6 +78,11 @@ Tile identity(Reducer reducer, Type type) {
   return constant_bits(type, is_lowest ? ~highest : highest);
 }
 
+Tile lowest_finite(Type type) {
+  return Tile::constant(
+      type, type == Type::f64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest());
+}
+
 Tile combine(Reducer reducer, const Tile& a, const Tile& b) {
   switch (reducer) {
     case Reducer::sum: return a + b;

@@ -17,6 +17,8 @@ enum class Reducer : uint8_t {
 };
 
 Tile identity(Reducer reducer, Type type);
+/// Of a float type. A maximum that starts here can be subtracted from -infinity without making NaN.
+Tile lowest_finite(Type type);
 Tile combine(Reducer reducer, const Tile& a, const Tile& b);
 
 /// Combines all that the tile holds along `axis`, in registers and in lanes.

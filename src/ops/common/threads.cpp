@@ -34,7 +34,8 @@ int groups_per_thread(double cycles, double pieces, int threads) {
 
 int64_t most_cached_elements(const Space& space, const Target& target, int threads) {
   const int bits = size_in_bits(space.type(slot::dst));
-  const int64_t fitting = 8 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
+  // An eighth of the cache is left for all else.
+  const int64_t fitting = 7 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
   return target.l3_is_far ? std::min(fitting, 8 * target.l2_bytes * threads / bits) : fitting;
 }
 

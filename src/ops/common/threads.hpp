@@ -10,6 +10,9 @@
 
 namespace kiln::ops {
 
+/// A deterministic sum is cut as if for this many threads.
+inline constexpr int nominal_threads = 64;
+
 /// The plan's limit. Rejects a negative one.
 int thread_limit(std::string_view operation, const PlanOptions& options);
 

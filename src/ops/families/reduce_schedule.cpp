@@ -15,8 +15,6 @@ namespace {
 
 /// Independent accumulators that hide an addition's latency, and streams that keep memory busy.
 constexpr int accumulators = 8;
-/// A deterministic sum is cut as if for this many threads.
-constexpr int nominal_threads = 64;
 
 /// The source's fastest axis, unless that would leave most lanes empty and the next would not.
 int natural_lane_axis(const Space& space, const Target& target) {

@@ -1,0 +1,237 @@
+#include "ops/families/lines.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/arithmetic.hpp"
+#include "core/check.hpp"
+#include "kiln/tile/control.hpp"
+#include "runtime/plan_state.hpp"
+#include "tile/convert.hpp"
+
+namespace kiln::ops {
+
+using namespace tile;
+
+namespace {
+
+/// A team's shared memory starts with a statistic from each member, for each of this many folds.
+constexpr int most_folds = 2;
+
+/// What one member passes to the others in one fold.
+int64_t exchange_bytes(const LineSchedule& s) {
+  int64_t bytes = size_of(storage_type(s.real));
+  for (const int axis : s.kept) bytes *= s.steps[axis];
+  return round_up(bytes, wide_alignment);
+}
+
+int64_t room_offset(const LineSchedule& s) { return most_folds * s.members * exchange_bytes(s); }
+
+/// Near memory has whole vectors, so a CPU needs no masks for it.
+Block in_whole_vectors(const Block& at) {
+  if (target().is_gpu()) return at.without_padding();
+  Range range = at[at.lane_axis()];
+  range.count = round_up(range.count.constant().value_or(target().lanes), target().lanes);
+  range.size = at.registers(at.lane_axis()) * target().lanes;
+  return at.with(at.lane_axis(), range).without_padding();
+}
+
+TileLayout without(TileLayout layout, std::span<const int> axes) {
+  for (const int axis : axes) layout = layout.without(axis);
+  return layout;
+}
+
+}  // namespace
+
+Field map_field(Field field, std::function<Tile(const Tile&, const Block&)> function) {
+  return [field = std::move(field), function = std::move(function)](const Block& at) {
+    return map(field(at), at, function);
+  };
+}
+
+Lines::Lines(const Space& space, const LineSchedule& schedule, const Region& piece, const Block& at)
+    : space_(space),
+      s_(schedule),
+      piece_(piece),
+      at_(at),
+      ends_(at.with_spread(without(at.spread(), schedule.reduced)).without_padding()),
+      member_(schedule.members > 1 ? group() % schedule.members : 0),
+      share_(piece) {
+  const auto [axis, length] = s_.share;
+  if (axis == no_axis) return;
+  Sweep& share = share_[axis];
+  if (s_.in_registers) {
+    at_ = at.with(axis, Range::clipped(member_ * length, share.step, share.extent, length * s_.members));
+    return;
+  }
+  share = share.piece(member_, length);
+  if (s_.left_out == 0) return;
+  // The last member's share may be short, and its tail must stay with the rest.
+  const Index middle = min((share.begin + s_.left_out) / share.step, (share.extent - 1) / share.step) * share.step;
+  left_out_ = Sweep{axis, share.begin, middle, share.extent, share.extent, share.step, s_.left_out, share.step};
+  share.begin = middle;
+}
+
+Field Lines::read(int slot) const {
+  return [view = space_.view(slot), real = s_.real](const Block& at) { return convert_to(view.load(at), real); };
+}
+
+Field Lines::source() { return hold(read(slot::src), s_.keeps_source); }
+Field Lines::keep(const Field& field) { return hold(field, s_.keeps_results); }
+
+Field Lines::hold(const Field& field, bool has_room) {
+  if (s_.in_registers) return slices_of(field(at_), at_);
+  if (!has_room) return field;
+  return [this, field, room = room(), filled_by = passes_](const Block& at) {
+    if (is_left_out_) return field(at);
+    if (passes_ > filled_by) return convert_to(room.load(in_whole_vectors(at)), s_.real);
+    Tile values = field(at);
+    room.store(in_whole_vectors(at), values);
+    return values;
+  };
+}
+
+View Lines::room() const {
+  std::vector<int> axes = space_.axes_by_stride(slot::src);
+  if (!target().is_gpu()) std::ranges::stable_partition(axes, [&](int axis) { return axis != at_.lane_axis(); });
+  std::vector<Digit> digits;
+  int64_t stride = 1;
+  for (const int axis : axes | std::views::reverse)
+    digits.push_back({axis, 0, std::exchange(stride, stride * s_.room[axis])});
+  View view(target().is_gpu() ? shared_memory() + room_offset(s_) + member_ * s_.room_bytes() : workspace(),
+            s_.room_type, std::move(digits));
+  for (const int axis : axes) view = view.placed_at(axis, space_[axis].reduced ? share_[axis].begin : at_[axis].origin);
+  return view;
+}
+
+Field Lines::prefetching(const Field& field, bool will_write) const {
+  if (s_.ahead.length == 0) return field;
+  return [this, field, will_write](const Block& at) {
+    const View src = space_.view(slot::src);
+    src.from(s_.ahead.axis, s_.ahead.length).prefetch(at);
+    if (will_write && s_.prefetches_dst) space_.view(slot::dst).prefetch(at);
+    return field(at);
+  };
+}
+
+void Lines::for_each_stretch(const std::function<void(std::vector<Sweep>)>& body) {
+  if (left_out_) {
+    Region first = share_;
+    first[left_out_->axis] = *left_out_;
+    is_left_out_ = true;
+    body(pick(first, s_.reduced));
+    is_left_out_ = false;
+  }
+  body(pick(share_, s_.reduced));
+}
+
+Field Lines::fold(Reducer reducer, const Field& field) {
+  std::optional<Tile> total;
+  if (s_.in_registers) {
+    total = select(at_.inside(), field(at_).broadcast(at_.layout()), identity(reducer, s_.real));
+  } else {
+    for_each_stretch([&](std::vector<Sweep> sweeps) {
+      for (Sweep& sweep : sweeps) sweep.padded = sweep.extent;
+      const Tile own =
+          tile::fold({reducer, s_.real, sweeps.back().step / at_.unit(sweeps.back().axis)}, at_, sweeps, field);
+      total = total ? combine(reducer, *total, own) : own;
+    });
+  }
+  for (const int axis : s_.reduced) total = reduce(reducer, *total, axis);
+  if (s_.members > 1) total = fold_across_team(reducer, *total);
+  ++passes_;
+  return per_line(*total);
+}
+
+Tile Lines::fold_across_team(Reducer reducer, const Tile& own) const {
+  expect(passes_ < most_folds, "a team has shared memory for each fold");
+  const int axis = s_.share.axis;
+  const DataType type = storage_type(s_.real);
+  std::vector<Digit> digits{{axis, 0, exchange_bytes(s_) / size_of(type)}};
+  Block block = ends_;
+  int64_t stride = 1;
+  for (const int kept : s_.kept | std::views::reverse) {
+    digits.push_back({kept, 0, std::exchange(stride, stride * s_.steps[kept])});
+    block = block.with(kept, Range::whole(0, ends_[kept].size));
+  }
+  const View exchange(shared_memory() + passes_ * s_.members * exchange_bytes(s_), type, std::move(digits));
+  exchange.store(block.with(axis, {.origin = member_}), own);
+  perform(ir::Op::block_sync);
+  const Block all = block.with_spread(block.spread().with(s_.spread.factor(axis, Place::lane)))
+                        .with(axis, Range::whole(0, s_.members));
+  return reduce(reducer, select(all.inside(), exchange.load(all), identity(reducer, s_.real)), axis);
+}
+
+void Lines::write(const Field& field) {
+  const View dst = space_.view(slot::dst);
+  if (s_.in_registers) return dst.store(at_, field(at_));
+  const auto write_to = [&](const View& view) {
+    for_each_stretch([&](const std::vector<Sweep>& sweeps) {
+      for_each_block(at_, sweeps, [&](const Block& at) {
+        view.store(at, at.is_padding() ? Tile::constant(s_.real, 0) : field(at));
+      });
+    });
+  };
+  if (!s_.streams) return write_to(dst);
+  if_(dst.address() % target().cache_line == 0, [&] { write_to(dst.streaming()); }, [&] { write_to(dst); });
+}
+
+Field Lines::slices_of(const Tile& tile, const Block& whole) const {
+  return [tile, whole](const Block& at) {
+    Tile slice = tile;
+    for (int axis = 0; axis < at.axes(); ++axis) {
+      if (tile.layout().registers_along(axis) == 1) continue;
+      const int64_t first = (at[axis].origin - whole[axis].origin).constant().value() / whole.unit(axis);
+      slice = slice.slice(axis, static_cast<int>(first), at.registers(axis));
+    }
+    return slice;
+  };
+}
+
+Field Lines::per_line(const Tile& values) const { return slices_of(values, ends_); }
+Field Lines::load(int slot) const { return per_line(read(slot)(ends_)); }
+
+void Lines::store(const View& view, const Field& statistic) const {
+  if (!ends_.is_padding()) if_(member_ == 0, [&] { view.store(ends_, statistic(ends_)); });
+}
+
+Tile Lines::length() const {
+  const auto real = [&](const Index& number) { return convert_to(to_tile(number), s_.real); };
+  Index count = 1;
+  for (const int axis : s_.reduced) count = count * (piece_[axis].end - piece_[axis].begin);
+  constexpr int64_t radix = 1 << 24;
+  return count.constant() ? Tile::constant(s_.real, static_cast<double>(*count.constant()))
+                          : fma(real(count / radix), radix, real(count % radix));
+}
+
+Index Lines::part() const {
+  Index part = 0;
+  for (const auto& [axis, length] : s_.cuts) {
+    if (space_[axis].reduced) part = part * ceil_div(space_.extent(axis), length) + piece_[axis].begin / length;
+  }
+  return part;
+}
+
+void for_each_line(const Space& space, const LineSchedule& schedule, const std::function<void(Lines&)>& body) {
+  const bool is_team = target().is_gpu() && (schedule.members > 1 || schedule.keeps_source);
+  if (is_team)
+    builder().thread_block() = {schedule.members, room_offset(schedule) + schedule.members * schedule.room_bytes()};
+  const auto visit = [&](const Region& piece) {
+    const auto visit_block = [&](const Block& at) {
+      Lines lines(space, schedule, piece, at);
+      body(lines);
+    };
+    const Block first(space.rank(), schedule.spread);
+    if (target().is_gpu() && !space.has_padding()) {
+      visit_block(masked_block(first, pick(piece, schedule.kept)));
+    } else {
+      for_each_block(first, pick(piece, schedule.kept), visit_block);
+    }
+    // The next lines take the same shared memory.
+    if (schedule.members > 1) perform(ir::Op::block_sync);
+  };
+  for_each_piece(space.region(schedule.steps), schedule.cuts, static_cast<int>(schedule.cuts.size()), visit,
+                 is_team ? Takers::blocks : Takers::groups);
+}
+
+}  // namespace kiln::ops
