@@ -22,11 +22,26 @@ std::string Operand::name() const {
                                 "rounding_seed",
                                 "group_ends",
                                 "s8s8_comp",
-                                "zp_comp"};
-  return slot == Slot::post_op ? fmt::format("post_op{}", index) : names.at(static_cast<size_t>(slot));
+                                "zp_comp",
+                                "post_op",
+                                "src",
+                                "src1",
+                                "src1_scales",
+                                "condition",
+                                "mean",
+                                "variance",
+                                "query",
+                                "key",
+                                "value",
+                                "mask",
+                                "key_lengths",
+                                "block_table"};
+  const char* stem = names.at(static_cast<size_t>(slot));
+  return slot == Slot::post_op || slot == Slot::source ? fmt::format("{}{}", stem, index) : stem;
 }
 
 bool Operand::is_output() const {
+  if (slot == Slot::mean || slot == Slot::variance) return !fill;
   return slot == Slot::dst || slot == Slot::computed_scales || slot == Slot::s8s8_compensation ||
          slot == Slot::zero_point_compensation;
 }

@@ -8,14 +8,20 @@
 
 #include "data/fill.hpp"
 #include "data/npy.hpp"
+#include "kiln/attention.hpp"
+#include "kiln/elementwise.hpp"
 #include "kiln/inner_product.hpp"
 #include "kiln/matmul.hpp"
+#include "kiln/normalization.hpp"
+#include "kiln/rearrange.hpp"
 #include "kiln/reduction.hpp"
 #include "kiln/reorder.hpp"
+#include "kiln/softmax.hpp"
 
 namespace kiln::bench {
 
-using Description = std::variant<Reduction, Reorder, Matmul, GroupedMatmul, InnerProduct>;
+using Description = std::variant<Reduction, Reorder, Matmul, GroupedMatmul, InnerProduct, UnaryOp, BinaryOp, PreluOp,
+                                 Sum, Concat, Shuffle, Softmax, Normalization, Attention>;
 
 /// The three products have the same members.
 template <class To, class From>
@@ -40,7 +46,19 @@ enum class Slot : uint8_t {
   group_ends,
   s8s8_compensation,
   zero_point_compensation,
-  post_op
+  post_op,
+  source,
+  src1,
+  src1_scales,
+  condition,
+  mean,
+  variance,
+  query,
+  key,
+  value,
+  mask,
+  key_lengths,
+  block_table
 };
 
 /// One buffer of a call.
@@ -50,7 +68,7 @@ struct Operand {
   Tensor tensor;
   /// Empty for an output whose old values are not read.
   Fill fill;
-  /// Which of the post-ops' tensors it is.
+  /// Which of the post-ops' tensors, or of the sources, it is.
   size_t index = 0;
   /// For scales and zero points: the axes that they vary along, and how many neighbours share one along the last few.
   uint32_t mask = 0;
@@ -73,6 +91,15 @@ struct Problem {
   ScaleRule scale_rule = ScaleRule::given;
   /// A GPU's instructions may round in ways that a CPU's do not.
   bool is_on_gpu = false;
+  /// The first operand is read from the destination's buffer, which starts with its values.
+  bool is_in_place = false;
+
+  /// The operand whose buffer a call gives for this one.
+  size_t holder_of(size_t operand) const {
+    if (!is_in_place || operand != 0) return operand;
+    while (operands[operand].slot != Slot::dst) ++operand;
+    return operand;
+  }
 
   /// Null if there is no such operand.
   const Operand* find(Slot slot) const;

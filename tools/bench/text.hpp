@@ -33,6 +33,15 @@ std::string_view without_prefix(std::string_view text, std::string_view prefix);
 /// Whether `word` is among `words`, which are separated by spaces.
 bool is_one_of(std::string_view word, std::string_view words);
 
+/// The place of `word` among `words`, which are in the order of an enumeration.
+template <class Enumeration>
+Enumeration enumerator(std::string_view word, std::string_view words) {
+  const std::vector<std::string> all = split(words, ' ');
+  size_t place = 0;
+  while (place < all.size() && all[place] != word) ++place;
+  return static_cast<Enumeration>(place);
+}
+
 // These throw UsageError unless all of the text is a value.
 int64_t parse_integer(std::string_view text, int64_t least = 0, int64_t most = INT64_MAX);
 float parse_real(std::string_view text);

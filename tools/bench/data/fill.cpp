@@ -1,6 +1,7 @@
 #include "data/fill.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "data/numbers.hpp"
@@ -35,6 +36,21 @@ Fill operand_fill(DataType type) {
     const double magnitude = format.is_integer() ? random.whole(1, std::min(format.highest, 16.0))
                                                  : std::max(random.whole(1, 64) / 16, format.least());
     return format.is_signed() ? magnitude * random.sign() : magnitude;
+  };
+}
+
+Fill element_fill(DataType type, int64_t count, Purpose purpose) {
+  if (purpose == Purpose::timing) return timing_fill(type);
+  return [format = format_of(type), is_large = count >= 32, extremes = purpose == Purpose::check](int64_t,
+                                                                                                  Random& random) {
+    const double sign = format.is_signed() ? random.sign() : 1;
+    if (!is_large || random.chance(0.4)) return sign * random.whole(1, 4) * (format.is_integer() ? 1 : 0.5);
+    if (extremes && random.chance(1.0 / 16)) {
+      constexpr std::array edges = {0.0, double{NAN}, HUGE_VAL};
+      return sign *
+             (format.is_integer() ? random.whole(0, 1) * random.whole(0, 0x1p30) : edges[random.below(edges.size())]);
+    }
+    return sign * std::exp2(format.is_integer() ? random.real(0, std::min(format.bits, 8)) : random.real(-4, 4));
   };
 }
 

@@ -47,6 +47,9 @@ Fill constant_fill(double value);
 Fill timing_fill(DataType type);
 /// Small non-zero values of few bits, for biases and the operands of post-ops: arithmetic on them is mostly exact.
 Fill operand_fill(DataType type);
+/// For `count` elements that each give a result of their own: values that are often equal, full mantissas, and in
+/// checks NaN, infinities and wide integers. A tensor of a few, which may be broadcast, has only the first kind.
+Fill element_fill(DataType type, int64_t count, Purpose purpose);
 /// Zero and non-zero, evenly.
 Fill condition_fill(Purpose purpose);
 /// Values of three bits near `magnitude`. Many are powers of two, which keep ties exact.

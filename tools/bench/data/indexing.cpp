@@ -1,5 +1,6 @@
 #include "data/indexing.hpp"
 
+#include <functional>
 #include <numeric>
 #include <ranges>
 
@@ -16,14 +17,26 @@ Dims row_major_strides(const Dims& dims) {
 
 int64_t count_of(const Dims& dims) {
   if (std::ranges::find(dims, 0) != dims.end()) return 0;
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1},
-                         [](int64_t count, int64_t size) { return count * size; });
+  // It may wrap: drivers count the elements of tensors that Kiln has yet to refuse as too large.
+  return static_cast<int64_t>(std::accumulate(dims.begin(), dims.end(), uint64_t{1}, std::multiplies<uint64_t>()));
 }
 
 Dims coordinates_of(const Dims& dims, int64_t position) {
   Dims coordinates(dims.size());
   for (size_t axis = dims.size(); axis-- > 0; position /= dims[axis]) coordinates[axis] = position % dims[axis];
   return coordinates;
+}
+
+std::optional<size_t> place_of_axis(int axis, const Dims& dims) {
+  const int64_t place = axis < 0 ? axis + std::ssize(dims) : axis;
+  return place >= 0 && place < std::ssize(dims) ? std::optional<size_t>(place) : std::nullopt;
+}
+
+Lines::Lines(const Dims& dims, int axis) {
+  const std::optional<size_t> place = place_of_axis(axis, dims);
+  if (!place) return;
+  length = dims[*place];
+  stride = count_of({dims.begin() + static_cast<ptrdiff_t>(*place) + 1, dims.end()});
 }
 
 IndexMap::IndexMap(const Tensor& tensor) : axes_(tensor.dims.size()), count_(count_of(tensor.dims)) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "kiln/tensor.hpp"
@@ -13,6 +14,23 @@ namespace kiln::bench {
 int64_t count_of(const Dims& dims);
 /// The coordinates of the element that is `position` places into the row-major order.
 Dims coordinates_of(const Dims& dims, int64_t position);
+
+/// Nothing if `axis`, which counts from the last if it is negative, is out of range.
+std::optional<size_t> place_of_axis(int axis, const Dims& dims);
+
+/// A row-major array as the lines that run along one axis. With an axis out of range, each element is a line.
+struct Lines {
+  Lines(const Dims& dims, int axis);
+
+  int64_t line_of(int64_t position) const { return position / stride / length * stride + position % stride; }
+  int64_t index_of(int64_t position) const { return position / stride % length; }
+  int64_t position(int64_t line, int64_t index) const {
+    return (line / stride * length + index) * stride + line % stride;
+  }
+
+  int64_t length = 1;
+  int64_t stride = 1;
+};
 
 /// Maps the row-major order of some dimensions to offsets, in elements.
 class IndexMap {

@@ -23,8 +23,10 @@ std::vector<Tensor*> tensors_of(PostOp& op) {
 }  // namespace
 
 const std::vector<Driver>& drivers() {
-  static const std::vector<Driver> all = {inner_product_driver(), matmul_driver(), reduction_driver(),
-                                          reorder_driver()};
+  static const std::vector<Driver> all = {
+      binary_driver(),        batch_norm_driver(), concat_driver(),  eltwise_driver(), group_norm_driver(),
+      inner_product_driver(), layer_norm_driver(), matmul_driver(),  prelu_driver(),   reduction_driver(),
+      reorder_driver(),       attention_driver(),  shuffle_driver(), softmax_driver(), sum_driver()};
   return all;
 }
 

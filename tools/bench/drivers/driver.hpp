@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "input/options.hpp"
-#include "oracle/bounds.hpp"
+#include "oracle/outputs.hpp"
 #include "problem.hpp"
 
 namespace kiln::bench {
@@ -26,12 +26,25 @@ struct Driver {
   std::vector<Bounds> (*oracle)(const Inputs& inputs);
   /// Reads a descriptor of that `form`.
   Descriptor (*parse_descriptor)(std::string_view text, std::string_view form) = parse_dimension_lists;
+  /// The bounds of the outputs that do not follow from those results, if there are any.
+  Expected (*side_oracle)(const Inputs& inputs) = nullptr;
 };
 
 Driver reduction_driver();
 Driver reorder_driver();
 Driver matmul_driver();
 Driver inner_product_driver();
+Driver eltwise_driver();
+Driver binary_driver();
+Driver prelu_driver();
+Driver sum_driver();
+Driver concat_driver();
+Driver shuffle_driver();
+Driver softmax_driver();
+Driver layer_norm_driver();
+Driver group_norm_driver();
+Driver batch_norm_driver();
+Driver attention_driver();
 
 const std::vector<Driver>& drivers();
 /// Null if benchdnn has no such driver either. Throws UsageError for one that only Kiln lacks.

@@ -24,6 +24,9 @@ constexpr auto owners = std::to_array<Owner>({
      &Quantization::src_zero_points},
     {"wei", Slot::weights, Slot::weights_scales, Slot::weights_zero_points, &Withheld::weights,
      &Quantization::weights_scales, &Quantization::weights_zero_points},
+    // A binary operation's second source takes the place of the weights, and has no zero points.
+    {"src1", Slot::src1, Slot::src1_scales, Slot::weights_zero_points, &Withheld::weights,
+     &Quantization::weights_scales, &Quantization::weights_zero_points},
     {"dst", Slot::dst, Slot::dst_scales, Slot::dst_zero_points, &Withheld::dst, &Quantization::dst_scales,
      &Quantization::dst_zero_points},
 });
@@ -52,13 +55,6 @@ Operand coefficients_for(const Dims& owner, const QuantizationEntry& entry, uint
     if (group > 0) operand.tensor.dims[axis] /= group;
   }
   return operand;
-}
-
-/// The place of `word` among `words`, which are in the order of an enumeration.
-template <class Enumeration>
-Enumeration enumerator(const std::string& word, std::string_view words) {
-  const std::vector<std::string> all = split(words, ' ');
-  return static_cast<Enumeration>(std::ranges::find(all, word) - all.begin());
 }
 
 }  // namespace

@@ -25,10 +25,7 @@ std::string parse_algorithm(std::string_view text) {
   return parse_word(without_prefix(lower_case(text), "reduction_"), algorithm_names);
 }
 
-Algorithm algorithm_of(const Case& bench_case) {
-  const std::vector<std::string> names = split(algorithm_names, ' ');
-  return static_cast<Algorithm>(std::ranges::find(names, bench_case["alg"]) - names.begin());
-}
+Algorithm algorithm_of(const Case& bench_case) { return enumerator<Algorithm>(bench_case["alg"], algorithm_names); }
 
 bool is_norm(Algorithm algorithm) { return algorithm >= Algorithm::norm_lp_max; }
 bool is_extreme(Algorithm algorithm) { return algorithm == Algorithm::max || algorithm == Algorithm::min; }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "data/numbers.hpp"
-#include "drivers/driver.hpp"
+#include "drivers/common.hpp"
 #include "drivers/quantization.hpp"
 #include "input/tensors.hpp"
 #include "kiln/error.hpp"
@@ -30,7 +30,6 @@ std::string parse_definite_tag(std::string_view text) {
 }
 
 std::string parse_crossing(std::string_view text) { return parse_word(text, "none cpu2gpu gpu2cpu"); }
-std::string parse_stride_pair(std::string_view text) { return parse_fields(text, 2, parse_strides); }
 
 /// Halfway between two neighbouring values of a float type.
 double tie_of(const Format& format, Random& random) {
@@ -67,9 +66,7 @@ std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
     if (engine == "cpu") throw UsageError("--cross-engine needs --engine=gpu");
     return "a copy between engines, which in Kiln is not a reorder";
   }
-  const bool has_sum = std::ranges::any_of(parse_post_ops(bench_case["attr-post-ops"]), [](const PostOpEntry& entry) {
-    return entry.op && std::holds_alternative<Accumulate>(*entry.op);
-  });
+  const bool has_sum = has_sum_post_op(bench_case);
   for (const QuantizationEntry& entry : parse_zero_points(bench_case["attr-zero-points"])) {
     if (entry.argument != "src" && entry.argument != "dst") continue;
     if (!is_integer_type_name(bench_case[entry.argument == "src" ? "sdt" : "ddt"])) return "a zero point on floats";
@@ -147,15 +144,14 @@ std::vector<Bounds> oracle(const Inputs& inputs) {
 Driver reorder_driver() {
   return {.name = "reorder",
           .form = "DIMS",
-          .options = with_common_options(
-              {{"sdt", "f32", parse_type_name, true},
-               {"ddt", "f32", parse_type_name, true},
-               {"stag", "abx", parse_definite_tag, true},
-               {"dtag", "abx", parse_definite_tag, true},
-               {.name = "strides", .default_value = ":", .parse = parse_stride_pair, .replaces = "stag:dtag"},
-               {"oflag", "", parse_compensation},
-               {"cross-engine", "none", parse_crossing}},
-              {{"runtime-dim-mask", "0", parse_bit_mask}}),
+          .options = with_common_options({{"sdt", "f32", parse_type_name, true},
+                                          {"ddt", "f32", parse_type_name, true},
+                                          {"stag", "abx", parse_definite_tag, true},
+                                          {"dtag", "abx", parse_definite_tag, true},
+                                          strides_option("stag:dtag"),
+                                          {"oflag", "", parse_compensation},
+                                          {"cross-engine", "none", parse_crossing}},
+                                         {run_time_option()}),
           .csv_columns = "%sdt%,%ddt%,%stag%,%dtag%,%flags%",
           .why_invalid = why_invalid,
           .describe = describe,

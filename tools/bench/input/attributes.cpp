@@ -142,17 +142,6 @@ int32_t parse_zero_point(std::string_view text) {
   return static_cast<int32_t>(parse_integer(text, INT32_MIN, INT32_MAX));
 }
 
-/// The twins that take their gradient from the output have the same forward result.
-std::optional<Function> function_named(std::string_view name) {
-  name = without_prefix(name, "eltwise_");
-  for (std::string_view suffix : {"_use_dst_for_bwd", "_dst"}) {
-    if (!name.ends_with(suffix)) continue;
-    name.remove_suffix(suffix.size());
-    if (!is_one_of(name, "relu elu tanh sqrt logistic exp clip_v2")) return std::nullopt;
-  }
-  return look_up(functions, name);
-}
-
 PostOpEntry parse_sum(std::string_view text) {
   const auto fields = fields_of(text, 1, 4, "sum[:SCALE[:ZERO_POINT[:TYPE]]]");
   const std::string type = fields.size() > 3 ? parse_type_name(fields[3]) : "undef";
@@ -218,7 +207,7 @@ PostOpEntry parse_post_op(const std::string& text) {
   if (name == "dw") return parse_depthwise(text);
   if (const std::optional<Function> function = function_named(name)) return parse_eltwise(text, *function);
 
-  const std::optional<Operation> operation = look_up(operations, without_prefix(name, "binary_"));
+  const std::optional<Operation> operation = operation_named(name);
   if (!operation && without_prefix(name, "binary_") != "select") {
     throw UsageError(fmt::format("'{}' is not one of the post-ops: sum prelu select {} {}", name, names_in(operations),
                                  names_in(functions)));
@@ -231,6 +220,24 @@ PostOpEntry parse_post_op(const std::string& text) {
 }
 
 }  // namespace
+
+// The twins that take their gradient from the output have the same forward result.
+std::optional<Function> function_named(std::string_view name) {
+  name = without_prefix(name, "eltwise_");
+  for (std::string_view suffix : {"_use_dst_for_bwd", "_dst"}) {
+    if (!name.ends_with(suffix)) continue;
+    name.remove_suffix(suffix.size());
+    if (!is_one_of(name, "relu elu tanh sqrt logistic exp clip_v2")) return std::nullopt;
+  }
+  return look_up(functions, name);
+}
+
+std::optional<Operation> operation_named(std::string_view name) {
+  return look_up(operations, without_prefix(name, "binary_"));
+}
+
+std::string function_names() { return names_in(functions); }
+std::string operation_names() { return names_in(operations); }
 
 std::vector<QuantizationEntry> parse_scales(std::string_view text) {
   return parse_quantization(text, "f32", 1, [](std::string_view value) -> double {

@@ -41,6 +41,12 @@ struct PostOpEntry {
 std::vector<QuantizationEntry> parse_scales(std::string_view text);
 std::vector<QuantizationEntry> parse_zero_points(std::string_view text);
 std::vector<PostOpEntry> parse_post_ops(std::string_view text);
+/// These take a name in small letters, with or without its prefix.
+std::optional<Eltwise::Function> function_named(std::string_view name);
+std::optional<Binary::Operation> operation_named(std::string_view name);
+/// The names that they know, separated by spaces.
+std::string function_names();
+std::string operation_names();
 /// The seed in a value of --attr-rounding-mode, if it rounds the destination stochastically.
 std::optional<int32_t> stochastic_seed(std::string_view text);
 

@@ -1,5 +1,6 @@
 #include "input/options.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "input/attributes.hpp"
@@ -20,7 +21,6 @@ std::string verbatim(std::string_view text) {
 
 std::string parse_scratchpad(std::string_view text) { return parse_word(text, "library user"); }
 std::string parse_accumulation(std::string_view text) { return parse_word(text, "strict relaxed any f32 s32 f16"); }
-std::string parse_flag(std::string_view text) { return parse_bool(text) ? "true" : "false"; }
 
 std::string parse_context(std::string_view text) {
   const std::vector<std::string> fields = split(text, ':');
@@ -38,6 +38,30 @@ void check_strides_replace_tags(const Case& bench_case, const Option& strides) {
     throw UsageError(fmt::format("--{}={} and --{}={} both give one tensor's layout; drop one of them", strides.name,
                                  bench_case[strides.name], tags[i], bench_case[tags[i]]));
   }
+}
+
+using Keys = std::map<std::string, std::string>;
+
+/// Takes a key and its number off the front of `text`. Only `eps` may have a fraction.
+std::pair<std::string, std::string> take_key(std::string_view& text) {
+  const auto take = [&](size_t end) {
+    const std::string_view part = text.substr(0, end);
+    text.remove_prefix(part.size());
+    return part;
+  };
+  const std::string key(take(text.find_first_of("0123456789.")));
+  const std::string_view number = take(text.find_first_not_of(key == "eps" ? "0123456789.e+-" : "0123456789"));
+  text = without_prefix(text, "_");
+  if (number.empty()) return {"", ""};
+  return {key, key == "eps" ? parse_number(number) : std::to_string(parse_integer(number))};
+}
+
+/// A lone `id` or `ih` stands for the faster axes too.
+void complete_spatial(Keys& keys) {
+  if (keys.contains("id") && keys.contains("ih") != keys.contains("iw"))
+    throw UsageError("id needs both ih and iw, or neither");
+  if (keys.contains("id")) keys.emplace("ih", keys["id"]);
+  if (keys.contains("ih")) keys.emplace("iw", keys["ih"]);
 }
 
 }  // namespace
@@ -71,6 +95,8 @@ std::string parse_fields(std::string_view text, size_t count, Option::Parser par
 
 std::string parse_strides(std::string_view text) { return text.empty() ? "" : to_string(parse_dims(text)); }
 
+std::string parse_flag(std::string_view text) { return parse_bool(text) ? "true" : "false"; }
+
 std::string parse_bit_mask(std::string_view text) { return std::to_string(parse_integer(text, 0, INT32_MAX)); }
 
 std::string parse_number(std::string_view text) {
@@ -97,6 +123,31 @@ Descriptor parse_dimension_lists(std::string_view text, std::string_view form) {
     descriptor.tensors.push_back(dims);
   }
   descriptor.text = join(lists, ":");
+  return descriptor;
+}
+
+Descriptor parse_keyed(std::string_view text, std::string_view form) {
+  const size_t name = std::min(text.find('n'), text.size());
+  Descriptor descriptor{.tensors = {{}}, .name = std::string(text.substr(std::min(name + 1, text.size())))};
+  Keys& keys = descriptor.keys;
+  for (text = text.substr(0, name); !text.empty();) {
+    const auto [key, number] = take_key(text);
+    keys[key] = number;
+  }
+  complete_spatial(keys);
+  keys.emplace("mb", "2");
+
+  size_t known = 0;
+  bool is_complete = true;
+  for (const std::string& part : split(form.substr(0, form.rfind('N')), 'N')) {
+    const std::string key = part.substr(part.find_first_not_of("[]"));
+    is_complete &= keys.contains(key) || part.find('[') != std::string::npos;
+    if (!keys.contains(key)) continue;
+    ++known;
+    descriptor.text += key + keys[key];
+    if (is_one_of(key, "mb ic id ih iw")) descriptor.tensors[0].push_back(parse_integer(keys[key]));
+  }
+  if (!is_complete || known != keys.size()) throw UsageError(fmt::format("a problem has the form {}", form));
   return descriptor;
 }
 

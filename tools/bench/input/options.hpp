@@ -4,6 +4,7 @@
 // multiplies them into cases and prints reproducers for every driver.
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +38,7 @@ std::vector<Option> with_common_options(std::vector<Option> before, const std::v
 std::string parse_fields(std::string_view text, size_t count, Option::Parser parse, bool one_for_all = false);
 /// One part of --strides, which may be empty.
 std::string parse_strides(std::string_view text);
+std::string parse_flag(std::string_view text);
 std::string parse_bit_mask(std::string_view text);
 std::string parse_number(std::string_view text);
 
@@ -45,10 +47,16 @@ struct Descriptor {
   std::vector<Dims> tensors;
   std::string text;  ///< The usual spelling, without the name.
   std::string name;
+  /// The numbers of a keyed descriptor.
+  std::map<std::string, std::string> keys;
 };
 
 /// Reads dimension lists, as many as `form` ("SRC:DST") has parts. Later ones are extended with trailing ones.
 Descriptor parse_dimension_lists(std::string_view text, std::string_view form);
+
+/// Reads keys and numbers, as in `mb2ic16ih7`. `form` lists the keys in their usual order, each before an N, and the
+/// optional ones in brackets. The one tensor is mb x ic x the spatial sizes.
+Descriptor parse_keyed(std::string_view text, std::string_view form);
 
 /// A descriptor, with one value for each option.
 class Case {

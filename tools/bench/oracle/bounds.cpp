@@ -8,12 +8,15 @@
 namespace kiln::bench {
 namespace {
 
-/// An upper bound on `value` once it has been through f32.
-double raised(double value) {
+/// An upper bound on `value` once it has been through the type.
+double raised(double value, const Precision& precision) {
   if (value == static_cast<float>(value)) return value;
-  // Twice the rounding error, which leaves a kernel free to fold constants together first.
-  const double high = value + std::max(2 * unit_roundoff * std::abs(value), double{FLT_MIN});
-  return high > FLT_MAX ? HUGE_VAL : high;
+  // Twice the rounding error, which leaves a kernel free to fold constants together first. In f64, the oracle's own
+  // errors are as large again.
+  const bool is_double = precision.type == f64;
+  const double high =
+      value + std::max((is_double ? 4 : 2) * precision.unit() * std::abs(value), precision.least_normal());
+  return high > FLT_MAX && !is_double ? HUGE_VAL : high;
 }
 
 }  // namespace
@@ -22,17 +25,29 @@ Bounds around(double value, double error) {
   return std::isfinite(value) ? Bounds{value - error, value + error} : exactly(value);
 }
 
-Bounds rounded(Bounds x) { return x.has_numbers() ? Bounds{-raised(-x.low), raised(x.high), x.nan} : x; }
+Bounds Precision::rounded(Bounds x) const {
+  return x.has_numbers() ? Bounds{-raised(-x.low, *this), raised(x.high, *this), x.nan} : x;
+}
 
-Bounds operator+(const Bounds& x, const Bounds& y) {
+Bounds Precision::sum(const Bounds& x, const Bounds& y) const {
   return rounded(image(x, [&](double a) { return image(y, [&](double b) { return a + b; }); }));
 }
 
-Bounds operator*(const Bounds& x, const Bounds& y) {
+Bounds Precision::product(const Bounds& x, const Bounds& y) const {
   return rounded(image(x, [&](double a) { return image(y, [&](double b) { return a * b; }); }));
 }
 
-Bounds operator/(const Bounds& x, double y) { return x * rounded(exactly(1 / y)); }
+Bounds Precision::quotient(const Bounds& x, double y) const { return product(x, rounded(exactly(1 / y))); }
+
+Bounds rounded(Bounds x) { return Precision().rounded(x); }
+Bounds operator+(const Bounds& x, const Bounds& y) { return Precision().sum(x, y); }
+Bounds operator*(const Bounds& x, const Bounds& y) { return Precision().product(x, y); }
+Bounds operator/(const Bounds& x, double y) { return Precision().quotient(x, y); }
+
+double depth_of_sum(int64_t terms) {
+  const auto count = static_cast<double>(terms);
+  return std::min(count, 32 + 2 * std::sqrt(count));
+}
 
 double quantum_of(std::span<const double> values) {
   constexpr uint64_t leading_one = uint64_t{1} << 52;
@@ -48,9 +63,8 @@ double quantum_of(std::span<const double> values) {
 
 Bounds float_sum(DataType type, double total, int64_t terms, double reach, double quantum) {
   const double whole_range = format_of(type).whole_range();
-  // A term passes through at most `depth` roundings, and the terms' magnitudes add up to at most twice the reach.
-  const auto count = static_cast<double>(terms);
-  const double depth = std::min(count, 32 + 2 * std::sqrt(count));
+  // The terms' magnitudes add up to at most twice the reach.
+  const double depth = depth_of_sum(terms);
   // Where it is exact, every partial sum is of the type, in whatever order the terms are added.
   const Bounds sum = reach <= whole_range * quantum ? exactly(total) : around(total, depth / whole_range * 2 * reach);
   return type == f64 ? sum : rounded(sum);

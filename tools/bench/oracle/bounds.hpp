@@ -71,6 +71,24 @@ Bounds operator*(const Bounds& x, const Bounds& y);
 /// A division, or a multiplication by the rounded reciprocal.
 Bounds operator/(const Bounds& x, double y);
 
+/// The same operations in the type that a primitive computes in, which is f32 or f64.
+struct Precision {
+  DataType type = f32;
+
+  double unit() const { return type == f64 ? 0x1p-53 : unit_roundoff; }
+  /// A result below this may be flushed.
+  double least_normal() const { return type == f64 ? 0x1p-1022 : 0x1p-126; }
+  /// A tensor's element, once it is loaded.
+  Bounds loaded(double x) const { return type == f64 ? exactly(x) : rounded(exactly(x)); }
+  Bounds rounded(Bounds x) const;
+  Bounds sum(const Bounds& x, const Bounds& y) const;
+  Bounds product(const Bounds& x, const Bounds& y) const;
+  Bounds quotient(const Bounds& x, double y) const;
+};
+
+/// The most roundings that a term passes through, in a sum that is added in blocks.
+double depth_of_sum(int64_t terms);
+
 /// The largest power of two that divides every finite one of `values`.
 double quantum_of(std::span<const double> values);
 

@@ -1,6 +1,6 @@
 #include "oracle/post_ops.hpp"
 
-#include <cfloat>
+#include <array>
 #include <numbers>
 #include <stdexcept>
 
@@ -10,14 +10,15 @@
 namespace kiln::bench {
 namespace {
 
-/// The relative error allowed to a transcendental function: 16 units in the last place of an f32.
-constexpr double function_error = 0x1p-19;
+/// The relative error allowed to a transcendental function: 16 units in the last place.
+double function_error(const Precision& precision) { return 32 * precision.unit(); }
 
 /// A product in which a vanishing factor beats an infinite one, as it does in the limits of these functions.
 double limit_product(double factor, double x) { return factor == 0 && std::isinf(x) ? 0 : factor * x; }
 
-Bounds limit_product(const Bounds& factor, const Bounds& x) {
-  return rounded(image(factor, [&](double a) { return image(x, [&](double b) { return limit_product(a, b); }); }));
+Bounds limit_product(const Bounds& factor, const Bounds& x, const Precision& precision) {
+  return precision.rounded(
+      image(factor, [&](double a) { return image(x, [&](double b) { return limit_product(a, b); }); }));
 }
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
@@ -25,21 +26,23 @@ double soft_plus(double x) { return x > 0 ? x + std::log1p(std::exp(-x)) : std::
 double maximum(double x, double y) { return std::isnan(x) || x > y ? x : y; }
 double minimum(double x, double y) { return std::isnan(x) || x < y ? x : y; }
 
-/// An approximation of `value`. Where the formula subtracts, its error is relative to the `terms` that cancel.
-Bounds approximately(double value, double terms = 0) {
-  return around(value, function_error * (std::abs(value) + (std::isfinite(terms) ? std::abs(terms) : 0)) + FLT_MIN);
+Bounds leaky(double x, double slope, const Precision& precision) {
+  return x > 0 ? exactly(x) : precision.rounded(exactly(limit_product(slope, x)));
 }
 
-/// An approximation that goes through exp(`exponent`), which magnifies the rounding of its argument.
-Bounds exponentially(double value, double exponent) { return approximately(value, value * exponent / 8); }
-
-Bounds leaky(double x, double slope) { return x > 0 ? exactly(x) : rounded(exactly(limit_product(slope, x))); }
-
-Bounds evaluate_at(const Eltwise& eltwise, double x) {
+Bounds evaluate_at(const Eltwise& eltwise, double x, const Precision& precision) {
   using enum Eltwise::Function;
   const double alpha = eltwise.alpha;
   const double beta = eltwise.beta;
-  const auto line = [&] { return limit_product(exactly(alpha), exactly(x)) + exactly(beta); };
+  // Where the formula subtracts, the error is relative to the `terms` that cancel.
+  const auto approximately = [&](double value, double terms = 0) {
+    const double size = std::abs(value) + (std::isfinite(terms) ? std::abs(terms) : 0);
+    return around(value, function_error(precision) * size + precision.least_normal());
+  };
+  // Going through exp(`exponent`) magnifies the rounding of its argument.
+  const auto exponentially = [&](double value, double exponent) { return approximately(value, value * exponent / 8); };
+  const auto times_alpha = [&](const Bounds& y) { return limit_product(exactly(alpha), y, precision); };
+  const auto line = [&] { return precision.sum(times_alpha(exactly(x)), exactly(beta)); };
   const auto ramp = [&] { return image(line(), [](double y) { return minimum(maximum(y, 0), 1); }); };
   switch (eltwise.function) {
     case abs: return exactly(std::abs(x));
@@ -52,25 +55,23 @@ Bounds evaluate_at(const Eltwise& eltwise, double x) {
       return approximately(limit_product((1 + std::tanh(inner)) / 2, x), x / 2);
     }
     case hardsigmoid: return ramp();
-    case hardswish: return limit_product(ramp(), exactly(x));
+    case hardswish: return limit_product(ramp(), exactly(x), precision);
     case linear: return line();
     case log: return approximately(std::log(x));
     case logistic: return exponentially(bench::logistic(x), std::min(x, 0.0));
     case mish: return approximately(limit_product(std::tanh(soft_plus(x)), x), x / 2);
-    case pow:
-      return limit_product(exactly(alpha), rounded(exponentially(std::pow(x, beta), beta * std::log(std::abs(x)))));
-    case relu: return leaky(x, alpha);
+    case pow: return times_alpha(precision.rounded(exponentially(std::pow(x, beta), beta * std::log(std::abs(x)))));
+    case relu: return leaky(x, alpha, precision);
     case round: return exactly(std::rint(x));
     case soft_relu:
-      return image(limit_product(exactly(alpha), exactly(x)),
-                   [&](double y) { return approximately(soft_plus(y) / alpha, 1 / alpha); });
+      return image(times_alpha(exactly(x)), [&](double y) { return approximately(soft_plus(y) / alpha, 1 / alpha); });
     case sqrt: return exactly(std::sqrt(x));
     case square: return exactly(x * x);
     case swish: {
       const double scaled = limit_product(alpha, x);
       const double gate = bench::logistic(scaled);
       Bounds result = exponentially(limit_product(gate, x), std::min(scaled, 0.0));
-      if (gate < 2 * FLT_MIN) result.include(0);  // The gate may have been flushed.
+      if (gate < 2 * precision.least_normal()) result.include(0);  // The gate may have been flushed.
       return result;
     }
     case tanh: return approximately(std::tanh(x));
@@ -91,28 +92,23 @@ double dip_of(const Eltwise& eltwise) {
   }
 }
 
-Bounds evaluate(Binary::Operation operation, const Bounds& x, double y) {
+double operate(Binary::Operation operation, double a, double b) {
   using enum Binary::Operation;
-  const Bounds operand = rounded(exactly(y));
-  if (operation == div) return x / y;
-  const auto at = [operation](double a, double b) -> double {
-    switch (operation) {
-      case add: return a + b;
-      case sub: return a - b;
-      case mul: return a * b;
-      case div: return a / b;
-      case max: return maximum(a, b);
-      case min: return minimum(a, b);
-      case eq: return a == b ? 1 : 0;
-      case ne: return a != b ? 1 : 0;
-      case lt: return a < b ? 1 : 0;
-      case le: return a <= b ? 1 : 0;
-      case gt: return a > b ? 1 : 0;
-      case ge: return a >= b ? 1 : 0;
-    }
-    return NAN;
-  };
-  return rounded(image(operand, [&](double b) { return image(x, [&](double a) { return at(a, b); }, b); }, y));
+  switch (operation) {
+    case add: return a + b;
+    case sub: return a - b;
+    case mul: return a * b;
+    case div: return a / b;
+    case max: return maximum(a, b);
+    case min: return minimum(a, b);
+    case eq: return a == b ? 1 : 0;
+    case ne: return a != b ? 1 : 0;
+    case lt: return a < b ? 1 : 0;
+    case le: return a <= b ? 1 : 0;
+    case gt: return a > b ? 1 : 0;
+    case ge: return a >= b ? 1 : 0;
+  }
+  return NAN;
 }
 
 /// Visits the post-ops in order, and keeps count of the tensors that they have read.
@@ -136,7 +132,7 @@ class Applier {
 
   void operator()(const Binary& binary) {
     combine(results_, inputs_, next_operand(),
-            [&](const Bounds& x, double y) { return evaluate(binary.operation, x, y); });
+            [&](const Bounds& x, double y) { return evaluate(binary.operation, x, rounded(exactly(y))); });
   }
 
   void operator()(const Select& /*select*/) {
@@ -153,8 +149,7 @@ class Applier {
   void operator()(const Custom& /*custom*/) { throw std::logic_error("no command line gives a custom post-op"); }
 
   void operator()(const Prelu& /*prelu*/) {
-    combine(results_, inputs_, next_operand(),
-            [](const Bounds& x, double slope) { return image(x, [&](double value) { return leaky(value, slope); }); });
+    combine(results_, inputs_, next_operand(), [](const Bounds& x, double slope) { return prelu(x, slope); });
   }
 
  private:
@@ -167,11 +162,47 @@ class Applier {
 
 }  // namespace
 
-Bounds evaluate(const Eltwise& eltwise, const Bounds& x) {
-  const auto at = [&](double value) { return evaluate_at(eltwise, value); };
+Bounds evaluate(const Eltwise& eltwise, const Bounds& x, const Precision& precision) {
+  const auto at = [&](double value) { return evaluate_at(eltwise, value, precision); };
   Bounds result = image(x, at);
   if (const double dip = dip_of(eltwise); x.low < dip && dip < x.high) result.include(at(dip));
-  return rounded(result);
+  return precision.rounded(result);
+}
+
+Bounds evaluate(Binary::Operation operation, const Bounds& x, const Bounds& y, const Precision& precision) {
+  if (operation == Binary::Operation::div) return image(y, [&](double b) { return precision.quotient(x, b); });
+  // A comparison changes where its operands meet.
+  const auto with = [&](double b) { return image(x, [&](double a) { return operate(operation, a, b); }, b); };
+  return precision.rounded(image(y, with, x.low));
+}
+
+Bounds prelu(const Bounds& x, double slope, const Precision& precision) {
+  return image(x, [&](double value) { return leaky(value, slope, precision); });
+}
+
+Precision precision_of(const Problem& problem) {
+  const auto is_double = [](const Operand& operand) {
+    constexpr std::array data = {Slot::src, Slot::src1, Slot::source, Slot::query, Slot::key, Slot::value, Slot::dst};
+    return operand.tensor.type == f64 && std::ranges::find(data, operand.slot) != data.end();
+  };
+  return {std::ranges::any_of(problem.operands, is_double) ? f64 : f32};
+}
+
+void scale_by(Slot scales, const Inputs& inputs, std::vector<Bounds>& results) {
+  const Operand* operand = inputs.problem().find(scales);
+  if (operand == nullptr) return;
+  const Precision precision = precision_of(inputs.problem());
+  combine(
+      results, inputs, inputs[scales],
+      [&](const Bounds& x, double scale) { return precision.product(x, precision.loaded(scale)); }, operand->groups);
+}
+
+std::vector<Bounds> finished(std::vector<Bounds> results, const PostOps& post_ops, const Inputs& inputs) {
+  if (precision_of(inputs.problem()).type == f64 && format_of(inputs.problem().dst().tensor.type).bits < 32) {
+    for (Bounds& x : results) x = rounded(x);
+  }
+  apply_post_ops(post_ops, inputs, results);
+  return results;
 }
 
 void apply_post_ops(const PostOps& post_ops, const Inputs& inputs, std::vector<Bounds>& results) {

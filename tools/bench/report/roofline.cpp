@@ -23,7 +23,7 @@ int64_t size_class(double working_set_bytes) {
 
 DataType source_type(const Outcome& outcome) {
   for (const auto& [name, tensor] : outcome.tensors) {
-    if (name == "src") return tensor.type;
+    if (name == "src" || name == "query") return tensor.type;
   }
   return f32;
 }

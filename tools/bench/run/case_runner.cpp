@@ -144,7 +144,8 @@ class CaseRunner {
     for (const Operand& operand : problem_.operands) {
       outcome_.tensors.emplace_back(operand.name(), operand.tensor);
       if (operand.is_output()) outcome_.output_bytes += logical_bytes(operand.tensor);
-      if (operand.fill) outcome_.input_bytes += logical_bytes(operand.tensor);
+      const bool is_read_as_source = problem_.is_in_place && operand.slot == Slot::dst;
+      if (operand.fill && !is_read_as_source) outcome_.input_bytes += logical_bytes(operand.tensor);
     }
   }
 
@@ -225,6 +226,8 @@ class CaseRunner {
 
   void check(const Inputs& inputs) {
     Expected expected = timed(phases().oracle, [&] { return expected_outputs(inputs, job_.driver.oracle(inputs)); });
+    if (job_.driver.side_oracle != nullptr)
+      expected.merge(timed(phases().oracle, [&] { return job_.driver.side_oracle(inputs); }));
     std::vector<Bounds>& dst = expected[Slot::dst];
 
     GuardedResult result;
@@ -292,7 +295,8 @@ class CaseRunner {
   bool is_cold(const Operand& operand) const {
     const ColdCache::Scope scope = settings_.cold_cache.scope;
     const bool is_of_weights = operand.slot == Slot::weights || operand.slot == Slot::weights_scales ||
-                               operand.slot == Slot::weights_zero_points;
+                               operand.slot == Slot::weights_zero_points || operand.slot == Slot::key ||
+                               operand.slot == Slot::value;
     return scope == ColdCache::Scope::all || (scope == ColdCache::Scope::weights && is_of_weights);
   }
 
@@ -314,6 +318,11 @@ class CaseRunner {
             .sets = static_cast<size_t>(sets)};
   }
 
+  Calls restoring(std::span<const BufferSet> sets, void* stream) const {
+    return problem_.is_in_place ? bind_restoring(job_.engine.device, problem_, outcome_.threads, sets, stream)
+                                : nullptr;
+  }
+
   void measure(const Inputs& inputs) {
     const int64_t set_count = count_sets();
     std::vector<BufferSet> sets(set_count, BufferSet(problem_.operands.size()));
@@ -332,8 +341,10 @@ class CaseRunner {
     const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls = bind_calls(*plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
 
+    TimingPolicy policy = timing_policy(set_count);
+    policy.restore = restoring(sets, nullptr);
     const auto time = [&](const std::vector<Calls>& rivals) {
-      return timed(phases().execute, [&] { return time_in_turns(rivals, timing_policy(set_count)); });
+      return timed(phases().execute, [&] { return time_in_turns(rivals, policy); });
     };
     if (settings_.mode == Mode::run) {
       time({calls});
@@ -374,6 +385,7 @@ class CaseRunner {
     const Buffer scratch(engine.device,
                          job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls = bind_calls(*plan_, problem_, sets, scratch.handle(), engine.stream.handle());
+    policy.restore = restoring(sets, engine.stream.handle());
 
     const Timing timing = timed(phases().execute, [&] { return time_in_turns({&calls, 1}, policy)[0]; });
     if (settings_.mode == Mode::run) {

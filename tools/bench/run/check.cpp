@@ -29,7 +29,9 @@ PoisonedTensor make_output(const Operand& operand, const Tensor& tensor, const I
     if (wrong.empty()) wrong.push_back(wrong_value(tensor.type, {}));
     values = wrong;
   }
-  return {as_filled(inputs.problem(), operand, tensor), values, placement, PoisonedTensor::Padding::poison};
+  using enum PoisonedTensor::Padding;
+  const bool is_source = inputs.problem().is_in_place && operand.slot == Slot::dst;
+  return {as_filled(inputs.problem(), operand, tensor), values, placement, is_source ? zero : poison};
 }
 
 std::string wrote_outside(const Operand& output) {

@@ -54,12 +54,13 @@ void fill(Tensor tensor, const Inputs& inputs, size_t operand, std::byte* data) 
           data);
 }
 
-/// Arguments, and the array that they point into.
+/// Arguments, and the arrays that they point into.
 struct BoundArguments {
   BoundArguments(const Problem& problem, const BufferSet& buffers, void* scratch, void* stream) {
     arguments.scratch = scratch;
     arguments.stream = stream;
-    for (size_t i = 0; i < buffers.size(); ++i) set(problem.operands[i], buffers[i]);
+    for (size_t i = 0; i < buffers.size(); ++i) set(problem.operands[i], buffers[problem.holder_of(i)]);
+    arguments.sources = sources;
     arguments.post_op_inputs = post_op_inputs;
   }
 
@@ -87,12 +88,42 @@ struct BoundArguments {
       case Slot::s8s8_compensation: arguments.s8s8_compensation = data; break;
       case Slot::zero_point_compensation: arguments.zero_point_compensation = data; break;
       case Slot::post_op: post_op_inputs.push_back(data); break;
+      case Slot::source: sources.push_back(data); break;
+      case Slot::src1: arguments.src1 = data; break;
+      case Slot::src1_scales: arguments.src1_scales = data; break;
+      case Slot::condition: arguments.condition = data; break;
+      case Slot::mean: arguments.mean = data; break;
+      case Slot::variance: arguments.variance = data; break;
+      case Slot::query: arguments.query = data; break;
+      case Slot::key: arguments.key = data; break;
+      case Slot::value: arguments.value = data; break;
+      case Slot::mask: arguments.mask = data; break;
+      case Slot::key_lengths: arguments.key_lengths = data; break;
+      case Slot::block_table: arguments.block_table = data; break;
     }
   }
 
   Arguments arguments;
-  std::vector<const void*> post_op_inputs;
+  std::vector<const void*> post_op_inputs, sources;
 };
+
+/// Only a tensor that has a role can be left to Kiln.
+Role role_of(Slot slot) {
+  switch (slot) {
+    case Slot::src: return Role::src;
+    case Slot::weights: return Role::weights;
+    case Slot::bias: return Role::bias;
+    case Slot::src1: return Role::src1;
+    case Slot::condition: return Role::condition;
+    case Slot::query: return Role::query;
+    case Slot::key: return Role::key;
+    case Slot::value: return Role::value;
+    case Slot::mask: return Role::mask;
+    case Slot::mean:
+    case Slot::variance: return Role::statistics;
+    default: return Role::dst;
+  }
+}
 
 }  // namespace
 
@@ -117,8 +148,10 @@ Inputs make_inputs(const Problem& problem, std::span<const TensorFile> files, bo
     std::vector<double> values;
     if (sources[i] != nullptr) {
       values = read_operand(*sources[i], operand, tensor);
+    } else if (problem.is_in_place && operand.slot == Slot::dst) {
+      values = arrays[0].values;
     } else if (operand.fill) {
-      values = generate(operand.fill, tensor.type, count, static_cast<uint64_t>(operand.slot) + operand.index);
+      values = generate(operand.fill, tensor.type, count, static_cast<uint64_t>(operand.slot) + (operand.index << 8));
     }
     if (whole && !values.empty() && !tensor.layout.strides().empty()) values = as_stored(tensor, values);
     arrays.push_back({tensor.dims, std::move(values)});
@@ -129,9 +162,10 @@ Inputs make_inputs(const Problem& problem, std::span<const TensorFile> files, bo
 Tensor tensor_for(const Plan& plan, const Operand& operand) {
   Tensor tensor = operand.tensor;
   if (!tensor.layout.is_any()) return tensor;
-  constexpr std::array roles = {Role::src, Role::weights, Role::bias, Role::dst};  // In the order of Slot.
-  tensor.layout = operand.slot == Slot::post_op ? plan.post_op_input(operand.index).layout
-                                                : plan.tensor(roles.at(static_cast<size_t>(operand.slot))).layout;
+  const Tensor& chosen = operand.slot == Slot::post_op  ? plan.post_op_input(operand.index)
+                         : operand.slot == Slot::source ? plan.source(operand.index)
+                                                        : plan.tensor(role_of(operand.slot));
+  tensor.layout = chosen.layout;
   return tensor;
 }
 
@@ -154,6 +188,18 @@ Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const Buffe
     for (int64_t call = 0; call < count; ++call) {
       plan.run(all[set].arguments);
       if (++set == all.size()) set = 0;
+    }
+  };
+}
+
+Calls bind_restoring(const Device& device, const Problem& problem, int threads, std::span<const BufferSet> sets,
+                     void* stream) {
+  const Tensor& tensor = problem.dst().tensor;
+  const Plan copy = make_plan(Reorder{.src = tensor, .dst = tensor}, device, {.threads = threads});
+  return [copy, sets, stream, dst = problem.holder_of(0)](size_t first_set, int64_t count) {
+    for (int64_t call = 0; call < count; ++call) {
+      const BufferSet& set = sets[(first_set + call) % sets.size()];
+      copy.run({.src = set[0], .dst = set[dst], .stream = stream});
     }
   };
 }

@@ -33,6 +33,10 @@ int64_t scratch_bytes(const Plan& plan, const Problem& problem);
 Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
                  void* stream);
 
+/// Calls that give the destination of an in-place problem the source's values again. `sets` must outlive the result.
+Calls bind_restoring(const Device& device, const Problem& problem, int threads, std::span<const BufferSet> sets,
+                     void* stream);
+
 /// Page-aligned copies of one operand, for Kiln or a peer alike.
 class Copies {
  public:

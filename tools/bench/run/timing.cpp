@@ -1,6 +1,7 @@
 #include "run/timing.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <optional>
@@ -36,7 +37,9 @@ class Contest {
     const auto is_long_enough = [&] {
       return sample(rival, rival.batch) * static_cast<double>(rival.batch) >= policy_.least_batch_ms;
     };
-    for (int streak = 0; streak < 2 && rival.batch < policy_.most_batch_calls;) {
+    const int64_t most =
+        policy_.restore ? static_cast<int64_t>(std::bit_floor(policy_.sets)) : policy_.most_batch_calls;
+    for (int streak = 0; streak < 2 && rival.batch < most;) {
       streak = is_long_enough() ? streak + 1 : 0;
       if (streak == 0) rival.batch *= 2;
     }
@@ -75,6 +78,7 @@ class Contest {
       batch();
     }
     const double elapsed = policy_.clock() - start;
+    if (policy_.restore) policy_.restore(next_set_, count);
     // Rivals share buffers, so they share the rotation: neither gets a set that the other has just warmed.
     next_set_ = (next_set_ + count) % policy_.sets;
     rival.spent_ms += elapsed;

@@ -41,6 +41,9 @@ struct TimingPolicy {
   /// Calls are timed in batches at least this long, so that reading the time, tens of nanoseconds, does not count.
   double least_batch_ms = 0.02;
   int64_t most_batch_calls = INT64_MAX;
+  /// If set, it undoes each batch, untimed, and no batch uses a set twice. Calls in place would otherwise feed on their
+  /// own results, which soon become infinite or subnormal.
+  Calls restore;
 };
 
 /// Times each of `rivals`; the first is Kiln. They share the budget.

@@ -94,7 +94,7 @@ class OnednnPlan final : public PeerPlan {
     for (size_t operand = 0; operand < problem_.operands.size(); ++operand) {
       const MemoryDescriptor layout = layout_of(operand);
       for (size_t set = 0; set < sets.size(); ++set) {
-        memories->push_back(wrap(layout.get(), sets[set][operand]));
+        memories->push_back(wrap(layout.get(), sets[set][problem_.holder_of(operand)]));
         arguments[set].push_back({argument_of(operand), memories->back().get()});
       }
     }

@@ -32,6 +32,9 @@ Handle create(Function function, Parameters... parameters) {
 
 dnnl_engine_t engine();
 dnnl_data_type_t type_of(DataType type);
+dnnl_alg_kind_t algorithm_of(Eltwise::Function function);
+dnnl_alg_kind_t algorithm_of(Binary::Operation operation);
+inline int axis_of(int axis, const Tensor& tensor) { return axis < 0 ? axis + tensor.rank() : axis; }
 MemoryDescriptor describe(const Tensor& tensor);
 /// The problem's post-ops, scales, zero points and rounding.
 Attributes attributes_of(const Problem& problem);
@@ -45,5 +48,14 @@ PrimitiveDescriptor describe(const Reorder& reorder, dnnl_primitive_attr_t attri
 PrimitiveDescriptor describe(const Matmul& matmul, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const GroupedMatmul& matmul, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const InnerProduct& layer, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const UnaryOp& unary, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const BinaryOp& binary, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const PreluOp& prelu, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Sum& sum, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Concat& concat, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Shuffle& shuffle, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Softmax& softmax, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Normalization& norm, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Attention& attention, dnnl_primitive_attr_t attributes);
 
 }  // namespace kiln::bench::onednn

@@ -35,6 +35,11 @@ const std::map<Slot, int> slot_arguments = {
     {Slot::weights_zero_points, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_WEIGHTS},
     {Slot::dst_zero_points, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_DST},
     {Slot::rounding_seed, DNNL_ARG_ATTR_ROUNDING_SEED},
+    {Slot::src1, DNNL_ARG_SRC_1},
+    {Slot::src1_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC_1},
+    {Slot::condition, DNNL_ARG_SRC_2},
+    {Slot::mean, DNNL_ARG_MEAN},
+    {Slot::variance, DNNL_ARG_VARIANCE},
 };
 
 // Each table is in the order of Kiln's enumeration.
@@ -76,12 +81,10 @@ struct Appender {
                                     sum.type ? type_of(*sum.type) : dnnl_data_type_undef);
   }
   dnnl_status_t operator()(const Eltwise& eltwise) const {
-    return dnnl_post_ops_append_eltwise(chain, functions.at(static_cast<size_t>(eltwise.function)), eltwise.alpha,
-                                        eltwise.beta);
+    return dnnl_post_ops_append_eltwise(chain, algorithm_of(eltwise.function), eltwise.alpha, eltwise.beta);
   }
   dnnl_status_t operator()(const Binary& binary) const {
-    return dnnl_post_ops_append_binary(chain, operations.at(static_cast<size_t>(binary.operation)),
-                                       describe(binary.operand).get());
+    return dnnl_post_ops_append_binary(chain, algorithm_of(binary.operation), describe(binary.operand).get());
   }
   dnnl_status_t operator()(const Select& select) const {
     return dnnl_post_ops_append_binary_v2(chain, dnnl_binary_select, describe(select.otherwise).get(),
@@ -142,6 +145,9 @@ dnnl_data_type_t type_of(DataType type) {
   return types.at(type);
 }
 
+dnnl_alg_kind_t algorithm_of(Eltwise::Function function) { return functions.at(static_cast<size_t>(function)); }
+dnnl_alg_kind_t algorithm_of(Binary::Operation operation) { return operations.at(static_cast<size_t>(operation)); }
+
 MemoryDescriptor describe(const Tensor& tensor) {
   Layout layout = tensor.layout;
   if (!layout.strides().empty()) return describe_strided(tensor, layout.strides());
@@ -180,6 +186,11 @@ Attributes attributes_of(const Problem& problem) {
 }
 
 int argument_of(const Problem& problem, const Operand& operand) {
+  if (operand.slot == Slot::source) return DNNL_ARG_MULTIPLE_SRC + static_cast<int>(operand.index);
+  if (std::holds_alternative<Normalization>(problem.description)) {
+    if (operand.slot == Slot::weights) return DNNL_ARG_SCALE;
+    if (operand.slot == Slot::bias) return DNNL_ARG_SHIFT;
+  }
   if (operand.slot != Slot::post_op) return slot_arguments.at(operand.slot);
   return post_op_arguments(post_ops_of(problem))[operand.index];
 }

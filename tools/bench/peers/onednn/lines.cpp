@@ -1,0 +1,48 @@
+// Softmax, the normalisations and attention.
+
+#include "peers/onednn/onednn.hpp"
+
+namespace kiln::bench::onednn {
+
+PrimitiveDescriptor describe(const Softmax& softmax, dnnl_primitive_attr_t attributes) {
+  if (softmax.algorithm == Softmax::Algorithm::softmax_or_zero)
+    throw PeerDeclined("its interface has no such algorithm");
+  const dnnl_alg_kind_t algorithm =
+      softmax.algorithm == Softmax::Algorithm::softmax ? dnnl_softmax_accurate : dnnl_softmax_log;
+  return create<PrimitiveDescriptor>(dnnl_softmax_forward_primitive_desc_create, engine(), dnnl_forward_inference,
+                                     algorithm, describe(softmax.src).get(), describe(softmax.dst).get(),
+                                     axis_of(softmax.axis, softmax.dst), attributes);
+}
+
+PrimitiveDescriptor describe(const Normalization& norm, dnnl_primitive_attr_t attributes) {
+  using enum Normalization::Kind;
+  const bool writes_statistics = norm.statistics && !norm.statistics_are_given;
+  const dnnl_prop_kind_t direction = writes_statistics ? dnnl_forward_training : dnnl_forward_inference;
+  unsigned flags = norm.kind == rms ? dnnl_rms_norm : dnnl_normalization_flags_none;
+  if (norm.weights) flags |= dnnl_use_scale;
+  if (norm.bias) flags |= dnnl_use_shift;
+  if (norm.statistics_are_given) flags |= dnnl_use_global_stats;
+  const MemoryDescriptor src = describe(norm.src);
+  const MemoryDescriptor dst = describe(norm.dst);
+  if (norm.kind == group) {
+    return create<PrimitiveDescriptor>(dnnl_group_normalization_forward_primitive_desc_create, engine(), direction,
+                                       src.get(), dst.get(), norm.groups, norm.epsilon, flags, attributes);
+  }
+  if (norm.kind == batch) {
+    // In training, a relu would need a workspace.
+    if (writes_statistics && !norm.post_ops.empty()) throw PeerDeclined("its post-ops are for inference");
+    return create<PrimitiveDescriptor>(dnnl_batch_normalization_forward_primitive_desc_create, engine(), direction,
+                                       src.get(), dst.get(), norm.epsilon, flags, attributes);
+  }
+  const MemoryDescriptor statistics = norm.statistics ? describe(*norm.statistics) : nullptr;
+  const DataType parameters = norm.weights ? norm.weights->type : norm.bias ? norm.bias->type : f32;
+  return create<PrimitiveDescriptor>(dnnl_layer_normalization_forward_primitive_desc_create_v2, engine(), direction,
+                                     src.get(), dst.get(), statistics.get(), type_of(parameters), norm.epsilon, flags,
+                                     attributes);
+}
+
+PrimitiveDescriptor describe(const Attention& /*attention*/, dnnl_primitive_attr_t /*attributes*/) {
+  throw PeerDeclined("it has no attention primitive for CPUs");
+}
+
+}  // namespace kiln::bench::onednn
