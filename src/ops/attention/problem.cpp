@@ -36,6 +36,7 @@ Problem analyse(const Attention& attention, const Device& device, const PlanOpti
   check(attention);
   Problem problem;
   const Attention& a = problem.attention = with_layouts(attention);
+  problem.attention.window = std::min<int64_t>(a.window, INT32_MAX);  // No sequence is as long.
   problem.thread_limit = thread_limit(operation, options);
   problem.deterministic = options.deterministic;
   problem.scale = a.scale ? *a.scale : 1 / std::sqrt(static_cast<double>(a.query.dims[3]));
@@ -78,15 +79,19 @@ Index Problem::key_length(const Index& batch) const {
 }
 
 Index Problem::page_of(const Index& batch, const Index& key) const {
-  if (page_length == 0) return batch;
+  if (page_length == 0) return space.extent(axis::page) == 1 ? 0 : batch;
   const View table = space.view(slot::block_table);
   return load_between(table.from(axis::batch, batch).from(axis::page, key / page_length).address(), 0,
                       space.extent(axis::page) - 1);
 }
 
+View Problem::page(int slot, const Index& batch, const Index& key_head, const Index& key) const {
+  return space.view(slot).from(axis::page, page_of(batch, key)).from(axis::key_head, key_head);
+}
+
 View Problem::cache(int slot, const Index& batch, const Index& key_head, const Index& key) const {
-  const View page = space.view(slot).from(axis::page, page_of(batch, key)).from(axis::key_head, key_head);
-  return page_length == 0 ? page : page.placed_at(axis::key, key / page_length * page_length);
+  const View own = page(slot, batch, key_head, key);
+  return page_length == 0 ? own : own.placed_at(axis::key, key / page_length * page_length);
 }
 
 Index Problem::place_of(const Index& query, const Index& length) const {
@@ -116,7 +121,7 @@ Tile Problem::only_seen(const Tile& scores, const Block& at, const Index& length
   if (attention.causal != Causal::none) {
     const Tile place = at.positions(axis::query) + to_tile(place_of(at[axis::query].origin, length) - first_key);
     seen = seen && keys <= place;
-    if (attention.window > 0) seen = seen && place - keys < std::min<int64_t>(attention.window, INT32_MAX);
+    if (attention.window > 0) seen = seen && place - keys < static_cast<double>(attention.window);
   }
   return select(seen, scores, -HUGE_VAL);
 }
