@@ -17,6 +17,7 @@ using Limits = std::numeric_limits<int32_t>;
 constexpr int fraction_bits = 23;  // Of f32.
 constexpr int exponent_mask = 0x7f800000;
 constexpr double sign_mask = 0x80000000;
+constexpr double upper_half = 0xffff0000;
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 int32_t bits_of(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
@@ -76,6 +77,21 @@ Tile to_small_float(const Tile& value, DataType type) {
   const Tile shifter = bitcast(binade + (binade >> format.dropped()) + offset);
   const int sign = 1 << format.sign();
   return (bitcast(magnitude + shifter) & (sign - 1)) | ((bitcast(number) >> (31 - format.sign())) & sign);
+}
+
+/// One that has just been taken out of a word comes straight from the word.
+Tile from_bf16(const Tile& bits, DataType /*type*/) {
+  const ir::Node node = builder()[bits.values()[0]];
+  const Tile word({}, {node.arguments[0]});
+  if (node.op == ir::Op::shift_right && node.immediate == 16) return bitcast(word & upper_half);
+  const bool is_lower_half = node.op == ir::Op::bit_and && builder().constant_value(node.arguments[1]) == 0xffff;
+  return bitcast((is_lower_half ? word : bits) << 16);
+}
+
+/// Adding just under half a unit, or exactly half where the kept part is odd, sends ties to even.
+Tile with_rounded_upper_half(const Tile& number) {
+  const Tile bits = bitcast(number);
+  return bits + 0x7fff + (shift_right_unsigned(bits, 16) & 1);
 }
 
 Tile from_e8m0(const Tile& bits) {
@@ -144,7 +160,7 @@ Tile convert_to(const Tile& value, Type type) {
 Tile decode(const Tile& loaded, DataType storage) {
   if (is_small_float(storage)) return by_register(loaded, from_small_float, storage);
   switch (storage) {
-    case bf16: return bitcast(loaded << 16);
+    case bf16: return target().is_gpu() ? bitcast(loaded << 16) : by_register(loaded, from_bf16, storage);
     case e8m0: return from_e8m0(loaded);
     case s16: return loaded << 16 >> 16;
     case u32: return pack_words(Type::s64, loaded, Tile::constant(Type::s32, 0));
@@ -199,10 +215,14 @@ Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise
 
 Tile to_bf16_bits(const Tile& value) {
   const Tile number = to_float_for(bf16, value);
-  const Tile bits = bitcast(number);
-  // Adding just under half a unit, or exactly half where the kept part is odd, sends ties to even.
-  const Tile rounded = shift_right_unsigned(bits + 0x7fff + (shift_right_unsigned(bits, 16) & 1), 16);
-  return select(is_nan(number), 0x7fc0, rounded);
+  return select(is_nan(number), 0x7fc0, shift_right_unsigned(with_rounded_upper_half(number), 16));
+}
+
+Tile to_bf16_pair(const Tile& low, const Tile& high) {
+  // Of the NaNs, all ones is the cheapest to select.
+  const auto rounded = [](const Tile& number) { return select(is_nan(number), -1, with_rounded_upper_half(number)); };
+  const Tile lower_half = shift_right_unsigned(rounded(low), 16);
+  return lower_half | (rounded(high) & upper_half);
 }
 
 WideInteger WideInteger::from_halves(const WideInteger& upper, const WideInteger& lower) {

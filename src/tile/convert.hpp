@@ -33,6 +33,8 @@ Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise
 
 /// The bits of the nearest bf16, as s32, with no help from the target.
 Tile to_bf16_bits(const Tile& value);
+/// The same for two f32, as the halves of a word.
+Tile to_bf16_pair(const Tile& low, const Tile& high);
 
 /// An integer that may not fit in s32: its low 32 bits, and an f32 estimate that is off by less than 2^31.
 struct WideInteger {

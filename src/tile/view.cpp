@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/check.hpp"
 #include "kiln/tile/control.hpp"
 #include "tile/convert.hpp"
 #include "tile/fields.hpp"
@@ -55,6 +56,7 @@ class View::Transfer {
     for (const Factor& factor : layout_.factors()) {
       if (!by_vectors_ && offsets_[factor.axis].size() > 1 && is_contiguous(factor.axis)) across_ = factor.axis;
     }
+    if (!by_vectors_ && length == &Range::count) find_runs();
   }
 
   const TileLayout& layout() const { return layout_; }
@@ -100,6 +102,11 @@ class View::Transfer {
     int columns;
   };
 
+  /// Up to a vector of neighbours, by the offsets of its first and last.
+  struct Run {
+    int64_t first, last;
+  };
+
   const Index& length(int axis) const { return block_[axis].*length_; }
 
   Index offset(int axis, const Index& position) const { return view_.elements_to(axis, position) * size_; }
@@ -118,10 +125,30 @@ class View::Transfer {
     const int64_t extent = view_.fastest_digit(axis)->extent;
     const Range& range = block_[axis];
     const int64_t span = (std::ssize(offsets) - 1) * range.dilation;
-    const bool one_digit = extent == 0 || (range.origin % extent).constant().value_or(extent) + span < extent;
+    const bool one_digit = view_.course_along(axis) == nullptr &&
+                           (extent == 0 || (range.origin % extent).constant().value_or(extent) + span < extent);
     const Index step = offset(axis, range.dilation);
     for (int position = 1; position < std::ssize(offsets); ++position) {
       offsets[position] = one_digit ? step * position : offset(axis, range.position(position)) - first;
+    }
+  }
+
+  /// Covers the elements along the lanes with runs, if their offsets are known.
+  void find_runs() {
+    std::vector<int64_t> sorted;
+    for (const Index& each : offsets_[lane_axis_]) {
+      if (!each.constant() || !length(lane_axis_).constant()) return;
+      sorted.push_back(each.form().constant);
+    }
+    std::ranges::sort(sorted);
+    // A blocked layout has no gaps, so there a run may take in elements that the block does not want.
+    const Digit& digit = *view_.fastest_digit(lane_axis_);
+    const int64_t longest_step = digit.extent > 0 && digit.stride.is(1) ? lanes_ * size_ : size_;
+    for (const int64_t each : sorted) {
+      if (runs_.empty() || each - runs_.back().last > longest_step ||
+          each - runs_.back().first >= int64_t{lanes_} * size_)
+        runs_.push_back({each, each});
+      runs_.back().last = each;
     }
   }
 
@@ -220,6 +247,36 @@ class View::Transfer {
            address);
   }
 
+  Id read_run(Type type, const Index& start, const Run& run) const {
+    const Index address = start + run.first;
+    const auto earlier = std::ranges::find_if(runs_read_, [&](const auto& each) { return each.first.is(address); });
+    if (earlier != runs_read_.end()) return earlier->second;
+    const int64_t count = (run.last - run.first) / size_ + 1;
+    return runs_read_.emplace_back(address, count == 1 ? read_one(type, address) : read(type, address, count)).second;
+  }
+
+  /// A vector whose lanes lie in fewer runs than there are lanes.
+  std::optional<Id> load_from_runs(const Patch& patch, Type type) const {
+    if (runs_.empty() || patch.columns > 1) return std::nullopt;
+    const auto offset_of = [&](int lane) { return offsets_[lane_axis_][patch.first_lane + lane].form().constant; };
+    std::vector<const Run*> used;
+    std::vector<int> source(patch.rows);
+    bool is_in_order = true;
+    for (int lane = 0; lane < patch.rows; ++lane) {
+      const Run* const run = &*std::ranges::lower_bound(runs_, offset_of(lane), {}, &Run::last);
+      const int which = static_cast<int>(std::ranges::find(used, run) - used.begin());
+      if (which == std::ssize(used)) used.push_back(run);
+      source[lane] =
+          which * lanes_ + (run->first == run->last ? lane : static_cast<int>((offset_of(lane) - run->first) / size_));
+      is_in_order = is_in_order && offset_of(lane) == offset_of(0) + int64_t{lane} * size_;
+    }
+    if (is_in_order) return read(type, address_of(patch, 0), patch.lanes);
+    if (std::ssize(used) == patch.rows) return std::nullopt;
+    std::vector<Id> vectors;
+    for (const Run* const run : used) vectors.push_back(read_run(type, patch.address, *run));
+    return rearrange(vectors, source)[0];
+  }
+
   std::vector<Id> load_patch(const Patch& patch, Type type) const {
     if (const std::optional<Id> mask = mask_of(patch)) {
       Id value = ir::none;
@@ -233,6 +290,7 @@ class View::Transfer {
     if (by_vectors_) return {read(type, address_of(patch, 0), patch.lanes)};
     if (repeats(lane_axis_, patch.first_lane, patch.rows) && patch.columns == 1)
       return {read_one(type, address_of(patch, 0))};
+    if (const std::optional<Id> value = load_from_runs(patch, type)) return {*value};
     std::vector<Id> pieces;
     if (is_dense(patch)) {
       const int elements = patch.rows * patch.columns;
@@ -296,6 +354,8 @@ class View::Transfer {
   int size_ = is_packed_ ? 1 : size_of(view_.type_);
   Index start_;
   std::vector<std::vector<Index>> offsets_;  // By axis and position, from the start.
+  std::vector<Run> runs_;
+  mutable std::vector<std::pair<Index, Id>> runs_read_;  // By address.
   TileLayout layout_;
   std::optional<Tile> masks_;
   int lane_axis_ = no_axis;
@@ -311,7 +371,13 @@ const Digit* View::fastest_digit(int axis) const {
   return found == digits_.end() ? nullptr : &*found;
 }
 
+const Course* View::course_along(int axis) const {
+  const auto found = std::ranges::find(courses_, axis, &Course::axis);
+  return found == courses_.end() ? nullptr : &*found;
+}
+
 Index View::elements_to(int axis, const Index& position) const {
+  if (const Course* const course = course_along(axis)) return course->elements_to(position);
   Index elements = 0;
   Index rest = position;
   for (const Digit& digit : digits_) {
@@ -343,7 +409,8 @@ View View::advanced(const Index& elements) const {
 
 std::optional<View> View::joined(int axis, int count) const {
   const Digit* const run = fastest_digit(axis);
-  if (mask_ || !skipped_.is(0) || run == nullptr || !run->stride.is(1) || run->extent % count != 0) return std::nullopt;
+  if (mask_ || !courses_.empty() || !skipped_.is(0) || run == nullptr || !run->stride.is(1) || run->extent % count != 0)
+    return std::nullopt;
   const int bits = count * size_in_bits(type_);
   View view = as(bits == 32 ? s32 : bits == 16 ? u16 : extends_sign(type_) ? s8 : u8).bits();
   view.digits_.clear();
@@ -393,6 +460,13 @@ View View::with_axes(std::span<const int> axes) const {
   View view = *this;
   for (Digit& digit : view.digits_) digit.axis = axes[digit.axis];
   std::erase_if(view.digits_, [](const Digit& digit) { return digit.axis == no_axis; });
+  expect(courses_.empty(), "a view gets its courses once its axes are settled");
+  return view;
+}
+
+View View::following(Course course) const {
+  View view = *this;
+  view.courses_.push_back(std::move(course));
   return view;
 }
 
@@ -417,6 +491,10 @@ void View::store(const Block& block, const Tile& value, Where where) const {
   bool pads = false;
   for (int axis = 0; axis < block.axes(); ++axis) pads = pads || !block[axis].reach.is(block[axis].count);
   const Tile padded = pads ? select(block.inside(), value, 0) : value;
+
+  // Pairs of bf16 are best rounded as they are joined.
+  const bool may_pair = converts_ && type_ == bf16 && padded.type() == Type::f32 && !target().is_gpu();
+  if (may_pair && store_as_words(*this, block, padded.broadcast(block.layout(), where))) return;
 
   // Converting a few registers at a time keeps the temporaries few.
   const Tile encoded = !converts_ || (type_ == f32 && padded.type() == Type::f32)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -38,11 +39,19 @@ std::vector<DigitOf<Stride>> digits_of(const Layout& layout, std::span<const Str
   return digits;
 }
 
+/// How many elements from the first each position of an axis lies, where digits cannot say.
+struct Course {
+  int axis;
+  std::function<Index(const Index& position)> elements_to;
+  int64_t period = 0;  ///< If not 0, positions this far apart are one element.
+};
+
 /// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
 ///
 /// Any block of any view can be loaded and stored. On a CPU the offsets decide how: whole vectors where the lanes are
-/// contiguous, words where another of the block's axes fills them, a transposition where another is contiguous, and
-/// lane by lane only where none is. Elements that share bytes may be stored by different threads.
+/// contiguous, words where another of the block's axes fills them, a transposition where another is contiguous,
+/// shuffled loads where the lanes lie in a few runs, and otherwise lane by lane. Elements that share bytes may be
+/// stored by different threads.
 class View {
  public:
   View(Index address, DataType type, std::vector<Digit> digits);
@@ -72,6 +81,8 @@ class View {
   Tile mask() const { return mask_ ? *mask_ : Tile::constant(Type::mask, 1); }
   /// Axis i becomes `axes[i]`. One that becomes `no_axis` stays at position 0.
   View with_axes(std::span<const int> axes) const;
+  /// The course takes the place of its axis's digits, of which there must be one.
+  View following(Course course) const;
   View shifted(const Index& bytes) const;
   /// The view that starts at that position along `axis`.
   View from(int axis, const Index& position) const { return advanced(elements_to(axis, position)); }
@@ -99,11 +110,13 @@ class View {
   class Transfer;
 
   View advanced(const Index& elements) const;
+  const Course* course_along(int axis) const;
 
   Index address_;
   Index skipped_;
   DataType type_;
   std::vector<Digit> digits_;
+  std::vector<Course> courses_;
   std::optional<Tile> mask_;
   bool converts_ = true;
   ir::Hint hint_ = ir::Hint::normal;

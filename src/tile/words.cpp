@@ -49,7 +49,10 @@ Tile word_of(std::vector<Tile> fields, const View& view, DataType carrier) {
   if (fields[0].type() == Type::f32) {
     std::vector<ir::Id> pairs(fields[0].values().size());
     for (size_t reg = 0; reg < pairs.size(); ++reg) {
-      pairs[reg] = builder().apply(ir::Op::to_bf16, fields[0].values()[reg], fields[1].values()[reg]);
+      const ir::Id low = fields[0].values()[reg];
+      const ir::Id high = fields[1].values()[reg];
+      pairs[reg] = target().stores_bf16 ? builder().apply(ir::Op::to_bf16, low, high)
+                                        : to_bf16_pair({{}, {low}}, {{}, {high}}).values()[0];
     }
     return {fields[0].layout(), std::move(pairs)};
   }

@@ -92,6 +92,7 @@ Operand choose(Selector& s, const Node& node) {
   }
   if (s.constant_in(if_false) == 0) return binary(s, vandps, node.type, mask, if_true, false);
   if (s.constant_in(if_true) == 0) return binary(s, vandnps, node.type, mask, if_false, false);
+  if (s.constant_in(if_true) == -1) return binary(s, vorps, node.type, mask, if_false, false);
   const Operand result =
       s.compute_as_given(vblendvps, node.type, {s.reg(if_false), s.reg_or_memory(if_true), s.reg(mask)});
   if (!s.last().operands[2].in_memory()) s.last().may_be_memory = 2;

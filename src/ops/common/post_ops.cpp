@@ -23,33 +23,15 @@ std::vector<const Tensor*> inputs_of(const PostOp& post_op) {
   return inputs;
 }
 
-Tile evaluate(Binary::Operation operation, const Tile& v, const Tile& y) {
-  using enum Binary::Operation;
-  switch (operation) {
-    case add: return v + y;
-    case sub: return v - y;
-    case mul: return v * y;
-    case div: return v / y;
-    case max: return tile::max(v, y);
-    case min: return tile::min(v, y);
-    case eq: return select(v == y, 1, 0);
-    case ne: return select(v != y, 1, 0);
-    case lt: return select(v < y, 1, 0);
-    case le: return select(v <= y, 1, 0);
-    case gt: return select(v > y, 1, 0);
-    case ge: return select(v >= y, 1, 0);
-  }
-  reject("{} is not a binary operation", static_cast<int>(operation));
-}
-
 /// Each call gives the value after one post-op, and takes that post-op's inputs in turn.
 struct Chain {
   const Space& space;
   const tile::Block& at;
+  const std::function<Tile(int)>& load;
   Tile v;
   int next_slot = slot::first_post_op_input;
 
-  Tile input() { return to_float(space.view(next_slot++).load(at)); }
+  Tile input() { return to_float(load(next_slot++)); }
 
   Tile operator()(const Accumulate& sum) const {
     const Tile old = to_float(space.view(slot::dst).as(sum.type.value_or(space.type(slot::dst))).load(at));
@@ -82,6 +64,25 @@ struct Chain {
 };
 
 }  // namespace
+
+Tile evaluate(Binary::Operation operation, const Tile& v, const Tile& y) {
+  using enum Binary::Operation;
+  switch (operation) {
+    case add: return v + y;
+    case sub: return v - y;
+    case mul: return v * y;
+    case div: return v / y;
+    case max: return tile::max(v, y);
+    case min: return tile::min(v, y);
+    case eq: return select(v == y, 1, 0);
+    case ne: return select(v != y, 1, 0);
+    case lt: return select(v < y, 1, 0);
+    case le: return select(v <= y, 1, 0);
+    case gt: return select(v > y, 1, 0);
+    case ge: return select(v >= y, 1, 0);
+  }
+  reject("{} is not a binary operation", static_cast<int>(operation));
+}
 
 void check_broadcast(std::string_view operation, std::string_view name, const Tensor& tensor, const Tensor& dst) {
   check_tensor(operation, name, tensor);
@@ -140,8 +141,13 @@ std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, co
 }
 
 Tile apply_post_ops(const PostOps& post_ops, const Space& space, Tile value, const tile::Block& at) {
+  return apply_post_ops(post_ops, space, std::move(value), at, [&](int slot) { return space.view(slot).load(at); });
+}
+
+Tile apply_post_ops(const PostOps& post_ops, const Space& space, Tile value, const tile::Block& at,
+                    const std::function<Tile(int slot)>& input) {
   if (post_ops.empty()) return value;
-  Chain chain{space, at, to_float(value)};
+  Chain chain{space, at, input, to_float(value)};
   for (const PostOp& post_op : post_ops) chain.v = std::visit(chain, post_op);
   return chain.v;
 }

@@ -22,5 +22,11 @@ std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, co
 
 /// Applies the post-ops to a few registers' worth of results. With none, the tile keeps its type.
 tile::Tile apply_post_ops(const PostOps& post_ops, const Space& space, tile::Tile value, const tile::Block& at);
+/// The same, where `input` has a better way to the elements of the tensor in a slot than to load them.
+tile::Tile apply_post_ops(const PostOps& post_ops, const Space& space, tile::Tile value, const tile::Block& at,
+                          const std::function<tile::Tile(int slot)>& input);
+
+/// Comparisons give 1 or 0, as f32.
+tile::Tile evaluate(Binary::Operation operation, const tile::Tile& v, const tile::Tile& y);
 
 }  // namespace kiln::ops

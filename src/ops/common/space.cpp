@@ -14,6 +14,17 @@ using Digit = Space::Digit;
 
 auto fastest_digit(auto& digits, int axis) { return std::ranges::find(digits, axis, &Digit::axis); }
 
+std::vector<tile::Digit> indices_of(std::span<const Digit> digits) {
+  std::vector<tile::Digit> indices;
+  for (const Digit& digit : digits) indices.push_back({digit.axis, digit.extent, digit.stride.index()});
+  return indices;
+}
+
+void set_course(Space::Operand& operand, tile::Course course) {
+  std::erase_if(operand.courses, [&](const tile::Course& old) { return old.axis == course.axis; });
+  operand.courses.push_back(std::move(course));
+}
+
 }  // namespace
 
 std::vector<int> first_axes(int count) {
@@ -88,7 +99,7 @@ bool Space::merge(int outer, int inner) {
   const Axis& slow = axes_[outer];
   Axis& fast = axes_[inner];
   if (outer == inner || slow.name != 0 || slow.reduced != fast.reduced || slow.padded != slow.extent ||
-      fast.padded != fast.extent) {
+      fast.padded != fast.extent || has_course(outer) || has_course(inner)) {
     return false;
   }
   // A named axis of length 1 takes over the other's strides, provided that each tensor that needs it has it.
@@ -117,11 +128,14 @@ void Space::remove(int axis) {
   for (Operand& operand : operands_) {
     std::erase_if(operand.digits, [&](const Digit& digit) { return digit.axis == axis; });
     for (Digit& digit : operand.digits) digit.axis -= digit.axis > axis ? 1 : 0;
+    std::erase_if(operand.courses, [&](const tile::Course& course) { return course.axis == axis; });
+    for (tile::Course& course : operand.courses) course.axis -= course.axis > axis ? 1 : 0;
   }
 }
 
 void Space::simplify() {
   for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (has_course(axis)) continue;
     while (even_block(axis) > 1) split(axis, even_block(axis));
     if (axes_[axis].padded == 1 && axes_[axis].name == 0) remove(axis);
   }
@@ -134,7 +148,7 @@ void Space::join_into_words() {
   const int64_t count = size_of(s32) / size_of(type(slot::dst));
   const int axis = axes_by_stride(slot::dst).back();
   const auto fills_words = [&](const Size& size) { return size.is_multiple_of(count); };
-  if (!fills_words(axes_[axis].extent) || !fills_words(axes_[axis].padded)) return;
+  if (has_courses() || !fills_words(axes_[axis].extent) || !fills_words(axes_[axis].padded)) return;
   for (const Operand& operand : operands_) {
     const auto run = fastest_digit(operand.digits, axis);
     if (!is_contiguous(operand.slot, axis) || run->extent % count != 0) return;
@@ -177,6 +191,84 @@ void Space::narrow(int axis, const Size& first, const Size& extent) {
   }
 }
 
+void Space::keep(int axis, int64_t first, int64_t count) {
+  const int64_t padded = first + count == extent(axis) ? length(axis) - first : count;
+  axes_[axis].extent = count;
+  axes_[axis].padded = padded;
+  for (Operand& operand : operands_) {
+    skip(operand.slot, axis, first);
+    const auto digit = fastest_digit(operand.digits, axis);
+    // What is left of it may lie in one block.
+    if (course(operand.slot, axis) == nullptr && digit != operand.digits.end() && digit->extent >= padded)
+      set_stride(operand.slot, axis, Size(digit->stride));
+  }
+}
+
+void Space::skip(int slot, int axis, int64_t count) {
+  if (count == 0) return;
+  const std::vector<Digit> own = digits(slot, axis);
+  if (own.empty()) return;
+  int64_t block = 1;
+  for (const Digit& digit : own) block *= std::max<int64_t>(digit.extent, 1);
+  const std::optional<int64_t> stride = own.back().stride.known();
+  const int bits = size_in_bits(type(slot));
+  const int64_t elements = count / block * stride.value_or(0);
+  if (course(slot, axis) != nullptr || !stride || count % block != 0 || elements % 8 * bits % 8 != 0)
+    return redirect(slot, axis, [count](const tile::Index& position) { return position + count; });
+  edit(slot).home.offset += bits < 8 ? elements / (8 / bits) : elements * (bits / 8);
+}
+
+void Space::redirect(int slot, int axis, const std::function<tile::Index(const tile::Index&)>& position) {
+  if (digits(slot, axis).empty()) return;
+  const tile::Course old = way_along(slot, axis);
+  set_course(edit(slot), {axis, [old, position](const tile::Index& at) { return old.elements_to(position(at)); }});
+}
+
+void Space::set_stride(int slot, int axis, const Size& stride) {
+  std::vector<Digit>& own = edit(slot).digits;
+  std::erase_if(own, [&](const Digit& digit) { return digit.axis == axis; });
+  if (stride != 0) own.push_back({axis, 0, stride});
+}
+
+tile::Course Space::way_along(int slot, int axis) const {
+  if (const tile::Course* const own = course(slot, axis)) return *own;
+  return {axis, [axis, own = digits(slot, axis)](const tile::Index& position) {
+            return tile::View(0, u8, indices_of(own)).elements_to(axis, position);
+          }};
+}
+
+bool Space::runs_on(const Operand& operand, int outer, int inner) const {
+  const auto high = fastest_digit(operand.digits, outer);
+  const auto low = fastest_digit(operand.digits, inner);
+  const auto none = operand.digits.end();
+  if (high == none || low == none) return high == low;
+  return course(operand.slot, outer) == nullptr && course(operand.slot, inner) == nullptr && high->extent == 0 &&
+         low->extent == 0 && high->stride == low->stride * axes_[inner].extent;
+}
+
+bool Space::fuse(int outer, int inner) {
+  const Axis& slow = axes_[outer];
+  Axis& fast = axes_[inner];
+  const int64_t period = fast.extent.known().value_or(0);
+  if (period == 0 || slow.padded != slow.extent || fast.padded != fast.extent ||
+      !runs_on(operand(slot::dst), outer, inner))
+    return false;
+  for (Operand& operand : operands_) {
+    if (runs_on(operand, outer, inner)) continue;
+    const tile::Course high = way_along(operand.slot, outer);
+    const tile::Course low = way_along(operand.slot, inner);
+    const auto elements_to = [=](const tile::Index& at) {
+      return high.elements_to(at / period) + low.elements_to(at % period);
+    };
+    set_course(operand, {inner, elements_to, digits(operand.slot, outer).empty() ? period : 0});
+    set_stride(operand.slot, inner, 1);
+  }
+  fast.period = period;
+  fast.extent = fast.padded = fast.extent * slow.extent;
+  remove(outer);
+  return true;
+}
+
 bool Space::is_known() const {
   return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.extent.known().has_value(); });
 }
@@ -195,9 +287,7 @@ int64_t Space::volume(std::span<const int> axes) const {
   return static_cast<int64_t>(std::min(product, 0x1p56));
 }
 
-void Space::move_tensor(int slot, Home home) {
-  std::ranges::find(operands_, slot, &Operand::slot)->home = std::move(home);
-}
+void Space::move_tensor(int slot, Home home) { edit(slot).home = std::move(home); }
 
 bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }
 
@@ -211,6 +301,21 @@ std::vector<Digit> Space::digits(int slot, int axis) const {
   std::vector<Digit> found = operand(slot).digits;
   std::erase_if(found, [&](const Digit& digit) { return digit.axis != axis; });
   return found;
+}
+
+const tile::Course* Space::course(int slot, int axis) const {
+  const std::vector<tile::Course>& all = operand(slot).courses;
+  const auto found = std::ranges::find(all, axis, &tile::Course::axis);
+  return found == all.end() ? nullptr : &*found;
+}
+
+bool Space::has_course(int axis) const {
+  return std::ranges::any_of(
+      operands_, [&](const Operand& each) { return std::ranges::count(each.courses, axis, &tile::Course::axis) > 0; });
+}
+
+bool Space::has_courses() const {
+  return std::ranges::any_of(operands_, [](const Operand& each) { return !each.courses.empty(); });
 }
 
 int64_t Space::group(int slot, int axis) const {
@@ -248,12 +353,13 @@ std::vector<int> Space::axes_by_stride(int slot, std::optional<bool> reduced) co
 }
 
 tile::View Space::view(int slot) const {
-  std::vector<tile::Digit> digits;
-  for (const Digit& digit : operand(slot).digits) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
+  std::vector<tile::Digit> digits = indices_of(operand(slot).digits);
   const Home& start = operand(slot).home;
   tile::Index address = tile::buffer(start.slot) + start.offset;
   for (const Size& shift : start.shifts) address += shift.index();
-  return {std::move(address), type(slot), std::move(digits)};
+  tile::View view(std::move(address), type(slot), std::move(digits));
+  for (const tile::Course& course : operand(slot).courses) view = view.following(course);
+  return view;
 }
 
 tile::Region Space::region(std::span<const int> steps) const {

@@ -2,6 +2,8 @@
 // tags and broadcasts are gone, and problems that differ only in those get the same kernel.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -19,6 +21,8 @@ struct Axis {
   /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
   char name = 0;
   std::optional<int64_t> assumed;  ///< Replaces the nominal extent.
+  /// If it was fused from several axes: the length of all but the slowest, after which their offsets repeat in shape.
+  int64_t period = 1;
 };
 
 class Space {
@@ -36,6 +40,8 @@ class Space {
     DataType type;
     std::vector<Digit> digits;
     Home home;
+    /// Along an axis that has one, the digits only guide schedules, and `simplify` leaves the axis as it is.
+    std::vector<tile::Course> courses;
   };
 
   int add_axis(const Size& extent, bool reduced = false, char name = 0);
@@ -63,6 +69,18 @@ class Space {
   /// Keeps `extent` positions of an axis, from `first`. Each tensor can start anywhere along it.
   void narrow(int axis, const Size& first, const Size& extent);
 
+  /// Keeps `count` positions of a known axis, from `first`, whatever the layouts; and its padding, if they end it.
+  void keep(int axis, int64_t first, int64_t count);
+  /// Each position of the axis gets the tensor's element that was `count` positions further on.
+  void skip(int slot, int axis, int64_t count);
+  /// The same, for any rule.
+  void redirect(int slot, int axis, const std::function<tile::Index(const tile::Index&)>& position);
+  /// Replaces the digits of the tensor along the axis.
+  void set_stride(int slot, int axis, const Size& stride);
+  /// Merges two axes that are contiguous in the destination, even if they are not in other tensors, which then follow
+  /// courses. Returns whether it could.
+  bool fuse(int outer, int inner);
+
   int rank() const { return static_cast<int>(axes_.size()); }
   const Axis& operator[](int axis) const { return axes_[axis]; }
   /// Whether no extent waits for run time. If one does, each call decides how many threads it is worth.
@@ -82,6 +100,10 @@ class Space {
   bool has(int slot) const;
   DataType type(int slot) const { return operand(slot).type; }
   std::vector<Digit> digits(int slot, int axis) const;
+  /// Null if the tensor follows its digits there.
+  const tile::Course* course(int slot, int axis) const;
+  bool has_course(int axis) const;
+  bool has_courses() const;
   /// How many positions in a row along the axis share an element of the tensor; 0 if all do, or it is absent.
   int64_t group(int slot, int axis) const;
   /// The nominal stride of the axis's fastest digit; 0 where the tensor is broadcast.
@@ -99,6 +121,11 @@ class Space {
   tile::Region region(std::span<const int> steps) const;
 
  private:
+  Operand& edit(int slot) { return *std::ranges::find(operands_, slot, &Operand::slot); }
+  /// Its course, or else one that follows its digits.
+  tile::Course way_along(int slot, int axis) const;
+  /// Whether the tensor has one stride along both axes, were they to be merged.
+  bool runs_on(const Operand& operand, int outer, int inner) const;
   int64_t even_block(int axis) const;
   bool merge(int outer, int inner);
   void remove(int axis);

@@ -2,38 +2,80 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/families/spread.hpp"
-#include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
 namespace {
+
+/// Enough for a loop's own instructions not to count.
+constexpr int usual_registers = 4;
 
 int fastest_axis(const Space& space, int slot) { return space.axes_by_stride(slot).back(); }
 
 int bits_of(const Space& space, int slot) { return size_in_bits(space.type(slot)); }
 
-double bytes_moved(const Space& space) {
-  return static_cast<double>(space.volume(first_axes(space.rank()))) *
-         (bits_of(space, slot::src) + bits_of(space, slot::dst)) / 8;
+double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
+
+double bits_in(const Space& space, int slot) {
+  std::vector<int> axes = first_axes(space.rank());
+  std::erase_if(axes, [&](int axis) { return space.digits(slot, axis).empty(); });
+  double elements = static_cast<double>(space.volume(axes));
+  for (const int axis : axes) elements /= static_cast<double>(space.group(slot, axis));
+  return elements * bits_of(space, slot);
+}
+
+/// The axis along which the tensor is contiguous, if a load along the destination's would go lane by lane.
+std::optional<int> axis_across(const Space& space, int slot) {
+  const int read = fastest_axis(space, slot);
+  const int written = fastest_axis(space, slot::dst);
+  const bool is_across = read != written && space.is_contiguous(slot, read) && space.stride(slot, written) > 1;
+  return is_across && slot != slot::rounding_seed ? std::optional(read) : std::nullopt;
+}
+
+/// The largest of the inputs that lie across the destination, or else of them all.
+int lead_of(const Space& space) {
+  int lead = slot::dst;
+  std::pair best(false, -1.0);
+  for (const Space::Operand& operand : space.operands()) {
+    const std::pair own(axis_across(space, operand.slot).has_value(), bits_in(space, operand.slot));
+    if (operand.slot == slot::dst || operand.slot == slot::rounding_seed || own <= best) continue;
+    lead = operand.slot;
+    best = own;
+  }
+  return lead;
+}
+
+MapSchedule blank_schedule(const Space& space, int ordered_by) {
+  return {.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(ordered_by), .lead = lead_of(space)};
 }
 
 int64_t per_line(const Space& space, int slot, const Target& target) {
   return 8 * target.cache_line / bits_of(space, slot);
 }
 
-/// Sets the threads, and whether to stream, once the steps are known.
-void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, int thread_limit) {
-  const double moved = bytes_moved(space);
-  schedule.threads = space.is_known() ? threads_for(cycles_to_move(moved), thread_limit) : thread_limit;
-  schedule.most_cached = most_cached_elements(space, target, schedule.threads);
-  const bool outgrows_caches = !space.is_known() || space.volume(first_axes(space.rank())) > schedule.most_cached;
-  schedule.streams = outgrows_caches &&
-                     schedule.steps[schedule.spread.lane_axis()] % per_line(space, slot::dst, target) == 0 &&
-                     space.rows_start_on(target.cache_line, slot::dst, schedule.spread.lane_axis());
+/// Sets the threads, and whether to stream, for a destination that is or is not written in whole lines.
+void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, MapWork work, bool fills_lines) {
+  if (work.bits == 0) work.bits = bits_per_element(space);
+  schedule.threads = space.is_known() ? work.threads(elements_of(space) / work.share) : work.thread_limit;
+  double most = 8 * static_cast<double>(target.l3_bytes) / work.bits;
+  if (target.l3_is_far)
+    most = std::min(most, 8.0 * static_cast<double>(target.l2_bytes) * schedule.threads / bits_of(space, slot::dst));
+  schedule.most_cached = static_cast<int64_t>(most * work.share);
+  schedule.streams =
+      fills_lines && (!space.is_known() || space.volume(first_axes(space.rank())) > schedule.most_cached);
+}
+
+/// Whether each run of the destination along `axis`, which is `run` long or ends the axis, is made of whole lines.
+bool fills_lines(const Space& space, const Target& target, int axis, int64_t run) {
+  const int64_t line = per_line(space, slot::dst, target);
+  const bool ends_well = space.length(axis) % line == 0 || space.length(axis) > 16 * line;
+  return run % line == 0 && ends_well && space.operand(slot::dst).courses.empty() &&
+         space.rows_start_on(target.cache_line, slot::dst, axis);
 }
 
 /// Cuts the axes, in the order given, for the threads; then into `blocks`, where those are longer than the steps.
@@ -53,7 +95,8 @@ struct WordLayout {
 };
 
 std::optional<WordLayout> find_word_layout(const Space& space) {
-  for (const int slot : {slot::dst, slot::src}) {
+  if (space.has_courses()) return std::nullopt;
+  for (const int slot : {slot::dst, lead_of(space)}) {
     const int count = 32 / bits_of(space, slot);
     const int within = fastest_axis(space, slot);
     if (count < 2 || !space.is_contiguous(slot, within)) continue;
@@ -69,16 +112,16 @@ std::optional<WordLayout> find_word_layout(const Space& space) {
 
 /// Each lane holds a word's elements in as many registers. The other tensor is walked in order, through patches that
 /// are a few whole lines of this one.
-MapSchedule schedule_words(const Space& space, const Target& target, int thread_limit, const WordLayout& words) {
-  MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(words.slot)};
+MapSchedule schedule_words(const Space& space, const Target& target, const MapWork& work, const WordLayout& words) {
+  MapSchedule schedule = blank_schedule(space, words.slot);
   schedule.spread = schedule.spread.with_lanes(words.across, target.lanes);
   schedule.steps[words.within] = words.count;
-  const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? slot::src : slot::dst);
+  const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? schedule.lead : slot::dst);
   // Where each lane has a row of the other tensor, few rows should be open at once: they may share a cache set.
   const bool lanes_are_rows = order.back() == words.within;
   const int vectors = lanes_are_rows ? 1 : std::clamp(target.vector_registers / 2 / words.count, 1, 2);
   schedule.steps[words.across] = vectors * target.lanes;
-  plan_traffic(schedule, space, target, thread_limit);
+  plan_traffic(schedule, space, target, work, fills_lines(space, target, words.across, schedule.steps[words.across]));
 
   constexpr int64_t longest_side = 64;
   std::vector<int64_t> patch(space.rank());
@@ -95,18 +138,71 @@ MapSchedule schedule_words(const Space& space, const Target& target, int thread_
   return schedule;
 }
 
+/// The same where the words follow each other in both tensors, so that they are walked as any long axis is.
+MapSchedule schedule_rows_of_words(const Space& space, const Target& target, const MapWork& work,
+                                   const WordLayout& words) {
+  MapSchedule schedule = blank_schedule(space, slot::dst);
+  schedule.spread = schedule.spread.with_lanes(words.across, target.lanes);
+  schedule.steps[words.within] = words.count;
+  schedule.steps[words.across] = std::max(1, usual_registers / words.count) * target.lanes;
+  schedule.breadth = usual_registers;
+  plan_traffic(schedule, space, target, work, space.rank() == 2 && words.slot == slot::dst && !space.has_padding());
+  divide(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  return schedule;
+}
+
+/// Lanes along the destination's fastest axis, in blocks of a few registers.
+MapSchedule schedule_rows(const Space& space, const Target& target, const MapWork& work) {
+  MapSchedule schedule = blank_schedule(space, slot::dst);
+  std::vector<int>& order = schedule.order;
+  const int axis = order.back();
+  schedule.spread = schedule.spread.with_lanes(axis, target.lanes);
+  schedule.breadth = usual_registers;
+  const int registers = bits_of(space, slot::dst) < 8 ? 2 * usual_registers : usual_registers;
+  const std::vector<Space::Digit> digits = space.digits(slot::dst, axis);
+  const bool is_known = space[axis].extent.known().has_value();
+  const bool is_blocked = is_known && digits.size() > 1 && digits.front().extent <= registers * target.lanes;
+  int64_t step = int64_t{registers} * target.lanes;
+  if (is_blocked) {
+    // The loop over the blocks goes where they lie in memory.
+    step = digits.front().extent;
+    const auto is_inside = [&](int other) { return space.stride(slot::dst, other) < digits[1].stride.nominal(); };
+    std::rotate(std::ranges::find_if(order, is_inside), order.end() - 1, order.end());
+  } else if (space.has_course(axis)) {
+    // Offsets are constants in a block that is whole periods long, or is the whole axis.
+    const int64_t unit = std::lcm(space[axis].period, target.lanes);
+    const bool fits = is_known && space.length(axis) <= most_unrolled_registers * target.lanes;
+    step =
+        space[axis].period == 1 && fits ? round_up(space.length(axis), unit) : std::max(unit, round_down(step, unit));
+    if (step > int64_t{2} * registers * target.lanes) schedule.strip = registers;
+  }
+  schedule.steps[axis] = static_cast<int>(step);
+  if (space.rank() > 1 && (is_blocked || (is_known && space.length(axis) <= step))) {
+    const int next = order.back() == axis ? order[order.size() - 2] : order.back();
+    schedule.steps[next] =
+        static_cast<int>(std::max<int64_t>(1, registers / ceil_div(std::min(step, space.length(axis)), target.lanes)));
+  }
+  plan_traffic(schedule, space, target, work, fills_lines(space, target, axis, is_blocked ? step : 0));
+  divide(schedule, space, order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  return schedule;
+}
+
 /// On a GPU each lane reads a run along `read` and writes one along `written`. Where those differ it holds a small
 /// square, and transposes it in its own registers; or, if alignment allows only short runs, in shared memory.
 MapSchedule schedule_warps(const Space& space, const Target& target, int read, int written) {
-  MapSchedule schedule{.order = space.axes_by_stride(slot::dst)};
+  MapSchedule schedule = blank_schedule(space, slot::dst);
   // A warp reads whole cache lines, and its neighbours complete those that it writes.
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
   if (read != written) schedule.order.push_back(read);
   schedule.order.push_back(written);
-  const int read_run = widest_aligned_run(space, slot::src, read);
+  const int read_run = widest_aligned_run(space, schedule.lead, read);
   const int written_run = widest_aligned_run(space, slot::dst, written);
   Spread spread(target);
-  if (read == written) {
+  if (space.rank() == 1 && space.length(read) > 8 * target.lanes) {
+    // One long row keeps its alignment, whatever its length.
+    const int run = std::max(widest_run(space, schedule.lead, read), widest_run(space, slot::dst, read));
+    spread.add(read, int64_t{run} * target.lanes, run);
+  } else if (read == written) {
     spread.add(read, space[read].padded, std::max(read_run, written_run));
   } else if (std::min(read_run, written_run) < 4 && !space.has_padding() &&
              2 * std::min(space.length(read), space.length(written)) > target.lanes) {
@@ -127,7 +223,7 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
   if (schedule.read_spread) schedule.steps[read] = target.lanes;
   // About 64 bytes a lane keep enough loads in flight.
   int units =
-      schedule.read_spread ? 1 : std::clamp(512 / (schedule.spread.registers() * bits_of(space, slot::src)), 1, 16);
+      schedule.read_spread ? 1 : std::clamp(512 / (schedule.spread.registers() * bits_of(space, schedule.lead)), 1, 16);
   for (const int axis : {read, written, next != schedule.order.rend() ? *next : read}) {
     const int unit = schedule.steps[axis];
     schedule.steps[axis] = units_of(space, axis, unit, units);
@@ -143,33 +239,81 @@ MapSchedule schedule_warps(const Space& space, const Target& target, int read, i
 
 }  // namespace
 
-MapSchedule schedule_copy(const Space& space, const Target& target, int thread_limit) {
+int MapWork::threads(double elements) const {
+  return threads_for(elements * std::max(cycles_to_move(bits / 8), cycles), thread_limit);
+}
+
+double bits_per_element(const Space& space) {
+  double bits = 0;
+  for (const Space::Operand& operand : space.operands())
+    bits += operand.slot == slot::rounding_seed ? 0 : bits_in(space, operand.slot);
+  return std::max(1.0, bits / std::max(1.0, elements_of(space)));
+}
+
+Space with_full_vectors(Space space, const Target& target) {
+  // Stochastic rounding finds each element's index from strides.
+  if (space.has(slot::rounding_seed) || (!target.is_gpu() && find_word_layout(space))) return space;
+  while (space.rank() > 1) {
+    const std::vector<int> order = space.axes_by_stride(slot::dst);
+    const int64_t length = space.length(order.back());
+    const int64_t unit = target.is_gpu() ? widest_run(space, slot::dst, order.back()) : target.lanes;
+    const bool unrolls = target.is_gpu() || std::lcm(length, unit) <= most_unrolled_registers * unit;
+    if (length % unit == 0 || length >= 16 * target.lanes || !unrolls ||
+        !space.is_contiguous(slot::dst, order.back()) || !space.fuse(order[order.size() - 2], order.back())) {
+      break;
+    }
+  }
+  return space;
+}
+
+Space with_pairs(Space space, const Target& target) {
+  const int axis = fastest_axis(space, slot::dst);
+  const auto has_pairs = [&](const Space::Operand& operand) {
+    if (space.digits(operand.slot, axis).empty()) return true;
+    return operand.type == bf16 && space.digits(operand.slot, axis).size() == 1 &&
+           space.rows_start_on(4, operand.slot, axis);
+  };
+  const bool is_even = space[axis].extent.is_multiple_of(2) && space[axis].extent.known();
+  if (!target.is_gpu() && !target.stores_bf16 && is_even && space.length(axis) >= 2 * usual_registers * target.lanes &&
+      !space.has_courses() && !space.has_padding() && std::ranges::all_of(space.operands(), has_pairs)) {
+    space.split(axis, 2);
+  }
+  return space;
+}
+
+bool is_too_small_to_transpose(const Space& space, const Target& target) {
+  const std::vector<int> order = space.axes_by_stride(slot::dst);
+  const std::span<const int> exchanged = std::span(order).last(2);
+  return !target.is_gpu() && space.rank() > 2 && exchanged.front() == fastest_axis(space, lead_of(space)) &&
+         space.volume(exchanged) <= 2 * usual_registers * target.lanes &&
+         with_full_vectors(space, target).rank() < space.rank();
+}
+
+MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work) {
   if (target.is_gpu())
     return schedule_warps(space, target, fastest_axis(space, slot::dst), fastest_axis(space, slot::dst));
-  if (const std::optional<WordLayout> words = find_word_layout(space); words && !why_not_transpose(space).empty())
-    return schedule_words(space, target, thread_limit, *words);
-  MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
-  schedule.spread = schedule.spread.with_lanes(schedule.order.back(), target.lanes);
-  schedule.steps[schedule.spread.lane_axis()] = (bits_of(space, slot::dst) < 8 ? 8 : 4) * target.lanes;
-  const std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
-  plan_traffic(schedule, space, target, thread_limit);
-  divide(schedule, space, schedule.order, blocks);
-  return schedule;
+  const std::optional<WordLayout> words = find_word_layout(space);
+  if (!words || why_not_transpose(space).empty()) return schedule_rows(space, target, work);
+  const auto follows_on = [&](int slot) { return space.stride(slot, words->across) == words->count; };
+  const bool is_long = follows_on(slot::dst) && follows_on(lead_of(space)) &&
+                       space.length(words->across) >= usual_registers * target.lanes;
+  return (is_long ? schedule_rows_of_words : schedule_words)(space, target, work, *words);
 }
 
 std::string why_not_transpose(const Space& space) {
-  const int read = fastest_axis(space, slot::src);
-  if (!space.is_contiguous(slot::src, read)) return "src is not contiguous along any axis";
-  return read == fastest_axis(space, slot::dst) ? "src and dst have the same fastest axis" : "";
+  const int lead = lead_of(space);
+  if (axis_across(space, lead)) return "";
+  return space.is_contiguous(lead, fastest_axis(space, lead)) ? "src and dst have the same fastest axis"
+                                                              : "src is not contiguous along any axis";
 }
 
-MapSchedule schedule_transpose(const Space& space, const Target& target, int thread_limit) {
-  const int read = fastest_axis(space, slot::src);
+MapSchedule schedule_transpose(const Space& space, const Target& target, const MapWork& work) {
+  MapSchedule schedule = blank_schedule(space, slot::dst);
+  const int read = fastest_axis(space, schedule.lead);
   const int written = fastest_axis(space, slot::dst);
   if (target.is_gpu()) return schedule_warps(space, target, read, written);
   if (const std::optional<WordLayout> words = find_word_layout(space))
-    return schedule_words(space, target, thread_limit, *words);
-  MapSchedule schedule{.steps = std::vector(space.rank(), 1), .order = space.axes_by_stride(slot::dst)};
+    return schedule_words(space, target, work, *words);
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
   schedule.order.insert(schedule.order.end(), {read, written});
   const int line = static_cast<int>(target.cache_line) / 4;
@@ -179,7 +323,15 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
   schedule.spread = schedule.spread.with_lanes(writes_few ? read : written, target.lanes);
   schedule.steps[read] = target.lanes;
   schedule.steps[written] = writes_few ? static_cast<int>(std::max<int64_t>(1, space.length(written))) : line;
-  plan_traffic(schedule, space, target, thread_limit);
+  // An input that is contiguous along a third axis gets a few positions of that, at the price of some spills.
+  for (const Space::Operand& operand : space.operands()) {
+    const int third = axis_across(space, operand.slot).value_or(read);
+    if (third == read) continue;
+    schedule.steps[third] = target.lane_group;
+    break;
+  }
+  const int lanes = schedule.spread.lane_axis();
+  plan_traffic(schedule, space, target, work, fills_lines(space, target, lanes, schedule.steps[lanes]));
 
   std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
   std::vector<int> block_order = schedule.order;
@@ -194,7 +346,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
     if (narrows) schedule.order = block_order;
   } else {
     // Rows that share cache sets do not survive until the next block, so each block takes whole lines of them.
-    const bool rows_collide = space.stride(slot::src, written) % (16 * per_line(space, slot::src, target)) == 0;
+    const bool rows_collide = space.stride(schedule.lead, written) % (16 * per_line(space, schedule.lead, target)) == 0;
     if (rows_collide) schedule.steps[read] = line;
     blocks[written] = blocks[read] = int64_t{8} * line;
     // Threads should own whole rows of the destination, or their prefetches take each other's lines.
@@ -202,7 +354,8 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, int thr
     while (blocks[read] > line && rows / blocks[read] < int64_t{2} * schedule.threads) blocks[read] /= 2;
     const int64_t ahead = 2 * target.cache_line;
     const bool rows_are_apart = space.stride(slot::dst, read) > 2 * per_line(space, slot::dst, target);
-    if (rows_are_apart && bytes_moved(space) > static_cast<double>(target.l1_bytes)) schedule.prefetch_bytes = ahead;
+    if (rows_are_apart && elements_of(space) * bits_per_element(space) / 8 > static_cast<double>(target.l1_bytes))
+      schedule.prefetch_bytes = ahead;
   }
   divide(schedule, space, block_order, blocks);
   return schedule;

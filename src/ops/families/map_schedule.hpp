@@ -6,8 +6,28 @@
 
 #include "core/target.hpp"
 #include "ops/common/space.hpp"
+#include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
+
+/// The longest block that is worth tracing whole, so that its offsets are constants.
+inline constexpr int64_t most_unrolled_registers = 64;
+
+/// What a schedule must know of a map besides its space.
+struct MapWork {
+  MapWork(int most_threads) : thread_limit(most_threads) {}  // NOLINT(google-explicit-constructor)
+
+  int thread_limit;
+  double bits = 0;    ///< Read and written for each element; or 0, for `bits_per_element` of the space.
+  double cycles = 0;  ///< Of arithmetic for each element.
+  double share = 1;   ///< How much of the kernel's destination the space is.
+
+  /// For that many elements of the destination.
+  int threads(double elements) const;
+};
+
+/// On average, over all the tensors.
+double bits_per_element(const Space& space);
 
 /// How to visit every element of the destination once.
 struct MapSchedule {
@@ -28,13 +48,25 @@ struct MapSchedule {
   int64_t most_cached = 0;
   /// How far past each row of a block to prefetch the destination, whose misses would stall the stores. Or 0.
   int64_t prefetch_bytes = 0;
+  int lead = slot::src;  ///< The input that the blocks are shaped for.
+  /// If not 0, a block is loaded, computed and stored this many registers at a time along its lanes.
+  int strip = 0;
+  /// A block of up to this many registers is computed all at once, to hide the latency of a long function.
+  int breadth = 0;
 };
 
-/// Lanes and loops follow the destination's memory. It suits any problem.
-MapSchedule schedule_copy(const Space& space, const Target& target, int thread_limit);
+/// The space, for `schedule_copy`, with its fastest axes fused until they fill vectors.
+Space with_full_vectors(Space space, const Target& target);
+/// The same, with neighbours of bf16 as an axis of 2 where whole words are cheaper to convert.
+Space with_pairs(Space space, const Target& target);
+/// Whether the axes that a transposition would exchange are so short that they are better fused.
+bool is_too_small_to_transpose(const Space& space, const Target& target);
 
-/// Blocks span the axis that is contiguous in the source and the one that is in the destination.
+/// Lanes and loops follow the destination's memory. It suits any problem.
+MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work);
+
+/// Blocks span the axis that is contiguous in an input and the one that is in the destination.
 std::string why_not_transpose(const Space& space);
-MapSchedule schedule_transpose(const Space& space, const Target& target, int thread_limit);
+MapSchedule schedule_transpose(const Space& space, const Target& target, const MapWork& work);
 
 }  // namespace kiln::ops

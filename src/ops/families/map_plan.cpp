@@ -1,0 +1,234 @@
+#include "ops/families/map_plan.hpp"
+
+#include <algorithm>
+
+#include "core/check.hpp"
+#include "core/tensor_checks.hpp"
+#include "ops/common/post_ops.hpp"
+#include "ops/common/ranking.hpp"
+#include "ops/common/run_time_dims.hpp"
+#include "ops/common/threads.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
+
+void simplify(MapPart& part) {
+  Space& space = part.space;
+  space.simplify();
+  const int bits = size_in_bits(space.type(slot::dst));
+  if (part.raw.size() == space.operands().size() && space.rank() > 0 && bits >= 8 && bits < 32) {
+    space.join_into_words();
+    space.simplify();
+  }
+  if (space.rank() == 0) space.add_axis(1);
+}
+
+View view_of(const MapPart& part, const Space& space, int slot) {
+  return std::ranges::count(part.raw, slot) > 0 ? space.view(slot).bits() : space.view(slot);
+}
+
+MapInputs inputs_of(const MapPart& part, const Space& space) {
+  MapInputs inputs;
+  for (const Space::Operand& operand : space.operands()) {
+    if (operand.slot != slot::dst) inputs.emplace(operand.slot, view_of(part, space, operand.slot));
+  }
+  return inputs;
+}
+
+/// Counts the operations that the part's function records, which serves users' post-ops too.
+double cycles_per_element(const MapPart& part, const Target& target) {
+  const ir::Program program = trace("cost", target, [&] {
+    const Block first(part.space.rank(), 0);
+    const MapInputs inputs = inputs_of(part, part.space);
+    view_of(part, part.space, slot::dst).store(first, part.function({part.space, inputs, first}));
+  });
+  double cycles = 0;
+  for (const ir::Node& node : program.nodes) {
+    if (!ir::is_vector(node.type) || node.op < ir::Op::add || node.op == ir::Op::bitcast) continue;
+    cycles += (node.op == ir::Op::div || node.op == ir::Op::sqrt ? 4 : 0.4) * (ir::is_wide(node.type) ? 2 : 1);
+  }
+  return cycles / target.lanes;
+}
+
+/// The average over the parts.
+MapWork work_of(const MapProblem& problem, const Target& target, double elements) {
+  MapWork work = problem.thread_limit;
+  for (const MapPart& part : problem.parts) {
+    const double share = elements_of(part.space) / elements;
+    work.bits += share * bits_per_element(part.space);
+    if (!target.is_gpu()) work.cycles += share * cycles_per_element(part, target);
+  }
+  return work;
+}
+
+std::string why_not_transpose(const MapPart& part, const Target& target) {
+  std::string reason = ops::why_not_transpose(part.space);
+  if (reason.empty() && is_too_small_to_transpose(part.space, target))
+    return "the axes to exchange are only a few vectors long";
+  return reason;
+}
+
+struct ScheduledPart {
+  const MapPart* part;
+  Space space;
+  MapSchedule schedule;
+
+  /// On a GPU: whether it shapes its kernel's thread blocks.
+  bool runs_alone() const { return schedule.read_spread || schedule.gathers_rows; }
+};
+
+ScheduledPart schedule_part(const MapPart& part, const Target& target, const MapWork& work, bool transposes) {
+  if (transposes && why_not_transpose(part, target).empty())
+    return {&part, part.space, schedule_transpose(part.space, target, work)};
+  Space space = with_full_vectors(part.space, target);
+  if (part.raw.empty()) space = with_pairs(std::move(space), target);
+  MapSchedule schedule = schedule_copy(space, target, work);
+  return {&part, std::move(space), std::move(schedule)};
+}
+
+/// How many of the parts, from the first, go in one kernel.
+size_t count_for_launch(std::span<const ScheduledPart> parts, const Target& target) {
+  // Each brings a buffer, and a GPU's kernel may take only 128 arguments.
+  const size_t most = std::min<size_t>(parts.size(), target.is_gpu() ? 32 : parts.size());
+  size_t count = 1;
+  while (count < most && !parts[0].runs_alone() && !parts[count].runs_alone() && !parts[count].part->waits) ++count;
+  return count;
+}
+
+void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view kernel, const Target& target) {
+  double elements = 0;
+  for (const MapPart& part : problem.parts) elements += elements_of(part.space);
+  MapWork work = work_of(problem, target, elements);
+  if (problem.bind_dims) {
+    plan.bind_dims = [bind = problem.bind_dims, work](const Arguments& call, Parameters& parameters) {
+      const int64_t count = bind(call, parameters);
+      return Workload{count == 0 ? 0 : work.threads(static_cast<double>(count))};
+    };
+  }
+  std::vector<ScheduledPart> parts;
+  for (const MapPart& part : problem.parts) {
+    work.share = elements_of(part.space) / elements;
+    parts.push_back(schedule_part(part, target, work, kernel == "transpose"));
+  }
+  for (std::span<const ScheduledPart> rest = parts; !rest.empty();) {
+    const std::span<const ScheduledPart> some = rest.first(count_for_launch(rest, target));
+    rest = rest.subspan(some.size());
+    int threads = 1;
+    for (const ScheduledPart& each : some) threads = std::max(threads, each.schedule.threads);
+    const auto program = [&] {
+      for (const auto& [part, space, schedule] : some)
+        map_program(space, schedule, inputs_of(*part, space), view_of(*part, space, slot::dst), part->function);
+    };
+    plan.launches.push_back(make_launch(plan, target, {kernel, threads, program}));
+  }
+  if (problem.add_later_kernels) problem.add_later_kernels(plan, target);
+}
+
+}  // namespace
+
+void check_sources(std::string_view operation, std::span<const Tensor> sources, std::span<const float> scales) {
+  if (sources.empty() || sources.size() > slot::most_sources)
+    reject("{}: there are {} sources; give from 1 to {}", operation, sources.size(), slot::most_sources);
+  if (!scales.empty() && scales.size() != sources.size())
+    reject("{}: there are {} scales for {} sources; give one for each, or none", operation, scales.size(),
+           sources.size());
+  for (size_t which = 0; which < sources.size(); ++which)
+    check_tensor(operation, fmt::format("sources[{}]", which), sources[which]);
+}
+
+void choose_layouts(Tensor& dst, std::span<Tensor* const> sources, int joined) {
+  const auto count_alike = [&](const Tensor& tensor) {
+    return std::ranges::count_if(first_axes(dst.rank()),
+                                 [&](int axis) { return axis == joined || tensor.dims[axis] == dst.dims[axis]; });
+  };
+  Tensor model = dst;
+  for (const Tensor* source : sources) {
+    const bool is_better = model.layout.is_any() || count_alike(*source) > count_alike(model);
+    if (is_better && !source->layout.is_any()) model = *source;
+  }
+  const auto choose = [&](Tensor& tensor) {
+    const bool takes_blocks =
+        !model.layout.blocks().empty() && std::min(count_alike(tensor), count_alike(model)) == dst.rank();
+    if (takes_blocks && tensor.layout.is_any()) tensor.layout = model.layout;
+    tensor = laid_out_like(tensor, model);
+  };
+  choose(dst);
+  for (Tensor* source : sources) choose(*source);
+}
+
+std::vector<Tensor*> addresses_of(std::span<Tensor> tensors) {
+  std::vector<Tensor*> addresses;
+  for (Tensor& tensor : tensors) addresses.push_back(&tensor);
+  return addresses;
+}
+
+Space space_of(const Tensor& dst) {
+  Space space;
+  for (const Size& extent : extents_of(dst, Role::src)) space.add_axis(extent);
+  space.add_tensor(slot::dst, dst, first_axes(dst.rank()));
+  return space;
+}
+
+MapProblem::MapProblem(std::string_view operation, const Tensor& dst, PostOps post_ops, const Device& device,
+                       const PlanOptions& options)
+    : state{.operation = operation, .device = device, .buffers = 1U << slot::dst},
+      post_ops(std::move(post_ops)),
+      thread_limit(ops::thread_limit(operation, options)),
+      space(space_of(dst)) {
+  check_no_self_overlap(operation, "dst", dst);
+  check_post_ops(operation, this->post_ops, dst);
+  state.tensor(Role::dst) = dst;
+  state.post_op_inputs = add_post_op_inputs(space, this->post_ops, dst, first_axes(dst.rank()));
+}
+
+void MapProblem::add_input(Role role, int slot, const Tensor& tensor) {
+  state.tensor(role) = tensor;
+  state.buffers |= 1U << slot;
+  space.add_tensor(slot, tensor, first_axes(tensor.rank()));
+}
+
+MapFunction MapProblem::finished(MapFunction function) const {
+  return [function = std::move(function), chain = post_ops](const Elements& x) {
+    return apply_post_ops(chain, x.space(), function(x), x.at(), [&](int slot) { return x[slot]; });
+  };
+}
+
+void MapProblem::bind_dims_of(const Tensor& src, const std::function<void(std::span<const int64_t>)>& check) {
+  if (!src.has_run_time_dims()) return;
+  bind_dims = [operation = state.operation, src, dst = state.tensor(Role::dst).value(), check](const Arguments& call,
+                                                                                               Parameters& parameters) {
+    const std::span<const int64_t> given = ops::bind_dims(operation, Role::src, src, call.src_dims, parameters);
+    if (check) check(given);
+    // The source may be broadcast along the axes that are known.
+    std::array<int64_t, max_rank> dims{};
+    for (int axis = 0; axis < dst.rank(); ++axis)
+      dims[axis] = dst.dims[axis] == run_time ? given[axis] : dst.dims[axis];
+    return check_bound_dst(operation, dst, std::span(dims).first(dst.rank()));
+  };
+}
+
+std::vector<Candidate> rank_map(MapProblem problem) {
+  static constexpr std::array<std::string_view, 2> kernels{"transpose", "copy"};
+  const bool is_empty = std::ranges::count(problem.state.tensor(Role::dst).value().dims, 0) > 0;
+  if (is_empty) problem.parts.clear();
+  // The kernels are added only to a plan that has work to do.
+  if (!is_empty || problem.bind_dims) problem.state.workload = {problem.thread_limit};
+  for (MapPart& part : problem.parts) simplify(part);
+  const auto shared = std::make_shared<const MapProblem>(std::move(problem));
+  return rank(kernels, shared->state.device, [&](const Target& target) -> Offers {
+    const auto adder = [&](std::string_view kernel) {
+      return [=, &target](Plan::State& plan) { add_kernels(plan, *shared, kernel, target); };
+    };
+    std::string why_not = "dst is empty";
+    for (const MapPart& part : shared->parts) {
+      if (!why_not.empty()) why_not = why_not_transpose(part, target);
+    }
+    return {shared->state, {{why_not, adder(kernels[0])}, {"", adder(kernels[1])}}};
+  });
+}
+
+}  // namespace kiln::ops
