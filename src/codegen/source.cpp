@@ -66,7 +66,8 @@ void check_operations(const ir::Program& program, const Target& target) {
     expect((node.op != Op::load_texel && node.op != Op::store_texel) || target.has_images, "only OpenCL has images");
     expect(node.op != Op::exp2 || target.has_exp2, "exp2 is used only where the target has it");
     expect(node.op != Op::to_bf16 || target.packs_bf16, "to_bf16 is used only where the target has it");
-    expect(node.op != Op::fma_halves || target.back_end == BackEnd::ptx, "only CUDA has fma_halves");
+    expect((node.op != Op::fma_halves && node.op != Op::pack_f16) || target.back_end == BackEnd::ptx,
+           "only CUDA has fma_halves and pack_f16");
     expect(node.op != Op::mma || std::ranges::any_of(target.dots,
                                                      [&](const DotInstruction& dot) {
                                                        return dot.a == node.storage &&

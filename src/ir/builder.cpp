@@ -88,7 +88,8 @@ Id Builder::apply(Op op, Id a, Id b, Id c) {
   if (op >= Op::equal && op <= Op::less_equal) type = is_vector(type) ? Type::mask : Type::flag;
   if (op == Op::join) type = type == Type::pair ? Type::quad : Type::pair;
   if (op == Op::to_float || op == Op::from_f16) type = Type::f32;
-  if (op == Op::to_int || op == Op::to_f16 || op == Op::to_bf16 || op == Op::splat) type = Type::s32;
+  if (op == Op::to_int || op == Op::to_f16 || op == Op::to_bf16 || op == Op::pack_f16 || op == Op::splat)
+    type = Type::s32;
   if (op == Op::widen) type = Type::index;
   if (op == Op::convert) type = type == Type::f32 ? Type::f64 : Type::f32;
   if (op == Op::bitcast && is_wide(type)) type = type == Type::f64 ? Type::s64 : Type::f64;

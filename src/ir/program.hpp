@@ -107,7 +107,9 @@ enum class Op : uint8_t {
   from_f16,  ///< The low 16 bits of an s32, as f32.
   to_f16,    ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
 
-  exp2,  ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
+  pack_f16,  ///< Two f32, rounded, as the low and the high half of an s32. For CUDA.
+  top,       ///< The larger of two f32; either, if they are equal or one is NaN.
+  exp2,      ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
   /// a * b + c on each half of the words, which hold f16 or bf16 as `storage` says.
   fma_halves,
   /// c + a x b on tensor cores, for a quad of 16 rows of `storage`, a pair of 8 columns of `DataType(immediate)`, each
@@ -135,15 +137,19 @@ enum class Op : uint8_t {
   load_box,
   store_box,   ///< Starts to copy what the group has written at a to the box of map `immediate` at b.
   boxes_read,  ///< Waits until the memory of all but the last `immediate` boxes that the group stored is free.
+  publish,     ///< Lets the products that the group starts from now on see what it has stored in shared memory.
   // Four groups in a row are a team, and must all reach each of these.
-  team_sums,   ///< Zeros for 64 rows and `immediate` columns.
-  team_begin,  ///< Comes before a batch of products.
+  team_registers,  ///< Gives up registers, or waits for others' until each lane has `immediate`, a multiple of 8.
+  team_sums,       ///< Zeros for 64 rows and `immediate` columns.
+  team_begin,      ///< Comes before a batch of products.
   /// Starts to add to a the product of the matrices that descriptors b and c name, 32 bytes deep. The first holds
-  /// `storage`, as for `mma`, and `immediate` is a `TeamProduct`.
+  /// `storage`, as for `mma`, and `immediate` is a `TeamProduct`. Or b is a quad, of each group's 16 rows, as for
+  /// `mma`.
   team_mma,
   team_end,   ///< Ends the batch.
   team_wait,  ///< Waits until at most `immediate` batches are in flight.
   team_sum,   ///< Register `immediate` of a, spread as PTX's wgmma has it.
+  team_set,   ///< Makes that register b. No product that adds to a may be in flight.
 
   /// Runs its region a times, if a is positive. If a is a flag, runs it if a holds, and again while its end's b does.
   /// Its value counts from 0.
@@ -212,16 +218,17 @@ struct Product {
   bool operator==(const Product&) const = default;
 };
 
-/// A buffer as the copy engine sees it: three axes, the first contiguous. A box is 128 bytes by `box_rows`, and has
-/// the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
+/// A buffer as the copy engine sees it: three or four axes, the first contiguous. A box is 128 bytes by `box_rows`, and
+/// has the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
 struct TensorMap {
   static constexpr int64_t longest = 1 << 30;  ///< Coordinates have 32 bits.
 
   int slot = 0;
   int64_t offset = 0;  ///< In bytes, from the start of the buffer.
   int element_bytes = 0;
-  std::array<Product, 3> extents;
-  std::array<Product, 2> strides;  ///< In elements.
+  int rank = 3;
+  std::array<Product, 4> extents;
+  std::array<Product, 3> strides;  ///< In elements.
   int box_rows = 0;
   bool multicast = false;       ///< A box that is loaded lands in every block of the cluster.
   bool rounds_to_tf32 = false;  ///< Its f32 elements, as they are loaded. Tensor cores would only drop their low bits.
@@ -275,8 +282,8 @@ inline bool has_storage(Op op) {
 }
 inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }
 inline bool is_for_matrices(Op op) { return op >= Op::matrix_begin && op <= Op::matrix_end; }
-inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_sum; }
-inline bool is_for_pipelines(Op op) { return op >= Op::barrier_init && op <= Op::team_sum; }
+inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_set; }
+inline bool is_for_pipelines(Op op) { return op >= Op::barrier_init && op <= Op::team_set; }
 bool uses(const Program& program, Op op);
 
 /// One row of the table that drives the builder, printer, verifier and passes.
@@ -284,7 +291,8 @@ struct OpInfo {
   std::string_view name;
   /// A letter for each argument. `t`: the node's own type; `i`: index; `f`: f32; `s`: s32; `v`: any vector of numbers;
   /// `w`: s32, pair or quad; `p`: pair; `q`: quad; `u`: sums; `n`: any number, the same for both; `c`: a condition;
-  /// `l`: an index or a flag; `m`: a mask or none; `o`: a flag or none; `r`: the node that opened a region.
+  /// `l`: an index or a flag; `m`: a mask or none; `o`: a flag or none; `x`: an index or a quad; `r`: the node that
+  /// opened a region.
   std::string_view arguments;
   /// The types that the node may have, by initial, with `b` for flag, `d` for f64, `l` for s64 and u64, `u` for sums
   /// and `-` for nothing.

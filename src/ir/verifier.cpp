@@ -44,6 +44,7 @@ class Verifier {
       case 'w': return type == Type::s32 || type == Type::pair || type == Type::quad;
       case 'p': return type == Type::pair;
       case 'q': return type == Type::quad;
+      case 'x': return type == Type::index || type == Type::quad;
       case 'u': return type == Type::sums;
       case 'm': return type == Type::mask;
       case 'o': return type == Type::flag;
@@ -110,7 +111,7 @@ class Verifier {
       require(below(node.type == Type::f32 ? 1 : static_cast<int>(Atomic::exchange) + 1), "no such atomic operation");
     } else if (node.op == Op::load_box || node.op == Op::store_box) {
       require(below(std::ssize(program_.thread_block.maps)), "no such map");
-    } else if (node.op == Op::team_sum) {
+    } else if (node.op == Op::team_sum || node.op == Op::team_set) {
       require(below(program_[node.arguments[0]].immediate / 2), "no such sum");
     } else if (has_address(node.op)) {
       require(node.immediate > -(1 << 30) && node.immediate < 1 << 30, "the displacement is out of range");

@@ -97,19 +97,21 @@ class CudaKernel final : public GpuKernel {
     std::array<EncodedMap, most_maps> encoded;
     for (size_t which = 0; which < maps_.size(); ++which) {
       const ir::TensorMap& map = maps_[which];
-      const std::array box{128 / map.element_bytes, map.box_rows, 1};
-      constexpr std::array steps{1, 1, 1};
-      const std::array extents{map.extents[0].value(parameters), map.extents[1].value(parameters),
-                               map.extents[2].value(parameters)};
-      const std::array strides{map.strides[0].value(parameters) * map.element_bytes,
-                               map.strides[1].value(parameters) * map.element_bytes};
+      const std::array box{128 / map.element_bytes, map.box_rows, 1, 1};
+      constexpr std::array steps{1, 1, 1, 1};
+      std::array<int64_t, 4> extents{};
+      std::array<int64_t, 3> strides{};
+      for (int axis = 0; axis < map.rank; ++axis) {
+        extents[axis] = map.extents[axis].value(parameters);
+        if (axis > 0) strides[axis - 1] = map.strides[axis - 1].value(parameters) * map.element_bytes;
+      }
       if (std::ranges::max(extents) > ir::TensorMap::longest) {
         fail(Error::Kind::unimplemented,
              "a run-time dimension is {}, but this plan's kernel takes at most {}; filter it out",
              std::ranges::max(extents), ir::TensorMap::longest);
       }
       api().check(api().encode_tensor_map, &encoded[which],
-                  map.rounds_to_tf32 ? map_type_tf32 : map_type_for(map.element_bytes), 3,
+                  map.rounds_to_tf32 ? map_type_tf32 : map_type_for(map.element_bytes), map.rank,
                   std::bit_cast<void*>(parameters[map.slot] + map.offset), extents.data(), strides.data(), box.data(),
                   steps.data(), map_no_interleave, map_swizzle_128, map_promote_128, map_fill_zeros);
       values[arguments_.size() + which] = &encoded[which];

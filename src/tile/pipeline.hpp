@@ -1,22 +1,15 @@
-// Hopper's asynchronous machinery. The groups of one thread block take roles: a producer has the copy engine fill a
-// ring of stages in shared memory, and teams of four consumers multiply what it holds on the tensor cores, and hand
-// their results back to the copy engine.
+// A matrix product on Hopper's asynchronous machinery. The groups of one thread block take roles: a producer has the
+// copy engine fill a ring of stages in shared memory, and teams of four consumers multiply what it holds on the tensor
+// cores, and hand their results back to the copy engine.
 #pragma once
 
 #include <array>
 #include <functional>
 #include <optional>
 
-#include "tile/dot.hpp"
+#include "tile/teams.hpp"
 
 namespace kiln::tile {
-
-/// The groups that issue one asynchronous product together. It has a slab of rows, and each group a strip of that.
-inline constexpr int team_groups = 4;
-inline constexpr int slab_rows = 64;
-inline constexpr int strip_rows = slab_rows / team_groups;
-/// The width of a stage, and of a box of results.
-inline constexpr int box_bytes = 128;
 
 /// A batch of matrices as the copy engine needs them. A matrix is lines of some length: an operand's length is the
 /// depth, and a result's lines are its rows.
@@ -75,17 +68,14 @@ class Pipeline {
   };
   void run(const Work& work);
 
-  // For `Work::finish`. Each takes the results for a box, which is `box_bytes` wide, and converts them to `type`.
-  /// Has the copy engine store them. Boxes are used in turn, so no loop or branch may hold this call.
+  // For `Work::finish`, as `ResultBoxes` has them.
   void store(const Corner& corner, const Tile& results, DataType type);
-  /// Their bits, with all the lanes along the columns, so that the group can store whole runs of a row.
-  Tile regroup(const Tile& results, DataType type) const;
+  Tile regroup(const Tile& results, DataType type) const { return boxes_.regroup(results, type); }
 
  private:
   class Cursor;
 
-  Index member() const { return group() % shape_.groups(); }
-  Index team() const { return member() / team_groups; }
+  static Index team() { return block_member() / team_groups; }
   Index barrier(const Index& number) const { return shared_memory() + barriers_ + number * 8; }
   Index full(const Index& stage) const { return barrier(stage); }
   Index empty(const Index& stage) const { return barrier(stages_ + stage); }
@@ -96,11 +86,8 @@ class Pipeline {
   void consume(const Work& work);
   std::vector<Tile> multiply(const Index& tile) const;
   Tile multiply_by_stages(const Index& tile, const std::function<Scales(const Index&)>& scales) const;
-  ir::Id new_sums() const;
-  void start_products(std::span<const ir::Id> sums, const Cursor& at) const;
-  Tile read(ir::Id sums) const;
-  Index box(int number) const;
-  void fill_box(const Index& box, const Tile& results, DataType type) const;
+  TeamSums new_sums() const { return {axes_, shape_.columns, operands_[0].type}; }
+  void start_products(std::span<const TeamSums> sums, const Cursor& at) const;
 
   PipelineShape shape_;
   DotAxes axes_;
@@ -111,7 +98,7 @@ class Pipeline {
   int64_t steps_;  // For each tile.
   // Shared memory holds the stages, then the boxes, then the barriers.
   int64_t stage_bytes_, stages_, barriers_;
-  int boxes_stored_ = 0;  // Of the tile that is being traced.
+  ResultBoxes boxes_{axes_, 0, 0};
 };
 
 }  // namespace kiln::tile

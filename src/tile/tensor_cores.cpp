@@ -1,5 +1,6 @@
 #include "tile/tensor_cores.hpp"
 
+#include "core/check.hpp"
 #include "tile/thread_transfer.hpp"
 
 namespace kiln::tile {
@@ -14,14 +15,7 @@ Fragments fragments(const DotOperand& operand, DataType type, const Block& block
   for (int other = 0; other < block.axes(); ++other) {
     if (other != axis && other != depth) own = own.slice(other, 0);
   }
-  const Tile elements = operand(own).broadcast(own.layout());
-  Fragments words(own.registers(axis));
-  for (int reg = 0; reg < own.registers(axis); ++reg) {
-    const Tile line = elements.slice(axis, reg);
-    for (size_t first = 0; first < line.values().size(); first += per_word)
-      words[reg].push_back(pack_factors(line.values().subspan(first, per_word), type));
-  }
-  return words;
+  return fragments_of(operand(own).broadcast(own.layout()), axis, depth, type);
 }
 
 /// Adds the products of `count` words of each line, from `first`.
@@ -29,17 +23,18 @@ Tile add_products(const Tile& accumulator, const Fragments& rows, const Fragment
                   const DotAxes& axes, const DotInstruction& instruction) {
   ir::Builder& ir = builder();
   const TileLayout& layout = accumulator.layout();
+  const int run = layout.factor(axes.columns, Place::run).extent / 2;
   const Id zero = ir.constant(Type::s32, 0);
   const auto as = [&](Type type, Id value) { return ir[value].type == type ? value : ir.apply(Op::bitcast, value); };
   std::vector<Id> sums(accumulator.values().begin(), accumulator.values().end());
   for (size_t word = first; word < first + count; word += 2) {
     for (size_t row = 0; row < rows.size(); row += 2) {
-      const Id left =
-          join_words(std::array{rows[row][word], rows[row + 1][word], rows[row][word + 1], rows[row + 1][word + 1]});
+      const Id left = left_fragment(rows, row, word);
       const int held = static_cast<int>(row) + 1 < layout.registers_along(axes.rows) ? 4 : 2;
       for (size_t column = 0; column < columns.size(); ++column) {
         const auto sum = [&](int which) -> Id& {
-          return sums[(row + which / 2) * layout.stride(axes.rows) + column * layout.stride(axes.columns) + which % 2];
+          return sums[(row + which / 2) * layout.stride(axes.rows) + column / run * layout.stride(axes.columns) +
+                      which % 2 * run + column % run];
         };
         std::array<Id, 4> before{zero, zero, zero, zero};
         for (int which = 0; which < held; ++which) before[which] = as(Type::s32, sum(which));
@@ -71,8 +66,23 @@ Id pack_factors(std::span<const Id> elements, DataType type) {
   ir::Builder& ir = builder();
   if (ir[elements[0]].type == Type::s32) return pack_word(elements);
   if (type == f32) return ir.apply(Op::bitcast, elements[0]);
-  if (type == bf16) return ir.apply(Op::to_bf16, elements[0], elements[1]);
-  return pack_word(std::array{ir.apply(Op::to_f16, elements[0]), ir.apply(Op::to_f16, elements[1])});
+  return ir.apply(type == bf16 ? Op::to_bf16 : Op::pack_f16, elements[0], elements[1]);
+}
+
+Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type) {
+  const size_t per_word = 4 / size_of(type);
+  Fragments words;
+  for (const Tile& line : unstack(elements, lines)) {
+    expect(line.layout().without(depth).registers() == 1, "an operand has registers along two axes at most");
+    std::vector<Id>& own = words.emplace_back();
+    for (size_t first = 0; first < line.values().size(); first += per_word)
+      own.push_back(pack_factors(line.values().subspan(first, per_word), type));
+  }
+  return words;
+}
+
+Id left_fragment(const Fragments& rows, size_t row, size_t word) {
+  return join_words(std::array{rows[row][word], rows[row + 1][word], rows[row][word + 1], rows[row + 1][word + 1]});
 }
 
 Tile dot_fragments(const Tile& accumulator, Fragments rows, const Fragments& columns, const DotAxes& axes,

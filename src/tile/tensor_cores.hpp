@@ -30,7 +30,13 @@ using Fragments = std::vector<std::vector<ir::Id>>;
 /// A word of `type`, from as many elements as fill it. Each is an s32 that holds its bits, or an f32 to be rounded.
 ir::Id pack_factors(std::span<const ir::Id> elements, DataType type);
 
-/// `accumulator`, of `tensor_core_spread`, plus the products.
+/// All that each lane holds of such elements.
+Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type);
+/// What one instruction takes of the rows: two of them, and two words of each.
+ir::Id left_fragment(const Fragments& rows, size_t row, size_t word);
+
+/// `accumulator`, of `tensor_core_spread`, plus the products. If each lane holds runs of neighbouring `columns`, the
+/// accumulator's runs are twice as long as those.
 Tile dot_fragments(const Tile& accumulator, Fragments rows, const Fragments& columns, const DotAxes& axes,
                    const DotInstruction& instruction);
 

@@ -42,6 +42,21 @@ std::vector<Id> words_of(std::span<const Id> elements, DataType type) {
 
 }  // namespace
 
+std::vector<Tile> unstack(const Tile& tile, int axis) {
+  const TileLayout& from = tile.layout();
+  const TileLayout to = from.without(axis);
+  const int run = from.factor(axis, Place::run).extent;
+  std::vector values(from.registers() / to.registers(), std::vector<Id>(to.registers()));
+  for (int reg = 0; reg < from.registers(); ++reg) {
+    const int position = from.position(reg, axis) * run + from.position(reg, axis, Place::run);
+    values[position][to.register_for(from, reg)] = tile.values()[reg];
+  }
+  std::vector<Tile> tiles;
+  tiles.reserve(values.size());
+  for (std::vector<Id>& own : values) tiles.emplace_back(to, std::move(own));
+  return tiles;
+}
+
 Id pack_word(std::span<const Id> elements) {
   return pack(elements, elements.size() == 2 ? u16 : elements.size() == 4 ? u8 : elements.size() == 8 ? u4 : u2);
 }

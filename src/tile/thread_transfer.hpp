@@ -55,6 +55,9 @@ class ThreadTransfer {
   std::vector<ir::Id> masks_;
 };
 
+/// A tile for each position along the axis that one lane holds, in order.
+std::vector<Tile> unstack(const Tile& tile, int axis);
+
 /// The word whose fields, lowest first, are the low bits of these elements, or f32 ones rounded to bf16.
 ir::Id pack_word(std::span<const ir::Id> elements);
 /// One, two or four words as an s32, a pair or a quad.

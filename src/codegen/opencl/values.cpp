@@ -152,6 +152,7 @@ Expression compute(Writer& out, const Node& node) {
     case Op::min:
     case Op::max: return extreme(out, node);
     case Op::fma: return {fmt::format("fma({}, {}, {})", out.value(a).text, out.value(b).text, out.value(c).text)};
+    case Op::top: return {fmt::format("fmax({}, {})", out.value(a).text, out.value(b).text)};
     case Op::sqrt: return call("sqrt");
     case Op::round: return call("rint");
     case Op::bit_and: return binary(out, node, is_truth(node.type) ? "&&" : "&");

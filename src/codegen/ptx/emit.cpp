@@ -139,6 +139,7 @@ std::string signature(const ir::Program& program, const Source& source) {
   for (size_t map = 0; map < source.maps.size(); ++map) add(fmt::format(".align 64 .b8 map{}[128]", map));
   std::string text =
       fmt::format(".visible .entry {}({})\n.reqntid {}\n", source.entry, list, source.groups_per_block * warp_lanes);
+  if (uses(program, Op::team_registers)) text += fmt::format(".maxnreg {}\n", registers_at_start(source));
   if (program.thread_block.cluster > 1) text += fmt::format(".reqnctapercluster {}\n", program.thread_block.cluster);
   return text;
 }

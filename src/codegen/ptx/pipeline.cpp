@@ -1,4 +1,5 @@
 // Barriers, the copy engine and asynchronous products. One lane acts for its group.
+#include <algorithm>
 #include <bit>
 
 #include "codegen/ptx/writer.hpp"
@@ -12,11 +13,15 @@ using ir::Node;
 using ir::Op;
 using ir::Type;
 
+int rank_of(const Writer& out, const Node& node) { return out.program().thread_block.maps[node.immediate].rank; }
+
 /// The operand that names a box of a map.
 std::string box_at(Writer& out, const Node& node, Id coordinates) {
   const Operand map = out.compute(Type::index, "mov.b64", fmt::format("map{}", node.immediate));
   const std::vector<Operand>& at = out.words(coordinates);
-  return fmt::format("[{}, {{{}, {}, {}}}]", out.compute(Type::index, "cvta.param.u64", map), at[0], at[1], at[2]);
+  std::string list = at[0];
+  for (int axis = 1; axis < rank_of(out, node); ++axis) list += ", " + at[axis];
+  return fmt::format("[{}, {{{}}}]", out.compute(Type::index, "cvta.param.u64", map), list);
 }
 
 void wait(Writer& out, Id id) {
@@ -50,18 +55,23 @@ void load_box(Writer& out, const Node& node) {
   const Operand to = out.low_word(node.arguments[0]);
   const Operand barrier = out.low_word(node.arguments[1]);
   const std::string box = box_at(out, node, node.arguments[2]);
-  out.line("@{} cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
-           out.is_first_lane(), multicast ? ".multicast::cluster" : "", to, box, barrier,
+  out.line("@{} cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
+           out.is_first_lane(), rank_of(out, node), multicast ? ".multicast::cluster" : "", to, box, barrier,
            multicast ? fmt::format(", {}", (1 << block.cluster) - 1) : "");
+}
+
+void publish(Writer& out) {
+  out.line("fence.proxy.async.shared::cta;");
+  out.line("bar.warp.sync -1;");
 }
 
 void store_box(Writer& out, const Node& node) {
   const Operand from = out.low_word(node.arguments[0]);
   const std::string box = box_at(out, node, node.arguments[1]);
   const Operand first = out.is_first_lane();
-  out.line("fence.proxy.async.shared::cta;");
-  out.line("bar.warp.sync -1;");
-  out.line("@{} cp.async.bulk.tensor.3d.global.shared::cta.bulk_group {}, [{}];", first, box, from);
+  publish(out);
+  out.line("@{} cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, [{}];", first, rank_of(out, node), box,
+           from);
   out.line("cp.async.bulk.commit_group;");
 }
 
@@ -70,14 +80,21 @@ void multiply(Writer& out, const Node& node) {
   const auto product = std::bit_cast<ir::TeamProduct>(node.immediate);
   // Only floats can be negated, and only those of 16 bits transposed.
   std::string options = is_integer(node.storage) ? "" : ", 1, 1";
-  if (size_of(node.storage) == 2)
-    options += fmt::format(", {:d}, {:d}", product.a_is_transposed, product.b_is_transposed);
+  if (size_of(node.storage) == 2) {
+    if (out[b].type == Type::index) options += fmt::format(", {:d}", product.a_is_transposed);
+    options += fmt::format(", {:d}", product.b_is_transposed);
+  }
   out.line("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {}, {}, {}, {:d}{};", out[a].immediate,
-           32 / size_of(node.storage), product_types(node.storage, product.b_type), out.whole(a), out.operand(b),
+           32 / size_of(node.storage), product_types(node.storage, product.b_type), out.whole(a), out.whole(b),
            out.operand(c), !product.replaces, options);
 }
 
 }  // namespace
+
+int registers_at_start(const Source& source) {
+  constexpr int register_file = 65536;
+  return std::min(register_file / (source.groups_per_block * warp_lanes), 255) / 8 * 8;
+}
 
 void emit_block_sync(Writer& out) {
   const ir::ThreadBlock& block = out.program().thread_block;
@@ -103,6 +120,11 @@ void emit_pipeline_operation(Writer& out, Id id) {
     case Op::boxes_read:
       out.line("cp.async.bulk.wait_group.read {};", node.immediate);
       return out.line("bar.warp.sync -1;");
+    case Op::publish: return publish(out);
+    case Op::team_registers:
+      return out.line("setmaxnreg.{}.sync.aligned.u32 {};",
+                      node.immediate < registers_at_start(out.source()) ? "dec" : "inc", node.immediate);
+    case Op::team_set: return out.move(Type::f32, out.words(a)[node.immediate], out.operand(b));
     case Op::team_sums:
       while (std::ssize(out.words(id)) < node.immediate / 2) out.words(id).push_back(out.copy(Type::f32, "0"));
       return;

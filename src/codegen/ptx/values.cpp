@@ -31,6 +31,7 @@ std::string opcode_of(Op op, Type operands) {
     case Op::rem: return "rem.u64";
     case Op::min: return number(is_float ? "min.NaN" : "min");
     case Op::max: return number(is_float ? "max.NaN" : "max");
+    case Op::top: return "max.f32";
     case Op::fma: return "fma.rn.f32";
     case Op::sqrt: return "sqrt.rn.f32";
     case Op::exp2: return "ex2.approx.ftz.f32";
@@ -195,6 +196,7 @@ Operand emit_value(Writer& out, const Node& node) {
     case Op::from_f16: return emit_from_f16(out, out.operand(a));
     case Op::to_f16: return emit_to_f16(out, out.operand(a));
     case Op::to_bf16: return out.compute(Type::s32, "cvt.rn.bf16x2.f32", out.operand(b), out.operand(a));
+    case Op::pack_f16: return out.compute(Type::s32, "cvt.rn.f16x2.f32", out.operand(b), out.operand(a));
     case Op::fma_halves:
       return out.compute(Type::s32, fmt::format("fma.rn.{}x2", kiln::name_of(node.storage)), out.in_register(a),
                          out.in_register(b), out.in_register(c));

@@ -85,6 +85,8 @@ void emit_atomic(Writer& out, ir::Id id);
 void emit_prefetch(Writer& out, const ir::Node& node);
 void emit_print(Writer& out, const ir::Node& node);
 
+/// Each lane's, in a kernel whose teams trade them.
+int registers_at_start(const Source& source);
 void emit_block_sync(Writer& out);
 void emit_pipeline_operation(Writer& out, ir::Id id);
 
