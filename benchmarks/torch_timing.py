@@ -80,7 +80,7 @@ class Loop:
     """Calls on the CPU. Python's time counts, so a call should take 100 microseconds or more."""
 
     def __init__(self, compute: Computation, sets: list[Tensors]) -> None:
-        self._call = lambda: compute(sets[0])
+        self._call: Callable[[], object] = lambda: compute(sets[0])
         self._call()
 
     def time(self, budget_ms: float) -> float:

@@ -125,6 +125,30 @@ TEST_F(GpuEngines, MatmulsInPartsAreRight) {
   check("--matmul --dt=bf16 --stag=abc --wtag=acb 2x3x20000:1x20000x24", "");
 }
 
+TEST_F(GpuEngines, MapsAreRight) { check_random(random_map, 3, 200000); }
+
+TEST_F(GpuEngines, SoftmaxesAreRight) {
+  check("--softmax --sdt=bf16 --ddt=bf16 70x128 3x20001", "");
+  check_random(random_softmax, 1, 200000);
+}
+
+TEST_F(GpuEngines, NormalizationsAreRight) {
+  check("--lnorm --dt=bf16 --flags=CH 70x768", "");
+  check_random(random_normalization, 2, 200000);
+}
+
+TEST_F(GpuEngines, AttentionsAreRight) {
+  check("--sdpa --dt=bf16 --ktag=abdc --mask=causal_bottom_right --key-lengths=150:77 2x4x70x64:2x2x64x150:2x2x150x64",
+        "");
+  check_random(random_attention, 1, 3000000);
+}
+
+TEST_F(GpuEngines, TransformerSmokeSuitesAreRight) {
+  for (const char* driver :
+       {"binary", "bnorm", "concat", "eltwise", "gnorm", "lnorm", "prelu", "sdpa", "shuffle", "softmax", "sum"})
+    check_smoke(driver, 1);
+}
+
 // These are large enough to take every form of the pipeline, and too large for a GPU that is really a CPU.
 TEST_F(GpuEngines, PipelinesAreRight) {
   std::erase_if(engines, [](const std::string& engine) { return !engine.starts_with("cuda"); });

@@ -6,6 +6,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "drivers/driver.hpp"
+
 namespace kiln::bench {
 
 std::vector<std::string> Transcript::lines_with(const std::string& text) const {
@@ -32,7 +34,8 @@ std::vector<std::string> Transcript::statuses() const {
 std::vector<std::string> Transcript::cases() const {
   std::vector<std::string> lines = results_of(*this);
   for (std::string& line : lines) {
-    for (const std::string driver : {"--ip ", "--matmul ", "--reorder ", "--reduction "}) {
+    for (const Driver& known : drivers()) {
+      const std::string driver = fmt::format("--{} ", known.name);
       if (const size_t place = line.find(driver); place != std::string::npos) line.erase(0, place + driver.size());
     }
   }

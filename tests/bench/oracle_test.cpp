@@ -8,6 +8,7 @@
 #include "oracle/outputs.hpp"
 #include "oracle/post_ops.hpp"
 #include "run/operands.hpp"
+#include "trial.hpp"
 
 namespace kiln::bench {
 namespace {
@@ -166,32 +167,6 @@ TEST(Data, ADroppedFirstOrLastTermChangesTheResult) {
     }
   }
 }
-
-/// The oracle's view of one case, such as "matmul dt=s8 2x3:3x4", with data that a test may change.
-class Trial {
- public:
-  explicit Trial(const std::string& text, bool is_on_gpu = false) {
-    const std::vector<std::string> words = split(text, ' ');
-    driver_ = find_driver(words.front());
-    Case bench_case(driver_->options, driver_->parse_descriptor(words.back(), driver_->form));
-    for (size_t i = 1; i + 1 < words.size(); ++i) bench_case.set(split(words[i], '=')[0], split(words[i], '=')[1]);
-    problem_ = driver_->describe(bench_case, Purpose::check);
-    problem_.is_on_gpu = is_on_gpu;
-    arrays_ = make_inputs(problem_, {}, true).arrays();
-  }
-
-  std::vector<double>& operator[](const std::string& name) { return arrays_[operand_named(problem_, name)].values; }
-
-  std::vector<Bounds> expected(Slot output = Slot::dst) const {
-    const Inputs inputs(problem_, arrays_);
-    return expected_outputs(inputs, driver_->oracle(inputs))[output];
-  }
-
- private:
-  const Driver* driver_;
-  Problem problem_;
-  std::vector<Array> arrays_;
-};
 
 std::vector<double> exact_values(const std::vector<Bounds>& all) {
   std::vector<double> values;

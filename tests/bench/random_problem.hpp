@@ -18,4 +18,11 @@ std::string random_quantized_matmul(uint64_t seed, int64_t work);
 std::string random_grouped_matmul(uint64_t seed, int64_t work);
 std::string random_inner_product(uint64_t seed, int64_t work);
 
+// These draw from those types and f64.
+/// Any of eltwise, binary, prelu, sum, concat and shuffle.
+std::string random_map(uint64_t seed, int64_t work);
+std::string random_softmax(uint64_t seed, int64_t work);
+std::string random_normalization(uint64_t seed, int64_t work);
+std::string random_attention(uint64_t seed, int64_t work);
+
 }  // namespace kiln::bench

@@ -42,6 +42,14 @@ TEST(RandomProblems, SmallQuantizedMatmulsAreRight) { check_sample(random_quanti
 TEST(RandomProblems, LargeQuantizedMatmulsAreRight) { check_sample(random_quantized_matmul, 50, 100000, 50000000); }
 TEST(RandomProblems, GroupedMatmulsAreRight) { check_sample(random_grouped_matmul, 50, 10, 5000000); }
 TEST(RandomProblems, InnerProductsAreRight) { check_sample(random_inner_product, 80, 10, 5000000); }
+TEST(RandomProblems, SmallMapsAreRight) { check_sample(random_map, 200, 1, 20000); }
+TEST(RandomProblems, LargeMapsAreRight) { check_sample(random_map, 15, 20000, 400000); }
+TEST(RandomProblems, SmallSoftmaxesAreRight) { check_sample(random_softmax, 70, 1, 20000); }
+TEST(RandomProblems, LargeSoftmaxesAreRight) { check_sample(random_softmax, 10, 20000, 400000); }
+TEST(RandomProblems, SmallNormalizationsAreRight) { check_sample(random_normalization, 90, 1, 20000); }
+TEST(RandomProblems, LargeNormalizationsAreRight) { check_sample(random_normalization, 12, 20000, 400000); }
+TEST(RandomProblems, SmallAttentionsAreRight) { check_sample(random_attention, 40, 10, 100000); }
+TEST(RandomProblems, LargeAttentionsAreRight) { check_sample(random_attention, 15, 100000, 30000000); }
 
 }  // namespace
 }  // namespace kiln::bench

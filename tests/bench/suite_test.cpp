@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "../support/random.hpp"
 #include "harness.hpp"
 #include "kiln/device.hpp"
 
@@ -28,6 +29,27 @@ class Suite : public testing::Test {
     EXPECT_EQ(passes.size(), count) << result.out.substr(0, 2000);
     EXPECT_THAT(passes, testing::Each(ContainsRegex(fmt::format("--impl=jit:[^ ]*:{} ", Device::cpu().isa()))));
     EXPECT_THAT(result.lines_with(":FAILED "), testing::IsEmpty());
+  }
+
+  /// The short form runs one in `step` of the forward cases. Only rounding, in types other than f32, is invalid.
+  static void expect_forward_passes(const std::string& driver, size_t count, size_t forward, size_t step) {
+    if (!exists(smoke_file(driver))) GTEST_SKIP() << "no ../shared";
+    std::vector<std::string> cases =
+        run_bench(fmt::format("--mode=L --{} --batch={}", driver, smoke_file(driver))).cases();
+    EXPECT_EQ(cases.size(), count);
+    std::erase_if(cases, [](const std::string& text) { return text.starts_with("--dir=BWD"); });
+    ASSERT_EQ(cases.size(), forward);
+
+    std::string command = "--" + driver;
+    size_t chosen = 0;
+    for (size_t i = 0; i < forward; i += full_tests() ? 1 : step, ++chosen) command += " --reset " + cases[i];
+    const Transcript result = run_bench(command);
+    const std::vector<std::string> invalid = result.lines_with("SKIPPED (Invalid case)");
+    EXPECT_THAT(invalid, testing::Each(ContainsRegex("f16 .*--alg=round")));
+    // No logarithm of a probability is above 0.
+    const std::vector<std::string> zeros = result.lines_with(":MISTRUSTED ");
+    EXPECT_THAT(zeros, testing::Each(ContainsRegex("--ddt=u8 .*--alg=logsoftmax")));
+    expect_generated_passes(result, chosen - invalid.size() - zeros.size());
   }
 };
 
@@ -66,6 +88,18 @@ TEST_F(Suite, MatmulGpuSmoke) {
   if (!exists(file)) GTEST_SKIP() << "no ../shared";
   expect_generated_passes(run_bench("--matmul --batch=" + file), 559);
 }
+
+TEST_F(Suite, EltwiseSmokeForward) { expect_forward_passes("eltwise", 210, 108, 1); }
+TEST_F(Suite, BinarySmoke) { expect_forward_passes("binary", 250, 250, 1); }
+TEST_F(Suite, PreluSmokeForward) { expect_forward_passes("prelu", 32, 20, 1); }
+TEST_F(Suite, SumSmoke) { expect_forward_passes("sum", 52, 52, 1); }
+TEST_F(Suite, ConcatSmoke) { expect_forward_passes("concat", 150, 150, 7); }
+TEST_F(Suite, ShuffleSmokeForward) { expect_forward_passes("shuffle", 20, 10, 1); }
+TEST_F(Suite, SoftmaxSmokeForward) { expect_forward_passes("softmax", 104, 68, 1); }
+TEST_F(Suite, LayerNormSmokeForward) { expect_forward_passes("lnorm", 188, 92, 7); }
+TEST_F(Suite, GroupNormSmokeForward) { expect_forward_passes("gnorm", 188, 128, 1); }
+TEST_F(Suite, BatchNormSmokeForward) { expect_forward_passes("bnorm", 100, 64, 11); }
+TEST_F(Suite, AttentionSmoke) { expect_forward_passes("sdpa", 16, 16, 1); }
 
 }  // namespace
 }  // namespace kiln::bench

@@ -34,6 +34,21 @@ TEST_F(Turns, TheClocksCostDoesNotShowInShortCalls) {
   EXPECT_NEAR(contest({rival('k', 20e-6)}, {.budget_ms = 10})[0].median, 20e-6, 0.1e-6);
 }
 
+TEST_F(Turns, EachSetIsRestoredBeforeItIsUsedAgainAndThatIsNotTimed) {
+  std::vector<bool> is_used(3);
+  const auto mark = [&](bool used, double ms) {
+    return [&, used, ms](size_t first_set, int64_t count) {
+      for (size_t set = first_set; set < first_set + count; ++set) {
+        EXPECT_NE(is_used[set % 3], used);
+        is_used[set % 3] = used;
+        time += ms;
+      }
+    };
+  };
+  EXPECT_NEAR(contest({mark(true, 1e-3)}, {.budget_ms = 1, .sets = 3, .restore = mark(false, 0.01)})[0].median, 1e-3,
+              1e-4);
+}
+
 TEST_F(Turns, ADevicesTimerGivesTheTimesWhileTheClockKeepsTheBudget) {
   const auto half = [this](const std::function<void()>& batch) {
     const double start = time;

@@ -99,7 +99,8 @@ double round_to(DataType type, double value, Direction direction) {
   const Format& format = format_of(type);
   if (std::isnan(value)) return format.has_nan() ? value : 0;
   if (type == boolean) return value != 0 ? 1 : 0;
-  if (format.is_integer()) return std::clamp(round_whole(value, direction), format.lowest, format.highest);
+  // Adding 0 removes the sign of a zero, which would show in a quotient.
+  if (format.is_integer()) return std::clamp(round_whole(value, direction), format.lowest, format.highest) + 0.0;
   if (type == f64) return value;
   if (type == f32 && direction == Direction::nearest) return static_cast<float>(value);
   if (type == e8m0)

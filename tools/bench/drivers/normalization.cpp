@@ -22,7 +22,7 @@ bool is_over_last_axis(Kind kind) { return kind == Kind::layer || kind == Kind::
 struct Sets {
   Sets(Kind kind, const Dims& src, int64_t groups) : channels(src, is_over_last_axis(kind) ? -1 : 1) {
     if (is_over_last_axis(kind)) {
-      dims = src.size() > 1 ? Dims(src.begin(), src.end() - 1) : Dims{1};
+      dims = Dims(src.begin(), src.end() - 1);
       run_length = channels.length;
     } else if (kind == Kind::group) {
       dims = {src[0], groups};
@@ -141,7 +141,7 @@ void add_statistics(Problem& problem, Normalization& norm, const Case& bench_cas
   if (!norm.statistics_are_given && bench_case["dir"] == "FWD_I") return;
   const Tensor tensor = make_tensor(norm.src.type == f64 ? "f64" : "f32", sets.dims,
                                     bench_case.has("stat_tag") ? bench_case["stat_tag"] : "abx");
-  norm.statistics = withhold_dims(tensor, norm.src.rank() > 1 ? withheld : 0);
+  norm.statistics = withhold_dims(tensor, withheld);
   for (const Slot slot : {Slot::mean, Slot::variance}) {
     if (slot == Slot::mean && norm.kind == Kind::rms) continue;
     problem.operands.push_back(

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "drivers/driver.hpp"
+#include "oracle/outputs.hpp"
+#include "run/operands.hpp"
+#include "text.hpp"
+
+namespace kiln::bench {
+
+/// The oracle's view of one case, such as "matmul dt=s8 2x3:3x4", with data that a test may change.
+class Trial {
+ public:
+  explicit Trial(const std::string& text, bool is_on_gpu = false) {
+    const std::vector<std::string> words = split(text, ' ');
+    driver_ = find_driver(words.front());
+    Case bench_case(driver_->options, driver_->parse_descriptor(words.back(), driver_->form));
+    for (size_t i = 1; i + 1 < words.size(); ++i) bench_case.set(split(words[i], '=')[0], split(words[i], '=')[1]);
+    problem_ = driver_->describe(bench_case, Purpose::check);
+    problem_.is_on_gpu = is_on_gpu;
+    arrays_ = make_inputs(problem_, {}, true).arrays();
+  }
+
+  const Problem& problem() const { return problem_; }
+  Description& description() { return problem_.description; }
+  std::vector<double>& operator[](const std::string& name) { return arrays_[operand_named(problem_, name)].values; }
+
+  std::vector<Bounds> expected(Slot output = Slot::dst) const {
+    const Inputs inputs(problem_, arrays_);
+    Expected all = expected_outputs(inputs, driver_->oracle(inputs));
+    if (driver_->side_oracle != nullptr) all.merge(driver_->side_oracle(inputs));
+    return all[output];
+  }
+
+ private:
+  const Driver* driver_;
+  Problem problem_;
+  std::vector<Array> arrays_;
+};
+
+}  // namespace kiln::bench
