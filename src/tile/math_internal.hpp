@@ -34,8 +34,8 @@ struct TwoFloats {
 /// s = f / (2 + f), and `later_terms` is the series in s^2 of what s + s^3 / 3 lacks of that, over s^3.
 TwoFloats precise_half_log(const Tile& f, std::span<const double> later_terms);
 
-/// exp(x) for x up to about 80, as softmax needs it: 0 where the result would be subnormal, and otherwise with a
-/// relative error below 3e-7 + 8e-8 * |x|. On f64 it is `exp`.
+/// exp(x) for x up to about 80, as softmax needs it: where the result would be subnormal it is that or 0, and elsewhere
+/// it has a relative error below 3e-7 + 8e-8 * |x|. On f64 it is `exp`.
 Tile quick_exp(const Tile& x);
 
 /// x / divisor on f32, from a reciprocal and one correction. It is exact wherever the quotient is, and otherwise within

@@ -68,7 +68,8 @@ Id blend_and_collect(std::span<const Id> inputs, std::span<const int> source) {
   const int lanes = builder().lanes();
   std::vector<int> blended(lanes, any_lane);
   for (const int from : source) {
-    if (std::exchange(blended[from % lanes], from) != any_lane) return collect(inputs, source);
+    const int before = std::exchange(blended[from % lanes], from);
+    if (before != any_lane && before != from) return collect(inputs, source);
   }
   const Id all = collect(inputs, blended);
   return shuffle(all, all, [&](int lane) { return lane < std::ssize(source) ? source[lane] % lanes : any_lane; });
@@ -135,6 +136,8 @@ Id combine_neighbours(Id a, Id b, const Combine& combine) {
 
 std::vector<Id> rearrange(std::span<const Id> inputs, std::span<const int> source) {
   const int lanes = builder().lanes();
+  // Spreading an input pays only if several results share it.
+  if (std::ssize(source) <= lanes) return {blend_and_collect(inputs, source)};
   std::vector<Id> spreads;
   for (int input = 0; input < std::ssize(inputs); ++input) {
     if (const std::optional<Id> value = spread(inputs[input], input * lanes, source)) spreads.push_back(*value);

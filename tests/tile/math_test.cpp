@@ -12,6 +12,7 @@
 #include "kiln/tile/control.hpp"
 #include "support/accuracy.hpp"
 #include "support/random.hpp"
+#include "tile/math_internal.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -30,6 +31,19 @@ double exact_soft_relu(double x) { return std::max(x, 0.0) + std::log1p(std::exp
 /// x * gate, where a gate of 0 wins over an infinite x.
 double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
 double exact_gelu_erf(double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }
+
+double exact_gelu_tanh(double x) {
+  return gated(x, exact_logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+double exact_mish(double x) { return gated(x, std::tanh(exact_soft_relu(x))); }
+
+Tile bounded_quick_exp(const Tile& x) { return quick_exp(min(x, 80)); }
+double bounded_exp(double x) { return std::exp(std::min(x, 80.0)); }
+/// As a fraction of the bound that `quick_exp` states.
+double quick_exp_error(float got, double exact) {
+  if (!(exact >= 0x1p-126)) return std::isnan(exact) == std::isnan(got) && !(got > 0x1p-126) ? 0 : INFINITY;
+  return std::fabs(got / exact - 1) / (3e-7 + 8e-8 * std::fabs(std::log(exact)));
+}
 
 class Math : public TargetTest {
  protected:
@@ -75,7 +89,6 @@ class Math : public TargetTest {
 };
 KILN_TEST_ON_HOST_TARGETS(Math);
 
-// A stride of 1 tries every input, in a minute or two for each function.
 TEST_P(Math, ExpIsWithin2Ulp) {
   expect_within(2, ulp_error, "exp", exp, [](double x) { return std::exp(x); }, 3);
 }
@@ -168,15 +181,11 @@ TEST_P(Math, GeluErfKeepsItsBounds) {
   }
 }
 
-TEST_P(Math, GeluTanhKeepsItsBounds) {
-  expect_composite("gelu_tanh", gelu_tanh, [](double x) {
-    return gated(x, exact_logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-  });
-}
+TEST_P(Math, GeluTanhKeepsItsBounds) { expect_composite("gelu_tanh", gelu_tanh, exact_gelu_tanh); }
 
-TEST_P(Math, MishKeepsItsBounds) {
-  expect_composite("mish", mish, [](double x) { return gated(x, std::tanh(exact_soft_relu(x))); });
-}
+TEST_P(Math, MishKeepsItsBounds) { expect_composite("mish", mish, exact_mish); }
+
+TEST_P(Math, QuickExpKeepsItsBound) { expect_within(1, quick_exp_error, "quick_exp", bounded_quick_exp, bounded_exp); }
 
 TEST_P(Math, SwishKeepsItsBounds) {
   for (const float alpha : {1.0F, 1.702F, -1.0F, 0.1F, 1e30F}) {
@@ -228,6 +237,55 @@ TEST_P(Math, SinIsOddAndCosIsEvenAndNeitherIsBeyondOne) {
   std::erase_if(inputs, [](float x) { return !std::isfinite(x); });
   expect_symmetric_and_bounded(sin, -1, inputs);
   expect_symmetric_and_bounded(cos, 1, inputs);
+}
+
+struct Bounded {
+  std::string name;
+  double bound;
+  ErrorMeasure measure;
+  ArrayFunction::Function function;
+  Reference reference;
+};
+void PrintTo(const Bounded& bounded, std::ostream* out) { *out << bounded.name; }
+
+std::vector<Bounded> bounded_functions() {
+  return {
+      {"exp", 2, ulp_error, exp, [](double x) { return std::exp(std::clamp(x, -200.0, 200.0)); }},
+      {"log", 2, ulp_error, log, [](double x) { return x < 0 ? NAN : std::log(x); }},
+      {"exp2", 2, ulp_error, exp2, [](double x) { return std::exp2(std::clamp(x, -200.0, 200.0)); }},
+      {"log2", 2, ulp_error, log2, [](double x) { return x < 0 ? NAN : std::log2(x); }},
+      {"rsqrt", 2, ulp_error, rsqrt, [](double x) { return x < 0 ? NAN : 1 / std::sqrt(x); }},
+      {"erf", 2, ulp_error, erf, [](double x) { return std::erf(x); }},
+      {"sin", 4, ulp_error, sin, exact_sin},
+      {"cos", 4, ulp_error, cos, exact_cos},
+      {"tanh", 4, ulp_error, tanh, [](double x) { return std::tanh(x); }},
+      {"logistic", 4, ulp_error, logistic, exact_logistic},
+      {"elu", 4, ulp_error, [](const Tile& x) { return elu(x, 1); },
+       [](double x) { return x > 0 ? x : std::expm1(x); }},
+      {"small_pow", 4, ulp_error, [](const Tile& x) { return pow(x, 1.9); },
+       [](double x) { return x < 0 && std::isfinite(x) ? NAN : std::pow(x, 1.9); }},
+      {"large_pow", 4, ulp_error, [](const Tile& x) { return pow(x, -17.3); },
+       [](double x) { return x < 0 && std::isfinite(x) ? NAN : std::pow(x, -17.3); }},
+      {"gelu_erf", composite_bound, mixed_error, gelu_erf, exact_gelu_erf},
+      {"gelu_tanh", composite_bound, mixed_error, gelu_tanh, exact_gelu_tanh},
+      {"mish", composite_bound, mixed_error, mish, exact_mish},
+      {"swish", composite_bound, mixed_error, [](const Tile& x) { return swish(x, 1); },
+       [](double x) { return gated(x, exact_logistic(x)); }},
+      {"soft_relu", composite_bound, mixed_error, [](const Tile& x) { return soft_relu(x, 1); }, exact_soft_relu},
+      {"quick_exp", 1, quick_exp_error, bounded_quick_exp, bounded_exp},
+  };
+}
+
+using EveryFloat = testing::TestWithParam<Bounded>;
+INSTANTIATE_TEST_SUITE_P(Functions, EveryFloat, testing::ValuesIn(bounded_functions()),
+                         testing::PrintToStringParamName());
+
+// Each takes a minute or two, so docs/accuracy.md says how to ask for them.
+TEST_P(EveryFloat, DISABLED_IsWithinItsBound) {
+  const auto& [name, bound, measure, function, reference] = GetParam();
+  const WorstError worst = worst_error(ArrayFunction(host_targets().front(), function), reference, measure, 1);
+  fmt::print("{}: {}\n", name, testing::PrintToString(worst));
+  EXPECT_LE(worst.error, bound);
 }
 
 /// Seeded draws from all bit patterns, from the ranges where exponentials turn, and from ever closer to 1.

@@ -33,6 +33,15 @@ Tile load_across(const View& src, const Block& block, const TileLayout& read_spr
   return square.load(own);
 }
 
+/// Prefetches as many bytes as a block has, from some way past its start.
+void fetch(const View& view, const Block& block) {
+  const int64_t ahead = 16 * target().cache_line;
+  int64_t bits = size_in_bits(view.type());
+  for (int axis = 0; axis < block.axes(); ++axis) bits *= block[axis].size;
+  for (int64_t byte = 0; 8 * byte < bits; byte += target().cache_line)
+    access({.op = ir::Op::prefetch}, view.address_of(block) + ahead + byte);
+}
+
 /// One map, as it is traced.
 struct Walk {
   const Space& space;
@@ -49,6 +58,11 @@ struct Walk {
 
   /// A tensor whose lanes are not its neighbours is cheapest to load by whole blocks.
   void write_strip(Elements elements, const View& out) const {
+    if (schedule.prefetch_bytes > 0) out.shifted(schedule.prefetch_bytes).prefetch(elements.at());
+    for (const int slot : schedule.prefetched) {
+      if (slot != slot::dst || !out.is_streaming()) fetch(slot == slot::dst ? out : inputs.at(slot), elements.at());
+    }
+
     const int lanes = elements.at().lane_axis();
     for (const auto& [slot, view] : inputs) {
       const bool is_scattered =
@@ -61,7 +75,7 @@ struct Walk {
 
   void write_block(const Elements& elements, const View& out) const {
     const Block& block = elements.at();
-    if (schedule.prefetch_bytes > 0) out.shifted(schedule.prefetch_bytes).prefetch(block);
+
     if (schedule.strip == 0) return write_strip(elements, out);
     for (int first = 0; first < block.registers(block.lane_axis()); first += schedule.strip)
       write_strip(elements.within(block.slice(block.lane_axis(), first, schedule.strip)), out);

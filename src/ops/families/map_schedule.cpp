@@ -21,6 +21,8 @@ int bits_of(const Space& space, int slot) { return size_in_bits(space.type(slot)
 
 double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
 
+bool has_many_tensors(const Space& space) { return space.operands().size() > 8; }
+
 double bits_in(const Space& space, int slot) {
   std::vector<int> axes = first_axes(space.rank());
   std::erase_if(axes, [&](int axis) { return space.digits(slot, axis).empty(); });
@@ -89,6 +91,42 @@ void divide(MapSchedule& schedule, const Space& space, std::span<const int> orde
   for (auto axis = order.begin(); axis != last; ++axis) schedule.cuts.push_back({*axis, blocks[*axis]});
 }
 
+/// How many bytes of the tensor the loops pass through in a row.
+int64_t bytes_in_a_row(const Space& space, int slot, std::span<const int> order) {
+  int64_t elements = 1;
+  for (const int axis : order | std::views::reverse) {
+    if (space.stride(slot, axis) != elements || space.digits(slot, axis).size() > 1 ||
+        space.course(slot, axis) != nullptr)
+      break;
+    elements *= space.length(axis);
+  }
+  return elements / 8 * bits_of(space, slot);
+}
+
+/// Finishes a schedule that walks the destination in the order of its memory.
+void plan_rows(MapSchedule& schedule, const Space& space, const Target& target, const MapWork& work,
+               bool has_whole_lines) {
+  const auto is_sequential = [&](int slot) { return bytes_in_a_row(space, slot, schedule.order) >= 16 * 1024; };
+  // Short rows that follow each other fill lines too, and a streaming store need only be aligned to its own size.
+  const int lanes = schedule.spread.lane_axis();
+  const bool is_aligned = std::ranges::all_of(space.operand(slot::dst).digits, [&](const Space::Digit& digit) {
+    return digit.axis == lanes || digit.stride == 1 ||
+           digit.stride.is_multiple_of(target.lanes * std::max<int64_t>(1, space.stride(slot::dst, lanes)));
+  });
+  plan_traffic(schedule, space, target, work, has_whole_lines || (is_sequential(slot::dst) && is_aligned));
+
+  // Stores miss sooner than loads. From memory, the chip's own prefetchers do better, as long as the tensors are few.
+  const double bits = elements_of(space) / work.share * (work.bits > 0 ? work.bits : bits_per_element(space));
+  const double caches_filled = bits / 8 / static_cast<double>(target.l2_bytes * schedule.threads);
+  const bool fetches_inputs = caches_filled > 1 && (!schedule.streams || has_many_tensors(space));
+  for (const Space::Operand& operand : space.operands()) {
+    if ((operand.slot == slot::dst ? caches_filled > 0.5 : fetches_inputs) && is_sequential(slot::dst) &&
+        is_sequential(operand.slot))
+      schedule.prefetched.push_back(operand.slot);
+  }
+  divide(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+}
+
 /// A tensor in which a few neighbours along one axis fill a 32-bit word, and the words follow another.
 struct WordLayout {
   int slot, within, across, count;
@@ -144,10 +182,10 @@ MapSchedule schedule_rows_of_words(const Space& space, const Target& target, con
   MapSchedule schedule = blank_schedule(space, slot::dst);
   schedule.spread = schedule.spread.with_lanes(words.across, target.lanes);
   schedule.steps[words.within] = words.count;
-  schedule.steps[words.across] = std::max(1, usual_registers / words.count) * target.lanes;
-  schedule.breadth = usual_registers;
-  plan_traffic(schedule, space, target, work, space.rank() == 2 && words.slot == slot::dst && !space.has_padding());
-  divide(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  // Taking words apart and joining them makes for long chains, which only many registers at once can hide.
+  schedule.breadth = std::max(2 * usual_registers, words.count);
+  schedule.steps[words.across] = schedule.breadth / words.count * target.lanes;
+  plan_rows(schedule, space, target, work, false);
   return schedule;
 }
 
@@ -157,8 +195,9 @@ MapSchedule schedule_rows(const Space& space, const Target& target, const MapWor
   std::vector<int>& order = schedule.order;
   const int axis = order.back();
   schedule.spread = schedule.spread.with_lanes(axis, target.lanes);
-  schedule.breadth = usual_registers;
-  const int registers = bits_of(space, slot::dst) < 8 ? 2 * usual_registers : usual_registers;
+  // Many tensors may share a cache set, so each is left only after several lines.
+  schedule.breadth = has_many_tensors(space) ? target.vector_registers / 2 : usual_registers;
+  const int registers = std::max(bits_of(space, slot::dst) < 8 ? 2 * usual_registers : 0, schedule.breadth);
   const std::vector<Space::Digit> digits = space.digits(slot::dst, axis);
   const bool is_known = space[axis].extent.known().has_value();
   const bool is_blocked = is_known && digits.size() > 1 && digits.front().extent <= registers * target.lanes;
@@ -182,8 +221,7 @@ MapSchedule schedule_rows(const Space& space, const Target& target, const MapWor
     schedule.steps[next] =
         static_cast<int>(std::max<int64_t>(1, registers / ceil_div(std::min(step, space.length(axis)), target.lanes)));
   }
-  plan_traffic(schedule, space, target, work, fills_lines(space, target, axis, is_blocked ? step : 0));
-  divide(schedule, space, order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  plan_rows(schedule, space, target, work, fills_lines(space, target, axis, is_blocked ? step : 0));
   return schedule;
 }
 

@@ -48,6 +48,8 @@ struct MapSchedule {
   int64_t most_cached = 0;
   /// How far past each row of a block to prefetch the destination, whose misses would stall the stores. Or 0.
   int64_t prefetch_bytes = 0;
+  /// The tensors that are walked in long runs from beyond a core's own caches, and so are fetched some lines ahead.
+  std::vector<int> prefetched;
   int lead = slot::src;  ///< The input that the blocks are shaped for.
   /// If not 0, a block is loaded, computed and stored this many registers at a time along its lanes.
   int strip = 0;
