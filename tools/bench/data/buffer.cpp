@@ -161,7 +161,12 @@ PoisonedTensor::PoisonedTensor(const Tensor& tensor, std::span<const double> val
                                Padding padding)
     : tensor_(tensor), buffer_(bytes_of(tensor), placement), watched_(pages_to_watch(tensor, buffer_)) {
   for (std::span<std::byte> bytes : watched_) std::ranges::fill(bytes, poison_for(tensor.type));
-  if (is_blocked() && padding == Padding::zero) std::memset(buffer_.data(), 0, buffer_.size());
+  if (is_blocked() && padding == Padding::zero) {
+    // The rest of the last byte is not padding.
+    const int64_t bits = IndexMap(tensor).extent() * format_of(tensor.type).bits;
+    std::memset(buffer_.data(), 0, bits / 8);
+    if (bits % 8 != 0) buffer_.data()[bits / 8] &= std::byte{0xFF} << (bits % 8);
+  }
   scatter(tensor, values, buffer_.data());
 }
 

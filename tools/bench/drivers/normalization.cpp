@@ -73,7 +73,7 @@ Fill source_fill(DataType type, const Sets& sets, Purpose purpose) {
     const auto [centre, radius] = cloud_of(set, format, purpose);
     const bool is_last = position == sets.position(set, sets.size() - 1);
     if (is_last && purpose == Purpose::check && !format.is_integer() && set % 32 == 21)
-      return set % 64 == 21 ? double{NAN} : HUGE_VAL;
+      return set % 64 == 21 || format.bits <= 8 ? double{NAN} : HUGE_VAL;
     const bool stands_out = is_last || position == sets.position(set, 0);
     return centre + radius * (stands_out ? std::pow(sets.size(), 0.25) * random.real(0.5, 1) : random.real(-1, 1));
   };
@@ -184,14 +184,15 @@ struct Moments {
   double mean_error = 0, variance_error = 0;
 };
 
-Moments measure(std::span<const double> values, bool is_centred, double unit) {
+Moments measure(std::span<const double> values, bool is_centred, const Precision& precision) {
+  const double unit = precision.unit();
   const auto average = [&](auto term) {
     long double total = 0;
     for (const double x : values) total += term(x);
     return static_cast<double>(total / values.size());
   };
   // Besides the sum's roundings, there are two for the division by the count.
-  const double roundings = depth_of_sum(std::ssize(values)) + 2;
+  const double roundings = precision.depth_of_sum(std::ssize(values)) + 2;
   Moments moments;
   if (is_centred) {
     moments.mean = average([](double x) { return x; });
@@ -219,7 +220,7 @@ std::vector<Moments> moments_of(const Inputs& inputs, const Normalization& norm,
     }
     std::vector<double> values(sets.size());
     for (int64_t i = 0; i < sets.size(); ++i) values[i] = round_to(precision.type, src[sets.position(set, i)]);
-    moments[set] = measure(values, is_centred, precision.unit());
+    moments[set] = measure(values, is_centred, precision);
   }
   return moments;
 }

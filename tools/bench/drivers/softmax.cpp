@@ -108,7 +108,7 @@ std::vector<Bounds> softmax_of(std::span<const double> line, Algorithm algorithm
   }
   const auto sum = static_cast<double>(total);
   const double unit = precision.unit();
-  const double sum_error = slack / sum + depth_of_sum(std::ssize(line)) * unit;
+  const double sum_error = slack / sum + precision.depth_of_sum(std::ssize(line)) * unit;
 
   std::vector<Bounds> results;
   for (const double x : line) {

@@ -90,7 +90,7 @@ class AttentionOracle {
     const int64_t size = query_.dims[3];
     const double* query = &query_.values[row * size];
     // The scale is rounded, and so is its product with the query or with the sum.
-    const double dot_error = depth_of_sum(size) * sum_unit_ + 3 * precision_.unit();
+    const double dot_error = precision_.depth_of_sum(size) * sum_unit_ + 3 * precision_.unit();
     const KeyRange seen = keys_seen(attention_, at[2], length_of(at[0]));
     std::vector<Term> terms;
     for (int64_t key = seen.begin; key < seen.end; ++key) {
@@ -124,7 +124,7 @@ class AttentionOracle {
     }
 
     // An error in a weight moves both the weighted sum and the total.
-    const double summing_error = depth_of_sum(std::ssize(terms)) * sum_unit_ + 2 * precision_.unit();
+    const double summing_error = precision_.depth_of_sum(std::ssize(terms)) * sum_unit_ + 2 * precision_.unit();
     std::vector<double> sums(results.size());
     std::vector<double> sum_errors(results.size());
     double total = 0;

@@ -19,6 +19,11 @@ double raised(double value, const Precision& precision) {
   return high > FLT_MAX && !is_double ? HUGE_VAL : high;
 }
 
+double depth_in_blocks(int64_t terms) {
+  const auto count = static_cast<double>(terms);
+  return std::min(count, 32 + 2 * std::sqrt(count));
+}
+
 }  // namespace
 
 Bounds around(double value, double error) {
@@ -39,15 +44,14 @@ Bounds Precision::product(const Bounds& x, const Bounds& y) const {
 
 Bounds Precision::quotient(const Bounds& x, double y) const { return product(x, rounded(exactly(1 / y))); }
 
+double Precision::depth_of_sum(int64_t terms) const {
+  return type == f64 ? static_cast<double>(terms) : depth_in_blocks(terms);
+}
+
 Bounds rounded(Bounds x) { return Precision().rounded(x); }
 Bounds operator+(const Bounds& x, const Bounds& y) { return Precision().sum(x, y); }
 Bounds operator*(const Bounds& x, const Bounds& y) { return Precision().product(x, y); }
 Bounds operator/(const Bounds& x, double y) { return Precision().quotient(x, y); }
-
-double depth_of_sum(int64_t terms) {
-  const auto count = static_cast<double>(terms);
-  return std::min(count, 32 + 2 * std::sqrt(count));
-}
 
 double quantum_of(std::span<const double> values) {
   constexpr uint64_t leading_one = uint64_t{1} << 52;
@@ -64,7 +68,7 @@ double quantum_of(std::span<const double> values) {
 Bounds float_sum(DataType type, double total, int64_t terms, double reach, double quantum) {
   const double whole_range = format_of(type).whole_range();
   // The terms' magnitudes add up to at most twice the reach.
-  const double depth = depth_of_sum(terms);
+  const double depth = depth_in_blocks(terms);
   // Where it is exact, every partial sum is of the type, in whatever order the terms are added.
   const Bounds sum = reach <= whole_range * quantum ? exactly(total) : around(total, depth / whole_range * 2 * reach);
   return type == f64 ? sum : rounded(sum);

@@ -84,10 +84,9 @@ struct Precision {
   Bounds sum(const Bounds& x, const Bounds& y) const;
   Bounds product(const Bounds& x, const Bounds& y) const;
   Bounds quotient(const Bounds& x, double y) const;
+  /// The most roundings that a term of a sum passes through. A sum in f32 is added in blocks; one in f64 need not be.
+  double depth_of_sum(int64_t terms) const;
 };
-
-/// The most roundings that a term passes through, in a sum that is added in blocks.
-double depth_of_sum(int64_t terms);
 
 /// The largest power of two that divides every finite one of `values`.
 double quantum_of(std::span<const double> values);
