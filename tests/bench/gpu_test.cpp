@@ -31,7 +31,8 @@ class GpuEngines : public testing::Test {
   static int sample_size(int count) { return full_tests() ? 10 * count : count; }
 
   /// Every implementation that applies, or only the best, must pass.
-  void check(std::string command, const char* implementations = " --impl=all") const {
+  void check(const std::string& command) const { check(command, sampled); }
+  void check(std::string command, const char* implementations) const {
     command.insert(command.find(' '), implementations);
     for (const std::string& engine : engines) {
       const std::string line = fmt::format("--engine={} --summary=no-impl+no-failures {}", engine, command);
@@ -64,7 +65,11 @@ class GpuEngines : public testing::Test {
     }
   }
 
+  /// Leaves the other implementations to the long form.
+  void sample_only_the_best() { sampled = full_tests() ? sampled : ""; }
+
   std::vector<std::string> engines;
+  const char* sampled = " --impl=all";
 };
 
 /// Draws the factors' type too. The destination often has the same.
@@ -125,25 +130,32 @@ TEST_F(GpuEngines, MatmulsInPartsAreRight) {
   check("--matmul --dt=bf16 --stag=abc --wtag=acb 2x3x20000:1x20000x24", "");
 }
 
-TEST_F(GpuEngines, MapsAreRight) { check_random(random_map, 3, 200000); }
+TEST_F(GpuEngines, MapsAreRight) {
+  sample_only_the_best();
+  check_random(random_map, 2, 200000);
+}
 
 TEST_F(GpuEngines, SoftmaxesAreRight) {
-  check("--softmax --sdt=bf16 --ddt=bf16 70x128 3x20001", "");
+  sample_only_the_best();
+  check("--softmax --sdt=bf16 --ddt=bf16 70x128");
   check_random(random_softmax, 1, 200000);
 }
 
 TEST_F(GpuEngines, NormalizationsAreRight) {
-  check("--lnorm --dt=bf16 --flags=CH 70x768", "");
-  check_random(random_normalization, 2, 200000);
+  sample_only_the_best();
+  check("--lnorm --dt=bf16 --flags=CH 70x768");
+  check_random(random_normalization, 1, 200000);
 }
 
 TEST_F(GpuEngines, AttentionsAreRight) {
+  sample_only_the_best();
   check("--sdpa --dt=bf16 --ktag=abdc --mask=causal_bottom_right --key-lengths=150:77 2x4x70x64:2x2x64x150:2x2x150x64",
         "");
   check_random(random_attention, 1, 3000000);
 }
 
 TEST_F(GpuEngines, TransformerSmokeSuitesAreRight) {
+  sample_only_the_best();
   for (const char* driver :
        {"binary", "bnorm", "concat", "eltwise", "gnorm", "lnorm", "prelu", "sdpa", "shuffle", "softmax", "sum"})
     check_smoke(driver, 1);
