@@ -165,6 +165,13 @@ Index SharedSpace::take_barriers(int count, int arrivals) {
   return first;
 }
 
+void SharedSpace::synchronise() {
+  const Index unused = take_barriers(1, 1);
+  perform(Op::block_sync);
+  // This returns at once, and is the first `barrier_wait`, which loads must follow.
+  wait_for(unused, 1);
+}
+
 Id Panels::descriptor_at(const Index& offset, const Index& slab, int first_depth) const {
   const Index line = slab * slab_rows;
   const auto [row, column] =
@@ -203,18 +210,6 @@ void Ring::clear_rows(const Index& item, const Index& first) const {
 
 void Ring::release(const Index& item) const {
   perform(Op::barrier_release, 0, (empty_ + item % stages_ * bytes_per_barrier).value());
-}
-
-Turns::Turns(SharedSpace& space, int teams) : teams_(teams), barriers_(space.take_barriers(teams, team_groups)) {}
-
-void Turns::take(const Index& turn) const {
-  const Index team = block_member() / team_groups;
-  if (teams_ > 1) wait_for(barriers_ + team * bytes_per_barrier, (turn + select(team == 0, 1, 0)) % 2);
-}
-
-void Turns::pass() const {
-  const Index next = (block_member() / team_groups + 1) % teams_;
-  if (teams_ > 1) perform(Op::barrier_arrive, 0, (barriers_ + next * bytes_per_barrier).value());
 }
 
 }  // namespace kiln::tile

@@ -83,7 +83,7 @@ class ResultBoxes {
   int stored_ = 0;
 };
 
-/// Hands out the thread block's shared memory. A `block_sync` must come before the first use of a barrier.
+/// Hands out the thread block's shared memory.
 class SharedSpace {
  public:
   /// What the barriers take, however many there are.
@@ -95,6 +95,8 @@ class SharedSpace {
   static int64_t take(int64_t bytes);
   /// The address of the first.
   Index take_barriers(int count, int arrivals);
+  /// Every group must reach this, before it uses a barrier or loads from a buffer.
+  void synchronise();
 
  private:
   int barriers_ = 0;
@@ -136,20 +138,6 @@ class Ring {
   int stages_;
   int64_t offset_;
   Index full_, empty_;
-};
-
-/// Lets teams start their products one after another, so that each does its other work behind the others'.
-class Turns {
- public:
-  Turns(SharedSpace& space, int teams);
-
-  /// Each team counts its own turns, from 0.
-  void take(const Index& turn) const;
-  void pass() const;
-
- private:
-  int teams_;
-  Index barriers_;
 };
 
 }  // namespace kiln::tile

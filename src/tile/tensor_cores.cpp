@@ -81,6 +81,21 @@ Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type
   return words;
 }
 
+Tile to_words(const Fragments& fragments) {
+  std::vector<Id> words;
+  for (const std::vector<Id>& line : fragments) words.insert(words.end(), line.begin(), line.end());
+  return {TileLayout()
+              .with_registers(0, static_cast<int>(fragments.size()))
+              .with_registers(1, static_cast<int>(fragments[0].size())),
+          std::move(words)};
+}
+
+Fragments to_fragments(const Tile& words) {
+  Fragments fragments;
+  for (const Tile& line : unstack(words, 0)) fragments.emplace_back(line.values().begin(), line.values().end());
+  return fragments;
+}
+
 Id left_fragment(const Fragments& rows, size_t row, size_t word) {
   return join_words(std::array{rows[row][word], rows[row + 1][word], rows[row][word + 1], rows[row + 1][word + 1]});
 }

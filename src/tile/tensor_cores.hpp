@@ -32,6 +32,9 @@ ir::Id pack_factors(std::span<const ir::Id> elements, DataType type);
 
 /// All that each lane holds of such elements.
 Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type);
+/// The same words as a tile, which a variable or memory can hold: lines along axis 0, and their words along axis 1.
+Tile to_words(const Fragments& fragments);
+Fragments to_fragments(const Tile& words);
 /// What one instruction takes of the rows: two of them, and two words of each.
 ir::Id left_fragment(const Fragments& rows, size_t row, size_t word);
 

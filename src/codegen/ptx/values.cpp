@@ -138,6 +138,24 @@ Operand exclusive_or(Writer& out, const Node& node) {
                      out.operand(node.arguments[1]), truth_table);
 }
 
+/// Nor does it see that one instruction joins a half of one word to a half of another.
+Operand inclusive_or(Writer& out, const Node& node) {
+  const auto masks = [&](const Node& by) {
+    return by.op == Op::bit_and && out.is_constant(by.arguments[1]) && out[by.arguments[1]].immediate == 0xffff;
+  };
+  const auto shifts = [](const Node& by, Op op) { return by.op == op && by.immediate == 16; };
+  const auto is_half = [&](const Node& half) { return masks(half) || shifts(half, Op::shift_right); };
+  const bool is_upper_first = out[node.arguments[0]].op == Op::shift_left;
+  const Node& upper = out[node.arguments[is_upper_first ? 0 : 1]];
+  const Node& lower = out[node.arguments[is_upper_first ? 1 : 0]];
+  if (node.type != Type::s32 || !shifts(upper, Op::shift_left) || !masks(lower)) return plain(out, node);
+  const Node& high = out[upper.arguments[0]];
+  const Node& low = out[lower.arguments[0]];
+  if (!is_half(high) || !is_half(low)) return plain(out, node);
+  return out.compute(Type::s32, "prmt.b32", out.operand(low.arguments[0]), out.operand(high.arguments[0]),
+                     (masks(low) ? 0x10 : 0x32) | (masks(high) ? 0x5400 : 0x7600));
+}
+
 Operand shuffle(Writer& out, const Node& node) {
   const auto exchange = [&](std::string_view opcode, Id value, const auto& lane) {
     return out.compute(node.type, opcode, out.in_register(value), lane, warp_lanes - 1, -1);
@@ -187,6 +205,7 @@ Operand emit_value(Writer& out, const Node& node) {
     case Op::select:
       return out.compute(node.type, fmt::format("selp.{}", number_type(node.type)), out.operand(b), out.operand(c),
                          out.operand(a));
+    case Op::bit_or: return inclusive_or(out, node);
     case Op::bit_xor: return exclusive_or(out, node);
     case Op::shuffle: return shuffle(out, node);
     case Op::word: return out.words(a)[node.immediate];

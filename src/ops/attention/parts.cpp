@@ -25,16 +25,17 @@ Parts::Parts(Plan::State& plan, const Problem& problem, int64_t count)
       offset_ + count * rows_ * (2 + problem.space.length(axis::width)) * size_of(storage_type(problem.real));
 }
 
-View Parts::view(int64_t first, int64_t width) const {
+View Parts::view(int64_t first, bool has_width) const {
+  const int64_t width = has_width ? problem_.space.length(axis::width) : 1;
   std::vector<Digit> digits{{axis::key, 0, rows_ * width}};
-  if (width > 1) digits.push_back({axis::width, 0, 1});
+  if (has_width) digits.push_back({axis::width, 0, 1});
   int64_t stride = problem_.space.volume(row_axes) * width;
   for (const int axis : row_axes) digits.push_back({axis, 0, stride /= problem_.space.length(axis)});
   const DataType type = storage_type(problem_.real);
   return {buffer(slot::shared_scratch) + offset_ + first * size_of(type), type, std::move(digits)};
 }
 
-View Parts::sums() const { return view(2 * rows_ * count_, problem_.space.length(axis::width)); }
+View Parts::sums() const { return view(2 * rows_ * count_, true); }
 
 void Parts::combine(const Block& row, const Sweep& columns) const {
   const Sweep parts = Sweep::whole(axis::key, count_, count_, target().is_gpu() ? 16 : 1);

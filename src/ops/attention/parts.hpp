@@ -13,9 +13,9 @@ class Parts {
   Parts(Plan::State& plan, const Problem& problem, int64_t count);
 
   /// The score that a part's weights are relative to: `lowest_score` or more.
-  tile::View tops() const { return view(0, 1); }
+  tile::View tops() const { return view(0, false); }
   /// The sum of its weights, exp(score - top).
-  tile::View totals() const { return view(rows_ * count_, 1); }
+  tile::View totals() const { return view(rows_ * count_, false); }
   /// The sums of its weights times the values, along `axis::width` too.
   tile::View sums() const;
 
@@ -23,7 +23,7 @@ class Parts {
   void add_combining(Plan::State& plan, const Target& target) const;
 
  private:
-  tile::View view(int64_t first, int64_t width) const;
+  tile::View view(int64_t first, bool has_width) const;
   void combine(const tile::Block& row, const tile::Sweep& columns) const;
 
   const Problem& problem_;
