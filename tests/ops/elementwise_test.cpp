@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -194,8 +195,8 @@ class Maps : public testing::TestWithParam<Device> {
  protected:
   static void SetUpTestSuite() { GpuTest::SetUpTestSuite(); }
   static bool is_cpu() { return GetParam().kind() == Device::Kind::cpu; }
-  /// How many problems to draw. A GPU's driver compiles slowly.
-  static int draws() { return (is_cpu() ? 60 : 3) * (full_tests() ? 20 : 1); }
+  /// How many problems to draw. A GPU's driver compiles slowly, and the interpreter runs slowly.
+  static int draws() { return (!is_cpu() ? 2 : GetParam().isa() == "none" ? 15 : 50) * (full_tests() ? 20 : 1); }
 
   template <class Description>
   static Plan plan_for(const Description& description) {
@@ -510,6 +511,24 @@ TEST(MapPlans, ThreadsFollowTheArithmetic) {
   };
   EXPECT_THAT(calls_for({tensor, tensor, {Function::relu}}), ElementsAre());
   EXPECT_THAT(calls_for({tensor, tensor, {Function::pow, 1, 2.7F}, {gelu_erf()}}), ElementsAre(testing::Gt(2)));
+}
+
+TEST(MapPlans, LargeResultsAreRightAtAnyAlignmentAndInPlace) {
+  for (const int64_t width : {8, 49}) {
+    const Tensor rows{f32, {5'000'000 / width, width}};
+    const Plan plan = make_plan(BinaryOp{rows, {f32, {1, width}}, rows}, Device::cpu(), {.filter = is_fast});
+    const Floats row = whole_numbers(width);
+    const Floats src(rows.elements(), 100);
+    const GuardedPages pages(rows.bytes() + 4);
+    for (const int skipped : {0, 1}) {
+      float* const dst = std::bit_cast<float*>(pages.bytes().data()) + skipped;
+      plan.run({.src = src.data(), .dst = dst, .src1 = row.data()});
+      plan.run({.src = dst, .dst = dst, .src1 = row.data()});
+      int64_t wrong = 0;
+      for (size_t at = 0; at < src.size(); ++at) wrong += dst[at] == 100 + 2 * row[at % width] ? 0 : 1;
+      EXPECT_EQ(wrong, 0) << width << " wide, from element " << skipped;
+    }
+  }
 }
 
 TEST(MapPlans, AConcatWakesItsThreadsOnce) {

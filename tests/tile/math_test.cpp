@@ -12,6 +12,7 @@
 #include "kiln/tile/control.hpp"
 #include "support/accuracy.hpp"
 #include "support/random.hpp"
+#include "tile/convert.hpp"
 #include "tile/math_internal.hpp"
 
 namespace kiln::tile {
@@ -245,27 +246,35 @@ struct Bounded {
   ErrorMeasure measure;
   ArrayFunction::Function function;
   Reference reference;
+  ArrayFunction::Function in_f64 = function;  ///< Empty if the language has no such thing.
 };
 void PrintTo(const Bounded& bounded, std::ostream* out) { *out << bounded.name; }
 
+Tile erf_in_f64(const Tile& x) {
+  const Tile stretched = clamp(x, -9, 9) * std::numbers::sqrt2;
+  return select(abs(x) < 1e-3, x * fma(x * x, -1.0 / 3, 1) * (2 * std::numbers::inv_sqrtpi),
+                2 * gelu_erf(stretched) / stretched - 1);
+}
+
 std::vector<Bounded> bounded_functions() {
   return {
-      {"exp", 2, ulp_error, exp, [](double x) { return std::exp(std::clamp(x, -200.0, 200.0)); }},
-      {"log", 2, ulp_error, log, [](double x) { return x < 0 ? NAN : std::log(x); }},
-      {"exp2", 2, ulp_error, exp2, [](double x) { return std::exp2(std::clamp(x, -200.0, 200.0)); }},
-      {"log2", 2, ulp_error, log2, [](double x) { return x < 0 ? NAN : std::log2(x); }},
-      {"rsqrt", 2, ulp_error, rsqrt, [](double x) { return x < 0 ? NAN : 1 / std::sqrt(x); }},
-      {"erf", 2, ulp_error, erf, [](double x) { return std::erf(x); }},
-      {"sin", 4, ulp_error, sin, exact_sin},
-      {"cos", 4, ulp_error, cos, exact_cos},
+      {"exp", 2, ulp_error, exp, [](double x) { return std::exp(x); }},
+      {"log", 2, ulp_error, log, [](double x) { return std::log(x); }},
+      {"exp2", 2, ulp_error, exp2, [](double x) { return std::exp2(x); },
+       [](const Tile& x) { return exp(x * std::numbers::ln2); }},
+      {"log2", 2, ulp_error, log2, [](double x) { return std::log2(x); },
+       [](const Tile& x) { return log(x) * std::numbers::log2e; }},
+      {"rsqrt", 2, ulp_error, rsqrt, [](double x) { return 1 / std::sqrt(x); }},
+      {"erf", 2, ulp_error, erf, [](double x) { return std::erf(x); }, erf_in_f64},
+      {"sin", 4, ulp_error, sin, exact_sin, {}},
+      {"cos", 4, ulp_error, cos, exact_cos, {}},
       {"tanh", 4, ulp_error, tanh, [](double x) { return std::tanh(x); }},
       {"logistic", 4, ulp_error, logistic, exact_logistic},
       {"elu", 4, ulp_error, [](const Tile& x) { return elu(x, 1); },
        [](double x) { return x > 0 ? x : std::expm1(x); }},
-      {"small_pow", 4, ulp_error, [](const Tile& x) { return pow(x, 1.9); },
-       [](double x) { return x < 0 && std::isfinite(x) ? NAN : std::pow(x, 1.9); }},
+      {"small_pow", 4, ulp_error, [](const Tile& x) { return pow(x, 1.9); }, [](double x) { return std::pow(x, 1.9); }},
       {"large_pow", 4, ulp_error, [](const Tile& x) { return pow(x, -17.3); },
-       [](double x) { return x < 0 && std::isfinite(x) ? NAN : std::pow(x, -17.3); }},
+       [](double x) { return std::pow(x, -17.3); }},
       {"gelu_erf", composite_bound, mixed_error, gelu_erf, exact_gelu_erf},
       {"gelu_tanh", composite_bound, mixed_error, gelu_tanh, exact_gelu_tanh},
       {"mish", composite_bound, mixed_error, mish, exact_mish},
@@ -276,14 +285,52 @@ std::vector<Bounded> bounded_functions() {
   };
 }
 
+/// What the function's measure would give, against its f64 form.
+Tile estimated_error(const Bounded& bounded, const Tile& x) {
+  const Tile wide = convert_to(x, Type::f64);
+  const Tile got = clamp(convert_to(bounded.function(x), Type::f64), -0x1p128, 0x1p128);
+  const Tile exact = clamp(bounded.in_f64(wide), -0x1p128, 0x1p128);
+  const Tile magnitude = min(abs(exact), std::numeric_limits<float>::max());
+  Tile unit = max(magnitude, 1);
+  if (bounded.measure == ulp_error) unit = max(bitcast(bitcast(magnitude) & 0x7ffp52) * 0x1p-23, 0x1p-149);
+  if (bounded.measure == quick_exp_error)
+    unit = select(magnitude < 0x1p-126, 1, magnitude * fma(min(abs(wide), 88), 8e-8, 3e-7));
+  return select(is_nan(got) ^ is_nan(exact), INFINITY, to_float(abs(got - exact) / unit));
+}
+
+/// Of each 65,536 floats in a row, the one whose estimated error is the worst. It is far faster than the C library.
+std::vector<float> suspects(const Bounded& bounded) {
+  constexpr int run = 1 << 16;
+  const ArrayFunction search(
+      host_targets().front(),
+      [&](const Tile& first) {
+        Var worst(to_float(first) * 0);
+        Var found(first);
+        loop(run, [&](const Index& turn) {
+          const Tile bits = first + to_tile(turn);
+          const Tile error = estimated_error(bounded, bitcast(bits));
+          const Tile is_worse = error > worst;
+          worst = select(is_worse, error, worst);
+          found = select(is_worse, bits, found);
+        });
+        return bitcast(found);
+      },
+      s32, f32);
+  std::vector<uint32_t> firsts(run);
+  for (uint32_t which = 0; which < run; ++which) firsts[which] = which * run;
+  return search(firsts);
+}
+
 using EveryFloat = testing::TestWithParam<Bounded>;
 INSTANTIATE_TEST_SUITE_P(Functions, EveryFloat, testing::ValuesIn(bounded_functions()),
                          testing::PrintToStringParamName());
 
-// Each takes a minute or two, so docs/accuracy.md says how to ask for them.
+// Together they take some minutes, so docs/accuracy.md says how to ask for them.
 TEST_P(EveryFloat, DISABLED_IsWithinItsBound) {
-  const auto& [name, bound, measure, function, reference] = GetParam();
-  const WorstError worst = worst_error(ArrayFunction(host_targets().front(), function), reference, measure, 1);
+  const auto& [name, bound, measure, function, reference, in_f64] = GetParam();
+  const ArrayFunction compiled(host_targets().front(), function);
+  const WorstError worst = in_f64 ? worst_error(compiled, reference, measure, suspects(GetParam()))
+                                  : worst_error(compiled, reference, measure, 1);
   fmt::print("{}: {}\n", name, testing::PrintToString(worst));
   EXPECT_LE(worst.error, bound);
 }

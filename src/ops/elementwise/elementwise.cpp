@@ -143,16 +143,14 @@ MapFunction sum_of(const std::vector<Term>& terms, const Space& space, DataType 
 
 /// Reserves scratch memory for the running total of a sum that takes several kernels.
 Tensor add_running_total(Plan::State& state, const Sum& sum) {
-  const auto any_source = [&](const auto& test) { return std::ranges::any_of(sum.sources, test, &Tensor::type); };
-  const auto is_long = [](DataType type) { return ir::is_wide(register_type(type)); };
-  const bool is_exact = !any_source(std::not_fn(is_integer)) && std::ranges::all_of(sum.scales, is_small_integer);
-  if (is_exact && any_source([](DataType type) { return size_in_bits(type) == 64; })) {
+  std::vector<DataType> types;
+  for (const Tensor& source : sum.sources) types.push_back(source.type);
+  const Numbers numbers(types, result_type(sum.dst, sum.post_ops), std::ranges::all_of(sum.scales, is_small_integer));
+  if (numbers.are_exact() && std::ranges::count(types, 64, size_in_bits) > 0) {
     fail(Error::Kind::unimplemented,
-         "sum: {} sources are too many for 64-bit integers on OpenCL; add them in several sums", sum.sources.size());
+         "sum: {} sources are too many for 64-bit integers on OpenCL; add them in several sums", types.size());
   }
-  const DataType type = is_exact                                                              ? s64
-                        : any_source(is_long) || is_long(sum.dst.type) || sum.dst.type == s32 ? f64
-                                                                                              : f32;
+  const DataType type = numbers.are_exact() ? s64 : storage_type(numbers.common_type());
   ir::Product bytes = count_of(sum.dst, Role::src);
   bytes.factor *= size_of(type);
   if (bytes.slots.empty()) {
@@ -261,7 +259,8 @@ std::vector<Candidate> implementations(const Sum& sum, const Device& device, con
     std::vector<Term> terms;
     if (!is_last) space.move_tensor(slot::dst, {slot::shared_scratch, 0});
     if (first > 0) {
-      space.add_tensor(terms.emplace_back(Term{slot::shared_scratch, 1}).slot, total, axes);
+      terms.push_back({slot::shared_scratch, 1});
+      space.add_tensor(slot::shared_scratch, total, axes);
     }
     for (int which = first; which < std::min(count, first + most); ++which) {
       terms.push_back({slot::first_source + which, sum.scales.empty() ? 1 : sum.scales[which]});

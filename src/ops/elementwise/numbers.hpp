@@ -21,6 +21,7 @@ class Numbers {
   Numbers(std::span<const DataType> sources, DataType result, bool may_be_exact);
 
   bool are_exact() const { return are_exact_; }
+  tile::Type common_type() const { return common_; }
   /// As f32, or as f64 where that would lose digits that the result has room for.
   tile::Tile real(const tile::Tile& x) const;
   /// In the type of the results. It keeps the order of numbers, though it may saturate or round them.

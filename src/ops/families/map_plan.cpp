@@ -68,7 +68,7 @@ MapWork work_of(const MapProblem& problem, const Target& target, double elements
 std::string why_not_transpose(const MapPart& part, const Target& target) {
   std::string reason = ops::why_not_transpose(part.space);
   if (reason.empty() && is_too_small_to_transpose(part.space, target))
-    return "the axes to exchange are only a few vectors long";
+    return "the axes to exchange hardly fill a vector";
   return reason;
 }
 

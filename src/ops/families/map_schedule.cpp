@@ -27,7 +27,7 @@ double bits_in(const Space& space, int slot) {
   std::vector<int> axes = first_axes(space.rank());
   std::erase_if(axes, [&](int axis) { return space.digits(slot, axis).empty(); });
   double elements = static_cast<double>(space.volume(axes));
-  for (const int axis : axes) elements /= static_cast<double>(space.group(slot, axis));
+  for (const int axis : axes) elements /= static_cast<double>(std::max<int64_t>(1, space.group(slot, axis)));
   return elements * bits_of(space, slot);
 }
 
@@ -95,9 +95,8 @@ void divide(MapSchedule& schedule, const Space& space, std::span<const int> orde
 int64_t bytes_in_a_row(const Space& space, int slot, std::span<const int> order) {
   int64_t elements = 1;
   for (const int axis : order | std::views::reverse) {
-    if (space.stride(slot, axis) != elements || space.digits(slot, axis).size() > 1 ||
-        space.course(slot, axis) != nullptr)
-      break;
+    const bool is_plain = space.digits(slot, axis).size() == 1 && space.course(slot, axis) == nullptr;
+    if (!is_plain || space.stride(slot, axis) != elements) break;
     elements *= space.length(axis);
   }
   return elements / 8 * bits_of(space, slot);
@@ -120,9 +119,8 @@ void plan_rows(MapSchedule& schedule, const Space& space, const Target& target, 
   const double caches_filled = bits / 8 / static_cast<double>(target.l2_bytes * schedule.threads);
   const bool fetches_inputs = caches_filled > 1 && (!schedule.streams || has_many_tensors(space));
   for (const Space::Operand& operand : space.operands()) {
-    if ((operand.slot == slot::dst ? caches_filled > 0.5 : fetches_inputs) && is_sequential(slot::dst) &&
-        is_sequential(operand.slot))
-      schedule.prefetched.push_back(operand.slot);
+    const bool misses = operand.slot == slot::dst ? caches_filled > 0.5 : fetches_inputs;
+    if (misses && is_sequential(slot::dst) && is_sequential(operand.slot)) schedule.prefetched.push_back(operand.slot);
   }
   divide(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
 }
@@ -323,8 +321,7 @@ bool is_too_small_to_transpose(const Space& space, const Target& target) {
   const std::vector<int> order = space.axes_by_stride(slot::dst);
   const std::span<const int> exchanged = std::span(order).last(2);
   return !target.is_gpu() && space.rank() > 2 && exchanged.front() == fastest_axis(space, lead_of(space)) &&
-         space.volume(exchanged) <= 2 * usual_registers * target.lanes &&
-         with_full_vectors(space, target).rank() < space.rank();
+         2 * space.volume(exchanged) < 3 * target.lanes && with_full_vectors(space, target).rank() < space.rank();
 }
 
 MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work) {

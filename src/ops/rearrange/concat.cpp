@@ -141,7 +141,7 @@ std::optional<Space> woven_space(Space space, std::span<const Stretch> stretches
       return max(first, min(at, last)) - first;
     });
   }
-  space.add({position_slot, u8, {{axis, 0, 1}}, {position_slot, 0}});
+  space.add({position_slot, u8, {{axis, 0, 1}}, space.home(stretches[0].slot)});
   return space;
 }
 
