@@ -116,9 +116,10 @@ void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
   if (shared == 0) return loop(total, visit);
   // A core takes a run of pieces, to stay in its own caches. A GPU's groups share theirs, and take pieces in turn.
   if (target().is_gpu()) {
-    IndexVar next(among == Takers::blocks ? block_position(0) : group());
-    return for_([&] { return next < total; }, [&] { next += among == Takers::blocks ? block_count(0) : groups(); },
-                [&] { visit(next); });
+    const int cluster = builder().thread_block().cluster;
+    IndexVar next(among == Takers::blocks ? block_position(0) / cluster : group());
+    return for_([&] { return next < total; },
+                [&] { next += among == Takers::blocks ? block_count(0) / cluster : groups(); }, [&] { visit(next); });
   }
   const Index first = total * group() / groups();
   loop(total * (group() + 1) / groups() - first, [&](const Index& turn) { visit(first + turn); });

@@ -40,7 +40,7 @@ struct Cut {
 enum class Takers : uint8_t { groups, blocks };
 
 /// Runs `body` for each piece; the first cut varies slowest. The pieces of the first `shared` cuts, whose axes must
-/// differ, are dealt out among the launch's groups or its thread blocks.
+/// differ, are dealt out among the launch's groups or its thread blocks, of which a cluster counts as one.
 void for_each_piece(const Region& region, std::span<const Cut> cuts, int shared,
                     const std::function<void(const Region&)>& body, Takers among = Takers::groups);
 

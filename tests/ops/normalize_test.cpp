@@ -111,6 +111,8 @@ std::vector<std::variant<Softmax, Normalization>> shapes() {
           softmax_of({300, 40}, 0),
           softmax_of({3, 8200}, 1),
           softmax_of({40, 60001}, 1),
+          softmax_of({5, 600000}, 1),
+          softmax_of({900, 200}, 0),
           softmax_of({1, 1}, 1),
           norm_of(Kind::layer, {7}),
           norm_of(Kind::layer, {3, 33, 130}, "cab"),
@@ -120,6 +122,8 @@ std::vector<std::variant<Softmax, Normalization>> shapes() {
           norm_of(Kind::group, {2, 30, 7, 5}, "aBcd16b", 3),
           norm_of(Kind::group, {3, 24, 11}, "aBc16b", 6),
           norm_of(Kind::group, {5, 6}, "", 1),
+          norm_of(Kind::group, {3, 1, 8}, "aBc2b"),
+          norm_of(Kind::group, {3, 6, 8}, "Abc2a", 2),
           norm_of(Kind::batch, {9, 5, 7, 7}),
           norm_of(Kind::batch, {40, 70, 2, 2}),
           norm_of(Kind::batch, {3, 17, 30, 31}, "acdb"),
@@ -267,6 +271,17 @@ TEST(NormalizeOnCpu, GivenStatisticsAreUsedAndLeftAlone) {
   EXPECT_THAT(mean, ElementsAre(1, 9));
 }
 
+TEST(NormalizeOnCpu, TheStatisticsOfEmptyLinesAreNan) {
+  for (const Normalization& norm :
+       {norm_of(Kind::layer, {2, 0}), norm_of(Kind::batch, {0, 2}), norm_of(Kind::group, {1, 6, 0}, "aBc4b", 2)}) {
+    for (const Plan& plan : all_plans(norm)) {
+      Floats statistics(4);
+      plan.run({.mean = statistics.data(), .variance = &statistics[2]});
+      EXPECT_THAT(statistics, Each(IsNan())) << plan.name();
+    }
+  }
+}
+
 TEST(NormalizeOnCpu, ShortRowsThatEndAtAnUnmappedPageDoNotFault) {
   for (const int64_t rows : {4096, 4093}) {
     const GuardedPages pages(size_t{4096} * 3 * 4);
@@ -317,13 +332,13 @@ TEST(NormalizeOnCpu, ErrorsNameWhatIsWrong) {
 
 TEST(NormalizeOnPaper, EveryScheduleAssemblesForCuda) {
   if (!has_ptxas()) GTEST_SKIP() << "no ptxas";
-  PaperGpu gpu(typical_gpu("sm_80"));
+  PaperGpu gpu(typical_gpu("sm_90a"));
   for (const auto& shape : shapes())
     std::visit([&](const auto& description) { make_plan(description, Device(gpu)); }, shape);
   clear_cache();
   ASSERT_FALSE(gpu.compiled.empty());
   for (size_t which = 0; which < gpu.compiled.size(); which += full_tests() ? 1 : 7)
-    EXPECT_TRUE(assembles(gpu.compiled[which].text, "sm_80"));
+    EXPECT_TRUE(assembles(gpu.compiled[which].text, "sm_90a"));
 }
 
 }  // namespace

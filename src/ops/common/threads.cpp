@@ -34,9 +34,9 @@ int groups_per_thread(double cycles, double pieces, int threads) {
 
 int64_t most_cached_elements(const Space& space, const Target& target, int threads) {
   const int bits = size_in_bits(space.type(slot::dst));
-  // An eighth of the cache is left for all else.
-  const int64_t fitting = 7 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
-  return target.l3_is_far ? std::min(fitting, 8 * target.l2_bytes * threads / bits) : fitting;
+  int64_t fitting = 8 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
+  if (target.l3_is_far) fitting = std::min(fitting, 8 * target.l2_bytes * threads / bits);
+  return fitting - fitting / 8;  // The rest is for all else.
 }
 
 Sharing share_out(const Space& space, std::span<const int> axes, std::span<const int64_t> units, int threads) {

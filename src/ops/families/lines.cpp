@@ -1,6 +1,7 @@
 #include "ops/families/lines.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "core/arithmetic.hpp"
@@ -15,17 +16,8 @@ using namespace tile;
 
 namespace {
 
-/// A team's shared memory starts with a statistic from each member, for each of this many folds.
-constexpr int most_folds = 2;
-
-/// What one member passes to the others in one fold.
-int64_t exchange_bytes(const LineSchedule& s) {
-  int64_t bytes = size_of(storage_type(s.real));
-  for (const int axis : s.kept) bytes *= s.steps[axis];
-  return round_up(bytes, wide_alignment);
-}
-
-int64_t room_offset(const LineSchedule& s) { return most_folds * s.members * exchange_bytes(s); }
+/// A block's shared memory starts with its members' statistics, and their rooms follow.
+int64_t room_offset(const LineSchedule& s) { return most_folds * s.members / s.cluster * s.exchange_bytes(); }
 
 /// Near memory has whole vectors, so a CPU needs no masks for it.
 Block in_whole_vectors(const Block& at) {
@@ -64,10 +56,15 @@ Lines::Lines(const Space& space, const LineSchedule& schedule, const Region& pie
     at_ = at.with(axis, Range::clipped(member_ * length, share.step, share.extent, length * s_.members));
     return;
   }
-  share = share.piece(member_, length);
+  const Index steps = ceil_div(share.extent, share.step);
+  const Index first = member_ * steps / s_.members;
+  share.begin = first * share.step;
+  share.end = min((member_ + 1) * steps / s_.members * share.step, share.extent);
+  share.longest = length;
+  share.multiple = std::gcd<int64_t>(share.multiple, share.step);
   if (s_.left_out == 0) return;
-  // The last member's share may be short, and its tail must stay with the rest.
-  const Index middle = min((share.begin + s_.left_out) / share.step, (share.extent - 1) / share.step) * share.step;
+  // The axis's tail must stay with the rest.
+  const Index middle = min(first + s_.left_out / share.step, steps - 1) * share.step;
   left_out_ = Sweep{axis, share.begin, middle, share.extent, share.extent, share.step, s_.left_out, share.step};
   share.begin = middle;
 }
@@ -98,7 +95,9 @@ View Lines::room() const {
   int64_t stride = 1;
   for (const int axis : axes | std::views::reverse)
     digits.push_back({axis, 0, std::exchange(stride, stride * s_.room[axis])});
-  View view(target().is_gpu() ? shared_memory() + room_offset(s_) + member_ * s_.room_bytes() : workspace(),
+  View view(target().is_gpu()
+                ? shared_memory() + room_offset(s_) + member_ % (s_.members / s_.cluster) * s_.room_bytes()
+                : workspace(),
             s_.room_type, std::move(digits));
   for (const int axis : axes) view = view.placed_at(axis, space_[axis].reduced ? share_[axis].begin : at_[axis].origin);
   return view;
@@ -107,8 +106,7 @@ View Lines::room() const {
 Field Lines::prefetching(const Field& field, bool will_write) const {
   if (s_.ahead.length == 0) return field;
   return [this, field, will_write](const Block& at) {
-    const View src = space_.view(slot::src);
-    src.from(s_.ahead.axis, s_.ahead.length).prefetch(at);
+    space_.view(slot::src).from(s_.ahead.axis, s_.ahead.length).prefetch(at);
     if (will_write && s_.prefetches_dst) space_.view(slot::dst).prefetch(at);
     return field(at);
   };
@@ -147,14 +145,18 @@ Tile Lines::fold_across_team(Reducer reducer, const Tile& own) const {
   expect(passes_ < most_folds, "a team has shared memory for each fold");
   const int axis = s_.share.axis;
   const DataType type = storage_type(s_.real);
-  std::vector<Digit> digits{{axis, 0, exchange_bytes(s_) / size_of(type)}};
+  std::vector<Digit> digits{{axis, 0, s_.exchange_bytes() / size_of(type)}};
   Block block = ends_;
   int64_t stride = 1;
   for (const int kept : s_.kept | std::views::reverse) {
     digits.push_back({kept, 0, std::exchange(stride, stride * s_.steps[kept])});
     block = block.with(kept, Range::whole(0, ends_[kept].size));
   }
-  const View exchange(shared_memory() + passes_ * s_.members * exchange_bytes(s_), type, std::move(digits));
+  const int64_t for_fold = s_.members * s_.exchange_bytes();
+  const Index memory = s_.cluster == 1 ? shared_memory()
+                                       : buffer(slot::shared_scratch) + s_.scratch_offset +
+                                             group() / s_.members * (most_folds * for_fold);
+  const View exchange(memory + passes_ * for_fold, type, std::move(digits));
   exchange.store(block.with(axis, {.origin = member_}), own);
   perform(ir::Op::block_sync);
   const Block all = block.with_spread(block.spread().with(s_.spread.factor(axis, Place::lane)))
@@ -192,7 +194,11 @@ Field Lines::per_line(const Tile& values) const { return slices_of(values, ends_
 Field Lines::load(int slot) const { return per_line(read(slot)(ends_)); }
 
 void Lines::store(const View& view, const Field& statistic) const {
-  if (!ends_.is_padding()) if_(member_ == 0, [&] { view.store(ends_, statistic(ends_)); });
+  if (ends_.is_padding()) return;
+  // An axis of length 1 is not in the view, though the block may cover its padding.
+  Block at = ends_;
+  for (const int axis : s_.kept) at = view.varies_along(axis) ? at : at.slice(axis, 0);
+  if_(member_ == 0, [&] { view.store(at, statistic(at)); });
 }
 
 Tile Lines::length() const {
@@ -214,12 +220,16 @@ Index Lines::part() const {
 
 void for_each_line(const Space& space, const LineSchedule& schedule, const std::function<void(Lines&)>& body) {
   const bool is_team = target().is_gpu() && (schedule.members > 1 || schedule.keeps_source);
-  if (is_team)
-    builder().thread_block() = {schedule.members, room_offset(schedule) + schedule.members * schedule.room_bytes()};
+  if (is_team) {
+    const int groups = schedule.members / schedule.cluster;
+    builder().thread_block() = {groups, room_offset(schedule) + groups * schedule.room_bytes(), schedule.cluster};
+  }
   const auto visit = [&](const Region& piece) {
     const auto visit_block = [&](const Block& at) {
       Lines lines(space, schedule, piece, at);
       body(lines);
+      // The next lines exchange their statistics through the same memory. Of two folds, each guards the other's.
+      if (schedule.members > 1 && lines.folds() == 1) perform(ir::Op::block_sync);
     };
     const Block first(space.rank(), schedule.spread);
     if (target().is_gpu() && !space.has_padding()) {
@@ -227,8 +237,6 @@ void for_each_line(const Space& space, const LineSchedule& schedule, const std::
     } else {
       for_each_block(first, pick(piece, schedule.kept), visit_block);
     }
-    // The next lines take the same shared memory.
-    if (schedule.members > 1) perform(ir::Op::block_sync);
   };
   for_each_piece(space.region(schedule.steps), schedule.cuts, static_cast<int>(schedule.cuts.size()), visit,
                  is_team ? Takers::blocks : Takers::groups);

@@ -35,6 +35,7 @@ class Lines {
   // The passes.
   Field fold(tile::Reducer reducer, const Field& field);
   void write(const Field& field);
+  int folds() const { return passes_; }
 
   // For fields that are constant along each line.
   Field per_line(const tile::Tile& values) const;

@@ -11,6 +11,7 @@
 #include "tile/convert.hpp"
 
 namespace kiln::ops {
+
 namespace {
 
 /// The vectors of a CPU's block: enough chains to hide latency, with room for two statistics of each.
@@ -21,6 +22,11 @@ constexpr int lane_values = 32;
 int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::max<int64_t>(1, std::min(length, limit))); }
 int real_bytes(const LineSchedule& s) { return size_of(tile::storage_type(s.real)); }
 bool lanes_cross_lines(const LineSchedule& s, const Space& space) { return !space[s.spread.lane_axis()].reduced; }
+
+/// How far apart the rows are that lanes cross.
+int64_t row_bytes(const LineSchedule& s, const Space& space) {
+  return space.stride(slot::src, s.reduced.back()) * size_in_bits(space.type(slot::src)) / 8;
+}
 
 int64_t block_lines(const LineSchedule& s) {
   int64_t lines = 1;
@@ -42,7 +48,7 @@ int choose_lane_axis(const Space& space, const Target& target) {
   const int fastest = axes.back();
   const int next = axes[axes.size() - 2];
   const bool is_whole_line = space[fastest].reduced && !space[next].reduced;
-  const bool is_short = space.extent(fastest) <= (is_whole_line ? 3 * target.lanes / 2 : target.lanes / 2);
+  const bool is_short = space.extent(fastest) <= (is_whole_line ? 2 * target.lanes - 1 : target.lanes / 2);
   return is_short && space.extent(next) > space.extent(fastest) ? next : fastest;
 }
 
@@ -59,17 +65,21 @@ void shape_vectors(LineSchedule& s, const Space& space, const Target& target) {
     vectors = std::max(1, vectors / s.steps[fastest]);
     break;
   }
-  // Short lines spend much of their time waiting for their statistics, so several go together.
-  if (space[lanes].reduced && s.steps[s.kept.back()] == 1) {
-    const int64_t fitting = target.l1_bytes / 4 / real_bytes(s) / std::max<int64_t>(1, space.volume(s.reduced));
-    s.steps[s.kept.back()] =
-        std::bit_floor<unsigned>(at_most(std::min<int64_t>(vectors, fitting), space.length(s.kept.back())));
-    vectors /= s.steps[s.kept.back()];
+  const int64_t available = ceil_div(space.length(lanes), target.lanes);
+  if (space[lanes].reduced && vectors > 1) {
+    // Each turn takes whole cache lines, so it prefetches each once, and can stream them.
+    const int least =
+        at_most(std::min<int64_t>(vectors, 8 * target.cache_line / target.lanes / size_in_bits(space.type(slot::src))),
+                available);
+    // Short lines spend much of their time waiting for their statistics, so several go together.
+    const int64_t fitting = target.l1_bytes / 5 / real_bytes(s) / std::max<int64_t>(1, space.volume(s.reduced));
+    if (int& rows = s.steps[s.kept.back()]; rows == 1) {
+      rows = std::bit_floor<unsigned>(
+          at_most(std::min<int64_t>({vectors, 2 * vectors / least, fitting}), space.length(s.kept.back())));
+      vectors = std::max(least, vectors / rows);
+    }
   }
-  // Each turn takes whole cache lines, and so prefetches each once.
-  const int64_t least =
-      vectors * block_lines(s) <= block_vectors && space[lanes].reduced ? target.cache_line / 4 / target.lanes : 1;
-  const int width = at_most(std::max<int64_t>(vectors, least), ceil_div(space.length(lanes), target.lanes));
+  const int width = at_most(vectors, available);
   s.steps[lanes] = width * target.lanes;
   if (const int last = s.reduced.back(); s.steps[last] == 1)
     s.steps[last] = at_most(vectors / width, space.length(last));
@@ -78,13 +88,19 @@ void shape_vectors(LineSchedule& s, const Space& space, const Target& target) {
 void shape_warps(LineSchedule& s, const Space& space, const Target& target) {
   const std::vector<int> axes = space.axes_by_stride(slot::src);
   int run = widest_aligned_run(space, slot::src, axes.back());
-  // Where each lane has short lines of its own, fewer of them let it hold all that it reads.
-  if (const int64_t length = space.volume(s.reduced); !space[axes.back()].reduced && length <= lane_values)
-    run =
-        std::min<int>(run, std::bit_floor<unsigned>(at_most(run, 3 * lane_values / 2 / std::max<int64_t>(1, length))));
+  int lanes = target.lanes;
+  // Where lanes cross the lines, a group takes fewer of them: of short ones so that it can hold them, and of long ones
+  // so that their parts are long.
+  if (const int64_t length = std::max<int64_t>(1, space.volume(s.reduced)); !space[axes.back()].reduced) {
+    if (length <= lane_values)
+      run = std::bit_floor<unsigned>(at_most(run, 3 * lane_values / 2 / length));
+    else
+      lanes = 8;
+  }
   Spread spread(target);
-  for (const int axis : axes | std::views::reverse | std::views::take(3))
-    spread.add(axis, space[axis].padded, axis == axes.back() ? run : 1);
+  spread.add(axes.back(), space[axes.back()].padded, run, lanes);
+  for (const int axis : axes | std::views::reverse | std::views::drop(1) | std::views::take(2))
+    spread.add(axis, space[axis].padded);
   s.spread = spread.layout();
   s.steps = spread.steps(space.rank());
   const int last = s.reduced.back();
@@ -126,8 +142,8 @@ void plan_traffic(LineSchedule& s, const Space& space, const LineWork& work, con
   if (lines_are_known(s, space)) {
     make_room(s, space, tile::storage_type(s.real));
     s.keeps_results = true;
-    // The rows that a line crosses may all fall in one cache set.
-    s.keeps_source = !is_in_order || !is_easy_to_convert || lanes_cross_lines(s, space);
+    const bool rows_share_cache_sets = lanes_cross_lines(s, space) && row_bytes(s, space) % 1024 == 0;
+    s.keeps_source = !is_in_order || !is_easy_to_convert || rows_share_cache_sets;
   }
   if (!space.has(slot::dst)) return;
   const double bytes = elements_of(space) * (size_in_bits(type) + size_in_bits(space.type(slot::dst))) / 8;
@@ -141,24 +157,20 @@ void plan_traffic(LineSchedule& s, const Space& space, const LineWork& work, con
   s.prefetches_dst = !s.streams && work.cycles >= 1 && space.is_contiguous(slot::dst, lanes);
 }
 
-/// Gives each member of a team an even share of the axis.
-void share_among(LineSchedule& s, const Space& space, int axis, int64_t members, int unit) {
-  s.share = {axis, round_up(ceil_div(space.extent(axis), members), unit)};
-  s.members = static_cast<int>(ceil_div(space.extent(axis), s.share.length));
-}
-
 bool hold_in_registers(LineSchedule& s, const Space& space, const Target& target) {
   if (s.reduced.size() > 1 || space.has_padding()) return false;
   const int axis = s.reduced.front();
   const int unit = s.spread.unit(axis);
   const int64_t values = ceil_div(space.extent(axis), unit) * s.spread.registers() * real_bytes(s) / size_of(f32);
   const int64_t members = 2 * values <= 3 * lane_values ? 1 : ceil_div(values, lane_values);
-  if (members > (!target.has_warps ? 1 : lanes_cross_lines(s, space) ? 8 : 16)) return false;
-  share_among(s, space, axis, members, unit);
+  // A larger team would leave a processor too few blocks to take turns at memory.
+  if (members > (target.has_warps ? 4 : 1)) return false;
+  s.share = {axis, round_up(ceil_div(space.extent(axis), members), unit)};
+  s.members = static_cast<int>(ceil_div(space.extent(axis), s.share.length));
   s.steps[axis] = static_cast<int>(s.share.length);
   const int kept = s.kept.back();
   if (count_blocks(s, space) > 64 * int64_t{target.processors})
-    s.steps[kept] = units_of(space, kept, s.steps[kept], at_most(8, lane_values / values));
+    s.steps[kept] = units_of(space, kept, s.steps[kept], at_most(8, (s.members == 1 ? 2 : 1) * lane_values / values));
   return s.in_registers = true;
 }
 
@@ -167,13 +179,20 @@ void hold_in_shared_memory(LineSchedule& s, const Space& space, const Target& ta
   const DataType type = size_in_bits(space.type(slot::src)) < 8 ? f32 : space.type(slot::src);
   const int axis = *std::ranges::max_element(s.reduced, {}, [&](int own) { return space.extent(own) / s.steps[own]; });
   const int64_t bytes = block_lines(s) * space.volume(s.reduced) * size_of(type);
-  share_among(s, space, axis, std::clamp<int64_t>(bytes / 4096, 1, lanes_cross_lines(s, space) ? 8 : 32),
-              s.steps[axis]);
+  const int64_t steps = ceil_div(space.extent(axis), s.steps[axis]);
+  // Each member reads a statistic from every other, which it has few registers for.
+  const int64_t most = std::min<int64_t>(steps, 8 * s.spread.factor(axis, tile::Place::lane).extent);
+  // What one block cannot hold goes to a cluster of small ones, three of which take turns on a processor.
+  if (target.has_pipeline && bytes > target.shared_bytes) {
+    const int64_t wanted = std::bit_ceil<uint64_t>(ceil_div(3 * bytes, target.shared_bytes));
+    s.cluster = std::bit_floor<unsigned>(at_most(8, std::min(wanted, most / 4)));
+  }
+  const int64_t in_block = s.cluster > 1 && 2 * bytes / s.cluster <= target.shared_bytes ? 8 : 32;
+  s.members = s.cluster * at_most(std::min(in_block, most / s.cluster), ceil_div(bytes / s.cluster, 4096));
+  s.share = {axis, ceil_div(steps, s.members) * s.steps[axis]};
   make_room(s, space, type);
-  const int64_t for_statistics = 2 * s.members * round_up(block_lines(s) * real_bytes(s), wide_alignment);
-  const int64_t for_position = s.members * s.room_bytes() / s.room[axis];
-  s.room[axis] =
-      std::min(s.room[axis], round_down((target.shared_bytes - for_statistics) / for_position, s.steps[axis]));
+  const int64_t for_member = target.shared_bytes / (s.members / s.cluster) - most_folds * s.exchange_bytes();
+  s.room[axis] = std::min(s.room[axis], round_down(for_member / ceil_div(s.room_bytes(), s.room[axis]), s.steps[axis]));
   s.left_out = s.share.length - s.room[axis];
   s.keeps_source = s.room[axis] >= s.left_out;
   if (!s.keeps_source) std::tie(s.room, s.left_out) = std::pair(std::vector<int64_t>(), 0);
@@ -185,6 +204,10 @@ int64_t LineSchedule::room_bytes() const {
   int64_t bytes = room.empty() ? 0 : size_of(room_type);
   for (const int64_t length : room) bytes *= length;
   return round_up(bytes, wide_alignment);
+}
+
+int64_t LineSchedule::exchange_bytes() const {
+  return round_up(block_lines(*this) * real_bytes(*this), wide_alignment);
 }
 
 int64_t LineSchedule::parts(const Space& space) const {
@@ -200,7 +223,7 @@ int threads_for_lines(double elements, DataType src, const LineWork& work) {
 LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, const Target& target) {
   LineSchedule s = shape(space, work, target);
   if (target.is_gpu()) {
-    if (lines_are_known(s, space) && !hold_in_registers(s, space, target) && target.has_warps)
+    if (lines_are_known(s, space) && elements_of(space) > 0 && !hold_in_registers(s, space, target) && target.has_warps)
       hold_in_shared_memory(s, space, target);
     s.cuts = cut_into_blocks(s.kept, s.steps);
     s.threads = groups_for(space, s.cuts, target) * s.members;
@@ -226,7 +249,9 @@ std::string why_not_whole_lines(const Space& space, const LineWork& work, const 
   if (target.is_gpu()) {
     if (s.in_registers || elements <= 8192) return "";
     if (!s.keeps_source) return "the lines are too long to stay on the chip";
-    return 4 * blocks < target.processors && elements > 1 << 16 ? "the lines are too few to fill the device" : "";
+    return 4 * blocks * s.cluster < target.processors && elements / s.cluster > 1 << 16
+               ? "the lines are too few to fill the device"
+               : "";
   }
   const int64_t bytes = elements * real_bytes(s);
   if (bytes <= target.l1_bytes) return "";
@@ -247,7 +272,7 @@ LineSchedule schedule_line_parts(const Space& space, const LineWork& work, const
   LineSchedule s = shape(space, work, target);
   // A part is long beside its statistics, and short enough for its second pass to find it near.
   int64_t length = (target.is_gpu() ? 16384 : target.l1_bytes / 2) / real_bytes(s) / block_lines(s);
-  length = std::max<int64_t>(length, target.is_gpu() ? 64 : 128);
+  length = std::max<int64_t>(length, 64);
   std::vector<int64_t> lengths(s.steps.begin(), s.steps.end());
   for (const int axis : s.reduced | std::views::reverse) {
     lengths[axis] = even_piece(space.extent(axis), length, s.steps[axis]);
@@ -268,6 +293,8 @@ LineSchedule schedule_line_parts(const Space& space, const LineWork& work, const
   const auto next = std::find_if(s.cuts.rbegin(), s.cuts.rend(),
                                  [&](const tile::Cut& cut) { return cut.length < space.extent(cut.axis); });
   if (s.ahead.length > 0 && next != s.cuts.rend()) s.ahead = *next;
+  // The hardware sees rows that share pages as one stream.
+  if (lanes_cross_lines(s, space) && row_bytes(s, space) < 4096) s.ahead.length = 0;
   return s;
 }
 

@@ -8,6 +8,9 @@
 
 namespace kiln::ops {
 
+/// A team has memory to exchange the statistics of this many.
+inline constexpr int most_folds = 2;
+
 /// How to pass several times over each line of the source: the elements that differ only along the reduced axes.
 struct LineSchedule {
   tile::Type real = tile::Type::f32;  ///< What is computed in.
@@ -19,7 +22,9 @@ struct LineSchedule {
 
   /// On a GPU: this many groups work on the same lines, each on its share of one axis.
   int members = 1;
-  tile::Cut share{tile::no_axis, 0};
+  tile::Cut share{tile::no_axis, 0};  ///< The longest.
+  int cluster = 1;                    ///< The thread blocks that they are spread over.
+  int64_t scratch_offset = 0;         ///< Where in the plan's memory those exchange statistics.
   /// A group's share is one block, which stays in its registers.
   bool in_registers = false;
   /// Otherwise what one pass leaves for the next waits in near memory, which has this much room along each axis,
@@ -33,8 +38,11 @@ struct LineSchedule {
   bool prefetches_dst = false;
   bool streams = false;  ///< Stores go around the caches, if the destination starts on a line.
 
-  /// For one group.
+  // For one group: its room, and the statistics of one fold.
   int64_t room_bytes() const;
+  int64_t exchange_bytes() const;
+  /// For the whole launch.
+  int64_t scratch_bytes() const { return cluster > 1 ? int64_t{threads} * most_folds * exchange_bytes() : 0; }
   int64_t parts(const Space& space) const;
 };
 

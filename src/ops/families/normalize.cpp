@@ -31,6 +31,14 @@ void finish(Space& space) {
   }
 }
 
+/// Even empty lines have statistics, which are NaN.
+Workload workload(const Normalize& normalize, std::span<const int64_t> dims, int threads) {
+  if (std::ranges::count(dims, 0) == 0) return {threads};
+  const bool has_lines = std::ranges::none_of(normalize.kept, [&](int dim) { return dims[dim] == 0; });
+  const bool writes_statistics = has_lines && normalize.statistics && !normalize.statistics_are_given;
+  return {writes_statistics ? 1 : 0, ~(1U << slot::mean | 1U << slot::variance)};
+}
+
 class Problem {
  public:
   Problem(Normalize normalize, const Device& device, const PlanOptions& options);
@@ -39,7 +47,10 @@ class Problem {
   std::string why_not_whole(const Target& target) const {
     return whole_ ? why_not_whole_lines(*whole_, work_, target) : "the groups cut a tensor's blocks";
   }
-  std::string why_not_parts() const { return n_.src.has_run_time_dims() ? "src has run-time dimensions" : ""; }
+  std::string why_not_parts() const {
+    if (n_.src.has_run_time_dims()) return "src has run-time dimensions";
+    return n_.src.elements() == 0 ? "src is empty" : "";
+  }
   void add_whole(Plan::State& plan, const Target& target) const;
   void add_parts(Plan::State& plan, const Target& target) const;
 
@@ -85,6 +96,8 @@ Problem::Problem(Normalize normalize, const Device& device, const PlanOptions& o
     state_.buffers |= 1U << input.slot;
   }
 
+  // An empty tensor's blocks mean nothing, and would only be in the way of its groups.
+  if (std::ranges::count(n_.src.dims, 0) > 0) n_.src.layout = n_.dst.layout = {};
   Space whole = start_space(false);
   const auto cuts_groups = [&](const Space::Operand& operand) {
     return std::ranges::any_of(whole.digits(operand.slot, n_.kept.back()),
@@ -102,7 +115,7 @@ Problem::Problem(Normalize normalize, const Device& device, const PlanOptions& o
     bind_run_time_dims();
     return;
   }
-  state_.workload = {n_.src.elements() > 0 ? work_.thread_limit : 0};
+  state_.workload = workload(n_, n_.src.dims, work_.thread_limit);
   parts_ = start_space(n_.group > 1);
   if (!n_.statistics_are_given) {
     add_scratch_statistics(parts_, 0);
@@ -193,7 +206,7 @@ void Problem::bind_run_time_dims() {
     Quantized::of(slot::src, n.src_scales, std::nullopt).check_groups(n.operation, dims);
     Quantized::of(slot::dst, n.dst_scales, std::nullopt).check_groups(n.operation, dims);
     const auto elements = static_cast<double>(check_bound_dst(n.operation, n.dst, dims));
-    return Workload{elements == 0 ? 0 : threads_for_lines(elements, n.src.type, work)};
+    return workload(n, dims, threads_for_lines(elements, n.src.type, work));
   };
 }
 
@@ -233,7 +246,9 @@ void Problem::write_from(Lines& lines, const Space& space, int first_slot) const
 }
 
 void add_launch(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
-                const LineSchedule& schedule, const std::function<void(Lines&)>& body) {
+                LineSchedule schedule, const std::function<void(Lines&)>& body) {
+  schedule.scratch_offset = plan.shared_bytes;
+  plan.shared_bytes += schedule.scratch_bytes();
   plan.launches.push_back(
       make_launch(plan, target, {name, schedule.threads, [&] { for_each_line(space, schedule, body); }}));
   if (!target.is_gpu()) plan.workspace_bytes = std::max(plan.workspace_bytes, schedule.room_bytes());
