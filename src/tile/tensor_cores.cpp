@@ -69,6 +69,37 @@ Id pack_factors(std::span<const Id> elements, DataType type) {
   return ir.apply(type == bf16 ? Op::to_bf16 : Op::pack_f16, elements[0], elements[1]);
 }
 
+Tile twice(uint32_t half) { return Tile::constant(Type::s32, half << 16 | half); }
+
+Tile fma_halves(const Tile& a, const Tile& b, const Tile& c, DataType type) {
+  const Tile addends = c.broadcast(a.layout());
+  std::vector<ir::Id> values(a.values().size());
+  for (size_t reg = 0; reg < values.size(); ++reg) {
+    values[reg] = builder().add({.op = ir::Op::fma_halves,
+                                 .type = Type::s32,
+                                 .storage = type,
+                                 .arguments = {a.values()[reg], b.values()[0], addends.values()[reg]}});
+  }
+  return {a.layout(), std::move(values)};
+}
+
+// Their bits are put where the wider type has them, and a product makes up for its larger bias.
+Tile widen_floats(const Tile& words, DataType narrow, DataType wide) {
+  const int bits = size_in_bits(narrow);
+  const int fraction = narrow == f8_e4m3 ? 3 : narrow == f8_e5m2 ? 2 : 1;
+  const int bias = (1 << (bits - 2 - fraction)) - 1;
+  const auto [wide_fraction, wide_bias] = wide == bf16 ? std::pair(7, 127) : std::pair(10, 15);
+  const int place = wide_fraction - fraction;
+  const Tile magnitude = words & twice((1 << (bits - 1)) - 1);
+  Tile tiny = ((words << (16 - bits)) & twice(0x8000)) | (magnitude << place);
+  if (narrow != f4_e2m1) {
+    // The codes that are no number carry into the sign's place, and get an exponent of all ones.
+    const Tile carried = (magnitude + twice(narrow == f8_e4m3 ? 1 : 4)) & twice(0x80);
+    tiny = tiny | (carried * ((2 * wide_bias + 1) << (wide_fraction - 7)));
+  }
+  return fma_halves(tiny, twice((2 * wide_bias - bias) << wide_fraction), twice(0), wide);
+}
+
 Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type) {
   const size_t per_word = 4 / size_of(type);
   Fragments words;

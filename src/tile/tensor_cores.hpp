@@ -30,7 +30,14 @@ using Fragments = std::vector<std::vector<ir::Id>>;
 /// A word of `type`, from as many elements as fill it. Each is an s32 that holds its bits, or an f32 to be rounded.
 ir::Id pack_factors(std::span<const ir::Id> elements, DataType type);
 
-/// All that each lane holds of such elements.
+/// The word that has those bits in each half.
+Tile twice(uint32_t half);
+/// a * b + c on each half of the words, which hold f16 or bf16. `b` is one word.
+Tile fma_halves(const Tile& a, const Tile& b, const Tile& c, DataType type);
+/// Words of f16 or bf16, from the fp8 or f4 in the low bits of each half.
+Tile widen_floats(const Tile& words, DataType narrow, DataType wide);
+
+/// All that each lane holds of the elements that `pack_factors` takes.
 Fragments fragments_of(const Tile& elements, int lines, int depth, DataType type);
 /// The same words as a tile, which a variable or memory can hold: lines along axis 0, and their words along axis 1.
 Tile to_words(const Fragments& fragments);

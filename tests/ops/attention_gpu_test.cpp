@@ -5,6 +5,7 @@
 
 #include "ops/attention/problem.hpp"
 #include "ops/attention_cases.hpp"
+#include "support/formats.hpp"
 #include "support/gpus.hpp"
 #include "support/paper_gpu.hpp"
 #include "support/plans.hpp"
@@ -188,6 +189,51 @@ TEST_P(AttentionOnCuda, SmallHeadsOfLongSequencesAgreeWithTheDefinition) {
   for (const Causal causal : {Causal::none, Causal::top_left})
     check({paged(of_shape({.heads = 2, .queries = 1100, .keys = 1100, .size = 24}, f16, causal), 32), 1},
           best_kernel());
+}
+
+TEST_P(AttentionOnCuda, NarrowTypesAgreeWithTheDefinition) {
+  for (const auto& [query, cache] : {std::pair(bf16, f8_e4m3), std::pair(f16, f8_e5m2), std::pair(f8_e4m3, f8_e4m3),
+                                     std::pair(bf16, f8_e5m2), std::pair(f16, s8)}) {
+    for (const int64_t queries : {1, 100}) {
+      Attention attention = of_shape({.heads = 4, .queries = queries, .keys = 300}, cache);
+      attention.query.type = query;
+      attention.dst.type = f32;
+      attention.has_key_lengths = true;
+      check({attention, 1, {275}}, "tensor");
+    }
+  }
+}
+
+TEST_P(AttentionOnCuda, HugeScoresDoNotOverflowAndANaNReachesOnlyTheQueriesThatSeeIt) {
+  constexpr int64_t tokens = 40;
+  constexpr int64_t size = 8;
+  Attention attention = of_shape({.queries = tokens, .keys = tokens, .size = size}, bf16, Causal::top_left);
+  attention.dst.type = f32;
+  const auto filled = [&](float usual, float last) {
+    std::vector<uint16_t> codes(tokens * size, code_of(bf16, converted(bf16, usual)));
+    codes.back() = code_of(bf16, converted(bf16, last));
+    Buffer buffer(GetParam(), attention.query.bytes());
+    buffer.write(std::as_bytes(std::span(codes)), stream());
+    return buffer;
+  };
+  Floats expected((tokens - 1) * size, 3);
+  expected.resize(tokens * size, not_a_number);
+  const Buffer threes = filled(3, 3);
+  const Buffer dst(GetParam(), attention.dst.bytes());
+  for (const std::string& kernel : {best_kernel(), std::string("tensor"), std::string("direct")}) {
+    const Plan plan = plan_named(attention, GetParam(), kernel);
+    for (const float key : {-1e30F, 1e30F}) {
+      const Buffer keys = filled(key, not_a_number);
+      plan.run({.dst = dst.handle(),
+                .query = threes.handle(),
+                .key = keys.handle(),
+                .value = threes.handle(),
+                .stream = stream().handle()});
+      Floats found(expected.size());
+      dst.read(std::as_writable_bytes(std::span(found)), stream());
+      EXPECT_THAT(found, testing::Pointwise(testing::NanSensitiveFloatNear(1e-5F), expected)) << kernel << ", " << key;
+    }
+  }
 }
 
 TEST_P(AttentionOnCuda, TheKernelsForUnalignedBuffersAgreeWithTheDefinition) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
+#include "ops/families/gpu_feed.hpp"
 #include "ops/families/spread.hpp"
 #include "tile/convert.hpp"
 #include "tile/fold.hpp"
@@ -97,7 +98,7 @@ class Walk {
             joined(schedule.rows, schedule.factors ? along(axis::key, lanes_for_line, 1, schedule.keys / lanes_for_line)
                                                    : TileLayout()))),
         results_(across(rows, axis::width, sums_spread())),
-        queries_(load(problem.space.view(slot::query), across(rows, axis::depth, schedule.depth), axis::depth)),
+        queries_(fetch_queries()),
         softmax_(problem, scores_),
         sums_(Tile::constant(problem.real, 0).broadcast(results_.layout())) {}
 
@@ -108,8 +109,7 @@ class Walk {
     const Tile keys = cached(slot::key, first_key, is_edge);
     const Tile values = cached(slot::value, first_key, is_edge);
     if (!schedule_.factors) return {keys, values};
-    return {to_words(fragments_of(keys, axis::key, axis::depth, *schedule_.factors)),
-            to_words(fragments_of(values, axis::width, axis::key, *schedule_.factors))};
+    return {words_of(keys, slot::key, axis::key, axis::depth), words_of(values, slot::value, axis::width, axis::key)};
   }
 
   void add_step(const Index& step, const Predicate& is_edge, const Operands& operands) {
@@ -136,6 +136,19 @@ class Walk {
     return schedule_.factors ? along(axis::width, lanes_for_line, 1, 2 * run) : schedule_.width;
   }
 
+  /// Whether a load gives the elements' bits. Two of fp8 are widened at once, after they are packed.
+  bool loads_bits(DataType type) const {
+    return schedule_.factors && (type == schedule_.factors || type == f8_e4m3 || type == f8_e5m2);
+  }
+
+  Tile words_of(const Tile& elements, int slot, int lines, int depth) const {
+    const DataType type = problem_.space.type(slot);
+    const Tile words = to_words(fragments_of(elements, lines, depth, factors()));
+    return loads_bits(type) && type != factors() ? widen_floats(words, type, factors()) : words;
+  }
+
+  DataType factors() const { return schedule_.factors.value_or(f32); }
+
   /// The block, with the whole of the depth or the width.
   Block across(const Block& block, int axis, const TileLayout& spread) const {
     const int64_t extent = problem_.space.extent(axis);
@@ -143,13 +156,19 @@ class Walk {
         .with(axis, {0, static_cast<int>(round_up(extent, spread.unit(axis))), extent, extent});
   }
 
-  /// Factors, which are zero outside the block's counts along the keys and along `size`.
+  /// They are zero outside the block's counts along the keys and along `size`.
   Tile load(const View& view, const Block& at, int size) const {
-    Tile factors = view.type() == schedule_.factors ? view.bits().load(at) : convert_to(view.load(at), problem_.real);
+    Tile elements = loads_bits(view.type()) ? raw(view).load(at) : convert_to(view.load(at), problem_.real);
     const auto ends_in_zeros = [&](int axis) { return view.varies_along(axis) || at[axis].count.is(at[axis].size); };
     if (view.type() == e8m0 || !ends_in_zeros(size) || !ends_in_zeros(axis::key))
-      factors = select(at.inside(), factors, 0);
-    return factors.broadcast(at.layout());
+      elements = select(at.inside(), elements, 0);
+    return elements.broadcast(at.layout());
+  }
+
+  Tile fetch_queries() const {
+    const Tile elements =
+        load(problem_.space.view(slot::query), across(rows_, axis::depth, schedule_.depth), axis::depth);
+    return schedule_.factors ? words_of(elements, slot::query, row_axis_, axis::depth) : elements;
   }
 
   /// A step's keys or values. Each lane has a run of neighbouring tokens in its registers, and finds their pages
@@ -170,16 +189,16 @@ class Walk {
       const Index listed = has_one_page ? first_key : is_edge ? min(key, problem_.space.extent(axis::key) - 1) : key;
       const Index place = page == 0 ? key : has_one_page ? first_key % page + (key - first_key) : key % page;
       const Index count = is_edge ? steps_.length - key : piece;
-      const View view = problem_.page(slot, rows_[axis::batch].origin, key_head_, listed);
+      View view = problem_.page(slot, rows_[axis::batch].origin, key_head_, listed);
+      if (schedule_.factors && problem_.space.is_contiguous(slot, size)) view = view.streaming();
       pieces.push_back(load(view, token.with(axis::key, {place, piece, count, count}), size));
     }
     return concat(axis::key, pieces);
   }
 
-  Tile on_tensor_cores(const Tile& sums, const Tile& left, const Tile& right, int columns, int depth,
-                       DataType type) const {
-    return dot_fragments(sums, fragments_of(left, row_axis_, depth, type), to_fragments(right),
-                         {row_axis_, columns, depth}, *find_dot(target(), type, type));
+  Tile on_tensor_cores(const Tile& sums, Fragments left, const Tile& right, int columns, int depth) const {
+    return dot_fragments(sums, std::move(left), to_fragments(right), {row_axis_, columns, depth},
+                         *find_dot(target(), factors(), factors()));
   }
 
   static Tile by_fma(Tile sums, const Tile& left, const Tile& right, int depth) {
@@ -192,13 +211,15 @@ class Walk {
   Tile products_with(const Tile& keys) const {
     const TileLayout layout = scores_.with(axis::key, Range::whole(0, schedule_.keys)).layout();
     const Tile zeros = Tile::constant(problem_.real, 0).broadcast(layout);
-    if (schedule_.factors) return on_tensor_cores(zeros, queries_, keys, axis::key, axis::depth, *schedule_.factors);
+    if (schedule_.factors) return on_tensor_cores(zeros, to_fragments(queries_), keys, axis::key, axis::depth);
     return join_lanes(by_fma(zeros, queries_, keys, axis::depth), schedule_.depth.factor(axis::depth, Place::lane),
                       Reducer::sum);
   }
 
   Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& values) const {
-    if (schedule_.factors) return on_tensor_cores(sums, weights, values, axis::width, axis::key, *schedule_.factors);
+    if (schedule_.factors)
+      return on_tensor_cores(sums, fragments_of(weights, row_axis_, axis::key, factors()), values, axis::width,
+                             axis::key);
     return by_fma(sums, weights, values, axis::key);
   }
 
@@ -289,6 +310,7 @@ WarpSchedule schedule_warps(const Problem& problem, std::optional<DataType> fact
   factors ? schedule_for_tensor_cores(s, problem, target) : schedule_for_fma(s, problem, target);
   s.blocks = space.extent(axis::batch) * space.extent(axis::key_head) * ceil_div(problem.heads_per_key, s.heads) *
              ceil_div(space.extent(axis::query), int64_t{s.queries} * s.sharers);
+  if (s.sharers > 1) s.section = std::gcd(space.extent(axis::batch) * space.extent(axis::key_head), 8);
   s.parts = choose_parts(problem, s.blocks, warps_per_processor * target.processors / s.sharers, s.keys);
   return s;
 }
@@ -304,9 +326,11 @@ void warp_program(const Problem& problem, const WarpSchedule& schedule, const Pa
     Index rest = first + turn * takers;
     const auto next = [&](int64_t count) { return std::exchange(rest, rest / count) % count; };
     const Index head_in_group = next(ceil_div(problem.heads_per_key, schedule.heads)) * schedule.heads;
+    const Index in_section = next(schedule.section);
     const int64_t query_blocks = ceil_div(space.extent(axis::query), all_queries);
     const Index query = (query_blocks - 1 - next(query_blocks)) * all_queries;
     const Index part = next(schedule.parts);
+    rest = rest * schedule.section + in_section;
     const Index key_head = next(space.extent(axis::key_head));
     Range heads = Range::clipped(head_in_group, schedule.heads, problem.heads_per_key, schedule.heads);
     heads.origin += key_head * problem.heads_per_key;

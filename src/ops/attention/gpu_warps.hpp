@@ -15,7 +15,8 @@ struct WarpSchedule {
   /// With more than one, that many warps with neighbouring queries each load one step, and pass it to the others
   /// through shared memory, as the tensor cores take it. Otherwise each warp loads straight into its registers.
   int sharers = 1;
-  int64_t blocks = 1;  ///< Of all the sharers' rows.
+  int64_t blocks = 1;   ///< Of all the sharers' rows.
+  int64_t section = 1;  ///< The blocks of this many key heads are taken together, so that no long one starts last.
   int64_t parts = 1;
 };
 

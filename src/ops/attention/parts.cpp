@@ -38,7 +38,7 @@ View Parts::view(int64_t first, bool has_width) const {
 View Parts::sums() const { return view(2 * rows_ * count_, true); }
 
 void Parts::combine(const Block& row, const Sweep& columns) const {
-  const Sweep parts = Sweep::whole(axis::key, count_, count_, target().is_gpu() ? 16 : 1);
+  const Sweep parts = Sweep::whole(axis::key, count_, count_, target().has_warps ? 64 : target().is_gpu() ? 16 : 1);
   const auto over_parts = [&](Reducer reducer, const Block& at, const std::function<Tile(const Block&)>& term) {
     return fold({reducer, problem_.real}, at, {&parts, 1}, term);
   };

@@ -48,18 +48,6 @@ std::optional<std::vector<Space::Digit>> word_digits(const Space& space) {
   return digits;
 }
 
-Tile fma_halves(const Tile& a, const Tile& b, const Tile& c, DataType type) {
-  const Tile addends = c.broadcast(a.layout());
-  std::vector<ir::Id> values(a.values().size());
-  for (size_t reg = 0; reg < values.size(); ++reg) {
-    values[reg] = builder().add({.op = ir::Op::fma_halves,
-                                 .type = Type::s32,
-                                 .storage = type,
-                                 .arguments = {a.values()[reg], b.values()[0], addends.values()[reg]}});
-  }
-  return {a.layout(), std::move(values)};
-}
-
 /// Words of `type` with these numbers in their halves.
 Tile halves(const Tile& low, const Tile& high, DataType type) {
   std::vector<ir::Id> values(low.values().size());
@@ -88,7 +76,7 @@ class Unpacker {
     if (!is_by_halves())
       return halves(unpack_byte(words, 2 * pair, zero_points), unpack_byte(words, 2 * pair + 1, zero_points), type_);
     const Tile shifted = shift_right_unsigned(words, pair * bits_);
-    if (!is_integer(weights_.type())) return less(unpack_floats(shifted), zero_points);
+    if (!is_integer(weights_.type())) return less(widen_floats(shifted, weights_.type(), type_), zero_points);
     // A field becomes the low bits of a number whose last place is worth 1. A signed one is made positive first.
     const int base = type_ == bf16 ? 0x4300 : 0x6400;
     const int sign = is_signed(weights_.type()) ? 1 << (bits_ - 1) : 0;
@@ -100,7 +88,6 @@ class Unpacker {
 
  private:
   bool is_by_halves() const { return bits_ < 8 || (!is_integer(weights_.type()) && weights_.type() != e8m0); }
-  static Tile twice(uint32_t half) { return Tile::constant(Type::s32, half << 16 | half); }
 
   Tile subtract(const Tile& pairs, const Tile& integers) const {
     const Tile negated = to_float(-integers);
@@ -108,23 +95,6 @@ class Unpacker {
   }
   Tile less(const Tile& pairs, const Tile& zero_points) const {
     return weights_.has_zero_points() ? subtract(pairs, zero_points) : pairs;
-  }
-
-  /// Their bits are put where the wider type has them, and a product makes up for its larger bias.
-  Tile unpack_floats(const Tile& shifted) const {
-    const DataType narrow = weights_.type();
-    const int fraction = narrow == f8_e4m3 ? 3 : narrow == f8_e5m2 ? 2 : 1;
-    const int bias = (1 << (bits_ - 2 - fraction)) - 1;
-    const auto [wide_fraction, wide_bias] = type_ == bf16 ? std::pair(7, 127) : std::pair(10, 15);
-    const int place = wide_fraction - fraction;
-    const Tile magnitude = shifted & twice((1 << (bits_ - 1)) - 1);
-    Tile tiny = ((shifted << (16 - bits_)) & twice(0x8000)) | (magnitude << place);
-    if (narrow != f4_e2m1) {
-      // The codes that are no number carry into the sign's place, and get an exponent of all ones.
-      const Tile carried = (magnitude + twice(narrow == f8_e4m3 ? 1 : 4)) & twice(0x80);
-      tiny = tiny | (carried * ((2 * wide_bias + 1) << (wide_fraction - 7)));
-    }
-    return fma_halves(tiny, twice((2 * wide_bias - bias) << wide_fraction), twice(0), type_);
   }
 
   Tile unpack_byte(const Tile& words, int which, const Tile& zero_points) const {
