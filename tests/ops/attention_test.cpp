@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -136,6 +138,21 @@ TEST_P(AttentionOnTarget, RandomProblemsAgreeWithTheDefinition) {
   }
 }
 
+TEST_P(AttentionOnTarget, TheTopFollowsAScoreFarAboveIt) {
+  // The scores are hundreds apart, so a top that lagged would overflow the weights.
+  Attention attention = plain({.queries = 33, .keys = 600, .size = 8}, bf16);
+  attention.scale = 8;
+  check({attention, 2}, 1, false);
+}
+
+TEST_P(AttentionOnTarget, ManyHeadsOfFewQueriesKeepTheirOwnMasks) {
+  Attention attention = plain({.heads = 14, .key_heads = 2, .queries = 3, .keys = 290, .size = 40}, bf16);
+  attention.causal = Causal::bottom_right;
+  attention.window = 250;
+  attention.mask = Tensor{f32, {1, 14, 3, 290}};
+  check({attention, 3}, 1, false);
+}
+
 TEST_P(AttentionOnTarget, ManyQueriesOfOneHeadShareOutTheirKeys) {
   Attention attention = plain({.queries = 30, .keys = 1100, .size = 24}, bf16);
   attention.causal = Causal::bottom_right;
@@ -203,6 +220,44 @@ TEST(Attention, APageOutsideTheCacheIsTheNearestInside) {
   expect_result(attention,
                 {.query = numbers.data(), .key = numbers.data(), .value = numbers.data(), .block_table = table.data()},
                 testing::ElementsAre(1, 3));
+}
+
+TEST(Attention, ALongSumDoesNotDrift) {
+  if (Device::cpu().isa() == "none") GTEST_SKIP() << "it is too long to interpret";
+  Attention attention = plain({.keys = 1 << 22});
+  attention.key.layout = attention.value.layout = Layout::strided({0, 0, 0, 1});
+  const Floats token(16, 0.7F);
+  const Plan plan = make_plan(attention, Device::cpu(), {.threads = 1});
+  EXPECT_THAT(result_of(plan, {.query = token.data(), .key = token.data(), .value = token.data()}),
+              Each(FloatNear(0.7F, 3e-5F)));
+}
+
+TEST(Attention, TokensMayBeOver2To31BytesApart) {
+  const Attention dense = plain({.queries = 3, .keys = 3});
+  const Floats numbers = noise(dense.query.elements());
+  const Floats expected = result_of(make_plan(dense, Device::cpu()),
+                                    {.query = numbers.data(), .key = numbers.data(), .value = numbers.data()});
+  constexpr int64_t far = (int64_t{1} << 29) + 5;
+  const Tensor spread{f32, dense.query.dims, Layout::strided({0, 0, far, 1})};
+  auto* const memory = static_cast<float*>(
+      mmap(nullptr, spread.bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  ASSERT_NE(memory, MAP_FAILED);
+  for (int64_t token = 0; token < 3; ++token) std::copy_n(&numbers[16 * token], 16, memory + token * far);
+  expect_result(Attention{.query = spread, .key = spread, .value = spread, .dst = dense.dst},
+                {.query = memory, .key = memory, .value = memory}, testing::Pointwise(FloatNear(1e-6F), expected));
+  munmap(memory, spread.bytes());
+}
+
+TEST(Attention, LayoutsThatAreLeftOpenAreChosen) {
+  Attention attention = plain({.heads = 2, .queries = 3, .keys = 5});
+  attention.query.layout = Layout::tag("acbd");
+  attention.key.layout = attention.value.layout = attention.dst.layout = Layout::any();
+  const Plan plan = make_plan(attention, Device::cpu());
+  attention.key = plan.tensor(Role::key);
+  attention.value = plan.tensor(Role::value);
+  attention.dst = plan.tensor(Role::dst);
+  EXPECT_EQ(attention.dst.layout, attention.query.layout);
+  EXPECT_TRUE(AttentionCase(attention, 1).passes(plan));
 }
 
 TEST(Attention, DeterministicBitsDoNotDependOnTheThreads) {

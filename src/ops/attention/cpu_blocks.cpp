@@ -10,6 +10,7 @@
 #include "tile/matrices.hpp"
 
 namespace kiln::ops::attention {
+
 namespace {
 
 using namespace tile;
@@ -20,6 +21,8 @@ struct Meeting {
   Index number;  ///< Of the panel, in its task.
   Index first;   ///< The block's first key.
   Sweep keys;
+
+  Condition has_keys() const { return keys.begin < keys.end; }
 };
 
 /// The walk through a task. The products are those of the vector registers, or of the matrix registers.
@@ -32,7 +35,7 @@ class Blocks {
   void run() const;
 
  protected:
-  /// Heads are padded to a multiple of `unit`.
+  /// The sizes of keys and values are padded to a multiple of `unit`.
   Blocks(Task& task, int unit)
       : task_(task),
         depth_(round_up(space_.extent(axis::depth), unit)),
@@ -40,21 +43,21 @@ class Blocks {
 
   virtual void stage_queries() const = 0;
   virtual void stage(const Keys& block) const = 0;
-  virtual void score(const Meeting& meeting) const = 0;
-  virtual const View& weights() const = 0;
-  virtual void add_values(const Meeting& meeting) const = 0;
+  /// Takes every panel through the block.
+  virtual void meet(const Keys& block) const = 0;
+
+  /// In all the task's heads.
+  Index panels() const { return s_.shares_tile ? 1 : task_.queries().pieces(s_.tile_queries) * s_.heads; }
+  Meeting meeting_of(const Index& number, const Keys& block) const;
 
   /// Memory for every panel, each with `length` positions along `axis`, of which `run` are neighbours.
   View reserve_panels(DataType type, int axis, int64_t length, int run = 1) const;
-  /// Memory for `keys` keys or values, which is contiguous along them or along their `size`.
-  View reserve_tokens(int slot, int64_t keys, int64_t size, bool along_keys) const;
+  /// Fills such memory with zeros.
+  void clear(const View& panels, int64_t length) const;
   /// A view of one panel and one block, over the problem's positions.
   static View placed(const View& view, const Meeting& meeting);
   /// Asks for a share of the next block. Each panel calls it for `turns` turns.
   void fetch_ahead(int slot, const Meeting& meeting, const Index& turn, int64_t turns) const;
-  bool is_along_keys(int slot) const {
-    return space_.is_contiguous(slot, axis::key) && !space_.is_contiguous(slot, size_axis(slot));
-  }
 
   Task& task_;
   const CpuSchedule& s_ = task_.schedule();
@@ -62,27 +65,28 @@ class Blocks {
   Type real_ = task_.problem().real;
   int64_t depth_, width_;
   View sums_ = reserve_panels(storage_type(real_), axis::width, width_);
-  View scores_ = task_.reserve(storage_type(real_), s_.key_block* s_.tile_queries,
-                               {{axis::query, 0, 1}, {axis::key, 0, s_.tile_queries}});
 };
+
+Meeting Blocks::meeting_of(const Index& number, const Keys& block) const {
+  const Sweep& queries = task_.queries();
+  const Range own = Range::whole(queries.begin + number / s_.heads * s_.tile_queries, s_.tile_queries);
+  const Block head = task_.corner(axis::query).with(axis::head, {.origin = task_.heads().begin + number % s_.heads});
+  return {head.with(axis::query, own), number, block.begin, task_.grains_for(own, block)};
+}
 
 View Blocks::reserve_panels(DataType type, int axis, int64_t length, int run) const {
   const int64_t panel = s_.tile_queries;
   std::vector<Digit> digits{{axis::query, panel, run},
                             {axis, 0, panel * run},
                             {axis::query, 0, panel * length},
-                            {axis::head, 0, s_.queries * length}};
+                            {axis::head, 0, s_.queries * (s_.shares_tile ? run : length)}};
   if (run > 1) digits.insert(digits.begin(), {axis, run, 1});
-  return task_.placed(task_.reserve(type, s_.heads * s_.queries * length, std::move(digits)));
+  return task_.placed(task_.reserve(type, s_.rows() * length, std::move(digits)));
 }
 
-View Blocks::reserve_tokens(int slot, int64_t keys, int64_t size, bool along_keys) const {
-  // Rows that are an odd number of cache lines apart spread over all of L1's sets.
-  const DataType type = storage_type(real_);
-  const int64_t line = target().cache_line / size_of(type);
-  const int64_t stride = (ceil_div(along_keys ? keys : size, line) | 1) * line;
-  return task_.reserve(type, stride * (along_keys ? size : keys),
-                       {{axis::key, 0, along_keys ? 1 : stride}, {size_axis(slot), 0, along_keys ? stride : 1}});
+void Blocks::clear(const View& panels, int64_t length) const {
+  fill(panels.from(axis::head, task_.heads().begin).from(axis::query, task_.queries().begin), s_.rows() * length,
+       Tile::constant(real_, 0));
 }
 
 View Blocks::placed(const View& view, const Meeting& meeting) {
@@ -90,44 +94,26 @@ View Blocks::placed(const View& view, const Meeting& meeting) {
 }
 
 void Blocks::fetch_ahead(int slot, const Meeting& meeting, const Index& turn, int64_t turns) const {
-  const bool along_keys = is_along_keys(slot);
-  const int size = size_axis(slot);
-  const int64_t page = task_.problem().page_length;
-  if (space_.extent(axis::key) <= s_.key_block || !(along_keys || space_.is_contiguous(slot, size))) return;
-  const int64_t rows = along_keys ? space_.extent(size) : s_.key_block;
-  const int64_t length = !along_keys ? space_.extent(size) : page > 0 ? std::min(page, s_.key_block) : s_.key_block;
-  const int64_t each = ceil_div(rows, turns * s_.heads * s_.queries / s_.tile_queries);
+  const std::optional<Strips> strips = task_.strips_of(slot);
+  if (!strips || space_.extent(axis::key) <= s_.key_block) return;
+  const bool along_keys = is_along_keys(space_, slot);
+  const int64_t rows = along_keys ? space_.extent(size_axis(slot)) : s_.key_block;
+  const int64_t each = ceil_div(rows, turns * s_.rows() / s_.tile_queries);
   const Index first = (meeting.number * turns + turn) * each;
   const Index next = meeting.first + s_.key_block;
   loop(min(each, rows - first), [&](const Index& row) {
-    const Index address = along_keys ? task_.address_of(slot, next) + space_.view(slot).offset(size, first + row)
+    const Index address = along_keys ? task_.address_of(slot, next) + (first + row) * strips->stride
                                      : task_.address_of(slot, next + first + row);
-    prefetch(address, length * size_in_bits(space_.type(slot)) / 8);
+    prefetch(address, strips->bytes);
   });
 }
 
 void Blocks::run() const {
-  const Sweep& queries = task_.queries();
   stage_queries();
-  fill(sums_.from(axis::head, task_.heads().begin).from(axis::query, queries.begin), s_.heads * s_.queries * width_,
-       Tile::constant(real_, 0));
-  const Index panels = queries.pieces(s_.tile_queries);
+  clear(sums_, width_);
   task_.for_each_key_block([&](const Keys& block) {
     stage(block);
-    loop(s_.heads, [&](const Index& head) {
-      loop(panels, [&](const Index& which) {
-        const Range own = Range::whole(queries.begin + which * s_.tile_queries, s_.tile_queries);
-        const Meeting meeting{
-            task_.corner(axis::query).with(axis::head, {.origin = task_.heads().begin + head}).with(axis::query, own),
-            head * panels + which, block.begin, task_.grains_for(own, block)};
-        if_(meeting.keys.begin < meeting.keys.end, [&] {
-          score(meeting);
-          task_.mask(meeting.panel, meeting.keys, placed(scores_, meeting));
-          task_.weigh(meeting.panel, meeting.keys, placed(scores_, meeting), placed(weights(), meeting));
-          add_values(meeting);
-        });
-      });
-    });
+    meet(block);
   });
   task_.finish(sums_, axis::query);
 }
@@ -145,7 +131,20 @@ class OnVectors final : public Blocks {
     task_.stage(slot::value, block, s_.key_block, values_, width_);
   }
 
-  void score(const Meeting& meeting) const override {
+  void meet(const Keys& block) const override {
+    loop(panels(), [&](const Index& number) {
+      const Meeting meeting = meeting_of(number, block);
+      if_(meeting.has_keys(), [&] {
+        const View scores = placed(scores_, meeting);
+        score(meeting);
+        task_.mask(meeting.panel, meeting.keys, scores);
+        task_.weigh(meeting.panel, meeting.keys, scores, scores);
+        add_values(meeting);
+      });
+    });
+  }
+
+  void score(const Meeting& meeting) const {
     for_each_block(meeting.panel, meeting.keys.with_step(s_.tile_keys), [&](const Block& at) {
       fetch_ahead(slot::key, meeting, (at[axis::key].origin - meeting.first) / s_.tile_keys,
                   s_.key_block / s_.tile_keys);
@@ -155,9 +154,7 @@ class OnVectors final : public Blocks {
     });
   }
 
-  const View& weights() const override { return scores_; }
-
-  void add_values(const Meeting& meeting) const override {
+  void add_values(const Meeting& meeting) const {
     for_each_block(meeting.panel, sweep_of(axis::width, width_, s_.tile_width), [&](const Block& at) {
       fetch_ahead(slot::value, meeting, at[axis::width].origin / s_.tile_width, ceil_div(width_, s_.tile_width));
       const Tile added = product(at, meeting.keys.with_step(4), reader(placed(values_, meeting), real_),
@@ -170,9 +167,11 @@ class OnVectors final : public Blocks {
     });
   }
 
+  View scores_ = task_.reserve(storage_type(real_), s_.tile_queries* s_.key_block,
+                               {{axis::query, 0, 1}, {axis::key, 0, s_.tile_queries}});
   View queries_ = reserve_panels(storage_type(real_), axis::depth, depth_);
-  View keys_ = reserve_tokens(slot::key, s_.key_block, depth_, is_along_keys(slot::key));
-  View values_ = reserve_tokens(slot::value, s_.key_block, width_, is_along_keys(slot::value));
+  View keys_ = task_.reserve_tokens(slot::key, s_.key_block, depth_, is_along_keys(space_, slot::key));
+  View values_ = task_.reserve_tokens(slot::value, s_.key_block, width_, is_along_keys(space_, slot::value));
 };
 
 /// Every operand is bf16, in squares whose words pair neighbours along the axis that its product sums over.
@@ -189,21 +188,32 @@ class OnMatrices final : public Blocks {
     return task_.reserve(bf16, rows * summed,
                          {{summed_axis, side, 1}, {rows_axis, 0, side}, {summed_axis, 0, side * rows}});
   }
+
+  /// The operands of the product at that place: keys or values, and one panel's queries or weights.
   static Squares left(const View& view, const Block& at, int summed_axis) {
     const Index first = view.address_of(at);
-    return {{first, first + ir::matrix_side * row_bytes},
-            Index(0) == 0,
-            row_bytes,
-            view.offset(summed_axis, side),
-            bf16,
-            false};
+    return {.first = {first, first + ir::matrix_side * row_bytes},
+            .has_second = always(),
+            .row_stride = row_bytes,
+            .depth_stride = view.offset(summed_axis, side),
+            .type = bf16,
+            .is_reused = false};
   }
   static Squares right(const View& view, const Block& at) {
     const Index first = view.address_of(at);
-    return {{first, first + row_bytes}, Index(0) == 0, 2 * row_bytes, side * row_bytes, bf16, true};
+    return {.first = {first, first + row_bytes},
+            .has_second = always(),
+            .row_stride = 2 * row_bytes,
+            .depth_stride = side * row_bytes,
+            .type = bf16,
+            .is_reused = true};
   }
+  static Condition always() { return Index(0) < 1; }
 
-  void stage_queries() const override { task_.stage_queries(queries_, depth_, 1); }
+  void stage_queries() const override {
+    if (s_.shares_tile) clear(queries_, depth_);
+    task_.stage_queries(queries_, depth_, 1);
+  }
 
   /// Goes through f32 a few keys at a time, so that whatever the source, what is transposed is whole squares of words.
   void stage_transposed(int slot, const Keys& block, const View& plain, const View& to) const {
@@ -218,11 +228,13 @@ class OnMatrices final : public Blocks {
                               sweep_of(across, slot == slot::key ? side : size, ir::matrix_side)};
       for_each_block(Block(axis::count, across), sweeps, [&](const Block& at) {
         std::vector<Tile> pairs;
+        pairs.reserve(ir::matrix_side);
         for (int word = 0; word < ir::matrix_side; ++word) {
           const auto half = [&](int which) {
             return bitcast(plain.load(at.with(summed, {.origin = 2 * at[summed].position(word) + which})));
           };
-          pairs.push_back(shift_right_unsigned(half(0), 16) | (half(1) & 0xffff0000));
+          const Tile low = shift_right_unsigned(half(0), 16);
+          pairs.push_back(low | (half(1) & 0xffff0000));
         }
         words.shifted(to.offset(axis::key, turn * side)).store(at, concat(summed, pairs));
       });
@@ -230,24 +242,58 @@ class OnMatrices final : public Blocks {
   }
 
   void stage(const Keys& block) const override {
-    is_along_keys(slot::key) ? stage_transposed(slot::key, block, plain_keys_, keys_)
-                             : task_.stage(slot::key, block, s_.key_block, keys_, depth_);
+    is_along_keys(space_, slot::key) ? stage_transposed(slot::key, block, plain_keys_, keys_)
+                                     : task_.stage(slot::key, block, s_.key_block, keys_, depth_);
     stage_transposed(slot::value, block, plain_values_, values_);
   }
 
-  void score(const Meeting& meeting) const override {
-    for_each_block(meeting.panel, meeting.keys, [&](const Block& at) {
-      const MatrixProduct scores{left(placed(keys_, meeting), at, axis::depth), right(queries_, at)};
-      scores.zero();
-      loop(depth_ / side, [&](const Index& turn) { scores.add(turn); });
-      fetch_ahead(slot::key, meeting, (at[axis::key].origin - meeting.first) / side, s_.key_block / side);
-      scores.store(placed(scores_, meeting).address_of(at));
+  /// Neighbouring panels have the two halves of such memory.
+  View own(const View& both, const Meeting& meeting) const {
+    return placed(both, meeting).from(axis::key, meeting.number % 2 * s_.key_block);
+  }
+
+  /// While the vector registers weigh one panel, the matrix registers end the one before it and begin the next.
+  void meet(const Keys& block) const override {
+    loop(panels() + 2, [&](const Index& turn) {
+      // One that is beyond the task has no keys.
+      const auto behind = [&](int distance) {
+        const Index number = min(max(turn - distance, 0), panels() - 1);
+        return meeting_of(number, {block.begin, select(number == turn - distance, block.end, 0)});
+      };
+      const Meeting middle = behind(1);
+      if_(middle.has_keys(), [&] { mask(middle); });
+      task_.weigh(middle.panel, middle.keys, own(scores_, middle), own(weights_, middle), [&](const Body& weigh_some) {
+        const Meeting last = behind(2);
+        if_(last.has_keys(), [&] { add_values(last, weigh_some); });
+        score(behind(0), weigh_some);
+      });
     });
   }
 
-  const View& weights() const override { return weights_; }
+  void score(const Meeting& meeting, const Body& beside) const {
+    for_each_block(meeting.panel, meeting.keys, [&](const Block& at) {
+      const MatrixProduct scores{left(placed(keys_, meeting), at, axis::depth), right(queries_, at)};
+      scores.zero();
+      loop(depth_ / side, [&](const Index& turn) {
+        scores.add(turn);
+        beside();
+      });
+      fetch_ahead(slot::key, meeting, (at[axis::key].origin - meeting.first) / side, s_.key_block / side);
+      scores.store(own(scores_, meeting).address_of(at));
+    });
+  }
 
-  void add_values(const Meeting& meeting) const override {
+  void mask(const Meeting& meeting) const {
+    const View scores = own(scores_, meeting);
+    if (!s_.shares_tile) return task_.mask(meeting.panel, meeting.keys, scores);
+    loop(s_.heads, [&](const Index& head) {
+      const Block rows = meeting.panel.with(axis::head, {.origin = task_.heads().begin + head})
+                             .with(axis::query, Range::whole(0, static_cast<int>(s_.queries)));
+      task_.mask(rows, meeting.keys, scores.from(axis::query, head * s_.queries));
+    });
+  }
+
+  void add_values(const Meeting& meeting, const Body& beside) const {
     const Tile correction = task_.corrections().load(meeting.panel);
     if_(reduce(Reducer::minimum, correction, axis::query) != 1, [&] {
       for_each_block(meeting.panel, sweep_of(axis::width, width_, 4),
@@ -255,21 +301,25 @@ class OnMatrices final : public Blocks {
     });
     const Block start = meeting.panel.with(axis::key, {.origin = meeting.keys.begin});
     for_each_block(start, sweep_of(axis::width, width_, side), [&](const Block& at) {
-      const MatrixProduct sums{left(placed(values_, meeting), at, axis::key), right(placed(weights_, meeting), at)};
+      const MatrixProduct sums{left(placed(values_, meeting), at, axis::key), right(own(weights_, meeting), at)};
       sums.load(sums_.address_of(at));
-      loop((meeting.keys.end - meeting.keys.begin) / side, [&](const Index& turn) { sums.add(turn); });
+      loop((meeting.keys.end - meeting.keys.begin) / side, [&](const Index& turn) {
+        sums.add(turn);
+        beside();
+      });
       fetch_ahead(slot::value, meeting, at[axis::width].origin / side, width_ / side);
       sums.store(sums_.address_of(at));
     });
   }
 
   View queries_ = reserve_panels(bf16, axis::depth, depth_, 2);
+  View scores_ = task_.reserve(f32, 2 * s_.key_block * side, {{axis::query, 0, 1}, {axis::key, 0, side}});
   View weights_ =
-      task_.reserve(bf16, s_.key_block* side, {{axis::key, 2, 1}, {axis::query, 0, 2}, {axis::key, 0, 2 * side}});
+      task_.reserve(bf16, 2 * s_.key_block * side, {{axis::key, 2, 1}, {axis::query, 0, 2}, {axis::key, 0, 2 * side}});
   View keys_ = reserve_squares(axis::key, s_.key_block, axis::depth, depth_);
   View values_ = reserve_squares(axis::width, width_, axis::key, s_.key_block);
-  View plain_keys_ = reserve_tokens(slot::key, side, depth_, true);
-  View plain_values_ = reserve_tokens(slot::value, side, width_, false);
+  View plain_keys_ = task_.reserve_tokens(slot::key, side, depth_, true);
+  View plain_values_ = task_.reserve_tokens(slot::value, side, width_, false);
 };
 
 }  // namespace

@@ -32,29 +32,45 @@ bool suits_matrices(const Problem& problem, const Target& target) {
          problem.space.type(slot::query) == bf16 && fits(slot::key) && fits(slot::value);
 }
 
-/// Whether each token is a run of whole bytes.
-bool has_plain_rows(const Space& space, int slot, int size) {
-  return space.is_contiguous(slot, size) && space.digits(slot, size).size() == 1 &&
+int64_t largest_divisor(int64_t number, int64_t most) {
+  int64_t divisor = std::clamp<int64_t>(most, 1, number);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
+/// Whether vectors along that axis can be loaded from any position.
+bool has_plain_rows(const Space& space, int slot, int axis) {
+  return space.is_contiguous(slot, axis) && space.digits(slot, axis).size() == 1 &&
          space.digits(slot, axis::key).size() <= 1 && size_in_bits(space.type(slot)) >= 8;
 }
 
 void choose_row_tiles(CpuSchedule& s, const Problem& problem, const Target& target) {
   const Space& space = problem.space;
+  const int64_t run = problem.attention.key.dims[2];
+  s.sums_lanes = has_plain_rows(space, slot::key, axis::depth) && space.extent(axis::depth) >= target.lanes;
+  s.stages_keys = !s.sums_lanes && !(has_plain_rows(space, slot::key, axis::key) && run >= target.lanes);
+  s.stages_values = !has_plain_rows(space, slot::value, axis::width);
+
   const int sums = accumulators(problem, target);
   s.tile_queries = static_cast<int>(even_piece(s.heads * s.queries, sums > 12 ? 6 : sums / 3));
-  const int across = std::min(8, sums / s.tile_queries);
-  s.stages_keys = !has_plain_rows(space, slot::key, axis::depth) || space.extent(axis::depth) < target.lanes;
-  s.stages_values = !has_plain_rows(space, slot::value, axis::width);
-  s.tile_keys = static_cast<int>(std::bit_floor<unsigned>(s.stages_keys ? std::min(across, 4) : across));
-  s.key_grain = s.stages_keys ? s.tile_keys *= target.lanes : target.lanes;
-  s.tile_width = static_cast<int>(even_piece(space.extent(axis::width), int64_t{across} * target.lanes, target.lanes));
-  s.key_block = 64;
+  const int64_t across = std::min(8, sums / s.tile_queries);
+  const int64_t vectors = std::min<int64_t>({across, 4, s.stages_keys ? across : run / target.lanes});
+  s.tile_keys = static_cast<int>(std::bit_floor<uint64_t>(s.sums_lanes ? across : vectors * target.lanes));
+  s.tile_width = static_cast<int>(even_piece(space.extent(axis::width), across * target.lanes, target.lanes));
+  s.key_grain = s.key_step = target.lanes;
+  // Short blocks keep the requests to memory even. Many rows have more arithmetic to share out, and a transposed
+  // cache would give only a line or two from each place.
+  const bool is_transposed = is_along_keys(space, slot::key) || is_along_keys(space, slot::value);
+  s.key_block = is_transposed ? 256 : std::max(s.tile_keys, s.tile_queries < s.rows() ? 64 : 32);
 }
 
 void choose_block_tiles(CpuSchedule& s, const Problem& problem, const Target& target) {
-  s.key_block = 512 / real_bytes(problem);
+  // The matrix registers load and store every sum for each block, which longer blocks make up for.
+  s.key_block = (s.on_matrices ? 1024 : 512) / real_bytes(problem);
   if (s.on_matrices) {
     s.tile_queries = s.tile_keys = s.tile_width = s.key_grain = matrix_tile;
+    // A step goes with each turn of the products, of which large heads have more.
+    s.key_step = both_sizes(problem.space) > 256 ? 2 : 4;
     return;
   }
   // Three vectors take the fewest loads for their products, but may leave more lanes idle.
@@ -70,15 +86,29 @@ void choose_block_tiles(CpuSchedule& s, const Problem& problem, const Target& ta
   s.key_grain = target.lanes;
 }
 
-/// An estimate of what each key costs all the queries that share it.
-double cycles_per_key(const Problem& problem, CpuForm form, const Target& target) {
+/// An estimate of what each key costs all the queries that share it, with that many heads in a tile.
+double cycles_per_key(const Problem& problem, const Target& target, CpuForm form, int64_t heads = 1) {
   const bool on_matrices = form == CpuForm::blocks && suits_matrices(problem, target);
   const int unit = form == CpuForm::rows ? 1 : on_matrices ? matrix_tile : target.lanes;
-  const auto rows = static_cast<double>(problem.heads_per_key * round_up(problem.space.extent(axis::query), unit));
+  const int64_t tiles = problem.heads_per_key / heads;
+  const auto rows = static_cast<double>(tiles * round_up(problem.space.extent(axis::query), unit));
   const auto sizes = static_cast<double>(both_sizes(problem.space));
   const double products = on_matrices ? sizes / 12 : form == CpuForm::rows ? 1.2 * sizes + 4 * target.lanes : sizes;
-  const double reading = sizes * (form == CpuForm::rows ? 2 : on_matrices ? 8 : 5);
-  return (rows * (products + softmax_steps) + reading) / (2 * target.lanes);
+  const double reading = sizes * (form == CpuForm::rows ? 2 : on_matrices ? 12 : 5);
+  const auto readings = static_cast<double>(heads > 1 ? tiles : 1);
+  return (rows * (products + softmax_steps) + readings * reading) / (2 * target.lanes);
+}
+
+/// The heads that should share a tile of the matrix registers; else 1.
+int64_t heads_in_tile(const Problem& problem, const Target& target, CpuForm form) {
+  if (form != CpuForm::blocks || !suits_matrices(problem, target)) return 1;
+  const int64_t heads =
+      largest_divisor(problem.heads_per_key, matrix_tile / std::max<int64_t>(1, problem.space.extent(axis::query)));
+  return cycles_per_key(problem, target, form, heads) < cycles_per_key(problem, target, form) ? heads : 1;
+}
+
+double least_cycles_per_key(const Problem& problem, const Target& target, CpuForm form) {
+  return cycles_per_key(problem, target, form, heads_in_tile(problem, target, form));
 }
 
 /// How many keys a query sees, at most.
@@ -98,15 +128,10 @@ int64_t count_tasks(const CpuSchedule& s, const Space& space) {
 /// Whether the threads would all be busy for most of the time.
 bool is_even(const CpuSchedule& s, const Problem& problem, int threads) {
   const int64_t tasks = count_tasks(s, problem.space);
-  const bool differ =
-      problem.attention.causal != Attention::Causal::none && s.queries < problem.space.extent(axis::query);
+  const Attention& a = problem.attention;
+  const bool differ = (a.causal != Attention::Causal::none && s.queries < problem.space.extent(axis::query)) ||
+                      (a.has_key_lengths && problem.space.extent(axis::batch) > 1);
   return threads == 1 || (differ ? tasks >= int64_t{3} * threads : 8 * tasks >= 7 * round_up(tasks, threads));
-}
-
-int64_t largest_divisor(int64_t number, int64_t most) {
-  int64_t divisor = std::clamp<int64_t>(most, 1, number);
-  while (number % divisor != 0) --divisor;
-  return divisor;
 }
 
 /// Gives a task up to that many queries, of one head or of several.
@@ -118,6 +143,10 @@ void take_rows(CpuSchedule& s, const Problem& problem, int64_t rows) {
 /// Smaller tasks each copy the keys again, and parts must be combined, so both are only for idle threads.
 void share_among(CpuSchedule& s, const Problem& problem, int threads) {
   const int64_t most_parts = std::min<int64_t>(keys_in_sight(problem) / (2 * s.key_block), int64_t{2} * threads);
+  // Parts are also a level of a very long sum. With many queries, their memory would grow as a square.
+  constexpr int64_t most_blocks_in_a_sum = 1024;
+  if (s.form == CpuForm::rows)
+    s.parts = std::max<int64_t>(1, keys_in_sight(problem) / s.key_block / most_blocks_in_a_sum);
   const int64_t fewest_rows = (most_parts > 1 ? 3 : 1) * int64_t{s.tile_queries};
   while (s.form == CpuForm::blocks && !is_even(s, problem, threads) && s.heads * s.queries > fewest_rows)
     take_rows(s, problem, s.heads * s.queries - s.tile_queries);
@@ -130,9 +159,11 @@ std::string why_not(const Problem& problem, CpuForm form, const Target& target) 
   if (form == CpuForm::blocks) return "";
   const int64_t queries = problem.space.extent(axis::query);
   if (queries < int64_t{2} * target.lanes &&
-      (queries <= 1 || cycles_per_key(problem, form, target) < cycles_per_key(problem, CpuForm::blocks, target)))
+      least_cycles_per_key(problem, target, form) < least_cycles_per_key(problem, target, CpuForm::blocks)) {
     return "";
-  return fmt::format("{} queries are enough to lie along the lanes", queries);
+  }
+  return fmt::format("{} queries in each of {} heads are enough to lie along the lanes", queries,
+                     problem.heads_per_key);
 }
 
 CpuSchedule schedule_for_cpu(const Problem& problem, CpuForm form, const Target& target) {
@@ -141,13 +172,19 @@ CpuSchedule schedule_for_cpu(const Problem& problem, CpuForm form, const Target&
   if (form == CpuForm::rows) {
     take_rows(s, problem, 64);
     choose_row_tiles(s, problem, target);
+  } else if (const int64_t heads = heads_in_tile(problem, target, form); heads > 1) {
+    choose_block_tiles(s, problem, target);
+    s.shares_tile = true;
+    s.heads = heads;
+    s.queries = space.extent(axis::query);
   } else {
     choose_block_tiles(s, problem, target);
-    take_rows(s, problem, std::min<int64_t>(1024, target.l2_bytes / 2 / (both_sizes(space) * real_bytes(problem))));
+    const int64_t fitting = target.l2_bytes / 2 / (both_sizes(space) * real_bytes(problem));
+    take_rows(s, problem, std::min<int64_t>(fitting, 1024));
   }
   s.key_block = std::min(s.key_block, round_up(std::max<int64_t>(space.extent(axis::key), 1), s.key_grain));
 
-  const double cycles = cycles_per_key(problem, form, target) * static_cast<double>(keys_in_sight(problem) + 16) *
+  const double cycles = least_cycles_per_key(problem, target, form) * static_cast<double>(keys_in_sight(problem) + 16) *
                         static_cast<double>(space.extent(axis::batch) * space.extent(axis::key_head));
   // The parts decide the order of the sums, so the same bits need the same cuts.
   constexpr int usual_threads = 16;

@@ -58,13 +58,14 @@ std::optional<Copy> Copy::by_words() const {
 void Copy::run(const Block& corner) const {
   if (const std::optional<Copy> words = by_words()) return words->run(corner);
   const int lanes = target().lanes;
-  const bool along_size = is_contiguous(to, size.axis) && !(to.type() == bf16 && tokens.axis == axis::query);
+  const bool along_size = is_contiguous(to, size.axis) && to.fastest_digit(size.axis)->extent % lanes == 0;
   const Sweep& inner = along_size ? size : tokens;
   const Sweep& outer = along_size ? tokens : size;
   const bool by_squares =
       is_contiguous(to, outer.axis) || (is_contiguous(from, outer.axis) && !is_contiguous(from, inner.axis));
-  const bool is_wide_step = !by_squares && inner.axis != axis::query;
-  const std::array sweeps{outer.with_step(by_squares ? lanes : 1), inner.with_step((is_wide_step ? 4 : 1) * lanes)};
+  const int64_t vectors =
+      by_squares || inner.axis == axis::query ? 1 : std::clamp<int64_t>(inner.longest / lanes, 1, 4);
+  const std::array sweeps{outer.with_step(by_squares ? lanes : 1), inner.with_step(static_cast<int>(vectors) * lanes)};
   for_each_block(corner.with_lane_axis(inner.axis), sweeps, [&](const Block& at) {
     Range source = at[tokens.axis];
     source.origin += skipped;
@@ -82,9 +83,13 @@ void fill(const View& view, int64_t elements, const Tile& value) {
 }
 
 Tile product(const Block& at, const Sweep& depth, const DotOperand& a, const DotOperand& b, const DotAxes& axes,
-             Type type) {
-  return accumulate({.type = type}, at, {&depth, 1},
-                    [&](const Tile& sums, const Block& step) { return dot(sums, a, b, step, axes); });
+             Type type, const std::function<void(const Block&)>& beside) {
+  // A small tile would wait for its own sums.
+  const int chains = at.layout().registers() <= 4 ? 2 : 1;
+  return accumulate({.type = type, .chains = chains}, at, {&depth, 1}, [&](const Tile& sums, const Block& step) {
+    if (beside) beside(step);
+    return dot(sums, a, b, step, axes);
+  });
 }
 
 DotOperand reader(const View& view, Type type) {
@@ -112,8 +117,8 @@ Task::Task(const Problem& problem, const CpuSchedule& schedule, const Parts* par
   key_head_ = heads_.begin / problem.heads_per_key;
   length_ = problem.key_length(batch_.begin);
 
-  fill(tops_, s_.heads * s_.queries, lowest_score(problem.real));
-  fill(totals_, s_.heads * s_.queries, Tile::constant(problem.real, 0));
+  fill(tops_, s_.rows(), lowest_score(problem.real));
+  fill(totals_, s_.rows(), Tile::constant(problem.real, 0));
   for (View* view : {&tops_, &totals_, &corrections_}) *view = placed(*view);
 }
 
@@ -127,9 +132,17 @@ View Task::reserve(DataType type, int64_t elements, std::vector<Digit> digits) {
   return {address, type, std::move(digits)};
 }
 
+View Task::reserve_tokens(int slot, int64_t keys, int64_t size, bool along_keys) {
+  // Rows that are an odd number of cache lines apart spread over all of L1's sets.
+  const DataType type = storage_type(problem_.real);
+  const int64_t line = target().cache_line / size_of(type);
+  const int64_t stride = (ceil_div(along_keys ? keys : size, line) | 1) * line;
+  return reserve(type, keys == 0 ? 0 : stride * (along_keys ? size : keys),
+                 {{axis::key, 0, along_keys ? 1 : stride}, {size_axis(slot), 0, along_keys ? stride : 1}});
+}
+
 View Task::reserve_for_rows() {
-  return reserve(storage_type(problem_.real), s_.heads * s_.queries,
-                 {{axis::query, 0, 1}, {axis::head, 0, s_.queries}});
+  return reserve(storage_type(problem_.real), s_.rows(), {{axis::query, 0, 1}, {axis::head, 0, s_.queries}});
 }
 
 View Task::placed(const View& view) const {
@@ -140,7 +153,8 @@ void Task::stage_queries(const View& to, int64_t depth, double factor) const {
   Sweep heads = heads_;
   heads.padded = heads.extent;
   Sweep tokens = queries_;
-  tokens.padded = round_up(problem_.space.extent(axis::query), s_.form == CpuForm::rows ? 1 : s_.tile_queries);
+  const bool pads = s_.form == CpuForm::blocks && !s_.shares_tile;
+  tokens.padded = round_up(problem_.space.extent(axis::query), pads ? s_.tile_queries : 1);
   const Sweep size = Sweep::whole(axis::depth, problem_.space.extent(axis::depth), depth);
   const Copy copy{problem_.space.view(slot::query), to, tokens, size, 0, factor};
   for_each_block(corner(no_axis), heads, [&](const Block& head) { copy.run(head); });
@@ -210,6 +224,19 @@ Index Task::address_of(int slot, const Index& key) const {
   return opaque(page.from(axis::key, problem_.page_length > 0 ? inside % problem_.page_length : inside).address());
 }
 
+std::optional<Strips> Task::strips_of(int slot) const {
+  const Space& space = problem_.space;
+  const bool along_keys = is_along_keys(space, slot);
+  const auto [inner, outer] =
+      along_keys ? std::array{axis::key, size_axis(slot)} : std::array{size_axis(slot), axis::key};
+  const int64_t length = along_keys ? std::min(problem_.attention.key.dims[2], s_.key_block) : space.extent(inner);
+  const int bits = size_in_bits(space.type(slot));
+  if (!space.is_contiguous(slot, inner) || space.digits(slot, inner).size() > 1 || length * bits < 8)
+    return std::nullopt;
+  const int64_t stride = space.stride(slot, outer);
+  return Strips{length * bits / 8, (stride > 0 ? stride : length) * bits / 8};
+}
+
 double Task::deferred_scale() const {
   const std::optional<Tensor>& mask = problem_.attention.mask;
   const bool is_moderate = problem_.scale > 0x1p-20 && problem_.scale < 0x1p20;
@@ -251,7 +278,8 @@ void Task::mask(const Block& rows, const Sweep& keys, const View& scores) const 
   hide(max(clear.end / unit, keys.begin / unit), keys.end / unit);
 }
 
-void Task::weigh(const Block& rows, const Sweep& keys, const View& scores, const View& weights) const {
+void Task::weigh(const Block& rows, const Sweep& keys, const View& scores, const View& weights,
+                 const std::function<void(const Body&)>& meanwhile) const {
   const int unit = rows.unit(axis::key);
   const Sweep scan = keys.with_step(unit > 1 ? unit : 4);
   const Tile highest = fold({.reducer = Reducer::top, .type = problem_.real, .grain = scan.step / unit}, rows,
@@ -261,12 +289,30 @@ void Task::weigh(const Block& rows, const Sweep& keys, const View& scores, const
   const Tile top = select(candidate > (s_.on_matrices ? before + slack / deferred_scale() : before), candidate, before);
   tops_.store(rows, top);
 
-  const Sweep walk = keys.with_step(s_.on_matrices ? 2 : unit);
-  const Tile total = fold({.type = problem_.real, .grain = walk.step / unit}, rows, {&walk, 1}, [&](const Block& at) {
-    const Tile weight = weight_of(scores.load(at) - top);
-    weights.store(at, weight);
-    return weight;
-  });
+  Var total(Tile::constant(problem_.real, 0).broadcast(rows.layout()));
+  const auto weigh_step = [&](const Index& step) {
+    // Weights that are bf16 are stored in pairs.
+    const int together = s_.on_matrices ? 2 : unit;
+    for (int key = 0; key < s_.key_step; key += together) {
+      const Block at = rows.with(axis::key, Range::whole(step * s_.key_step + key, together));
+      const Tile weight = weight_of(scores.load(at) - top);
+      weights.store(at, weight);
+      total += unit > 1 ? weight : reduce(Reducer::sum, weight, axis::key);
+    }
+  };
+  IndexVar next(keys.begin / s_.key_step);
+  const Index end = keys.end / s_.key_step;
+  if (meanwhile) {
+    meanwhile([&] {
+      if_(next.get() < end, [&] {
+        weigh_step(next);
+        next += 1;
+      });
+    });
+  }
+  const Index first = next;
+  loop(end - first, [&](const Index& turn) { weigh_step(first + turn); });
+
   const Tile earlier = totals_.load(rows);
   const Tile correction = select(earlier == 0, 1, weight_of(before - top));
   corrections_.store(rows, correction);

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "kiln/tile/control.hpp"
 #include "ops/attention/cpu_schedule.hpp"
 #include "ops/attention/parts.hpp"
 #include "tile/dot.hpp"
@@ -15,6 +16,11 @@ struct Run {
   tile::Index skipped;  ///< How many of the page's come before them.
   tile::Index first;    ///< Where they start in their sequence.
   tile::Sweep keys;
+};
+
+/// The contiguous stretches of memory that a page's share of a block is made of.
+struct Strips {
+  int64_t bytes, stride;
 };
 
 class Task {
@@ -31,10 +37,12 @@ class Task {
   tile::Block corner(int lane_axis) const;
   /// A view of new memory, with `elements` of that type.
   tile::View reserve(DataType type, int64_t elements, std::vector<tile::Digit> digits);
+  /// The same for keys or values, contiguous along the keys or along their `size`.
+  tile::View reserve_tokens(int slot, int64_t keys, int64_t size, bool along_keys);
   /// The view whose first element is the task's first head's first query's.
   tile::View placed(const tile::View& view) const;
 
-  /// Copies its queries times `factor`, with zeros up to a whole tile of them and up to `depth`.
+  /// Copies its queries times `factor`, with zeros up to `depth`, and to the end of a tile that only one head has.
   void stage_queries(const tile::View& to, int64_t depth, double factor) const;
 
   /// Each block starts at a multiple of the schedule's, and has a key.
@@ -48,12 +56,15 @@ class Task {
   void stage(int slot, const Keys& keys, int64_t span, const tile::View& to, int64_t size) const;
   /// Where that key or value is, or the last that the sequence has.
   tile::Index address_of(int slot, const tile::Index& key) const;
+  /// Unless the layout has none that are worth asking for.
+  std::optional<Strips> strips_of(int slot) const;
 
   /// Applies the scale that the products left, and every mask, to those queries' scores.
   void mask(const tile::Block& rows, const tile::Sweep& keys, const tile::View& scores) const;
-  /// One step of the online softmax. It writes the weights, and `corrections`.
-  void weigh(const tile::Block& rows, const tile::Sweep& keys, const tile::View& scores,
-             const tile::View& weights) const;
+  /// One step of the online softmax. It writes the weights, and `corrections`. Other work may go on `meanwhile`: that
+  /// is given a function which weighs the next few keys, if any are left.
+  void weigh(const tile::Block& rows, const tile::Sweep& keys, const tile::View& scores, const tile::View& weights,
+             const std::function<void(const tile::Body&)>& meanwhile = {}) const;
   /// What the sums of the earlier blocks must be multiplied by.
   const tile::View& corrections() const { return corrections_; }
 
@@ -76,17 +87,16 @@ class Task {
   tile::View tops_, totals_, corrections_;
 };
 
-/// The axis along which a key or a value has its elements.
-inline int size_axis(int slot) { return slot == slot::key ? axis::depth : axis::width; }
 /// A whole axis that has no padding.
 inline tile::Sweep sweep_of(int axis, const tile::Index& extent, int step = 1) {
   return tile::Sweep::whole(axis, extent, extent, step);
 }
 /// Fills that many elements from the view's address.
 void fill(const tile::View& view, int64_t elements, const tile::Tile& value);
-/// One tile of a matrix product, over the whole sweep.
+/// One tile of a matrix product, over the whole sweep. Each step begins with `beside`, if there is one.
 tile::Tile product(const tile::Block& at, const tile::Sweep& depth, const tile::DotOperand& a,
-                   const tile::DotOperand& b, const tile::DotAxes& axes, tile::Type type);
+                   const tile::DotOperand& b, const tile::DotAxes& axes, tile::Type type,
+                   const std::function<void(const tile::Block&)>& beside = {});
 /// The loads of a view, as that type.
 tile::DotOperand reader(const tile::View& view, tile::Type type);
 
