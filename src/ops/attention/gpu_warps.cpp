@@ -54,6 +54,7 @@ void schedule_for_tensor_cores(WarpSchedule& s, const Problem& problem, const Ta
   const Space& space = problem.space;
   const int64_t sizes = space.extent(axis::depth) + space.extent(axis::width);
   const auto longest = [&](int slot) { return size_in_bits(space.type(slot)) > 8 ? 8 : 16; };
+  // The rows' queries and sums take up to 96 registers of a lane, and only the largest heads more.
   choose_rows(s, problem, sizes > 128 ? 16 : 32, fragment_lines, target);
   if (space.extent(axis::query) > 2 * int64_t{s.queries}) s.sharers = 4;
   // A step has up to 16 KiB, all in flight at once.
@@ -73,7 +74,8 @@ void schedule_for_fma(WarpSchedule& s, const Problem& problem, const Target& tar
   const int most = std::min(64 * target.lanes / words / power_of_two_for(size, 256), 2 * target.lanes);
   const int queries = power_of_two_for(space.extent(axis::query), most);
   const int rows = queries * power_of_two_for(problem.heads_per_key, most / queries);
-  const int row_lanes = std::max(1, rows / 4);
+  constexpr int rows_for_lane = 4;
+  const int row_lanes = std::max(1, rows / rows_for_lane);
   choose_rows(s, problem, most, row_lanes, target);
   const int lanes = target.lanes / row_lanes;
   const auto spread = [&](int slot, int axis) {
@@ -81,6 +83,7 @@ void schedule_for_fma(WarpSchedule& s, const Problem& problem, const Target& tar
   };
   s.depth = spread(slot::key, axis::depth);
   s.width = spread(slot::value, axis::width);
+  // A step is unrolled, so a lane with much of each key takes fewer.
   s.keys = size * words > 8 * int64_t{lanes} ? 4 : 8;
 }
 
