@@ -96,6 +96,7 @@ TEST_F(GpuEngines, ReordersAreRight) {
   check("--reorder --sdt=bf16 --ddt=bf16 --stag=ab --dtag=ba 256x384");
   check("--reorder --ddt=f32,bf16 --stag=abcd --dtag=acdb 2x64x28x28");
   check("--reorder --sdt=bf16 --ddt=f32 --stag=ab --dtag=ba 75x45");  // Too odd for runs.
+  check("--reorder --sdt=bf16 --ddt=bf16 64x64");  // A plain copy, whose buffers need not be aligned to words.
   check_random(random_reorder, 8, 500000);
   check_smoke("reorder", 3);
 }
