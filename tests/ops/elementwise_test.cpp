@@ -478,6 +478,19 @@ TEST_P(Maps, ElementsThatOnlyMoveKeepTheirBits) {
             nans.bytes);
 }
 
+TEST_P(Maps, NarrowElementsMoveToAndFromAnyAddress) {
+  Draws draw(11);
+  expect_concat({.dst = {f16, {9}}}, {draw.data({f16, {1}}), draw.data({f16, {8}})});
+  if (GetParam().kind() == Device::Kind::opencl) return;  // It has no handle for the middle of a buffer.
+  const Tensor bytes{u8, {64}};
+  const Data src = draw.data({u8, {65}});
+  Call call(GetParam());
+  const void* const second = static_cast<const char*>(call.place(src)) + 1;
+  call.arguments.sources = {&second, 1};
+  EXPECT_TRUE(
+      holds(call.run(plan_for(Concat{{bytes}, bytes}), {bytes}), [&](const Dims& at) { return src.at({at[0] + 1}); }));
+}
+
 TEST_P(Maps, EmptyTensorsNeedNoBuffers) {
   const Tensor empty{f32, {3, 0}};
   EXPECT_NO_THROW(plan_for(UnaryOp{empty, empty}).run({}));

@@ -246,7 +246,7 @@ struct Bounded {
   ErrorMeasure measure;
   ArrayFunction::Function function;
   Reference reference;
-  ArrayFunction::Function in_f64 = function;  ///< Empty if the language has no such thing.
+  ArrayFunction::Function in_f64 = function;
 };
 void PrintTo(const Bounded& bounded, std::ostream* out) { *out << bounded.name; }
 
@@ -254,6 +254,21 @@ Tile erf_in_f64(const Tile& x) {
   const Tile stretched = clamp(x, -9, 9) * std::numbers::sqrt2;
   return select(abs(x) < 1e-3, x * fma(x * x, -1.0 / 3, 1) * (2 * std::numbers::inv_sqrtpi),
                 2 * gelu_erf(stretched) / stretched - 1);
+}
+
+/// sin(x + 2 * pi * turns), for an x that was an f32.
+Tile sine_in_f64(const Tile& x, double turns) {
+  // 1 / (2 * pi), in parts whose products with x are exact.
+  constexpr std::array parts{0x1.45f3068p-3,   0x1.727220ap-29,  0x1.29fc274p-58, 0x1.7d1f534p-86,
+                             0x1.bb81b68p-115, 0x1.14acc9ep-141, 0x1.0e4107p-172, 0x1.f28b1d4p-197};
+  Tile total = Tile::constant(Type::f64, turns);
+  for (const double part : parts) total = total + (x * part - round(x * part));
+  const Tile half_turns = round(total * 2);
+  const Tile rest = fma(half_turns, -0.5, total) * (2 * std::numbers::pi);
+  std::array<double, 10> series{1};
+  for (int power = 1; power < 10; ++power) series[power] = series[power - 1] / (-2 * power * (2 * power + 1));
+  const Tile sine = rest * polynomial(rest * rest, series);
+  return select(round(half_turns * 0.5) * 2 == half_turns, sine, -sine);
 }
 
 std::vector<Bounded> bounded_functions() {
@@ -266,8 +281,8 @@ std::vector<Bounded> bounded_functions() {
        [](const Tile& x) { return log(x) * std::numbers::log2e; }},
       {"rsqrt", 2, ulp_error, rsqrt, [](double x) { return 1 / std::sqrt(x); }},
       {"erf", 2, ulp_error, erf, [](double x) { return std::erf(x); }, erf_in_f64},
-      {"sin", 4, ulp_error, sin, exact_sin, {}},
-      {"cos", 4, ulp_error, cos, exact_cos, {}},
+      {"sin", 4, ulp_error, sin, exact_sin, [](const Tile& x) { return sine_in_f64(x, 0); }},
+      {"cos", 4, ulp_error, cos, exact_cos, [](const Tile& x) { return sine_in_f64(x, 0.25); }},
       {"tanh", 4, ulp_error, tanh, [](double x) { return std::tanh(x); }},
       {"logistic", 4, ulp_error, logistic, exact_logistic},
       {"elu", 4, ulp_error, [](const Tile& x) { return elu(x, 1); },
@@ -328,9 +343,9 @@ INSTANTIATE_TEST_SUITE_P(Functions, EveryFloat, testing::ValuesIn(bounded_functi
 // Together they take some minutes, so docs/accuracy.md says how to ask for them.
 TEST_P(EveryFloat, DISABLED_IsWithinItsBound) {
   const auto& [name, bound, measure, function, reference, in_f64] = GetParam();
-  const ArrayFunction compiled(host_targets().front(), function);
-  const WorstError worst = in_f64 ? worst_error(compiled, reference, measure, suspects(GetParam()))
-                                  : worst_error(compiled, reference, measure, 1);
+
+  const WorstError worst =
+      worst_error(ArrayFunction(host_targets().front(), function), reference, measure, suspects(GetParam()));
   fmt::print("{}: {}\n", name, testing::PrintToString(worst));
   EXPECT_LE(worst.error, bound);
 }

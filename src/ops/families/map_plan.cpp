@@ -16,15 +16,23 @@ using namespace tile;
 
 double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
 
-void simplify(MapPart& part) {
-  Space& space = part.space;
+void simplify(Space& space) {
   space.simplify();
-  const int bits = size_in_bits(space.type(slot::dst));
-  if (part.raw.size() == space.operands().size() && space.rank() > 0 && bits >= 8 && bits < 32) {
-    space.join_into_words();
-    space.simplify();
-  }
   if (space.rank() == 0) space.add_axis(1);
+}
+
+/// The part's space, in whole words where narrow elements are only moved. A GPU's words must be aligned.
+Space moved_as_words(const MapPart& part, const Target& target, bool buffers_are_aligned) {
+  Space space = part.space;
+  const auto starts_on_word = [](const Space::Operand& operand) { return operand.home.offset % size_of(s32) == 0; };
+  const bool is_aligned =
+      !target.is_gpu() || (buffers_are_aligned && std::ranges::all_of(space.operands(), starts_on_word));
+  const int bits = size_in_bits(space.type(slot::dst));
+  if (is_aligned && part.raw.size() == space.operands().size() && bits >= 8 && bits < 32) {
+    space.join_into_words();
+    simplify(space);
+  }
+  return space;
 }
 
 View view_of(const MapPart& part, const Space& space, int slot) {
@@ -60,15 +68,15 @@ MapWork work_of(const MapProblem& problem, const Target& target, double elements
   for (const MapPart& part : problem.parts) {
     const double share = elements_of(part.space) / elements;
     work.bits += share * bits_per_element(part.space);
-    if (!target.is_gpu()) work.cycles += share * cycles_per_element(part, target);
+    // Moving bits costs less than their traffic does.
+    if (!target.is_gpu() && part.raw.empty()) work.cycles += share * cycles_per_element(part, target);
   }
   return work;
 }
 
-std::string why_not_transpose(const MapPart& part, const Target& target) {
-  std::string reason = ops::why_not_transpose(part.space);
-  if (reason.empty() && is_too_small_to_transpose(part.space, target))
-    return "the axes to exchange hardly fill a vector";
+std::string why_not_transpose(const Space& space, const Target& target) {
+  std::string reason = ops::why_not_transpose(space);
+  if (reason.empty() && is_too_small_to_transpose(space, target)) return "the axes to exchange hardly fill a vector";
   return reason;
 }
 
@@ -81,13 +89,23 @@ struct ScheduledPart {
   bool runs_alone() const { return schedule.read_spread || schedule.gathers_rows; }
 };
 
-ScheduledPart schedule_part(const MapPart& part, const Target& target, const MapWork& work, bool transposes) {
-  if (transposes && why_not_transpose(part, target).empty())
-    return {&part, part.space, schedule_transpose(part.space, target, work)};
-  Space space = with_full_vectors(part.space, target);
-  if (part.raw.empty()) space = with_pairs(std::move(space), target);
-  MapSchedule schedule = schedule_copy(space, target, work);
+ScheduledPart schedule_part(const MapPart& part, Space space, const Target& target, MapWork work, bool transposes) {
+  // Words are fewer than the elements that they hold.
+  work.bits *= elements_of(part.space) / elements_of(space);
+  const bool turns = transposes && why_not_transpose(space, target).empty();
+  if (!turns) space = with_full_vectors(std::move(space), target);
+  if (!turns && part.raw.empty()) space = with_pairs(std::move(space), target);
+  MapSchedule schedule = (turns ? schedule_transpose : schedule_copy)(space, target, work);
   return {&part, std::move(space), std::move(schedule)};
+}
+
+Program program_of(std::string_view kernel, std::span<const ScheduledPart> parts) {
+  int threads = 1;
+  for (const ScheduledPart& each : parts) threads = std::max(threads, each.schedule.threads);
+  return {kernel, threads, [parts] {
+            for (const auto& [part, space, schedule] : parts)
+              map_program(space, schedule, inputs_of(*part, space), view_of(*part, space, slot::dst), part->function);
+          }};
 }
 
 /// How many of the parts, from the first, go in one kernel.
@@ -109,21 +127,22 @@ void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view 
       return Workload{count == 0 ? 0 : work.threads(static_cast<double>(count))};
     };
   }
-  std::vector<ScheduledPart> parts;
-  for (const MapPart& part : problem.parts) {
-    work.share = elements_of(part.space) / elements;
-    parts.push_back(schedule_part(part, target, work, kernel == "transpose"));
-  }
-  for (std::span<const ScheduledPart> rest = parts; !rest.empty();) {
-    const std::span<const ScheduledPart> some = rest.first(count_for_launch(rest, target));
-    rest = rest.subspan(some.size());
-    int threads = 1;
-    for (const ScheduledPart& each : some) threads = std::max(threads, each.schedule.threads);
-    const auto program = [&] {
-      for (const auto& [part, space, schedule] : some)
-        map_program(space, schedule, inputs_of(*part, space), view_of(*part, space, slot::dst), part->function);
-    };
-    plan.launches.push_back(make_launch(plan, target, {kernel, threads, program}));
+  const auto schedule_parts = [&](bool buffers_are_aligned) {
+    std::vector<ScheduledPart> parts;
+    for (const MapPart& part : problem.parts) {
+      work.share = elements_of(part.space) / elements;
+      parts.push_back(
+          schedule_part(part, moved_as_words(part, target, buffers_are_aligned), target, work, kernel == "transpose"));
+    }
+    return parts;
+  };
+  const std::vector<ScheduledPart> aligned = schedule_parts(true);
+  const std::vector<ScheduledPart> unaligned = target.is_gpu() ? schedule_parts(false) : aligned;
+  for (size_t first = 0, count = 0; first < aligned.size(); first += count) {
+    const auto rest_of = [&](const std::vector<ScheduledPart>& parts) { return std::span(parts).subspan(first); };
+    count = std::min(count_for_launch(rest_of(aligned), target), count_for_launch(rest_of(unaligned), target));
+    plan.launches.push_back(make_launch(plan, target, program_of(kernel, rest_of(aligned).first(count)),
+                                        program_of(kernel, rest_of(unaligned).first(count))));
   }
   if (problem.add_later_kernels) problem.add_later_kernels(plan, target);
 }
@@ -217,7 +236,7 @@ std::vector<Candidate> rank_map(MapProblem problem) {
   if (is_empty) problem.parts.clear();
   // The kernels are added only to a plan that has work to do.
   if (!is_empty || problem.bind_dims) problem.state.workload = {problem.thread_limit};
-  for (MapPart& part : problem.parts) simplify(part);
+  for (MapPart& part : problem.parts) simplify(part.space);
   const auto shared = std::make_shared<const MapProblem>(std::move(problem));
   return rank(kernels, shared->state.device, [&](const Target& target) -> Offers {
     const auto adder = [&](std::string_view kernel) {
@@ -225,7 +244,7 @@ std::vector<Candidate> rank_map(MapProblem problem) {
     };
     std::string why_not = "dst is empty";
     for (const MapPart& part : shared->parts) {
-      if (!why_not.empty()) why_not = why_not_transpose(part, target);
+      if (!why_not.empty()) why_not = why_not_transpose(moved_as_words(part, target, true), target);
     }
     return {shared->state, {{why_not, adder(kernels[0])}, {"", adder(kernels[1])}}};
   });
