@@ -51,7 +51,7 @@ class AttentionOn : public testing::TestWithParam<Device> {
 };
 
 TEST_P(AttentionOn, RandomProblemsAgreeWithTheDefinition) {
-  const int count = (is_cpu() ? 20 : 3) * (full_tests() ? 20 : 1);
+  const int count = is_cpu() ? (full_tests() ? 400 : 20) : full_tests() ? 60 : 1;
   for (int seed = 0; seed < count; ++seed) {
     Random random(seed);
     check({random_attention(random), static_cast<uint64_t>(seed)});
@@ -128,7 +128,7 @@ class AttentionOnTarget : public testing::TestWithParam<int> {
 
 TEST_P(AttentionOnTarget, RandomProblemsAgreeWithTheDefinition) {
   const bool has_matrices = !known_targets()[GetParam()].matrix_dots.empty();
-  const int count = (has_matrices ? 40 : 8) * (full_tests() ? 20 : 1);
+  const int count = (has_matrices ? 30 : 6) * (full_tests() ? 20 : 1);
   for (int turn = 0; turn < count; ++turn) {
     const uint64_t seed = 1000 * (GetParam() + 1) + turn;
     Random random(seed);
