@@ -1,6 +1,7 @@
 #include "tile/dot.hpp"
 
 #include "tile/convert.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -8,18 +9,9 @@ namespace {
 Tile multiply_add(const Tile& a, const Tile& b, const Tile& sum, const DotInstruction* instruction) {
   if (instruction == nullptr || instruction->depth == 1)
     return is_integer(storage_type(sum.type())) ? a * b + sum : fma(a, b, sum);
-  const TileLayout& layout = sum.layout();
-  const Tile left = a.broadcast(layout);
-  const Tile right = b.broadcast(layout);
-  std::vector<ir::Id> values(layout.registers());
-  for (size_t reg = 0; reg < values.size(); ++reg) {
-    values[reg] = builder().add({.op = ir::Op::dot,
-                                 .type = sum.type(),
-                                 .storage = instruction->a,
-                                 .arguments = {left.values()[reg], right.values()[reg], sum.values()[reg]},
-                                 .immediate = static_cast<int>(instruction->b)});
-  }
-  return {layout, std::move(values)};
+  return for_each_register(
+      {.op = ir::Op::dot, .type = sum.type(), .storage = instruction->a, .immediate = static_cast<int>(instruction->b)},
+      {a, b, sum});
 }
 
 }  // namespace

@@ -88,7 +88,10 @@ Tile combine(Reducer reducer, const Tile& a, const Tile& b) {
     case Reducer::sum: return a + b;
     case Reducer::product: return a * b;
     case Reducer::maximum: return max(a, b);
-    case Reducer::top: return target().is_gpu() ? max(a, b) : select(a < b, b, a);
+    case Reducer::top:
+      if (target().is_gpu() && a.type() == Type::f32)
+        return for_each_register({.op = ir::Op::top, .type = Type::f32}, {a, b});
+      return select(a < b, b, a);
     default: return min(a, b);
   }
 }

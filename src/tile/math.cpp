@@ -11,6 +11,7 @@
 
 #include "tile/math_internal.hpp"
 #include "tile/math_wide.hpp"
+#include "tile/shuffles.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::tile {
@@ -106,11 +107,7 @@ Power bounded_exp2(const Tile& a, Operand b, int offset = 0) {
   return {fraction, power_of_two(rounded)};
 }
 
-Tile exp2_instruction(const Tile& x) {
-  std::vector<ir::Id> powers;
-  for (const ir::Id exponent : x.values()) powers.push_back(builder().apply(ir::Op::exp2, exponent));
-  return {x.layout(), std::move(powers)};
-}
+Tile exp2_instruction(const Tile& x) { return for_each_register({.op = ir::Op::exp2, .type = Type::f32}, {x}); }
 
 // The arguments of exp at which `bounded_exp2` gives 0 and infinity, and one past which 1 + exp(-x) rounds to 1.
 constexpr double exp_vanishes = -127 * ln2;

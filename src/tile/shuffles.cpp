@@ -164,6 +164,19 @@ Id lane_to_front(Id value, int lane) {
   return shuffle(value, value, [&](int each) { return each == 0 ? lane : any_lane; });
 }
 
+Tile for_each_register(ir::Node node, std::initializer_list<Tile> arguments) {
+  TileLayout layout;
+  for (const Tile& argument : arguments) layout = TileLayout::common(layout, argument.layout()).value();
+  std::vector<Id> values(layout.registers());
+  for (int reg = 0; reg < layout.registers(); ++reg) {
+    std::ranges::transform(arguments, node.arguments.begin(), [&](const Tile& argument) {
+      return argument.values()[argument.layout().register_for(layout, reg)];
+    });
+    values[reg] = builder().add(node);
+  }
+  return {layout, std::move(values)};
+}
+
 Tile lane_numbers() { return {{}, {builder().add({.op = ir::Op::lane, .type = Type::s32})}}; }
 
 Tile lookup(const Tile& table, const Tile& which) {

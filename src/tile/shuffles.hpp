@@ -33,6 +33,9 @@ ir::Id repeat_lane(ir::Id value, int lane);
 /// A vector whose first lane is that lane of `value`.
 ir::Id lane_to_front(ir::Id value, int lane);
 
+/// Adds the node once for each register of the layout that its arguments broadcast to.
+Tile for_each_register(ir::Node node, std::initializer_list<Tile> arguments);
+
 // These take and give single registers, as tiles with no layout.
 /// 0, 1, 2...
 Tile lane_numbers();

@@ -272,8 +272,8 @@ TEST(NormalizeOnCpu, GivenStatisticsAreUsedAndLeftAlone) {
 }
 
 TEST(NormalizeOnCpu, TheStatisticsOfEmptyLinesAreNan) {
-  for (const Normalization& norm :
-       {norm_of(Kind::layer, {2, 0}), norm_of(Kind::batch, {0, 2}), norm_of(Kind::group, {1, 6, 0}, "aBc4b", 2)}) {
+  for (const Normalization& norm : {norm_of(Kind::layer, {2, 0}), norm_of(Kind::batch, {0, 2}),
+                                    norm_of(Kind::group, {1, 0}, "", 2), norm_of(Kind::group, {1, 6, 0}, "aBc4b", 2)}) {
     for (const Plan& plan : all_plans(norm)) {
       Floats statistics(4);
       plan.run({.mean = statistics.data(), .variance = &statistics[2]});

@@ -117,7 +117,7 @@ Task::Task(const Problem& problem, const CpuSchedule& schedule, const Parts* par
   key_head_ = heads_.begin / problem.heads_per_key;
   length_ = problem.key_length(batch_.begin);
 
-  fill(tops_, s_.rows(), lowest_score(problem.real));
+  fill(tops_, s_.rows(), lowest_finite(problem.real));
   fill(totals_, s_.rows(), Tile::constant(problem.real, 0));
   for (View* view : {&tops_, &totals_, &corrections_}) *view = placed(*view);
 }
@@ -331,7 +331,7 @@ void Task::finish(const View& sums, int lane_axis) const {
   for_each_block(Block(axis::count, lane_axis).with(axis::key, {.origin = part_}), rows, [&](const Block& row) {
     const Tile total = totals_.load(row);
     if (parts_ != nullptr) {
-      parts_->tops().store(row, max(tops_.load(row) * deferred_scale(), lowest_score(problem_.real)));
+      parts_->tops().store(row, max(tops_.load(row) * deferred_scale(), lowest_finite(problem_.real)));
       parts_->totals().store(row, total);
       return for_each_block(row, columns, [&](const Block& at) { parts_->sums().store(at, sums.load(at)); });
     }

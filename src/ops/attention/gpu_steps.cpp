@@ -14,24 +14,11 @@ namespace {
 
 using namespace tile;
 
-Tile for_each_register(ir::Op op, const Tile& a, const std::optional<Tile>& b = std::nullopt) {
-  std::vector<ir::Id> values(a.values().size());
-  for (size_t reg = 0; reg < values.size(); ++reg)
-    values[reg] = builder().apply(op, a.values()[reg], b ? b->values()[reg] : ir::none);
-  return {a.layout(), std::move(values)};
-}
-
-/// As `combine`, with one instruction for the top.
-Tile join(Reducer reducer, const Tile& a, const Tile& b) {
-  return reducer == Reducer::top && a.type() == Type::f32 ? for_each_register(ir::Op::top, a, b)
-                                                          : combine(reducer, a, b);
-}
-
 /// Combines the keys that each lane holds, in two chains.
 Tile join_own_keys(const Tile& tile, Reducer reducer) {
   std::vector<Tile> each = unstack(tile, axis::key);
-  for (size_t key = 2; key < each.size(); ++key) each[key % 2] = join(reducer, each[key % 2], each[key]);
-  return join(reducer, each[0], each[1]);
+  for (size_t key = 2; key < each.size(); ++key) each[key % 2] = combine(reducer, each[key % 2], each[key]);
+  return combine(reducer, each[0], each[1]);
 }
 
 bool can_scale_late(const Problem& problem) {
@@ -44,7 +31,7 @@ bool can_scale_late(const Problem& problem) {
 Tile join_lanes(const Tile& tile, const Factor& lanes, Reducer reducer) {
   std::vector<ir::Id> values(tile.values().begin(), tile.values().end());
   combine_lanes(values, lanes.extent, lanes.spacing,
-                [&](ir::Id a, ir::Id b) { return join(reducer, Tile({}, {a}), Tile({}, {b})).values()[0]; });
+                [&](ir::Id a, ir::Id b) { return combine(reducer, Tile({}, {a}), Tile({}, {b})).values()[0]; });
   return {tile.layout(), std::move(values)};
 }
 
@@ -107,12 +94,12 @@ RunningSoftmax::RunningSoftmax(const Problem& problem, const Block& rows)
       scores_(rows),
       rows_(rows.with_spread(rows.spread().without(axis::key))),
       late_scale_(can_scale_late(problem) ? problem.scale : 1),
-      top_(lowest_score(problem.real).broadcast(rows_.layout())),
+      top_(lowest_finite(problem.real).broadcast(rows_.layout())),
       total_(Tile::constant(problem.real, 0).broadcast(rows_.layout())) {}
 
 Tile RunningSoftmax::weight(const Tile& difference) const {
   if (!target().has_exp2 || problem_.real != Type::f32) return quick_exp(difference * late_scale_);
-  return for_each_register(ir::Op::exp2, difference * (late_scale_ * std::numbers::log2e));
+  return for_each_register({.op = ir::Op::exp2, .type = Type::f32}, {difference * (late_scale_ * std::numbers::log2e)});
 }
 
 RunningSoftmax::Step RunningSoftmax::add(const Tile& products, const KeySteps& steps, const Index& step,
@@ -123,7 +110,7 @@ RunningSoftmax::Step RunningSoftmax::add(const Tile& products, const KeySteps& s
   if_(is_edge, [&] { seen.set(problem_.only_seen(seen.get(), at, steps.length)); });
   const Tile scores = seen.get();
   const Tile top =
-      join(Reducer::top, top_.get(), join_lanes(join_own_keys(scores, Reducer::top), key_lanes_, Reducer::top));
+      combine(Reducer::top, top_.get(), join_lanes(join_own_keys(scores, Reducer::top), key_lanes_, Reducer::top));
   // Subtracting before scaling keeps the largest weight exactly 1, however large the scores are.
   Step next{weight(scores - top), weight(top_.get() - top)};
   total_.set(fma(total_.get(), next.shrink, join_own_keys(next.weights, Reducer::sum)));

@@ -12,7 +12,7 @@ class Parts {
   /// Reserves the memory.
   Parts(Plan::State& plan, const Problem& problem, int64_t count);
 
-  /// The score that a part's weights are relative to: `lowest_score` or more.
+  /// The score that a part's weights are relative to: `lowest_finite` or more.
   tile::View tops() const { return view(0, false); }
   /// The sum of its weights, exp(score - top).
   tile::View totals() const { return view(rows_ * count_, false); }

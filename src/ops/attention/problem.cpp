@@ -130,9 +130,4 @@ Tile Problem::result(const Tile& sums, const Tile& total, const Block& at) const
   return apply_post_ops(attention.post_ops, space, sums * select(total == 0, 0, 1 / total), at);
 }
 
-Tile lowest_score(Type real) {
-  return Tile::constant(
-      real, real == Type::f64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest());
-}
-
 }  // namespace kiln::ops::attention

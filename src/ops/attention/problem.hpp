@@ -58,9 +58,6 @@ struct Problem {
 /// Throws for a description that is not valid.
 Problem analyse(const Attention& attention, const Device& device, const PlanOptions& options);
 
-/// A running maximum starts here. Being finite, it gives a hidden key the weight 0, and never NaN.
-tile::Tile lowest_score(tile::Type real);
-
 // Each kind of device has its own kernels, best first.
 std::span<const std::string_view> cpu_kernels();
 std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);

@@ -21,18 +21,6 @@ Tile number_in(const Tile& word, int which, DataType type) {
   return decode(field_of(word, Index(which), type), type);
 }
 
-/// Adds a node for each register of `b`, which `a` broadcasts to.
-Tile for_each_register(ir::Node node, const Tile& a, const std::optional<Tile>& b = std::nullopt) {
-  const TileLayout& layout = b ? b->layout() : a.layout();
-  const Tile first = a.broadcast(layout);
-  std::vector<ir::Id> values(layout.registers());
-  for (size_t reg = 0; reg < values.size(); ++reg) {
-    node.arguments = {first.values()[reg], b ? b->values()[reg] : ir::none, ir::none};
-    values[reg] = builder().add(node);
-  }
-  return {layout, std::move(values)};
-}
-
 }  // namespace
 
 Feed::Feed(const Space& space, const Multiplicand& operand, const Arithmetic& arithmetic, bool lanes_cross_lines)
@@ -160,8 +148,8 @@ Tile Feed::element(const Tile& fetched, int which) const {
   }
   if (1 << bits > target().lanes || arithmetic_.accumulator() != Type::f32) return number_in(fetched, which, type);
 
-  return for_each_register({.op = ir::Op::lookup, .type = Type::f32}, to_float(number_in(lane_numbers(), 0, type)),
-                           shift_right_unsigned(fetched, which * bits));
+  return for_each_register({.op = ir::Op::lookup, .type = Type::f32},
+                           {to_float(number_in(lane_numbers(), 0, type)), shift_right_unsigned(fetched, which * bits)});
 }
 
 Tile Feed::extract(const Tile& fetched, int step) const {
@@ -172,7 +160,7 @@ Tile Feed::extract(const Tile& fetched, int step) const {
   if (bits < 8 && arithmetic_.corrects_sums())
     return shift_right_unsigned(fetched, step * bits) & repeated((1U << bits) - 1, 32 / depth_);
   return for_each_register(
-      {.op = ir::Op::widen_fields, .type = Type::s32, .storage = operand_.type(), .immediate = step}, fetched);
+      {.op = ir::Op::widen_fields, .type = Type::s32, .storage = operand_.type(), .immediate = step}, {fetched});
 }
 
 Tile Feed::numbers(const Block& elements) const {
@@ -200,7 +188,7 @@ Tile Feed::join(const Tile& numbers, const Block& elements) const {
       steps.push_back(shift_right_unsigned(bitcast(part(0)), 16) |
                       (is_clean ? bitcast(part(1)) : bitcast(part(1)) & 0xffff0000));
     } else {
-      steps.push_back(for_each_register({.op = ir::Op::to_bf16, .type = Type::s32}, part(0), part(1)));
+      steps.push_back(for_each_register({.op = ir::Op::to_bf16, .type = Type::s32}, {part(0), part(1)}));
     }
   }
   return concat(depth_axis_, steps);

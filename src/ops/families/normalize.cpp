@@ -96,9 +96,20 @@ Problem::Problem(Normalize normalize, const Device& device, const PlanOptions& o
     state_.buffers |= 1U << input.slot;
   }
 
-  // An empty tensor's blocks mean nothing, and would only be in the way of its groups.
-  if (std::ranges::count(n_.src.dims, 0) > 0) n_.src.layout = n_.dst.layout = {};
   Space whole = start_space(false);
+  if (n_.statistics && !n_.src.has_run_time_dims() && n_.src.elements() == 0) {
+    // Only the statistics can be written, so a line of no elements stands for each.
+    Tensor lines{f32, n_.statistics->dims};
+    lines.dims.push_back(0);
+    n_ = {.operation = n_.operation,
+          .src = lines,
+          .dst = lines,
+          .kept = first_axes(lines.rank() - 1),
+          .statistics = n_.statistics,
+          .statistics_are_given = n_.statistics_are_given,
+          .recipe = n_.recipe};
+    whole = start_space(false);
+  }
   const auto cuts_groups = [&](const Space::Operand& operand) {
     return std::ranges::any_of(whole.digits(operand.slot, n_.kept.back()),
                                [&](const Space::Digit& digit) { return digit.extent % n_.group != 0; });
@@ -138,7 +149,7 @@ Space Problem::start_space(bool keeps_groups_whole) {
   if (n_.statistics) add_statistics(space, slot::mean, *n_.statistics, 0);
   state_.buffers |= Quantized::of(slot::src, n_.src_scales, std::nullopt).add_to(space, axes);
   state_.buffers |= Quantized::of(slot::dst, n_.dst_scales, std::nullopt).add_to(space, axes);
-  state_.post_op_inputs = add_post_op_inputs(space, n_.post_ops, n_.dst, axes);
+  if (!n_.post_ops.empty()) state_.post_op_inputs = add_post_op_inputs(space, n_.post_ops, n_.dst, axes);
   return space;
 }
 
