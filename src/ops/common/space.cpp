@@ -287,6 +287,8 @@ int64_t Space::volume(std::span<const int> axes) const {
   return static_cast<int64_t>(std::min(product, 0x1p56));
 }
 
+double Space::elements() const { return static_cast<double>(volume(first_axes(rank()))); }
+
 void Space::move_tensor(int slot, Home home) { edit(slot).home = std::move(home); }
 
 bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }

@@ -91,6 +91,7 @@ class Space {
   int64_t extent(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].extent.nominal()); }
   int64_t length(int axis) const { return axes_[axis].assumed.value_or(axes_[axis].padded.nominal()); }
   int64_t volume(std::span<const int> axes) const;
+  double elements() const;  ///< The volume of them all.
 
   void move_tensor(int slot, Home home);
   Home home(int slot) const { return operand(slot).home; }

@@ -7,7 +7,6 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "kiln/executor.hpp"
-#include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
 
@@ -32,11 +31,11 @@ int groups_per_thread(double cycles, double pieces, int threads) {
   return threads == 1 ? 1 : static_cast<int>(std::clamp<double>(most, 1, 256));
 }
 
-int64_t most_cached_elements(const Space& space, const Target& target, int threads) {
-  const int bits = size_in_bits(space.type(slot::dst));
-  int64_t fitting = 8 * target.l3_bytes / (size_in_bits(space.type(slot::src)) + bits);
-  if (target.l3_is_far) fitting = std::min(fitting, 8 * target.l2_bytes * threads / bits);
-  return fitting - fitting / 8;  // The rest is for all else.
+double most_cached_elements(DataType dst, double bits, const Target& target, int threads) {
+  double fitting = 8 * static_cast<double>(target.l3_bytes) / bits;
+  if (target.l3_is_far)
+    fitting = std::min(fitting, 8 * static_cast<double>(target.l2_bytes) * threads / size_in_bits(dst));
+  return fitting * 7 / 8;  // The rest is for all else.
 }
 
 Sharing share_out(const Space& space, std::span<const int> axes, std::span<const int64_t> units, int threads) {

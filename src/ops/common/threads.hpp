@@ -23,8 +23,8 @@ int groups_per_thread(double cycles, double pieces, int threads);
 /// About what a thread takes to move this much through its caches.
 inline double cycles_to_move(double bytes) { return bytes / 16; }
 
-/// A destination of more elements than this is best written around the caches, when src is read to make it.
-int64_t most_cached_elements(const Space& space, const Target& target, int threads);
+/// A destination of more elements than this is best written around the caches. Making each moves `bits`, its own too.
+double most_cached_elements(DataType dst, double bits, const Target& target, int threads);
 
 struct Sharing {
   std::vector<tile::Cut> cuts;

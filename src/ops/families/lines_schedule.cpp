@@ -19,7 +19,6 @@ constexpr int block_vectors = 4;
 /// What each lane of a GPU holds. It keeps enough loads in flight, and leaves room for half of a processor's groups.
 constexpr int lane_values = 32;
 
-int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::max<int64_t>(1, std::min(length, limit))); }
 int real_bytes(const LineSchedule& s) { return size_of(tile::storage_type(s.real)); }
 bool lanes_cross_lines(const LineSchedule& s, const Space& space) { return !space[s.spread.lane_axis()].reduced; }
 
@@ -39,8 +38,6 @@ int64_t count_blocks(const LineSchedule& s, const Space& space) {
   for (const int axis : s.kept) blocks *= ceil_div(space.length(axis), s.steps[axis]);
   return blocks;
 }
-
-double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
 
 /// The source's fastest axis, unless transposing would cost less than its empty lanes and their shuffles.
 int choose_lane_axis(const Space& space, const Target& target) {
@@ -146,11 +143,12 @@ void plan_traffic(LineSchedule& s, const Space& space, const LineWork& work, con
     s.keeps_source = !is_in_order || !is_easy_to_convert || rows_share_cache_sets;
   }
   if (!space.has(slot::dst)) return;
-  const double bytes = elements_of(space) * (size_in_bits(type) + size_in_bits(space.type(slot::dst))) / 8;
-  if (is_in_order && bytes > static_cast<double>(target.l1_bytes) && s.room_bytes() <= target.l2_bytes / 4)
+  const int bits = size_in_bits(type) + size_in_bits(space.type(slot::dst));
+  if (is_in_order && space.elements() * bits / 8 > static_cast<double>(target.l1_bytes) &&
+      s.room_bytes() <= target.l2_bytes / 4)
     s.ahead = {s.kept.back(), s.steps[s.kept.back()]};
   s.streams = space.is_known() &&
-              elements_of(space) > static_cast<double>(most_cached_elements(space, target, s.threads)) &&
+              space.elements() > most_cached_elements(space.type(slot::dst), bits, target, s.threads) &&
               s.steps[lanes] * size_in_bits(space.type(slot::dst)) % (8 * target.cache_line) == 0 &&
               space.rows_start_on(target.cache_line, slot::dst, lanes);
   // A pass with little to compute has no time to fetch both.
@@ -223,13 +221,13 @@ int threads_for_lines(double elements, DataType src, const LineWork& work) {
 LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, const Target& target) {
   LineSchedule s = shape(space, work, target);
   if (target.is_gpu()) {
-    if (lines_are_known(s, space) && elements_of(space) > 0 && !hold_in_registers(s, space, target) && target.has_warps)
+    if (lines_are_known(s, space) && space.elements() > 0 && !hold_in_registers(s, space, target) && target.has_warps)
       hold_in_shared_memory(s, space, target);
     s.cuts = cut_into_blocks(s.kept, s.steps);
     s.threads = groups_for(space, s.cuts, target) * s.members;
     return s;
   }
-  s.threads = space.is_known() ? threads_for_lines(elements_of(space), space.type(slot::src), work) : work.thread_limit;
+  s.threads = space.is_known() ? threads_for_lines(space.elements(), space.type(slot::src), work) : work.thread_limit;
   s.cuts = share_out(space, s.kept, std::vector<int64_t>(s.steps.begin(), s.steps.end()), s.threads).cuts;
   plan_traffic(s, space, work, target);
   // Scratch memory is bounded, so what does not fit is made again.
@@ -241,7 +239,7 @@ LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, cons
 }
 
 std::string why_not_whole_lines(const Space& space, const LineWork& work, const Target& target) {
-  if (!space.is_known() || elements_of(space) == 0) return "";
+  if (!space.is_known() || space.elements() == 0) return "";
   const LineSchedule s = schedule_whole_lines(space, work, target);
   const int64_t blocks = count_blocks(s, space);
   const int64_t elements = block_lines(s) * space.volume(s.reduced);
@@ -263,7 +261,7 @@ std::string why_not_whole_lines(const Space& space, const LineWork& work, const 
     return "the lines are interleaved in short runs";
   LineWork nominal = work;
   if (work.deterministic) nominal.thread_limit = nominal_threads;
-  return 2 * blocks <= threads_for_lines(elements_of(space), space.type(slot::src), nominal)
+  return 2 * blocks <= threads_for_lines(space.elements(), space.type(slot::src), nominal)
              ? "the lines are too few for the threads"
              : "";
 }
@@ -287,7 +285,7 @@ LineSchedule schedule_line_parts(const Space& space, const LineWork& work, const
     s.threads = groups_for(space, s.cuts, target);
     return s;
   }
-  s.threads = threads_for_lines(elements_of(space), space.type(slot::src), work);
+  s.threads = threads_for_lines(space.elements(), space.type(slot::src), work);
   plan_traffic(s, space, work, target);
   // The next piece, rather than the next block, so that memory is asked for in order.
   const auto next = std::find_if(s.cuts.rbegin(), s.cuts.rend(),

@@ -14,7 +14,7 @@ namespace {
 
 using namespace tile;
 
-double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
+double elements_of(const Space& space) { return space.elements(); }
 
 void simplify(Space& space) {
   space.simplify();

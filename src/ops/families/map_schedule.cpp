@@ -19,8 +19,6 @@ int fastest_axis(const Space& space, int slot) { return space.axes_by_stride(slo
 
 int bits_of(const Space& space, int slot) { return size_in_bits(space.type(slot)); }
 
-double elements_of(const Space& space) { return static_cast<double>(space.volume(first_axes(space.rank()))); }
-
 bool has_many_tensors(const Space& space) { return space.operands().size() > 8; }
 
 double bits_in(const Space& space, int slot) {
@@ -63,10 +61,8 @@ int64_t per_line(const Space& space, int slot, const Target& target) {
 /// Sets the threads, and whether to stream, for a destination that is or is not written in whole lines.
 void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, MapWork work, bool fills_lines) {
   if (work.bits == 0) work.bits = bits_per_element(space);
-  schedule.threads = space.is_known() ? work.threads(elements_of(space) / work.share) : work.thread_limit;
-  double most = 8 * static_cast<double>(target.l3_bytes) / work.bits;
-  if (target.l3_is_far)
-    most = std::min(most, 8.0 * static_cast<double>(target.l2_bytes) * schedule.threads / bits_of(space, slot::dst));
+  schedule.threads = space.is_known() ? work.threads(space.elements() / work.share) : work.thread_limit;
+  const double most = most_cached_elements(space.type(slot::dst), work.bits, target, schedule.threads);
   schedule.most_cached = static_cast<int64_t>(most * work.share);
   schedule.streams =
       fills_lines && (!space.is_known() || space.volume(first_axes(space.rank())) > schedule.most_cached);
@@ -115,7 +111,7 @@ void plan_rows(MapSchedule& schedule, const Space& space, const Target& target, 
   plan_traffic(schedule, space, target, work, has_whole_lines || (is_sequential(slot::dst) && is_aligned));
 
   // Stores miss sooner than loads. From memory, the chip's own prefetchers do better, as long as the tensors are few.
-  const double bits = elements_of(space) / work.share * (work.bits > 0 ? work.bits : bits_per_element(space));
+  const double bits = space.elements() / work.share * (work.bits > 0 ? work.bits : bits_per_element(space));
   const double caches_filled = bits / 8 / static_cast<double>(target.l2_bytes * schedule.threads);
   const bool fetches_inputs = caches_filled > 1 && (!schedule.streams || has_many_tensors(space));
   for (const Space::Operand& operand : space.operands()) {
@@ -283,7 +279,7 @@ double bits_per_element(const Space& space) {
   double bits = 0;
   for (const Space::Operand& operand : space.operands())
     bits += operand.slot == slot::rounding_seed ? 0 : bits_in(space, operand.slot);
-  return std::max(1.0, bits / std::max(1.0, elements_of(space)));
+  return std::max(1.0, bits / std::max(1.0, space.elements()));
 }
 
 Space with_full_vectors(Space space, const Target& target) {
@@ -389,7 +385,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, const M
     while (blocks[read] > line && rows / blocks[read] < int64_t{2} * schedule.threads) blocks[read] /= 2;
     const int64_t ahead = 2 * target.cache_line;
     const bool rows_are_apart = space.stride(slot::dst, read) > 2 * per_line(space, slot::dst, target);
-    if (rows_are_apart && elements_of(space) * bits_per_element(space) / 8 > static_cast<double>(target.l1_bytes))
+    if (rows_are_apart && space.elements() * bits_per_element(space) / 8 > static_cast<double>(target.l1_bytes))
       schedule.prefetch_bytes = ahead;
   }
   divide(schedule, space, block_order, blocks);

@@ -25,9 +25,6 @@ int natural_lane_axis(const Space& space, const Target& target) {
   return is_short && space.extent(next) > space.extent(fastest) ? next : fastest;
 }
 
-/// At least 1, whatever the two are.
-int at_most(int64_t limit, int64_t length) { return static_cast<int>(std::max<int64_t>(1, std::min(length, limit))); }
-
 void shape_rows(ReduceSchedule& schedule, const Space& space, const Target& target) {
   schedule.spread = schedule.spread.with_lanes(natural_lane_axis(space, target), target.lanes);
   std::erase(schedule.reduced, schedule.spread.lane_axis());
@@ -204,8 +201,7 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   schedule.results = schedule.results.with_lanes(schedule.kept.back(), target.lanes);
   (lanes == ReduceLanes::rows ? shape_rows : shape_columns)(schedule, space, target);
 
-  const double cycles = cycles_to_move(static_cast<double>(space.volume(first_axes(space.rank()))) *
-                                       std::max(2, size_in_bits(space.type(slot::src)) / 8));
+  const double cycles = cycles_to_move(space.elements() * std::max(2, size_in_bits(space.type(slot::src)) / 8));
   schedule.threads = threads_for(cycles, thread_limit);
   const int shares = deterministic ? threads_for(cycles, nominal_threads) : schedule.threads;
   schedule.split_axis = choose_split_axis(schedule, space, shares);

@@ -1,6 +1,7 @@
 // What the GPU schedules share. A group is one warp, and takes one block of the result.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -32,6 +33,11 @@ int widest_run(const Space& space, int slot, int axis);
 
 /// The same, but no longer than the axis and the other strides allow an aligned access to be.
 int widest_aligned_run(const Space& space, int slot, int axis);
+
+/// At least 1, whatever the two are.
+inline int at_most(int64_t limit, int64_t length) {
+  return static_cast<int>(std::max<int64_t>(1, std::min(length, limit)));
+}
 
 /// Up to `count` units of an axis, but no more than cover it.
 int units_of(const Space& space, int axis, int unit, int count);
