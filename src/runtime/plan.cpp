@@ -193,7 +193,9 @@ bool is_for_this_call(const Launch& launch, const Parameters& parameters) {
   }
   bind_shared(plan, scratch, parameters);
   int64_t addresses = 0;
-  for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) addresses |= parameters[std::countr_zero(rest)];
+  constexpr uint32_t read_singly = 1U << slot::key_lengths | 1U << slot::block_table;
+  for (uint32_t rest = plan.buffers & ~read_singly; rest != 0; rest &= rest - 1)
+    addresses |= parameters[std::countr_zero(rest)];
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
   for (size_t which = 0; which < plan.sources.size(); ++which) addresses |= parameters[slot::first_source + which];

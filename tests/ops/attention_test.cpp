@@ -86,7 +86,8 @@ TEST_P(AttentionOn, ALongPagedCacheIsCutIntoParts) {
 }
 
 TEST_P(AttentionOn, NoKeysGiveZerosAndNoQueriesNothing) {
-  for (const Sizes& sizes : {Sizes{.queries = 3, .keys = 0}, Sizes{.queries = 0}, Sizes{.batch = 0}, Sizes{.heads = 0}})
+  for (const Sizes& sizes : {Sizes{.queries = 3, .keys = 0}, Sizes{.queries = 0}, Sizes{.batch = 0}, Sizes{.heads = 0},
+                             Sizes{.heads = 0, .key_heads = 2}})
     check({plain(sizes), 1});
 }
 

@@ -106,6 +106,7 @@ std::vector<std::variant<Softmax, Normalization>> shapes() {
           logarithm,
           softmax_of({2, 21, 100}, 1),
           softmax_of({3, 300, 3}, 1),
+          softmax_of({70, 4, 2}, 1),
           softmax_of({37, 45}, 1, "ab", "ba"),
           softmax_of({2, 19, 21}, 2, "abc", "aBc16b"),
           softmax_of({300, 40}, 0),
@@ -242,6 +243,11 @@ TEST_P(Normalize, ALargeMeanDoesNotCancelTheVariance) {
          ElementsAre(near(-1.3416F), near(-0.4472F), near(0.4472F), near(1.3416F)));
 }
 
+TEST_P(Normalize, EqualElementsHaveNoDeviation) {
+  for (const int64_t length : {7, 4096, 50001})
+    expect(Normalization{.src = {f32, {2, length}}, .dst = {f32, {2, length}}}, Floats(2 * length, 1000.1F), Each(0));
+}
+
 TEST_P(Normalize, OnePlanServesAnyRunTimeDimensions) {
   for (const Plan& plan : plans(softmax_of({run_time, run_time}, 1))) {
     for (const Dims& dims : {Dims{1, 1}, Dims{7, 4}, Dims{3, 512}, Dims{0, 5}})
@@ -279,6 +285,14 @@ TEST(NormalizeOnCpu, TheStatisticsOfEmptyLinesAreNan) {
       plan.run({.mean = statistics.data(), .variance = &statistics[2]});
       EXPECT_THAT(statistics, Each(IsNan())) << plan.name();
     }
+  }
+}
+
+TEST(NormalizeOnCpu, LinesThatTurnOutEmptyAreNotRead) {
+  for (const Plan& plan : all_plans(norm_of(Kind::layer, {2, run_time}))) {
+    Floats statistics(4);
+    plan.run({.mean = statistics.data(), .variance = &statistics[2], .src_dims = Dims{2, 0}});
+    EXPECT_THAT(statistics, Each(IsNan())) << plan.name();
   }
 }
 

@@ -40,7 +40,7 @@ Problem analyse(const Attention& attention, const Device& device, const PlanOpti
   problem.thread_limit = thread_limit(operation, options);
   problem.deterministic = options.deterministic;
   problem.scale = a.scale ? *a.scale : 1 / std::sqrt(static_cast<double>(a.query.dims[3]));
-  problem.heads_per_key = a.key.dims[1] > 0 ? a.query.dims[1] / a.key.dims[1] : 1;
+  problem.heads_per_key = a.query.dims[1] > 0 ? a.query.dims[1] / a.key.dims[1] : 1;
   problem.page_length = a.block_table ? a.key.dims[2] : 0;
   if (a.query.type == f64 || a.key.type == f64 || a.value.type == f64 || a.dst.type == f64) problem.real = Type::f64;
 
@@ -87,11 +87,6 @@ Index Problem::page_of(const Index& batch, const Index& key) const {
 
 View Problem::page(int slot, const Index& batch, const Index& key_head, const Index& key) const {
   return space.view(slot).from(axis::page, page_of(batch, key)).from(axis::key_head, key_head);
-}
-
-View Problem::cache(int slot, const Index& batch, const Index& key_head, const Index& key) const {
-  const View own = page(slot, batch, key_head, key);
-  return page_length == 0 ? own : own.placed_at(axis::key, key / page_length * page_length);
 }
 
 Index Problem::place_of(const Index& query, const Index& length) const {

@@ -37,8 +37,6 @@ struct Problem {
   tile::Index page_of(const tile::Index& batch, const tile::Index& key) const;
   /// The keys or the values of one head in that page.
   tile::View page(int slot, const tile::Index& batch, const tile::Index& key_head, const tile::Index& key) const;
-  /// The same, over positions that count from the start of the sequence. Blocks along the keys must divide a page.
-  tile::View cache(int slot, const tile::Index& batch, const tile::Index& key_head, const tile::Index& key) const;
 
   /// Of a sequence with `length` keys, those that some query from `first` to `last` sees, and those that all do. An
   /// added mask is not taken into account.

@@ -193,6 +193,15 @@ Field Lines::slices_of(const Tile& tile, const Block& whole) const {
 Field Lines::per_line(const Tile& values) const { return slices_of(values, ends_); }
 Field Lines::load(int slot) const { return per_line(read(slot)(ends_)); }
 
+Field Lines::first() const {
+  Index length = 1;
+  for (const int axis : s_.reduced) length = length * piece_[axis].extent;
+  if (length.is(0)) return per_line(Tile::constant(s_.real, 0));
+  const View src = space_.view(slot::src);
+  const Tile x = convert_to((length.constant() ? src : src.only_where(to_tile(length > 0))).load(ends_), s_.real);
+  return per_line(select(x - x == 0, x, 0));
+}
+
 void Lines::store(const View& view, const Field& statistic) const {
   if (ends_.is_padding()) return;
   // An axis of length 1 is not in the view, though the block may cover its padding.

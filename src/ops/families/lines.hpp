@@ -40,6 +40,8 @@ class Lines {
   // For fields that are constant along each line.
   Field per_line(const tile::Tile& values) const;
   Field load(int slot) const;
+  /// The source's first element, or 0 if that is missing or not finite.
+  Field first() const;
   void store(const tile::View& view, const Field& statistic) const;
   tile::Tile length() const;
   /// Which part of its lines this is.

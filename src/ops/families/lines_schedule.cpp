@@ -45,8 +45,10 @@ int choose_lane_axis(const Space& space, const Target& target) {
   const int fastest = axes.back();
   const int next = axes[axes.size() - 2];
   const bool is_whole_line = space[fastest].reduced && !space[next].reduced;
-  const bool is_short = space.extent(fastest) <= (is_whole_line ? 2 * target.lanes - 1 : target.lanes / 2);
-  return is_short && space.extent(next) > space.extent(fastest) ? next : fastest;
+  if (space.extent(fastest) > (is_whole_line ? 2 * target.lanes - 1 : target.lanes / 2)) return fastest;
+  if (axes.size() > 2 && space.extent(next) <= target.lanes / 2 && space.extent(axes[axes.size() - 3]) >= target.lanes)
+    return axes[axes.size() - 3];
+  return space.extent(next) > space.extent(fastest) ? next : fastest;
 }
 
 void shape_vectors(LineSchedule& s, const Space& space, const Target& target) {
@@ -252,13 +254,14 @@ std::string why_not_whole_lines(const Space& space, const LineWork& work, const 
                : "";
   }
   const int64_t bytes = elements * real_bytes(s);
-  if (bytes <= target.l1_bytes) return "";
   if (bytes > (lanes_cross_lines(s, space) ? target.l2_bytes / 4 : 2 * target.l2_bytes))
     return "the lines are too long to stay in the caches";
   const std::vector<int> axes = space.axes_by_stride(slot::src);
-  if (space[axes.back()].reduced && !space[axes[axes.size() - 2]].reduced &&
-      space.extent(axes.back()) <= 2 * target.lanes)
+  const int64_t run = space.extent(axes.back());
+  if (space[axes.back()].reduced && !space[axes[axes.size() - 2]].reduced && run < 4 * target.lanes &&
+      space.volume(s.reduced) >= 16 * run && space.elements() * real_bytes(s) > static_cast<double>(target.l1_bytes))
     return "the lines are interleaved in short runs";
+  if (bytes <= target.l1_bytes) return "";
   LineWork nominal = work;
   if (work.deterministic) nominal.thread_limit = nominal_threads;
   return 2 * blocks <= threads_for_lines(space.elements(), space.type(slot::src), nominal)

@@ -14,8 +14,6 @@ namespace {
 
 using namespace tile;
 
-double elements_of(const Space& space) { return space.elements(); }
-
 void simplify(Space& space) {
   space.simplify();
   if (space.rank() == 0) space.add_axis(1);
@@ -66,7 +64,7 @@ double cycles_per_element(const MapPart& part, const Target& target) {
 MapWork work_of(const MapProblem& problem, const Target& target, double elements) {
   MapWork work = problem.thread_limit;
   for (const MapPart& part : problem.parts) {
-    const double share = elements_of(part.space) / elements;
+    const double share = part.space.elements() / elements;
     work.bits += share * bits_per_element(part.space);
     // Moving bits costs less than their traffic does.
     if (!target.is_gpu() && part.raw.empty()) work.cycles += share * cycles_per_element(part, target);
@@ -91,7 +89,7 @@ struct ScheduledPart {
 
 ScheduledPart schedule_part(const MapPart& part, Space space, const Target& target, MapWork work, bool transposes) {
   // Words are fewer than the elements that they hold.
-  work.bits *= elements_of(part.space) / elements_of(space);
+  work.bits *= part.space.elements() / space.elements();
   const bool turns = transposes && why_not_transpose(space, target).empty();
   if (!turns) space = with_full_vectors(std::move(space), target);
   if (!turns && part.raw.empty()) space = with_pairs(std::move(space), target);
@@ -119,7 +117,7 @@ size_t count_for_launch(std::span<const ScheduledPart> parts, const Target& targ
 
 void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view kernel, const Target& target) {
   double elements = 0;
-  for (const MapPart& part : problem.parts) elements += elements_of(part.space);
+  for (const MapPart& part : problem.parts) elements += part.space.elements();
   MapWork work = work_of(problem, target, elements);
   if (problem.bind_dims) {
     plan.bind_dims = [bind = problem.bind_dims, work](const Arguments& call, Parameters& parameters) {
@@ -130,7 +128,7 @@ void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view 
   const auto schedule_parts = [&](bool buffers_are_aligned) {
     std::vector<ScheduledPart> parts;
     for (const MapPart& part : problem.parts) {
-      work.share = elements_of(part.space) / elements;
+      work.share = part.space.elements() / elements;
       parts.push_back(
           schedule_part(part, moved_as_words(part, target, buffers_are_aligned), target, work, kernel == "transpose"));
     }

@@ -17,24 +17,35 @@ using Kind = Normalization::Kind;
 
 constexpr std::array<std::string_view, 4> operations{"layer norm", "rms norm", "group norm", "batch norm"};
 
-Field mean_of(Lines& lines, const Field& x) {
+Field average(Lines& lines, const Field& x) {
   return [sum = lines.fold(Reducer::sum, x), length = lines.length()](const Block& at) { return sum(at) / length; };
+}
+
+/// What is summed is the distance from the first element. So rounding errors follow the line's spread rather than its
+/// level, and the mean of equal elements is exact.
+Field mean_by(const std::function<Field(const Field&)>& average, const Field& x, const Field& first) {
+  const Field rest = average([&](const Block& at) { return x(at) - first(at); });
+  return [=](const Block& at) { return first(at) + rest(at); };
+}
+
+Field mean_of(Lines& lines, const Field& x) {
+  return mean_by([&](const Field& field) { return average(lines, field); }, x, lines.first());
 }
 
 /// From the deviations, since the mean square less the squared mean would cancel.
 Field variance_of(Lines& lines, const Field& deviations) {
-  return mean_of(lines,
+  return average(lines,
                  map_field(deviations, [](const Tile& deviation, const Block&) { return deviation * deviation; }));
 }
 
 /// The variance within the parts, plus that between them.
 Statistics merge(Lines& lines, const Statistics& parts, const Field& lengths, double whole_length) {
-  const auto average = [&](const Field& field) -> Field {
+  const auto weighted = [&](const Field& field) -> Field {
     const Field sum = lines.fold(Reducer::sum, [&](const Block& at) { return field(at) * lengths(at); });
     return [=](const Block& at) { return sum(at) / whole_length; };
   };
-  const Field mean = average(parts.center);
-  return {mean, average([&](const Block& at) {
+  const Field mean = mean_by(weighted, parts.center, lines.first());
+  return {mean, weighted([&](const Block& at) {
             const Tile gap = parts.center(at) - mean(at);
             return fma(gap, gap, parts.spread(at));
           })};
