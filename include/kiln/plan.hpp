@@ -50,6 +50,11 @@ struct Arguments {
   const void* mask = nullptr;
   const void* key_lengths = nullptr;
   const void* block_table = nullptr;
+  // For the depthwise convolution that follows another.
+  const void* depthwise_weights = nullptr;
+  const void* depthwise_bias = nullptr;
+  const void* depthwise_weights_scales = nullptr;
+  const void* depthwise_dst_scales = nullptr;
   /// One buffer for each source of a sum or a concatenation.
   std::span<const void* const> sources;
   /// One buffer for each tensor that the post-ops name, in their order.
@@ -65,7 +70,7 @@ struct Arguments {
   void* stream = nullptr;
 };
 
-enum class Role : uint8_t { src, weights, bias, dst, src1, condition, statistics, query, key, value, mask };
+enum class Role : uint8_t { src, weights, bias, dst, src1, condition, statistics, query, key, value, mask, depthwise_weights, depthwise_bias };
 enum class Listing : uint8_t { ir, assembly };
 
 /// A compiled primitive. It is immutable, cheap to copy, and can run from many threads at once.

@@ -49,9 +49,14 @@ constexpr std::array<BufferField, slot::shared_scratch> buffer_fields{{
     {"mask", offsetof(Arguments, mask)},
     {"key_lengths", offsetof(Arguments, key_lengths)},
     {"block_table", offsetof(Arguments, block_table)},
+    {"depthwise_weights", offsetof(Arguments, depthwise_weights)},
+    {"depthwise_bias", offsetof(Arguments, depthwise_bias)},
+    {"depthwise_weights_scales", offsetof(Arguments, depthwise_weights_scales)},
+    {"depthwise_dst_scales", offsetof(Arguments, depthwise_dst_scales)},
 }};
-constexpr std::array role_names{"src",        "weights", "bias", "dst",   "src1", "condition",
-                                "statistics", "query",   "key",  "value", "mask"};
+constexpr std::array role_names{"src",       "weights",           "bias",          "dst", "src1",
+                                "condition", "statistics",        "query",         "key", "value",
+                                "mask",      "depthwise_weights", "depthwise_bias"};
 
 int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 

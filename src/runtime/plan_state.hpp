@@ -22,7 +22,9 @@ inline constexpr int computed_scales = 10, rounding_seed = 11, group_ends = 12;
 inline constexpr int s8s8_compensation = 13, zero_point_compensation = 14;
 inline constexpr int src1 = 15, src1_scales = 16, condition = 17, mean = 18, variance = 19;
 inline constexpr int query = 20, key = 21, value = 22, mask = 23, key_lengths = 24, block_table = 25;
-inline constexpr int shared_scratch = 26;
+inline constexpr int depthwise_weights = 26, depthwise_bias = 27;
+inline constexpr int depthwise_weights_scales = 28, depthwise_dst_scales = 29;
+inline constexpr int shared_scratch = 30;
 /// Dimension `axis` of a tensor with run-time dimensions, for the roles up to `dst`.
 constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
 inline constexpr int first_post_op_input = dim(Role::dst, max_rank);
@@ -72,7 +74,7 @@ struct Workload {
 struct Plan::State {
   std::string name;
   std::string_view operation;
-  std::array<std::optional<Tensor>, static_cast<size_t>(Role::mask) + 1> tensors;  ///< By role.
+  std::array<std::optional<Tensor>, static_cast<size_t>(Role::depthwise_bias) + 1> tensors;  ///< By role.
   std::vector<Tensor> post_op_inputs;
   std::vector<Tensor> sources;
   Device device = Device::cpu();

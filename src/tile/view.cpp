@@ -393,7 +393,22 @@ Index View::offset(int axis, const Index& position) const {
   return is_packed(type_) ? split_fully(elements, 8 / size_in_bits(type_)).whole : elements * size_of(type_);
 }
 
+std::pair<View, Block> View::untied(Block block) const {
+  View view = *this;
+  for (const Tie& tie : std::exchange(view.ties_, {})) {
+    Range range = block[tie.axis];
+    range.origin = range.origin * tie.scale + (tie.other == no_axis ? 0 : block[tie.other].origin * tie.factor);
+    range.dilation *= static_cast<int>(tie.scale);
+    block = block.with(tie.axis, range);
+  }
+  return {view, block};
+}
+
 Index View::address_of(const Block& block) const {
+  if (!ties_.empty()) {
+    const auto [view, at] = untied(block);
+    return view.address_of(at);
+  }
   Index address = address_;
   for (int axis = 0; axis < block.axes(); ++axis) address += offset(axis, block[axis].origin);
   return address;
@@ -409,7 +424,8 @@ View View::advanced(const Index& elements) const {
 
 std::optional<View> View::joined(int axis, int count) const {
   const Digit* const run = fastest_digit(axis);
-  if (mask_ || !courses_.empty() || !skipped_.is(0) || run == nullptr || !run->stride.is(1) || run->extent % count != 0)
+  if (mask_ || !courses_.empty() || !ties_.empty() || !skipped_.is(0) || run == nullptr || !run->stride.is(1) ||
+      run->extent % count != 0)
     return std::nullopt;
   const int bits = count * size_in_bits(type_);
   View view = as(bits == 32 ? s32 : bits == 16 ? u16 : extends_sign(type_) ? s8 : u8).bits();
@@ -460,13 +476,19 @@ View View::with_axes(std::span<const int> axes) const {
   View view = *this;
   for (Digit& digit : view.digits_) digit.axis = axes[digit.axis];
   std::erase_if(view.digits_, [](const Digit& digit) { return digit.axis == no_axis; });
-  expect(courses_.empty(), "a view gets its courses once its axes are settled");
+  expect(courses_.empty() && ties_.empty(), "a view gets its courses and ties once its axes are settled");
   return view;
 }
 
 View View::following(Course course) const {
   View view = *this;
   view.courses_.push_back(std::move(course));
+  return view;
+}
+
+View View::tied(const Tie& tie) const {
+  View view = *this;
+  view.ties_.push_back(tie);
   return view;
 }
 
@@ -477,6 +499,10 @@ View View::shifted(const Index& bytes) const {
 }
 
 Tile View::load(const Block& block) const {
+  if (!ties_.empty()) {
+    const auto [view, at] = untied(block);
+    return view.load(at);
+  }
   const Type type = converts_ ? load_type(type_) : size_in_bits(type_) == 64 ? Type::s64 : Type::s32;
   if (block.is_padding()) return Tile::constant(converts_ ? register_type(type_) : type, 0);
   note_if_packed("load", type_);
@@ -488,6 +514,10 @@ Tile View::load(const Block& block) const {
 }
 
 void View::store(const Block& block, const Tile& value, Where where) const {
+  if (!ties_.empty()) {
+    const auto [view, at] = untied(block);
+    return view.store(at, value, where);
+  }
   bool pads = false;
   for (int axis = 0; axis < block.axes(); ++axis) pads = pads || !block[axis].reach.is(block[axis].count);
   const Tile padded = pads ? select(block.inside(), value, 0) : value;
@@ -508,6 +538,10 @@ void View::store(const Block& block, const Tile& value, Where where) const {
 }
 
 void View::prefetch(const Block& block, ir::Hint hint) const {
+  if (!ties_.empty()) {
+    const auto [view, at] = untied(block);
+    return view.prefetch(at, hint);
+  }
   target().is_gpu() ? ThreadTransfer(*this, block, &Range::count).prefetch()
                     : Transfer(*this, block, &Range::count).prefetch(hint);
 }

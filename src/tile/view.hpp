@@ -46,6 +46,15 @@ struct Course {
   int64_t period = 0;  ///< If not 0, positions this far apart are one element.
 };
 
+/// A tensor's position along `axis` is `scale` times the block's, plus `factor` times the block's origin along `other`,
+/// where it is one position long. It is for when the tensor's own blocks keep digits from saying so.
+struct Tie {
+  int axis;
+  int64_t scale = 1;
+  int other = no_axis;
+  int64_t factor = 0;
+};
+
 /// A tensor in memory, over the axes of an iteration space. It is constant along an axis that has no digit.
 ///
 /// Any block of any view can be loaded and stored. On a CPU the offsets decide how: whole vectors where the lanes are
@@ -83,6 +92,8 @@ class View {
   View with_axes(std::span<const int> axes) const;
   /// The course takes the place of its axis's digits, of which there must be one.
   View following(Course course) const;
+  /// Only what takes a block follows it.
+  View tied(const Tie& tie) const;
   View shifted(const Index& bytes) const;
   /// The view that starts at that position along `axis`.
   View from(int axis, const Index& position) const { return advanced(elements_to(axis, position)); }
@@ -111,12 +122,15 @@ class View {
 
   View advanced(const Index& elements) const;
   const Course* course_along(int axis) const;
+  /// The view without its ties, and where the block lies in that.
+  std::pair<View, Block> untied(Block block) const;
 
   Index address_;
   Index skipped_;
   DataType type_;
   std::vector<Digit> digits_;
   std::vector<Course> courses_;
+  std::vector<Tie> ties_;
   std::optional<Tile> mask_;
   bool converts_ = true;
   ir::Hint hint_ = ir::Hint::normal;

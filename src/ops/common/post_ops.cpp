@@ -84,6 +84,12 @@ Tile evaluate(Binary::Operation operation, const Tile& v, const Tile& y) {
   reject("{} is not a binary operation", static_cast<int>(operation));
 }
 
+std::vector<const Tensor*> post_op_inputs(const PostOps& post_ops) {
+  std::vector<const Tensor*> inputs;
+  for (const PostOp& post_op : post_ops) std::ranges::copy(inputs_of(post_op), std::back_inserter(inputs));
+  return inputs;
+}
+
 void check_broadcast(std::string_view operation, std::string_view name, const Tensor& tensor, const Tensor& dst) {
   check_tensor(operation, name, tensor);
   if (!std::ranges::equal(tensor.dims, dst.dims, [](int64_t own, int64_t full) { return own == full || own == 1; })) {
@@ -131,11 +137,9 @@ Tensor laid_out_like(Tensor tensor, const Tensor& model) {
 std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, const Tensor& dst,
                                        std::span<const int> axes) {
   std::vector<Tensor> inputs;
-  for (const PostOp& post_op : post_ops) {
-    for (const Tensor* input : inputs_of(post_op)) {
-      const int slot = slot::first_post_op_input + static_cast<int>(inputs.size());
-      space.add_tensor(slot, inputs.emplace_back(laid_out_like(*input, dst)), axes);
-    }
+  for (const Tensor* input : post_op_inputs(post_ops)) {
+    const int slot = slot::first_post_op_input + static_cast<int>(inputs.size());
+    space.add_tensor(slot, inputs.emplace_back(laid_out_like(*input, dst)), axes);
   }
   return inputs;
 }

@@ -9,6 +9,9 @@
 
 namespace kiln::ops {
 
+/// The tensors that they read, in order.
+std::vector<const Tensor*> post_op_inputs(const PostOps& post_ops);
+
 /// Rejects a tensor that does not broadcast to `dst`.
 void check_broadcast(std::string_view operation, std::string_view name, const Tensor& tensor, const Tensor& dst);
 void check_post_ops(std::string_view operation, const PostOps& post_ops, const Tensor& dst);

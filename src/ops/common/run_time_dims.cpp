@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "core/tensor_size.hpp"
@@ -30,6 +31,35 @@ ir::Product count_of(const Tensor& tensor, Role role) {
   Size count = 1;
   for (const Size& extent : extents_of(tensor, role)) count = count * extent;
   return count.product().value();
+}
+
+Space::Home reserve_scratch(Plan::State& plan, const Tensor& tensor, Role role) {
+  if (!tensor.has_run_time_dims()) {
+    // On a GPU, even an empty one must be in a buffer.
+    const int64_t bytes = round_up(std::max<int64_t>(tensor.bytes(), 1), scratch_alignment);
+    return {slot::shared_scratch, std::exchange(plan.shared_bytes, plan.shared_bytes + bytes)};
+  }
+  if (std::ssize(plan.temporaries) == slot::most_temporaries) {
+    fail(Error::Kind::unimplemented,
+         "over {} tensors with run-time dimensions would have to be copied; give them plain layouts",
+         slot::most_temporaries);
+  }
+  // A run-time dimension that is not 0 is padded to at most its block times itself.
+  Tensor padded = tensor;
+  int64_t factor = ceil_div(size_in_bits(tensor.type), 8);
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    const int64_t block = block_product(tensor.layout, dim);
+    if (tensor.dims[dim] == run_time)
+      factor *= block;
+    else
+      padded.dims[dim] = round_up(tensor.dims[dim], block);
+  }
+  const int own = slot::first_temporary + static_cast<int>(plan.temporaries.size());
+  plan.temporaries.emplace_back(count_of(padded, role)).factor *= factor;
+  // OpenCL has no handle for the middle of a buffer.
+  return plan.device.kind() == Device::Kind::opencl
+             ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}
+             : Space::Home{own, 0};
 }
 
 std::span<const int64_t> bind_dims(std::string_view operation, Role role, const Tensor& tensor,

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "ops/common/size.hpp"
+#include "ops/common/space.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -12,6 +12,9 @@ namespace kiln::ops {
 std::vector<Size> extents_of(const Tensor& tensor, Role role);
 /// Their product, for the host.
 ir::Product count_of(const Tensor& tensor, Role role);
+
+/// Finds room in the plan's shared scratch memory for a tensor with no gaps, whose run-time dimensions are that role's.
+Space::Home reserve_scratch(Plan::State& plan, const Tensor& tensor, Role role);
 
 /// Checks the dimensions that a call gives for a tensor against its description, writes them to their slots, and
 /// returns them from there. A tensor with no run-time dimension needs none to be given.

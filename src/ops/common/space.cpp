@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "core/tensor_size.hpp"
 #include "runtime/plan_state.hpp"
@@ -124,6 +125,7 @@ bool Space::merge(int outer, int inner) {
 }
 
 void Space::remove(int axis) {
+  expect(!has_ties(), "a space with ties keeps its axes");
   axes_.erase(axes_.begin() + axis);
   for (Operand& operand : operands_) {
     std::erase_if(operand.digits, [&](const Digit& digit) { return digit.axis == axis; });
@@ -224,6 +226,22 @@ void Space::redirect(int slot, int axis, const std::function<tile::Index(const t
   set_course(edit(slot), {axis, [old, position](const tile::Index& at) { return old.elements_to(position(at)); }});
 }
 
+void Space::tie(int slot, const tile::Tie& tie) {
+  const std::vector<Digit> own = digits(slot, tie.axis);
+  if (own.empty()) return;
+  Operand& operand = edit(slot);
+  int64_t block = 1;
+  for (const Digit& digit : own) block *= std::max<int64_t>(digit.extent, 1);
+  const bool starts_blocks = (block == 1 || tie.scale == 1) && tie.factor % block == 0;
+  const bool lies_in_block = tie.scale == 1 && own.size() == 2 && tie.factor > 0 && block % tie.factor == 0 &&
+                             axes_[tie.axis].extent == tie.factor;
+  if (course(slot, tie.axis) != nullptr || (!starts_blocks && !lies_in_block)) return operand.ties.push_back(tie);
+
+  if (!starts_blocks) operand.digits.push_back({tie.other, block / tie.factor, own.front().stride * tie.factor});
+  if (tie.factor != 0) operand.digits.push_back({tie.other, 0, own.back().stride * ceil_div(tie.factor, block)});
+  if (block == 1 || !starts_blocks) set_stride(slot, tie.axis, own.front().stride * tie.scale);
+}
+
 void Space::set_stride(int slot, int axis, const Size& stride) {
   std::vector<Digit>& own = edit(slot).digits;
   std::erase_if(own, [&](const Digit& digit) { return digit.axis == axis; });
@@ -291,6 +309,12 @@ double Space::elements() const { return static_cast<double>(volume(first_axes(ra
 
 void Space::move_tensor(int slot, Home home) { edit(slot).home = std::move(home); }
 
+void Space::move_tensors(const Homes& homes) {
+  for (const auto& [slot, home] : homes) {
+    if (has(slot)) move_tensor(slot, home);
+  }
+}
+
 bool Space::has(int slot) const { return std::ranges::find(operands_, slot, &Operand::slot) != operands_.end(); }
 
 const Space::Operand& Space::operand(int slot) const {
@@ -318,6 +342,10 @@ bool Space::has_course(int axis) const {
 
 bool Space::has_courses() const {
   return std::ranges::any_of(operands_, [](const Operand& each) { return !each.courses.empty(); });
+}
+
+bool Space::has_ties() const {
+  return std::ranges::any_of(operands_, [](const Operand& each) { return !each.ties.empty(); });
 }
 
 int64_t Space::group(int slot, int axis) const {
@@ -361,6 +389,7 @@ tile::View Space::view(int slot) const {
   for (const Size& shift : start.shifts) address += shift.index();
   tile::View view(std::move(address), type(slot), std::move(digits));
   for (const tile::Course& course : operand(slot).courses) view = view.following(course);
+  for (const tile::Tie& tie : operand(slot).ties) view = view.tied(tie);
   return view;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,7 @@ class Space {
     /// More bytes, not known until run time. Only a space with a run-time extent has any.
     std::vector<Size> shifts;
   };
+  using Homes = std::map<int, Home>;  ///< By slot.
   struct Operand {
     int slot;
     DataType type;
@@ -42,6 +44,8 @@ class Space {
     Home home;
     /// Along an axis that has one, the digits only guide schedules, and `simplify` leaves the axis as it is.
     std::vector<tile::Course> courses;
+    /// With any, the digits are the tensor's own, and the space cannot be simplified.
+    std::vector<tile::Tie> ties;
   };
 
   int add_axis(const Size& extent, bool reduced = false, char name = 0);
@@ -75,6 +79,8 @@ class Space {
   void skip(int slot, int axis, int64_t count);
   /// The same, for any rule.
   void redirect(int slot, int axis, const std::function<tile::Index(const tile::Index&)>& position);
+  /// The tensor, which lacks the tie's other axis, follows the tie: by its digits, if they can.
+  void tie(int slot, const tile::Tie& tie);
   /// Replaces the digits of the tensor along the axis.
   void set_stride(int slot, int axis, const Size& stride);
   /// Merges two axes that are contiguous in the destination, even if they are not in other tensors, which then follow
@@ -94,6 +100,8 @@ class Space {
   double elements() const;  ///< The volume of them all.
 
   void move_tensor(int slot, Home home);
+  /// Those of them that it has.
+  void move_tensors(const Homes& homes);
   Home home(int slot) const { return operand(slot).home; }
 
   std::span<const Operand> operands() const { return operands_; }
@@ -105,6 +113,7 @@ class Space {
   const tile::Course* course(int slot, int axis) const;
   bool has_course(int axis) const;
   bool has_courses() const;
+  bool has_ties() const;
   /// How many positions in a row along the axis share an element of the tensor; 0 if all do, or it is absent.
   int64_t group(int slot, int axis) const;
   /// The nominal stride of the axis's fastest digit; 0 where the tensor is broadcast.

@@ -1,15 +1,11 @@
 // The contract family: each element of the destination is a sum of products of the source and the weights.
 #pragma once
 
-#include <functional>
-
 #include "ops/families/contract_schedule.hpp"
+#include "ops/families/finish.hpp"
 #include "tile/dot.hpp"
 
 namespace kiln::ops {
-
-/// What becomes of sums before they are stored. It is given a few registers at a time, and where they lie.
-using Finish = std::function<tile::Tile(const tile::Tile&, const tile::Block&)>;
 
 inline tile::DotAxes dot_axes(const Space& space) {
   return {space.axis_named('m'), space.axis_named('n'), space.axis_named('k')};

@@ -46,6 +46,7 @@ Feed::Feed(const Space& space, const Multiplicand& operand, const Arithmetic& ar
 bool Feed::lies_in_words() const {
   const int slot = operand_.slot();
   if (per_word_ <= 1 || operand_.type() == boolean || !space_->is_contiguous(slot, depth_axis_)) return false;
+  if (!space_->operand(slot).ties.empty() || !space_->operand(slot).courses.empty()) return false;
   const std::vector<Space::Digit>& digits = space_->operand(slot).digits;
   const auto run = std::ranges::find(digits, depth_axis_, &Space::Digit::axis);
   const bool are_aligned = std::ranges::all_of(digits, [&](const Space::Digit& digit) {

@@ -91,23 +91,7 @@ Placed Composition::in_slot(int slot, const Tensor& tensor) const {
 }
 
 Placed Composition::reserve(int slot, const Tensor& tensor, Role role) {
-  if (!tensor.has_run_time_dims()) {
-    homes_[slot] = {slot::shared_scratch, shared_bytes_};
-    // On a GPU, even an empty one must be in a buffer.
-    shared_bytes_ += round_up(std::max<int64_t>(tensor.bytes(), 1), scratch_alignment);
-    return in_slot(slot, tensor);
-  }
-  if (std::ssize(temporaries_) == slot::most_temporaries) {
-    fail(Error::Kind::unimplemented,
-         "over {} tensors with run-time dimensions would have to be copied; give them plain layouts",
-         slot::most_temporaries);
-  }
-  const int own = slot::first_temporary + static_cast<int>(temporaries_.size());
-  temporaries_.emplace_back(count_of(tensor, role)).factor *= ceil_div(size_in_bits(tensor.type), 8);
-  // OpenCL has no handle for the middle of a buffer.
-  homes_[slot] = device_.kind() == Device::Kind::opencl
-                     ? Space::Home{slot::shared_scratch, 0, {Size::of(run_time, own) * scratch_alignment}}
-                     : Space::Home{own, 0};
+  homes_[slot] = reserve_scratch(scratch_, tensor, role);
   return in_slot(slot, tensor);
 }
 
@@ -175,7 +159,7 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
   product.quantization.dst_scales = product.quantization.dst_zero_points = std::nullopt;
   product.quantization.dst_scale_rule = ScaleRule::given;
   product.numerics.rounding = Rounding::nearest_even;
-  Homes homes = homes_;
+  Space::Homes homes = homes_;
   homes[slot::dst] = dst.home;
   if (computes_scales(matmul)) homes[slot::dst_scales] = {slot::computed_scales, 0};
   after_.insert(after_.begin(), with_rows_counted(later.store_results(results, matmul, homes)));
@@ -185,18 +169,18 @@ Matmul Composition::store_results_later(const Matmul& matmul) {
 
 Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_offers) && {
   const Target& target = *steps_.target;
-  Problem problem = analyse(matmul, device_, target, steps_.thread_limit);
+  Problem problem = analyse(matmul, scratch_.device, target, steps_.thread_limit);
   Offers all{problem.state};
   if (computes_scales(matmul)) all.plan.buffers ^= 1U << slot::dst_scales | 1U << slot::computed_scales;
   if (matmul.quantization.quantize_src || stores_results_later(matmul)) {
     Matmul product = std::move(problem.matmul);
     if (product.quantization.quantize_src) product = quantize_src_first(product);
     if (stores_results_later(product)) product = store_results_later(product);
-    problem = analyse(std::move(product), device_, target, steps_.thread_limit);
+    problem = analyse(std::move(product), scratch_.device, target, steps_.thread_limit);
   }
-  move_tensors(problem.space, homes_);
-  all.plan.shared_bytes = shared_bytes_;
-  all.plan.temporaries = temporaries_;
+  problem.space.move_tensors(homes_);
+  all.plan.shared_bytes = scratch_.shared_bytes;
+  all.plan.temporaries = scratch_.temporaries;
 
   Step without_depth;
   if (may_lack_coefficients(matmul)) without_depth = steps_.store_empty_sums(problem);

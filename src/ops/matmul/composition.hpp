@@ -23,7 +23,7 @@ class Composition {
   using ProductOffers = std::function<std::vector<Offer>(Problem, const Target&)>;
 
   Composition(const Device& device, const Target& target, int thread_limit)
-      : device_(device), steps_{&target, thread_limit} {}
+      : scratch_{.device = device}, steps_{&target, thread_limit} {}
 
   /// The tensor in that slot starts this many bytes later.
   void shift(int slot, const Size& bytes);
@@ -50,13 +50,11 @@ class Composition {
   /// For a step whose extent is in `slot::rows`, if the rows are limited.
   Step with_rows_counted(Step step) const;
 
-  Device device_;
+  Plan::State scratch_;  // Only its device and its scratch memory.
   Steps steps_;
-  Homes homes_;
+  Space::Homes homes_;
   std::function<tile::Index()> count_rows_;
   std::vector<Step> before_, after_;
-  int64_t shared_bytes_ = 0;
-  std::vector<ir::Product> temporaries_;
 };
 
 }  // namespace kiln::ops::matmul

@@ -6,9 +6,7 @@
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
-#include "ops/families/multiplicand.hpp"
 #include "ops/matmul/checks.hpp"
-#include "tile/convert.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -109,47 +107,6 @@ Problem analyse(Matmul matmul, const Device& device, const Target& target, int t
     state.workload = workload(src.dims, dst.dims, dst.elements(), target, thread_limit);
   }
   return {std::move(matmul), thread_limit, std::move(space), std::move(state)};
-}
-
-namespace {
-
-/// Integer sums plus the bias and dst's zero point, though f32 cannot hold them all.
-tile::Tile add_exactly(const Space& space, const tile::Tile& sums, const tile::Block& at) {
-  using namespace tile;
-  std::vector<Tile> terms;
-  bool is_long = sums.type() != Type::s32 || register_type(space.type(slot::dst)) != Type::s32;
-  for (const int slot : {slot::bias, slot::dst_zero_points}) {
-    if (space.has(slot)) is_long = terms.emplace_back(space.view(slot).load(at)).type() != Type::s32 || is_long;
-  }
-  if (is_long) {
-    Tile total = as_term(sums, sums.type() == Type::u64 ? Type::u64 : Type::s64);
-    for (const Tile& term : terms) total = total + as_term(term, total.type());
-    return total;
-  }
-  WideInteger total{sums, to_float(sums)};
-  for (const Tile& term : terms) total = {total.low + term, total.estimate + to_float(term)};
-  return total.saturated();
-}
-
-}  // namespace
-
-Finish Problem::finish() const {
-  return [this](const tile::Tile& sums, const tile::Block& at) {
-    using namespace tile;
-    // Scales and the bias have the precision of the sums, and at least that of f32.
-    const Type floats = sums.type() == Type::f64 ? Type::f64 : Type::f32;
-    Tile value = sums;
-    for (const int slot : {slot::src, slot::weights}) {
-      const Multiplicand operand(space, slot);
-      if (operand.has_outer_scales()) value = convert_to(value, floats) * operand.scales(at, floats);
-    }
-    const bool is_exact = value.type() != floats && matmul.post_ops.empty() && !space.has(slot::dst_scales) &&
-                          is_integer(space.type(slot::dst)) &&
-                          (!space.has(slot::bias) || is_integer(space.type(slot::bias)));
-    if (is_exact && (space.has(slot::bias) || space.has(slot::dst_zero_points))) return add_exactly(space, value, at);
-    if (space.has(slot::bias)) value = convert_to(value, floats) + convert_to(space.view(slot::bias).load(at), floats);
-    return quantize(space, apply_post_ops(matmul.post_ops, space, value, at), at);
-  };
 }
 
 }  // namespace kiln::ops::matmul

@@ -16,8 +16,7 @@ struct Problem {
   Space space;
   Plan::State state;
 
-  /// Applies the scales that the sums lack, the bias, the post-ops, and dst's scale and zero point. It refers to this.
-  Finish finish() const;
+  Finish finish() const { return finish_of(space, matmul.post_ops); }
 };
 
 /// What products with these dimensions are worth, given how many results they have.

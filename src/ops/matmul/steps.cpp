@@ -200,12 +200,6 @@ ReduceSchedule schedule_groups(const Space& space, const Target& target, int thr
 
 }  // namespace
 
-void move_tensors(Space& space, const Homes& homes) {
-  for (const auto& [slot, home] : homes) {
-    if (space.has(slot)) space.move_tensor(slot, home);
-  }
-}
-
 Step Steps::clear(const Placed& results) const {
   return [results, steps = *this](Plan::State& plan) {
     Space space = space_over(results.tensor, Role::dst);
@@ -262,7 +256,7 @@ Step Steps::compute_scales(const Placed& results, const Matmul& matmul) const {
   };
 }
 
-Step Steps::store_results(const Placed& results, const Matmul& matmul, const Homes& homes) const {
+Step Steps::store_results(const Placed& results, const Matmul& matmul, const Space::Homes& homes) const {
   return [results, homes, dst = matmul.dst, quantization = matmul.quantization, rounding = matmul.numerics.rounding,
           steps = *this](Plan::State& plan) {
     const std::vector<int> axes = first_axes(dst.rank());
@@ -270,7 +264,7 @@ Step Steps::store_results(const Placed& results, const Matmul& matmul, const Hom
     space.add_tensor(slot::dst, dst, axes);
     Quantized::of(slot::dst, quantization).add_to(space, axes);
     add_rounding(space, rounding, axes);
-    move_tensors(space, homes);
+    space.move_tensors(homes);
     add_placed(space, slot::src, results);
     simplify_for_map(space, steps);
     const auto element = [&](const Tile& result, const Block& at) {

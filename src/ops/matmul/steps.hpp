@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
 #include "ops/matmul/problem.hpp"
 
@@ -15,10 +14,6 @@ struct Placed {
   Tensor tensor;
   Space::Home home;
 };
-
-/// By slot, for the tensors that are not at the start of their own buffers.
-using Homes = std::map<int, Space::Home>;
-void move_tensors(Space& space, const Homes& homes);
 
 /// Makes steps for one target.
 struct Steps {
@@ -37,7 +32,7 @@ struct Steps {
   /// Writes `Arguments::computed_scales`.
   Step compute_scales(const Placed& results, const Matmul& matmul) const;
   /// Applies the destination's scales, zero points and rounding.
-  Step store_results(const Placed& results, const Matmul& matmul, const Homes& homes) const;
+  Step store_results(const Placed& results, const Matmul& matmul, const Space::Homes& homes) const;
 
   /// One launch that does what the product would with K = 0, and reads nothing of its operands.
   Step store_empty_sums(const Problem& problem) const;

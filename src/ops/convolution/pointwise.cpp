@@ -1,0 +1,44 @@
+// A convolution with one tap, no stride and no padding is a matmul, whose rows are the pixels.
+
+#include <algorithm>
+
+#include "ops/convolution/problem.hpp"
+#include "ops/matmul/composition.hpp"
+
+namespace kiln::ops::convolution {
+namespace {
+
+std::string why_not(const Problem& problem, const Target& /*target*/) {
+  if (problem.taps() > 1) return "the kernel has several taps";
+  const auto moves = [](const Slide& s) {
+    return s.before != 0 || s.output != s.input || (s.stride > 1 && s.input > 1);
+  };
+  if (std::ranges::any_of(problem.slides, moves)) return "there is a stride or padding";
+  Problem plain = problem;
+  plain.convolution.weights.layout = {};
+  return plain.space().has_ties() ? "the groups cut a tensor's blocks" : "";
+}
+
+Layout weights_layout(const Problem& problem, const Target& target) {
+  const Convolution& c = problem.convolution;
+  Matmul product{.src = {c.src.type, {problem.pixels(), problem.inputs}},
+                 .weights = {c.weights.type, {problem.inputs, problem.outputs}},
+                 .numerics = c.numerics};
+  std::vector<Layout::Block> blocks = matmul::weights_layout(product, target).blocks();
+  for (Layout::Block& block : blocks) block.axis = 1 - block.axis;
+  return problem.weights_layout(std::move(blocks));
+}
+
+void add(Plan::State& plan, const Problem& problem, const Target& target) {
+  const Convolution& c = problem.convolution;
+  matmul::Problem product{{.post_ops = c.post_ops, .numerics = c.numerics}, problem.thread_limit, problem.space()};
+  product.space.simplify();
+  const std::vector<Offer> offers = matmul::main_loop_offers(std::move(product), target);
+  std::ranges::find_if(offers, [](const Offer& offer) { return offer.why_not.empty(); })->add_kernels(plan);
+}
+
+}  // namespace
+
+const Kernel pointwise{"pointwise", why_not, weights_layout, add};
+
+}  // namespace kiln::ops::convolution
