@@ -106,5 +106,17 @@ TEST(Ranking, ACandidateOutlivesItsDescriptionAndItsList) {
   EXPECT_THAT(result_of(candidate.compile(), {.src = src.data()}), ElementsAre(6));
 }
 
+TEST(Ranking, AnAxisMayBeEmptyBesideARunTimeOne) {
+  const Dims dims{5, 0};
+  const Tensor empty{f32, {run_time, 0}};
+  const auto expect_runs = [&](const auto& description, const Dims& given) {
+    for (const Plan& plan : all_plans(description)) EXPECT_NO_THROW(plan.run({.src_dims = given})) << plan.name();
+  };
+  expect_runs(UnaryOp{empty, empty}, dims);
+  expect_runs(Reorder{empty, {bf16, empty.dims}}, dims);
+  expect_runs(Softmax{empty, empty}, dims);
+  expect_runs(Matmul{.src = {f32, {run_time, 3}}, .weights = {f32, {3, 0}}, .dst = empty}, {5, 3});
+}
+
 }  // namespace
 }  // namespace kiln

@@ -60,7 +60,9 @@ struct Walk {
   void write_strip(Elements elements, const View& out) const {
     if (schedule.prefetch_bytes > 0) out.shifted(schedule.prefetch_bytes).prefetch(elements.at());
     for (const int slot : schedule.prefetched) {
-      if (slot != slot::dst || !out.is_streaming()) fetch(slot == slot::dst ? out : inputs.at(slot), elements.at());
+      // The function may load some of the space's tensors for itself.
+      if (slot == slot::dst ? !out.is_streaming() : inputs.contains(slot))
+        fetch(slot == slot::dst ? out : inputs.at(slot), elements.at());
     }
 
     const int lanes = elements.at().lane_axis();

@@ -213,7 +213,7 @@ MapSchedule schedule_rows(const Space& space, const Target& target, const MapWor
   if (space.rank() > 1 && (is_blocked || (is_known && space.length(axis) <= step))) {
     const int next = order.back() == axis ? order[order.size() - 2] : order.back();
     schedule.steps[next] =
-        static_cast<int>(std::max<int64_t>(1, registers / ceil_div(std::min(step, space.length(axis)), target.lanes)));
+        std::max(1, registers / at_most(ceil_div(step, target.lanes), ceil_div(space.length(axis), target.lanes)));
   }
   plan_rows(schedule, space, target, work, fills_lines(space, target, axis, is_blocked ? step : 0));
   return schedule;
