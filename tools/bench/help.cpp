@@ -17,6 +17,7 @@ An option holds until it is changed. A problem runs at once, for every combinati
 Examples:
   kiln-bench --matmul --wtag=ab,ba --attr-post-ops=,relu 64x128:128x32
   kiln-bench --matmul --dt=bf16:s4:bf16 --attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x4096
+  kiln-bench --conv --dt=f32,bf16 --stag=axb --dtag=axb --attr-post-ops=relu mb1ic64ih56oc64kh3ph1
   kiln-bench --reduction --alg=sum,max --mode=P --roofline 1024x1024:1x1024
   kiln-bench --reorder --stag=nchw --dtag=nhwc --mode=P --vs=onednn 8x64x56x56
   kiln-bench --reorder --stag=ab --dtag=ba --list-impls --impl=all 32x32

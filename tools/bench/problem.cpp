@@ -35,7 +35,11 @@ std::string Operand::name() const {
                                 "value",
                                 "mask",
                                 "key_lengths",
-                                "block_table"};
+                                "block_table",
+                                "dw_wei",
+                                "dw_bia",
+                                "dw_wei_scales",
+                                "dw_dst_scales"};
   const char* stem = names.at(static_cast<size_t>(slot));
   return slot == Slot::post_op || slot == Slot::source ? fmt::format("{}{}", stem, index) : stem;
 }

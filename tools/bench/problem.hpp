@@ -9,10 +9,12 @@
 #include "data/fill.hpp"
 #include "data/npy.hpp"
 #include "kiln/attention.hpp"
+#include "kiln/convolution.hpp"
 #include "kiln/elementwise.hpp"
 #include "kiln/inner_product.hpp"
 #include "kiln/matmul.hpp"
 #include "kiln/normalization.hpp"
+#include "kiln/pooling.hpp"
 #include "kiln/rearrange.hpp"
 #include "kiln/reduction.hpp"
 #include "kiln/reorder.hpp"
@@ -20,10 +22,11 @@
 
 namespace kiln::bench {
 
-using Description = std::variant<Reduction, Reorder, Matmul, GroupedMatmul, InnerProduct, UnaryOp, BinaryOp, PreluOp,
-                                 Sum, Concat, Shuffle, Softmax, Normalization, Attention>;
+using Description =
+    std::variant<Reduction, Reorder, Matmul, GroupedMatmul, InnerProduct, UnaryOp, BinaryOp, PreluOp, Sum, Concat,
+                 Shuffle, Softmax, Normalization, Attention, Convolution, Pooling, Resampling, LocalResponseNorm>;
 
-/// The three products have the same members.
+/// The products have these members in common.
 template <class To, class From>
 To product_as(const From& from) {
   return {from.src, from.weights, from.bias, from.dst, from.post_ops, from.quantization, from.numerics};
@@ -58,7 +61,11 @@ enum class Slot : uint8_t {
   value,
   mask,
   key_lengths,
-  block_table
+  block_table,
+  depthwise_weights,
+  depthwise_bias,
+  depthwise_weights_scales,
+  depthwise_dst_scales
 };
 
 /// One buffer of a call.
@@ -91,6 +98,8 @@ struct Problem {
   ScaleRule scale_rule = ScaleRule::given;
   /// A GPU's instructions may round in ways that a CPU's do not.
   bool is_on_gpu = false;
+  /// The plan uses Winograd's algorithm, whose error has a bound of its own.
+  bool is_winograd = false;
   /// The first operand is read from the destination's buffer, which starts with its values.
   bool is_in_place = false;
 

@@ -1,5 +1,7 @@
 #include "drivers/driver.hpp"
 
+#include <algorithm>
+
 #include "input/attributes.hpp"
 #include "input/tensors.hpp"
 #include "kiln/error.hpp"
@@ -24,9 +26,10 @@ std::vector<Tensor*> tensors_of(PostOp& op) {
 
 const std::vector<Driver>& drivers() {
   static const std::vector<Driver> all = {
-      binary_driver(),        batch_norm_driver(), concat_driver(),  eltwise_driver(), group_norm_driver(),
-      inner_product_driver(), layer_norm_driver(), matmul_driver(),  prelu_driver(),   reduction_driver(),
-      reorder_driver(),       attention_driver(),  shuffle_driver(), softmax_driver(), sum_driver()};
+      binary_driver(),     batch_norm_driver(), concat_driver(),        convolution_driver(), deconvolution_driver(),
+      eltwise_driver(),    group_norm_driver(), inner_product_driver(), layer_norm_driver(),  response_norm_driver(),
+      matmul_driver(),     pooling_driver(),    prelu_driver(),         reduction_driver(),   reorder_driver(),
+      resampling_driver(), attention_driver(),  shuffle_driver(),       softmax_driver(),     sum_driver()};
   return all;
 }
 
@@ -59,9 +62,9 @@ PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, c
 
   PostOps post_ops;
   Fill old_dst;
-  size_t operand_count = 0;
+  size_t operand_count = std::ranges::count(problem.operands, Slot::post_op, &Operand::slot);
   for (const PostOpEntry& entry : parse_post_ops(bench_case["attr-post-ops"])) {
-    if (!entry.op) throw Error(Error::Kind::unimplemented, "Kiln has no depthwise post-op");
+    if (!entry.op) throw Error(Error::Kind::unimplemented, "only a convolution can have a dw post-op, and only one");
     PostOp& op = post_ops.emplace_back(*entry.op);
     if (auto* sum = std::get_if<Accumulate>(&op)) {
       if (!entry.sum_type.empty()) problem.sum_type = sum->type = type_named(entry.sum_type);

@@ -45,6 +45,11 @@ Driver layer_norm_driver();
 Driver group_norm_driver();
 Driver batch_norm_driver();
 Driver attention_driver();
+Driver convolution_driver();
+Driver deconvolution_driver();
+Driver pooling_driver();
+Driver resampling_driver();
+Driver response_norm_driver();
 
 const std::vector<Driver>& drivers();
 /// Null if benchdnn has no such driver either. Throws UsageError for one that only Kiln lacks.

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/indexing.hpp"
 #include "data/numbers.hpp"
 #include "oracle/factor.hpp"
 
@@ -91,10 +92,30 @@ std::vector<Knob> knobs_of(Side& src, Side& weights) {
   return knobs;
 }
 
-Fill element_fill(const Side& side, int64_t depth, int64_t run) {
+/// Finds the depth of an element, or in a convolution its channel of the source.
+struct Depths {
+  Depths(const Problem& problem, const Factor& factor, int64_t depth) : count(depth) {
+    const Dims& dims = factor.elements->tensor.dims;
+    const bool is_src = factor.elements->slot == Slot::src;
+    if (const auto* convolution = std::get_if<Convolution>(&problem.description)) {
+      const auto kernel = dims.end() - (convolution->src.rank() - 2);
+      run = count_of({kernel, dims.end()});
+      count = kernel[-1];
+      if (!is_src) group = count_of({kernel - 2, dims.end()});
+    } else if (!is_src && !std::holds_alternative<InnerProduct>(problem.description)) {
+      run = dims.back();
+    }
+  }
+
+  int64_t of(int64_t position) const { return position / run % count + position / group * count; }
+
+  int64_t count, run = 1, group = INT64_MAX;
+};
+
+Fill element_fill(const Side& side, const Depths& depths) {
   return [=, format = side.format, wide = side.wide, narrow = side.narrow, quantum = side.element_quantum,
           parity = side.factor.elements->slot == Slot::src ? 0 : 1](int64_t position, Random& random) {
-    const double amplitude = position / run % depth % 2 == parity ? wide : narrow;
+    const double amplitude = depths.of(position) % 2 == parity ? wide : narrow;
     if (format.is_integer() && amplitude == format.highest) return random.whole(format.lowest, format.highest);
     return random.whole(1, amplitude) * quantum * (format.is_signed() ? random.sign() : 1);
   };
@@ -162,12 +183,10 @@ void choose_product_data(Problem& problem, Purpose purpose) {
   fit(src, weights, product, problem);
 
   const int64_t depth = std::max<int64_t>(product.depth, 1);
-  const bool is_layer = std::holds_alternative<InnerProduct>(problem.description);
-  set(product.src.elements,
-      product.described.quantization.quantize_src ? unquantized_fill(src, depth) : element_fill(src, depth, 1));
-  set(product.weights.elements,
-      element_fill(weights, depth, is_layer ? 1 : product.weights.elements->tensor.dims.back()));
   for (const Side* side : {&src, &weights}) {
+    const bool is_unquantized = side == &src && product.described.quantization.quantize_src;
+    set(side->factor.elements,
+        is_unquantized ? unquantized_fill(src, depth) : element_fill(*side, {problem, side->factor, depth}));
     if (is_made_up(side->factor.scales)) set(side->factor.scales, fitted_scale_fill(*side));
   }
 }

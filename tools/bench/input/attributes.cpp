@@ -193,11 +193,9 @@ PostOpEntry parse_depthwise(std::string_view text) {
   const auto fields = fields_of(text, 2, 3, form);
   const auto after_stride = fields_of(fields[1], 2, 2, form, 'p');
   const auto before_padding = fields_of(after_stride[0], 2, 2, form, 's');
-  parse_integer(without_prefix(before_padding[0], "k"), 1);
-  parse_integer(before_padding[1], 1);
-  parse_integer(after_stride[1]);
-  if (fields.size() > 2) parse_type_name(fields[2]);
-  return {};
+  return {.depthwise = {parse_integer(without_prefix(before_padding[0], "k"), 1, INT32_MAX),
+                        parse_integer(before_padding[1], 1, INT32_MAX), parse_integer(after_stride[1], 0, INT32_MAX),
+                        fields.size() > 2 ? parse_type_name(fields[2]) : "f32"}};
 }
 
 PostOpEntry parse_post_op(const std::string& text) {
@@ -209,8 +207,8 @@ PostOpEntry parse_post_op(const std::string& text) {
 
   const std::optional<Operation> operation = operation_named(name);
   if (!operation && without_prefix(name, "binary_") != "select") {
-    throw UsageError(fmt::format("'{}' is not one of the post-ops: sum prelu select {} {}", name, names_in(operations),
-                                 names_in(functions)));
+    throw UsageError(fmt::format("'{}' is not one of the post-ops: sum prelu select dw {} {}", name,
+                                 names_in(operations), names_in(functions)));
   }
   if (text.find(':') == std::string::npos) {
     throw UsageError(fmt::format("'{}' needs its operand's type, as in {}:f32", text, text),

@@ -31,11 +31,18 @@ struct PostOpInput {
   std::string strides;
 };
 
+/// The dw post-op. Its sizes hold for every spatial axis.
+struct DepthwiseEntry {
+  int64_t kernel = 1, stride = 1, padding = 0;
+  std::string type;
+};
+
 /// One member of --attr-post-ops. The tensors in `op` are blank until the destination is known.
 struct PostOpEntry {
   std::optional<PostOp> op;  ///< Empty for a fused convolution.
   std::vector<PostOpInput> inputs;
   std::string sum_type;
+  DepthwiseEntry depthwise;
 };
 
 std::vector<QuantizationEntry> parse_scales(std::string_view text);

@@ -42,18 +42,34 @@ void check_strides_replace_tags(const Case& bench_case, const Option& strides) {
 
 using Keys = std::map<std::string, std::string>;
 
-/// Takes a key and its number off the front of `text`. Only `eps` may have a fraction.
+/// Takes a key and its number off the front of `text`. A few may have a fraction, and a padding may be negative.
 std::pair<std::string, std::string> take_key(std::string_view& text) {
   const auto take = [&](size_t end) {
     const std::string_view part = text.substr(0, end);
     text.remove_prefix(part.size());
     return part;
   };
-  const std::string key(take(text.find_first_of("0123456789.")));
-  const std::string_view number = take(text.find_first_not_of(key == "eps" ? "0123456789.e+-" : "0123456789"));
+  const std::string key(take(text.find_first_of("0123456789.-")));
+  const bool is_real = is_one_of(key, "eps alpha beta k");
+  const bool is_signed = is_one_of(key, "pd ph pw");
+  const std::string_view number = take(text.find_first_not_of(is_real     ? "0123456789.e+-"
+                                                              : is_signed ? "0123456789-"
+                                                                          : "0123456789"));
   text = without_prefix(text, "_");
   if (number.empty()) return {"", ""};
-  return {key, key == "eps" ? parse_number(number) : std::to_string(parse_integer(number))};
+  return {key, is_real ? parse_number(number) : std::to_string(parse_integer(number, INT64_MIN))};
+}
+
+/// The name, and the keys as they are given.
+Descriptor read_keys(std::string_view text) {
+  const size_t name = std::min(text.find('n'), text.size());
+  Descriptor descriptor{.name = std::string(text.substr(std::min(name + 1, text.size())))};
+  for (text = text.substr(0, name); !text.empty();) {
+    const auto [key, number] = take_key(text);
+    descriptor.keys[key] = number;
+  }
+  descriptor.keys.emplace("mb", "2");
+  return descriptor;
 }
 
 /// A lone `id` or `ih` stands for the faster axes too.
@@ -62,6 +78,68 @@ void complete_spatial(Keys& keys) {
     throw UsageError("id needs both ih and iw, or neither");
   if (keys.contains("id")) keys.emplace("ih", keys["id"]);
   if (keys.contains("ih")) keys.emplace("iw", keys["ih"]);
+}
+
+/// The same where an axis has a key for each of `letters`. Returns the axes.
+std::string_view complete_axes(Keys& keys, std::string_view letters) {
+  const auto has = [&](char axis) {
+    return std::ranges::any_of(letters, [&](char letter) { return keys.contains({letter, axis}); });
+  };
+  if (has('d') && has('h') != has('w')) throw UsageError("keys for d need keys for both h and w, or for neither");
+  const std::string_view axes = has('d') ? "dhw" : has('h') ? "hw" : "w";
+  if (has('w')) return axes;
+  for (const char letter : letters) {
+    if (!keys.contains({letter, axes[0]})) continue;
+    for (const char axis : axes) keys.emplace(std::string{letter, axis}, keys[{letter, axes[0]}]);
+  }
+  return axes;
+}
+
+/// The padding at both ends together that makes `output` of `input`.
+int64_t whole_padding(int64_t input, int64_t output, int64_t span, int64_t stride, Mapping mapping) {
+  if (mapping == Mapping::deconvolution) std::swap(input, output);
+  return (output - 1) * stride + span - input;
+}
+
+/// Gives an axis all of its keys.
+void complete_window(Keys& keys, char axis, Mapping mapping) {
+  // With numbers of 32 bits, nothing here overflows.
+  const auto number = [&](char letter, int64_t usual = 0, int64_t least = 0) {
+    return parse_integer(keys.emplace(std::string{letter, axis}, std::to_string(usual)).first->second, least,
+                         INT32_MAX);
+  };
+  const int64_t input = number('i');
+  const int64_t stride = number('s', 1, 1);
+  const int64_t span = (number('k') - 1) * (number('d') + 1) + 1;
+  if (keys.contains({'o', axis})) {
+    number('p', whole_padding(input, number('o'), span, stride, mapping) / 2, -INT32_MAX);
+    return;
+  }
+  const int64_t padding = number('p', 0, -INT32_MAX);
+  const int64_t output = mapping == Mapping::deconvolution ? (input - 1) * stride + span - 2 * padding
+                                                           : (input - span + 2 * padding) / stride + 1;
+  if (output < 1) throw UsageError(fmt::format("o{} comes to {}; it must be positive", axis, output));
+  number('o', output);
+}
+
+/// Where the axes are all alike, the first stands for them. Strides and dilations appear unless they are the usual.
+std::string spelling_of_images(const Descriptor& descriptor, std::string_view letters, std::string_view axes) {
+  const auto is_always = [&](char letter, int64_t value) {
+    return spatial_keys(descriptor, letter) == Dims(axes.size(), value);
+  };
+  const auto is_even = [&](char letter) { return is_always(letter, spatial_keys(descriptor, letter)[0]); };
+  const std::string_view shown = std::ranges::all_of(letters, is_even) ? axes.substr(0, 1) : axes;
+  std::string text;
+  const auto add = [&](const std::string& key) {
+    if (descriptor.keys.contains(key)) text += key + descriptor.keys.at(key);
+  };
+  for (const char* key : {"g", "mb", "ic"}) add(key);
+  for (const char letter : letters) {
+    if (letter == 'o') add("oc");
+    if ((letter == 's' && is_always(letter, 1)) || (letter == 'd' && is_always(letter, 0))) continue;
+    for (const char axis : shown) add({letter, axis});
+  }
+  return text;
 }
 
 }  // namespace
@@ -127,15 +205,10 @@ Descriptor parse_dimension_lists(std::string_view text, std::string_view form) {
 }
 
 Descriptor parse_keyed(std::string_view text, std::string_view form) {
-  const size_t name = std::min(text.find('n'), text.size());
-  Descriptor descriptor{.tensors = {{}}, .name = std::string(text.substr(std::min(name + 1, text.size())))};
+  Descriptor descriptor = read_keys(text);
+  descriptor.tensors.emplace_back();
   Keys& keys = descriptor.keys;
-  for (text = text.substr(0, name); !text.empty();) {
-    const auto [key, number] = take_key(text);
-    keys[key] = number;
-  }
   complete_spatial(keys);
-  keys.emplace("mb", "2");
 
   size_t known = 0;
   bool is_complete = true;
@@ -149,6 +222,56 @@ Descriptor parse_keyed(std::string_view text, std::string_view form) {
   }
   if (!is_complete || known != keys.size()) throw UsageError(fmt::format("a problem has the form {}", form));
   return descriptor;
+}
+
+Descriptor parse_images(std::string_view text, std::string_view form, Mapping mapping) {
+  Descriptor descriptor = read_keys(text);
+  Keys& keys = descriptor.keys;
+  const bool has_weights = mapping == Mapping::convolution || mapping == Mapping::deconvolution;
+  const bool has_window = mapping != Mapping::resampling;
+  const std::string_view letters = has_window ? "iokspd" : "io";
+  const std::string_view axes = complete_axes(keys, letters);
+
+  const auto require = [&](const std::string& key) {
+    if (!keys.contains(key)) throw UsageError(fmt::format("{} is missing; a problem has the form {}", key, form));
+    return parse_integer(keys[key]);
+  };
+  Dims src = {require("mb"), require("ic")};
+  Dims dst = {src[0], require(has_weights ? "oc" : "ic")};
+  for (const char axis : axes) {
+    src.push_back(require({'i', axis}));
+    if (has_window) {
+      require({'k', axis});
+      complete_window(keys, axis, mapping);
+    }
+    dst.push_back(require({'o', axis}));
+  }
+  if (keys.contains("g")) parse_integer(keys["g"], 1);
+  const size_t known = 2 + (has_weights ? 1 + keys.count("g") : 0) + letters.size() * axes.size();
+  if (keys.size() != known) throw UsageError(fmt::format("a problem has the form {}", form));
+  descriptor.tensors = {src, dst};
+  descriptor.text = spelling_of_images(descriptor, letters, axes);
+  return descriptor;
+}
+
+Dims spatial_keys(const Descriptor& descriptor, char letter) {
+  Dims values;
+  for (const char axis : std::string_view("dhw").substr(5 - descriptor.tensors[0].size()))
+    values.push_back(parse_integer(descriptor.keys.at({letter, axis}), INT64_MIN));
+  return values;
+}
+
+Geometry geometry_of(const Descriptor& descriptor, Mapping mapping) {
+  Geometry geometry{spatial_keys(descriptor, 's'), spatial_keys(descriptor, 'd'), spatial_keys(descriptor, 'p')};
+  const Dims kernel = spatial_keys(descriptor, 'k');
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    geometry.dilations[axis] += 1;  // The key counts the gaps.
+    const int64_t span = (kernel[axis] - 1) * geometry.dilations[axis] + 1;
+    const int64_t whole = whole_padding(descriptor.tensors[0][axis + 2], descriptor.tensors[1][axis + 2], span,
+                                        geometry.strides[axis], mapping);
+    geometry.padding_after.push_back(whole - geometry.padding[axis]);
+  }
+  return geometry;
 }
 
 Case::Case(const std::vector<Option>& options, Descriptor descriptor)

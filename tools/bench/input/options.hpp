@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/geometry.hpp"
 #include "kiln/tensor.hpp"
 
 namespace kiln::bench {
@@ -57,6 +58,17 @@ Descriptor parse_dimension_lists(std::string_view text, std::string_view form);
 /// Reads keys and numbers, as in `mb2ic16ih7`. `form` lists the keys in their usual order, each before an N, and the
 /// optional ones in brackets. The one tensor is mb x ic x the spatial sizes.
 Descriptor parse_keyed(std::string_view text, std::string_view form);
+
+/// What leads from one image to another.
+enum class Mapping : uint8_t { convolution, deconvolution, pooling, resampling };
+
+/// Reads a keyed descriptor with an input and an output size for each spatial axis, and derives the keys that it leaves
+/// out. The two tensors are the source and the destination.
+Descriptor parse_images(std::string_view text, std::string_view form, Mapping mapping);
+/// Its keys that begin with `letter`, one for each spatial axis.
+Dims spatial_keys(const Descriptor& descriptor, char letter);
+/// Its strides, dilations and paddings, with every list full.
+Geometry geometry_of(const Descriptor& descriptor, Mapping mapping);
 
 /// A descriptor, with one value for each option.
 class Case {

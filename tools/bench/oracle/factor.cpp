@@ -1,5 +1,6 @@
 #include "oracle/factor.hpp"
 
+#include "data/indexing.hpp"
 #include "data/numbers.hpp"
 
 namespace kiln::bench {
@@ -53,6 +54,7 @@ DataType sum_type(const Product& product) {
 std::optional<Matmul> as_matmul(const Description& description) {
   if (const auto* layer = std::get_if<InnerProduct>(&description)) return product_as<Matmul>(*layer);
   if (const auto* grouped = std::get_if<GroupedMatmul>(&description)) return product_as<Matmul>(*grouped);
+  if (const auto* convolution = std::get_if<Convolution>(&description)) return product_as<Matmul>(*convolution);
   if (const auto* matmul = std::get_if<Matmul>(&description)) return *matmul;
   return std::nullopt;
 }
@@ -62,14 +64,17 @@ std::optional<Matmul> as_matmul(const Description& description) {
 std::optional<Product> product_of(const Problem& problem) {
   const std::optional<Matmul> matmul = as_matmul(problem.description);
   if (!matmul) return std::nullopt;
-  const bool is_layer = std::holds_alternative<InnerProduct>(problem.description);
-  const uint32_t last = 1U << (matmul->src.rank() - 1);
-  Product product{
-      *matmul,
-      {problem.find(Slot::src), problem.find(Slot::src_scales), problem.find(Slot::src_zero_points),
-       is_layer ? 2 * last - 2 : last},
-      {problem.find(Slot::weights), problem.find(Slot::weights_scales), problem.find(Slot::weights_zero_points),
-       is_layer ? 2 * last - 2 : 1U << (matmul->weights.rank() - 2)}};
+  // A layer sums over all of the source's axes but the first, and over as many of the weights' last.
+  const bool is_layer = std::holds_alternative<InnerProduct>(problem.description) ||
+                        std::holds_alternative<Convolution>(problem.description);
+  const int summed = is_layer ? matmul->src.rank() - 1 : 1;
+  const int first_of_weights = matmul->weights.rank() - (is_layer ? summed : 2);
+  const uint32_t axes = (1U << summed) - 1;
+  Product product{*matmul,
+                  {problem.find(Slot::src), problem.find(Slot::src_scales), problem.find(Slot::src_zero_points),
+                   axes << (matmul->src.rank() - summed)},
+                  {problem.find(Slot::weights), problem.find(Slot::weights_scales),
+                   problem.find(Slot::weights_zero_points), axes << first_of_weights}};
 
   const Quantization& quantization = matmul->quantization;
   product.src.type = quantization.quantize_src.value_or(matmul->src.type);
@@ -77,11 +82,8 @@ std::optional<Product> product_of(const Problem& problem) {
   product.src.has_inner_scales = varies_along(quantization.src_scales, product.src.depth_axes);
   product.weights.has_inner_scales = varies_along(quantization.weights_scales, product.weights.depth_axes);
   for (Factor* factor : {&product.src, &product.weights}) factor->narrowings = narrowings_of(*factor, *matmul);
-  const Dims& dims = product.src.elements->tensor.dims;
-  // The dimensions are not yet checked, so their product may wrap.
-  uint64_t depth = 1;
-  for (size_t axis = is_layer ? 1 : dims.size() - 1; axis < dims.size(); ++axis) depth *= dims[axis];
-  product.depth = static_cast<int64_t>(depth);
+  const Dims& dims = (is_layer ? product.weights : product.src).elements->tensor.dims;
+  product.depth = count_of({dims.end() - summed, dims.end()});
   product.sums = sum_type(product);
   return product;
 }

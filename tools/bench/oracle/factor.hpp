@@ -1,6 +1,6 @@
 #pragma once
 
-// What a matmul, a grouped matmul or an inner product multiplies, and what precision it is allowed to lose.
+// What a matmul, an inner product or a convolution multiplies, and what precision it is allowed to lose.
 
 #include <optional>
 #include <vector>

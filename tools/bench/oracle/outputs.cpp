@@ -60,10 +60,15 @@ Expected expected_outputs(const Inputs& inputs, std::vector<Bounds> results) {
   if (const Operand* scales = problem.find(Slot::computed_scales)) {
     expected[scales->slot] = compute_scales(problem, *scales, results);
   }
-  apply(Slot::dst_scales, [](const Bounds& x, double scale) { return rounded(x) / scale; });
-  apply(Slot::dst_zero_points, [is_exact = is_exact_product(problem)](const Bounds& x, double zero) {
-    return is_exact ? Bounds{x.low + zero, x.high + zero} : rounded(x) + rounded(exactly(zero));
-  });
+  const auto divide = [](const Bounds& x, double scale) { return rounded(x) / scale; };
+  if (problem.find(Slot::depthwise_weights) != nullptr) {
+    apply(Slot::depthwise_dst_scales, divide);  // The others belong to what passes between the two convolutions.
+  } else {
+    apply(Slot::dst_scales, divide);
+    apply(Slot::dst_zero_points, [is_exact = is_exact_product(problem)](const Bounds& x, double zero) {
+      return is_exact ? Bounds{x.low + zero, x.high + zero} : rounded(x) + rounded(exactly(zero));
+    });
+  }
 
   const DataType type = problem.dst().tensor.type;
   const Rounding rounding =

@@ -7,7 +7,6 @@
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
 #include "input/tensors.hpp"
-#include "oracle/factor.hpp"
 #include "oracle/post_ops.hpp"
 
 namespace kiln::bench {
@@ -102,58 +101,6 @@ double narrowing_error(std::span<const double> values, DataType narrowing) {
   return error;
 }
 
-/// A factor as a main loop sees it. A line is a row of the source or a column of the weights.
-struct Numbers {
-  Numbers(const Factor& factor, const Inputs& inputs) : values(inputs[factor.elements->slot].values) {
-    const Dims& dims = factor.elements->tensor.dims;
-    const auto spread = [&](const Operand& operand, const Dims& over, auto visit) {
-      const std::vector<double>& given = inputs[operand.slot].values;
-      IndexMap::broadcast(over, operand.tensor.dims, operand.groups).for_each([&](int64_t position, int64_t offset) {
-        visit(position, given[offset]);
-      });
-    };
-    const Dims lines = masked_dims(dims, ~factor.depth_axes);
-    scales.assign(count_of(lines), exactly(1));
-    doubts.assign(scales.size(), 0);
-    if (factor.type != factor.elements->tensor.type) quantize_rows(factor.type);
-    if (is_fp8(factor)) steps = peak_of(values) / quantum_of(values);
-
-    if (factor.zero_points != nullptr) spread(*factor.zero_points, dims, [&](int64_t i, double x) { values[i] -= x; });
-    if (factor.has_inner_scales) {
-      spread(*factor.scales, dims, [&](int64_t i, double x) { values[i] *= x; });
-    } else if (factor.scales != nullptr) {
-      spread(*factor.scales, lines, [&](int64_t i, double x) { scales[i] = scales[i] * exactly(x); });
-    }
-    for (const DataType narrowing : factor.narrowings) error = std::max(error, narrowing_error(values, narrowing));
-  }
-
-  /// An element that f32 could tip to either side of a tie is left between them, and adds to its row's doubt.
-  void quantize_rows(DataType type) {
-    for (size_t row = 0; row < scales.size(); ++row) {
-      const size_t depth = values.size() / scales.size();
-      const std::span<double> elements = std::span(values).subspan(row * depth, depth);
-      const double peak = peak_of(elements);
-      scales[row] = exactly(peak) / format_of(type).highest;
-      if (peak == 0) continue;
-      for (double& x : elements) {
-        const Bounds stored = stored_as(type, image(scales[row], [&](double scale) { return exactly(x) / scale; }));
-        x = (stored.low + stored.high) / 2;
-        doubts[row] += (stored.high - stored.low) / 2;
-      }
-    }
-  }
-
-  /// Less their zero points, and times their inner scales.
-  std::vector<double> values;
-  /// For each line: what scales its sums, and how far its values may be out in all.
-  std::vector<Bounds> scales;
-  std::vector<double> doubts;
-  /// How many quanta the largest element has, if it is of fp8.
-  double steps = 0;
-  /// What narrowing may cost a value, relative to its size.
-  double error = 0;
-};
-
 /// One product of matrices: `rows` rows of the source, by one matrix of the weights.
 struct Piece {
   int64_t src_row;
@@ -203,25 +150,17 @@ bool has_outer_scales(const Product& product) {
 class Oracle {
  public:
   Oracle(const Inputs& inputs, const Product& product)
-      : inputs_(inputs), product_(product), src_(product.src, inputs), weights_(product.weights, inputs) {
-    if (std::holds_alternative<InnerProduct>(problem_.description)) {
-      weights_.values = transposed(weights_.values, dims_.back(), product.depth);
-    }
-    quantum_ = quantum_of(src_.values) * quantum_of(weights_.values);
-    if (product.described.quantization.quantize_src) weights_peak_ = peak_of(weights_.values);
-    if (bias_ != nullptr && starts_from_bias_) quantum_ = std::min(quantum_, quantum_of(bias_->values));
-    error_ = (1 + src_.error) * (1 + weights_.error) - 1;
-
-    const auto terms = static_cast<double>(std::min(product.depth, fp8_terms));
-    if (problem_.is_on_gpu && terms * src_.steps * weights_.steps * fp8_resolution > 2) {
-      error_ += terms * fp8_resolution;
-    }
+      : inputs_(inputs), product_(product), summation_(inputs, product) {
+    std::vector<double>& weights = summation_.weights.values;
+    if (std::holds_alternative<InnerProduct>(problem_.description))
+      weights = transposed(weights, dims_.back(), product.depth);
+    if (product.described.quantization.quantize_src) weights_peak_ = peak_of(weights);
   }
 
   void add(const Piece& piece, std::vector<Bounds>& results) const {
     const Sizes sizes{piece.rows, product_.depth, dims_.back()};
-    const double* left = src_.values.data() + piece.src_row * sizes.depth;
-    const double* right = weights_.values.data() + piece.matrix * sizes.depth * sizes.columns;
+    const double* left = summation_.src.values.data() + piece.src_row * sizes.depth;
+    const double* right = summation_.weights.values.data() + piece.matrix * sizes.depth * sizes.columns;
     const std::vector<double> totals = multiply(left, right, sizes);
     const Reach reach(left, right, sizes);
 #pragma omp parallel for if (totals.size() > 1 << 14)
@@ -231,8 +170,8 @@ class Oracle {
       const double* bias = bias_ != nullptr ? &bias_->values[bias_offset(piece, first)] : nullptr;
       for (int64_t n = 0; n < sizes.columns; ++n) {
         const double shift = bias == nullptr ? 0 : bias[bias_->dims.back() == 1 ? 0 : n];
-        results[first + n] =
-            result(totals[m * sizes.columns + n], reach.at(m, n), shift, row, piece.matrix * sizes.columns + n);
+        const Total total{totals[m * sizes.columns + n], reach.at(m, n), summation_.src.doubts[row] * weights_peak_};
+        results[first + n] = summation_.result(total, shift, row, piece.matrix * sizes.columns + n);
       }
     }
   }
@@ -243,47 +182,94 @@ class Oracle {
                                                                 : piece.matrix * dims_.back();
   }
 
-  Bounds sum(double total, double reach, double doubt) const {
-    if (product_.sums == s32) return wrapped(around(total, std::ceil(doubt)));
-    // The bias is one more term, and each factor may be rounded when it is centred and when it is scaled.
-    const auto roundings = [](const Factor& factor) {
-      return (factor.zero_points != nullptr ? 1 : 0) + (factor.has_inner_scales ? 1 : 0);
-    };
-    const int64_t terms = product_.depth + 1 + roundings(product_.src) + roundings(product_.weights);
-    const double error = doubt + (reach > 0 ? error_ * reach : 0);
-    return image(around(total, error), [&](double x) { return float_sum(product_.sums, x, terms, reach, quantum_); });
-  }
-
-  Bounds result(double total, double reach, double bias, int64_t row, int64_t column) const {
-    const double doubt = src_.doubts[row] * weights_peak_;
-    if (starts_from_bias_) return sum(total + bias, reach + std::abs(bias), doubt);
-    const Bounds sums = sum(total, reach, doubt);
-    if (is_exact_) return {sums.low + bias, sums.high + bias};
-    const Bounds scaled =
-        has_outer_scales_ ? rounded(sums) * src_.scales[row] * weights_.scales[column] : rounded(sums);
-    return bias_ != nullptr ? scaled + rounded(exactly(bias)) : scaled;
-  }
-
   const Inputs& inputs_;
   const Product& product_;
-  Numbers src_;
-  Numbers weights_;
+  Summation summation_;
   const Problem& problem_ = inputs_.problem();
   const Dims& dims_ = problem_.dst().tensor.dims;
   const Array* bias_ = inputs_.find(Slot::bias);
   IndexMap bias_map_ = IndexMap::broadcast(
       dims_, bias_ != nullptr && bias_->dims.size() == dims_.size() ? bias_->dims : masked_dims(dims_, 0));
-  bool is_exact_ = is_exact_product(problem_);
-  bool has_outer_scales_ = has_outer_scales(product_);
-  /// Where nothing comes between them, a kernel may take the bias as the first term of its sum.
-  bool starts_from_bias_ = product_.sums != s32 && !has_outer_scales_;
   double weights_peak_ = 0;
-  double quantum_ = 0;
-  /// What the sum may lose besides its own roundings, relative to the reach.
-  double error_ = 0;
 };
 
 }  // namespace
+
+Numbers::Numbers(const Factor& factor, const Inputs& inputs) : values(inputs[factor.elements->slot].values) {
+  const Dims& dims = factor.elements->tensor.dims;
+  const auto spread = [&](const Operand& operand, const Dims& over, auto visit) {
+    const std::vector<double>& given = inputs[operand.slot].values;
+    IndexMap::broadcast(over, operand.tensor.dims, operand.groups).for_each([&](int64_t position, int64_t offset) {
+      visit(position, given[offset]);
+    });
+  };
+  const Dims lines = masked_dims(dims, ~factor.depth_axes);
+  scales.assign(count_of(lines), exactly(1));
+  doubts.assign(scales.size(), 0);
+  if (factor.type != factor.elements->tensor.type) quantize_rows(factor.type);
+  if (is_fp8(factor)) steps = peak_of(values) / quantum_of(values);
+
+  if (factor.zero_points != nullptr) spread(*factor.zero_points, dims, [&](int64_t i, double x) { values[i] -= x; });
+  if (factor.has_inner_scales) {
+    spread(*factor.scales, dims, [&](int64_t i, double x) { values[i] *= x; });
+  } else if (factor.scales != nullptr) {
+    spread(*factor.scales, lines, [&](int64_t i, double x) { scales[i] = scales[i] * exactly(x); });
+  }
+  for (const DataType narrowing : factor.narrowings) error = std::max(error, narrowing_error(values, narrowing));
+}
+
+// An element that f32 could tip to either side of a tie is left between them, and adds to its row's doubt.
+void Numbers::quantize_rows(DataType type) {
+  for (size_t row = 0; row < scales.size(); ++row) {
+    const size_t depth = values.size() / scales.size();
+    const std::span<double> elements = std::span(values).subspan(row * depth, depth);
+    const double peak = peak_of(elements);
+    scales[row] = exactly(peak) / format_of(type).highest;
+    if (peak == 0) continue;
+    for (double& x : elements) {
+      const Bounds stored = stored_as(type, image(scales[row], [&](double scale) { return exactly(x) / scale; }));
+      x = (stored.low + stored.high) / 2;
+      doubts[row] += (stored.high - stored.low) / 2;
+    }
+  }
+}
+
+Summation::Summation(const Inputs& inputs, const Product& product)
+    : src(product.src, inputs),
+      weights(product.weights, inputs),
+      product_(product),
+      has_bias_(inputs.find(Slot::bias) != nullptr),
+      is_exact_(is_exact_product(inputs.problem())),
+      has_outer_scales_(has_outer_scales(product)),
+      starts_from_bias_(product.sums != s32 && !has_outer_scales_),
+      quantum_(quantum_of(src.values) * quantum_of(weights.values)),
+      error_((1 + src.error) * (1 + weights.error) - 1) {
+  if (has_bias_ && starts_from_bias_) quantum_ = std::min(quantum_, quantum_of(inputs[Slot::bias].values));
+  const auto terms = static_cast<double>(std::min(product.depth, fp8_terms));
+  if (inputs.problem().is_on_gpu && terms * src.steps * weights.steps * fp8_resolution > 2) {
+    error_ += terms * fp8_resolution;
+  }
+}
+
+Bounds Summation::sum(const Total& total) const {
+  if (product_.sums == s32) return wrapped(around(total.value, std::ceil(total.doubt)));
+  // The bias is one more term, and each factor may be rounded when it is centred and when it is scaled.
+  const auto roundings = [](const Factor& factor) {
+    return (factor.zero_points != nullptr ? 1 : 0) + (factor.has_inner_scales ? 1 : 0);
+  };
+  const int64_t terms = product_.depth + 1 + roundings(product_.src) + roundings(product_.weights);
+  const double error = total.doubt + (total.reach > 0 ? error_ * total.reach : 0);
+  return image(around(total.value, error),
+               [&](double x) { return float_sum(product_.sums, x, terms, total.reach, quantum_); });
+}
+
+Bounds Summation::result(const Total& total, double bias, int64_t row, int64_t column) const {
+  if (starts_from_bias_) return sum({total.value + bias, total.reach + std::abs(bias), total.doubt});
+  const Bounds sums = sum(total);
+  if (is_exact_) return {sums.low + bias, sums.high + bias};
+  const Bounds scaled = has_outer_scales_ ? rounded(sums) * src.scales[row] * weights.scales[column] : rounded(sums);
+  return has_bias_ ? scaled + rounded(exactly(bias)) : scaled;
+}
 
 std::vector<Bounds> product_results(const Inputs& inputs) {
   const Product product = *product_of(inputs.problem());

@@ -70,8 +70,16 @@ PlanOptions options_of(const Job& job) {
 }
 
 std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
-  return std::visit([&](const auto& description) { return implementations(description, device, options); },
-                    problem.description);
+  return std::visit(
+      [&]<class D>(const D& description) -> std::vector<Candidate> {
+        if constexpr (std::is_same_v<D, Pooling> || std::is_same_v<D, Resampling> ||
+                      std::is_same_v<D, LocalResponseNorm>) {
+          throw Error(Error::Kind::unimplemented, "Kiln has no kernel for this primitive");
+        } else {
+          return implementations(description, device, options);
+        }
+      },
+      problem.description);
 }
 
 double logical_bytes(const Tensor& tensor) {
@@ -158,6 +166,7 @@ class CaseRunner {
     plan_ = timed(phases().compile, [&] { return make_plan(candidates, options); });
 
     outcome_.impl = plan_->name();
+    problem_.is_winograd = outcome_.impl.find("winograd") != std::string::npos;
     outcome_.threads = options.threads > 0 ? options.threads : current_executor().threads();
     if (settings_.verbosity >= shows_implementation) outcome_.notes.push_back("implementation: " + outcome_.impl);
     if (!settings_.dump.empty()) {
@@ -296,7 +305,7 @@ class CaseRunner {
     const ColdCache::Scope scope = settings_.cold_cache.scope;
     const bool is_of_weights = operand.slot == Slot::weights || operand.slot == Slot::weights_scales ||
                                operand.slot == Slot::weights_zero_points || operand.slot == Slot::key ||
-                               operand.slot == Slot::value;
+                               operand.slot == Slot::value || operand.slot == Slot::depthwise_weights;
     return scope == ColdCache::Scope::all || (scope == ColdCache::Scope::weights && is_of_weights);
   }
 

@@ -100,6 +100,10 @@ struct BoundArguments {
       case Slot::mask: arguments.mask = data; break;
       case Slot::key_lengths: arguments.key_lengths = data; break;
       case Slot::block_table: arguments.block_table = data; break;
+      case Slot::depthwise_weights: arguments.depthwise_weights = data; break;
+      case Slot::depthwise_bias: arguments.depthwise_bias = data; break;
+      case Slot::depthwise_weights_scales: arguments.depthwise_weights_scales = data; break;
+      case Slot::depthwise_dst_scales: arguments.depthwise_dst_scales = data; break;
     }
   }
 
@@ -119,6 +123,7 @@ Role role_of(Slot slot) {
     case Slot::key: return Role::key;
     case Slot::value: return Role::value;
     case Slot::mask: return Role::mask;
+    case Slot::depthwise_weights: return Role::depthwise_weights;
     case Slot::mean:
     case Slot::variance: return Role::statistics;
     default: return Role::dst;

@@ -12,6 +12,8 @@ constexpr std::array accumulation_modes = {dnnl_accumulation_mode_strict, dnnl_a
                                            dnnl_accumulation_mode_any,    dnnl_accumulation_mode_f32,
                                            dnnl_accumulation_mode_s32,    dnnl_accumulation_mode_f16};
 
+}  // namespace
+
 void set_numerics(dnnl_primitive_attr_t attributes, const Matmul& matmul) {
   if (matmul.quantization.quantize_src) throw PeerDeclined("it does not quantise a source");
   const bool decompresses = is_integer(matmul.weights.type) && !is_integer(matmul.src.type);
@@ -20,8 +22,6 @@ void set_numerics(dnnl_primitive_attr_t attributes, const Matmul& matmul) {
   check(dnnl_primitive_attr_set_accumulation_mode(
       attributes, accumulation_modes.at(static_cast<size_t>(matmul.numerics.accumulation))));
 }
-
-}  // namespace
 
 PrimitiveDescriptor describe(const Matmul& matmul, dnnl_primitive_attr_t attributes) {
   set_numerics(attributes, matmul);

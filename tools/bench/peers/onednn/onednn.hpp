@@ -38,6 +38,8 @@ inline int axis_of(int axis, const Tensor& tensor) { return axis < 0 ? axis + te
 MemoryDescriptor describe(const Tensor& tensor);
 /// The problem's post-ops, scales, zero points and rounding.
 Attributes attributes_of(const Problem& problem);
+/// Passes on what a product may round.
+void set_numerics(dnnl_primitive_attr_t attributes, const Matmul& matmul);
 
 /// The DNNL_ARG_* number of an operand.
 int argument_of(const Problem& problem, const Operand& operand);
@@ -57,5 +59,9 @@ PrimitiveDescriptor describe(const Shuffle& shuffle, dnnl_primitive_attr_t attri
 PrimitiveDescriptor describe(const Softmax& softmax, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Normalization& norm, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Attention& attention, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Convolution& convolution, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Pooling& pooling, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Resampling& resampling, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const LocalResponseNorm& norm, dnnl_primitive_attr_t attributes);
 
 }  // namespace kiln::bench::onednn

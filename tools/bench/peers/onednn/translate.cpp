@@ -40,6 +40,10 @@ const std::map<Slot, int> slot_arguments = {
     {Slot::condition, DNNL_ARG_SRC_2},
     {Slot::mean, DNNL_ARG_MEAN},
     {Slot::variance, DNNL_ARG_VARIANCE},
+    {Slot::depthwise_weights, DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_WEIGHTS},
+    {Slot::depthwise_bias, DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_BIAS},
+    {Slot::depthwise_weights_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_WEIGHTS},
+    {Slot::depthwise_dst_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_DST},
 };
 
 // Each table is in the order of Kiln's enumeration.
@@ -103,8 +107,19 @@ const PostOps& post_ops_of(const Problem& problem) {
                     problem.description);
 }
 
+/// Null if the problem has none.
+const Depthwise* depthwise_of(const Problem& problem) {
+  const auto* convolution = std::get_if<Convolution>(&problem.description);
+  return convolution != nullptr && convolution->depthwise ? &*convolution->depthwise : nullptr;
+}
+
 /// The DNNL_ARG_* number of each tensor that the post-ops name.
-std::vector<int> post_op_arguments(const PostOps& post_ops) {
+std::vector<int> post_op_arguments(const Problem& problem) {
+  PostOps post_ops = post_ops_of(problem);
+  if (const Depthwise* depthwise = depthwise_of(problem)) {
+    post_ops.emplace_back(Eltwise{});  // To oneDNN the convolution is a post-op too, and so takes a number.
+    post_ops.insert(post_ops.end(), depthwise->post_ops.begin(), depthwise->post_ops.end());
+  }
   std::vector<int> arguments;
   for (int i = 0; i < std::ssize(post_ops); ++i) {
     const int base = DNNL_ARG_ATTR_MULTIPLE_POST_OP(i);
@@ -177,6 +192,13 @@ MemoryDescriptor describe(const Tensor& tensor) {
 Attributes attributes_of(const Problem& problem) {
   const auto chain = create<PostOpChain>(dnnl_post_ops_create);
   for (const PostOp& post_op : post_ops_of(problem)) check(std::visit(Appender{chain.get()}, post_op));
+  if (const Depthwise* depthwise = depthwise_of(problem)) {
+    check(dnnl_post_ops_append_dw(chain.get(), type_of(depthwise->weights.type),
+                                  depthwise->bias ? type_of(depthwise->bias->type) : dnnl_data_type_undef,
+                                  type_of(depthwise->dst.type), depthwise->weights.dims.back(),
+                                  depthwise->geometry.strides[0], depthwise->geometry.padding[0]));
+    for (const PostOp& post_op : depthwise->post_ops) check(std::visit(Appender{chain.get()}, post_op));
+  }
   auto attributes = create<Attributes>(dnnl_primitive_attr_create);
   check(dnnl_primitive_attr_set_post_ops(attributes.get(), chain.get()));
   for (const Operand& operand : problem.operands) {
@@ -192,7 +214,7 @@ int argument_of(const Problem& problem, const Operand& operand) {
     if (operand.slot == Slot::bias) return DNNL_ARG_SHIFT;
   }
   if (operand.slot != Slot::post_op) return slot_arguments.at(operand.slot);
-  return post_op_arguments(post_ops_of(problem))[operand.index];
+  return post_op_arguments(problem)[operand.index];
 }
 
 }  // namespace kiln::bench::onednn
