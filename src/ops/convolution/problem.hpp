@@ -56,6 +56,6 @@ struct Kernel {
 };
 
 // Each has a file of its own.
-extern const Kernel pointwise;
+extern const Kernel winograd, pointwise;
 
 }  // namespace kiln::ops::convolution
