@@ -5,7 +5,7 @@ To add a primitive, write a function from a case to its computation, and list it
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 
 import torch
 from torch.nn import functional
@@ -88,6 +88,8 @@ def finished(case: Case, compute: Computation, *, always_copies: bool = False) -
         for step in steps:
             value = step(value, tensors)
         dst = tensors["dst"]
+        if not always_copies and value.stride() == dst.stride():
+            return value.to(dst.dtype)
         if always_copies or not dst.is_contiguous():
             return dst.copy_(value)
         return value.to(dst.dtype).contiguous()
@@ -105,6 +107,16 @@ def with_plain_weights(operands: Operands) -> Operands:
     return {**others, "wei": Operand(operands["src"].type, dims, list(strides))}
 
 
+def with_filters_like_src(operands: Operands) -> Operands:
+    """PyTorch's weights have no dimension for the groups, and are channels-last if the source is."""
+    src, weights = operands["src"], operands["wei"]
+    dims = [operands["dst"].dims[1], *weights.dims[1 - len(src.dims) :]]
+    strides = torch.empty(dims, device="meta").stride()
+    if src.strides is not None and src.strides[1] == 1:
+        strides = torch.empty(dims[0], *dims[2:], dims[1], device="meta").movedim(-1, 1).stride()
+    return operands | {"wei": Operand(weights.type, dims, list(strides))}
+
+
 def as_pytorch_prefers(driver: str, operands: Operands) -> Operands:
     """The operands in the form that PyTorch's fast kernels need. Converting to it is not timed."""
 
@@ -114,6 +126,8 @@ def as_pytorch_prefers(driver: str, operands: Operands) -> Operands:
 
     if driver == "matmul":
         return with_plain_weights(operands)
+    if driver == "conv":
+        return with_filters_like_src(operands) | retyped(("bia",), like="src")
     if driver in ("lnorm", "gnorm"):
         return operands | retyped(("wei", "bia"), like="src")
     if driver == "sdpa":
@@ -152,6 +166,55 @@ def matmul(case: Case, operands: Operands) -> Computation:
     if operands["bia"].dims == [1, operands["dst"].dims[-1]] and operands["bia"].type == operands["src"].type:
         return finished(case, lambda tensors: torch.addmm(tensors["bia"][0], tensors["src"], tensors["wei"]))
     return finished(case, lambda tensors: torch.matmul(tensors["src"], tensors["wei"]) + tensors["bia"])
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: list[int]
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+
+
+def window_of(case: Case, operands: Operands) -> Window:
+    """kiln-bench spells out every axis of a descriptor, or only the first if they are all alike."""
+    keys = {key: int(number) for key, number in re.findall("([a-z]+)(-?[0-9]+)", case.words[-1].partition("_n")[0])}
+    inputs, outputs = operands["src"].dims[2:], operands["dst"].dims[2:]
+    axes = "dhw"[-len(inputs) :]
+
+    def along_axes(letter: str, default: int) -> list[int]:
+        return [keys.get(letter + axis, keys.get(letter + axes[0], default)) for axis in axes]
+
+    window = Window(along_axes("k", 1), along_axes("s", 1), along_axes("p", 0), [gap + 1 for gap in along_axes("d", 0)])
+    for size, output, taps, stride, padding, dilation in zip(inputs, outputs, *astuple(window), strict=True):
+        even = (size + 2 * padding - (taps - 1) * dilation - 1) // stride + 1
+        if padding < 0 or (output != even and not case.option("ceil-mode")):
+            raise NotImplementedError("padding that is negative, or differs between the ends")
+    return window
+
+
+def convolution(case: Case, operands: Operands) -> Computation:
+    reject_coefficients(operands)
+    window = window_of(case, operands)
+    groups = operands["src"].dims[1] // operands["wei"].dims[1]
+    function = (functional.conv1d, functional.conv2d, functional.conv3d)[len(window.kernel) - 1]
+    options = (window.stride, window.padding, window.dilation, groups)
+    return finished(case, lambda tensors: function(tensors["src"], tensors["wei"], tensors.get("bia"), *options))
+
+
+def pooling(case: Case, operands: Operands) -> Computation:
+    window = window_of(case, operands)
+    algorithm = case.option("alg", "max")
+    options: dict[str, object] = {"ceil_mode": bool(case.option("ceil-mode"))}
+    if algorithm == "max":
+        options["dilation"] = window.dilation
+    elif max(window.dilation) > 1:
+        raise NotImplementedError("a dilated average")
+    else:
+        options["count_include_pad"] = algorithm == "avg_p"
+    function = getattr(functional, f"{algorithm[:3]}_pool{len(window.kernel)}d")
+    sizes = (window.kernel, window.stride, window.padding)
+    return finished(case, lambda tensors: function(tensors["src"], *sizes, **options))
 
 
 def reduction(case: Case, operands: Operands) -> Computation:
@@ -246,10 +309,12 @@ def attention(case: Case, operands: Operands) -> Computation:
 
 DRIVERS: dict[str, Callable[[Case, Operands], Computation]] = {
     "binary": binary,
+    "conv": convolution,
     "eltwise": eltwise,
     "gnorm": group_norm,
     "lnorm": layer_norm,
     "matmul": matmul,
+    "pool": pooling,
     "reduction": reduction,
     "reorder": reorder,
     "sdpa": attention,

@@ -66,6 +66,8 @@ def make_timers(contest: Contest, options: argparse.Namespace) -> dict[str, Loop
         return timers
     # Kiln's f32 is not TF32, unless the case says so.
     torch.set_float32_matmul_precision("high" if case.option("attr-fpmath") == "tf32" else "highest")
+    torch.backends.cudnn.allow_tf32 = case.option("attr-fpmath") == "tf32"
+    torch.backends.cudnn.benchmark = True  # It times its kernels at the first call, and keeps the best.
     sets: list[Tensors] = []
     for rival in rivals_of(case.driver, options):
         try:
