@@ -5,12 +5,11 @@
 #include <algorithm>
 
 #include "core/check.hpp"
-#include "core/tensor_size.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/convolution/checks.hpp"
-#include "ops/families/spread.hpp"
+#include "ops/families/padding.hpp"
 
 namespace kiln {
 namespace {
@@ -20,39 +19,8 @@ using namespace ops::convolution;
 
 /// Best first.
 std::vector<const Kernel*> kernels_of(const Device& device) {
-  if (device.kind() == Device::Kind::cpu) return {&winograd, &pointwise};
-  return {&pointwise};
-}
-
-/// Zeroes what the destination's blocks have beyond the end of one axis.
-void add_clearing(Plan::State& plan, const Problem& problem, int dim, const Target& target) {
-  using namespace tile;
-  const Tensor& dst = problem.convolution.dst;
-  Space space;
-  for (const Size& extent : extents_of(dst, Role::src)) space.add_axis(extent);
-  space.add_tensor(slot::dst, dst, first_axes(dst.rank()));
-  space.move_tensors(problem.homes);
-  const std::vector<int> order = space.axes_by_stride(slot::dst);
-  std::vector<int> steps(space.rank(), 1);
-  steps[order.back()] = target.lanes;
-  std::vector<Cut> cuts = cut_into_blocks(order, steps);
-  std::erase_if(cuts, [&](const Cut& cut) { return cut.axis == dim; });
-  const auto program = [&] {
-    Region region = space.region(steps);
-    Sweep& rest = region[dim];
-    // Only its last step has padding, or those after it.
-    rest.begin = rest.extent / rest.step * rest.step;
-    for_each_piece(region, cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
-      for_each_block(Block(space.rank(), order.back()), pick(piece, order), [&](const Block& at) {
-        const Tile is_padding = at.positions(dim) >= to_tile(at[dim].count);
-        space.view(slot::dst).only_where(is_padding).store(at, Tile::constant(Type::f32, 0));
-      });
-    });
-  };
-  const int threads = target.is_gpu() ? groups_for(space, cuts, target)
-                                      : threads_for(space.elements() / static_cast<double>(space.length(dim)) * 4,
-                                                    problem.thread_limit);
-  plan.launches.push_back(make_launch(plan, target, {"padding", threads, program}));
+  if (device.kind() == Device::Kind::cpu) return {&winograd, &depthwise, &pointwise};
+  return {&depthwise, &pointwise};
 }
 
 /// Chooses the weights' layout too.
@@ -61,12 +29,7 @@ void add_kernels(Plan::State& plan, Problem problem, Role role, const Kernel& ke
   if (weights.layout.is_any()) weights.layout = kernel.weights_layout(problem, target);
   plan.tensor(role) = weights;
   kernel.add(plan, problem, target);
-  const Tensor& dst = problem.convolution.dst;
-  for (int dim = 0; dim < dst.rank(); ++dim) {
-    const int64_t block = block_product(dst.layout, dim);
-    if (block > 1 && (dst.dims[dim] == run_time || dst.dims[dim] % block != 0))
-      add_clearing(plan, problem, dim, target);
-  }
+  clear_padding(plan, problem.convolution.dst, problem.homes, target, problem.thread_limit);
 }
 
 void add_buffers(Plan::State& plan, Problem problem) {

@@ -1,0 +1,350 @@
+#include "ops/families/stencil_schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <ranges>
+
+#include "core/arithmetic.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/families/spread.hpp"
+#include "ops/families/stencil_stage.hpp"
+
+namespace kiln::ops {
+namespace {
+
+constexpr int batch = 0;
+constexpr int64_t largest_stage = 8 << 20;
+/// Beyond this stride, sorting a row into its phases costs more than a transposition.
+constexpr int64_t most_phases = 8;
+
+double share_used(int64_t extent, int64_t unit) {
+  return static_cast<double>(extent) / static_cast<double>(round_up(std::max<int64_t>(extent, 1), unit));
+}
+
+/// The axes that lanes or a strip may lie along, fastest first.
+std::vector<int> image_axes(const Stencil& stencil) {
+  std::vector<int> axes = stencil.space.axes_by_stride(slot::dst, false);
+  std::erase_if(axes, [&](int axis) {
+    return axis == batch || (stencil.space.extent(axis) <= 1 && stencil.window(axis).taps == 1);
+  });
+  std::ranges::reverse(axes);
+  return axes;
+}
+
+/// Where the source has a spacing, each result of a strip has taps of its own, so those cannot be a loop.
+bool can_be_strip(const Window& window) { return window.spacing == 1 || (window.spacing <= 16 && window.taps <= 32); }
+
+int choose_strip(const Stencil& stencil, int lanes) {
+  std::vector<int> axes = image_axes(stencil);
+  std::erase_if(axes, [&](int axis) {
+    return axis == lanes || !can_be_strip(stencil.window(axis)) || (stencil.weights && axis == stencil.channels);
+  });
+  std::ranges::stable_partition(axes, [&](int axis) { return stencil.has_window(axis); });
+  return axes.empty() ? stencil.spare : axes.front();
+}
+
+/// Source elements for each result.
+double shrinkage(const Stencil& stencil) {
+  double ratio = 1;
+  for (const auto& [axis, w] : stencil.windows) ratio *= static_cast<double>(w.input) / static_cast<double>(w.output);
+  return ratio;
+}
+
+/// About how many operations each result takes, with the lanes along that axis.
+double cost_of_lanes(const Stencil& stencil, int lanes, const Target& target) {
+  const Space& space = stencil.space;
+  const Window across = stencil.window(lanes);
+  if (across.spacing > 1 || across.stride > most_phases) return HUGE_VAL;
+  const int strip = choose_strip(stencil, lanes);
+  const auto to_move = [&](int slot, int64_t run) {
+    if (space.is_contiguous(slot, lanes) || space.stride(slot, lanes) == 0) return 2.0;
+    if (!space.is_contiguous(slot, strip)) return 2.0 * target.lanes;
+    return 8 + 2.0 * target.lanes / static_cast<double>(std::clamp<int64_t>(run, 1, target.lanes));
+  };
+  const Window along = stencil.window(strip);
+  const double staging = to_move(slot::src, along.input) + static_cast<double>(across.stride - 1);
+  return (stencil.taps() + 4 + shrinkage(stencil) * staging + to_move(slot::dst, along.output)) /
+         share_used(across.output, target.lanes);
+}
+
+int choose_lanes(const Stencil& stencil, const Target& target) {
+  int best = stencil.channels;
+  for (const int axis : image_axes(stencil)) {
+    if (cost_of_lanes(stencil, axis, target) < cost_of_lanes(stencil, best, target)) best = axis;
+  }
+  return best;
+}
+
+/// The most of up to `limit` that divides `count`, unless that would give up more than half.
+int even_part(int64_t count, int limit) {
+  for (int part = at_most(limit, count); 2 * part > at_most(limit, count); --part) {
+    if (count % part == 0) return part;
+  }
+  return static_cast<int>(even_piece(count, limit));
+}
+
+/// The positions of the destination's channels that lie together, if those are fewer than a vector; else 0.
+int short_block(const Stencil& stencil, int lanes, const Target& target) {
+  const std::vector<Space::Digit> digits = stencil.space.digits(slot::dst, lanes);
+  const bool is_short = digits.size() > 1 && digits[0].stride == 1 && digits[0].extent < target.lanes;
+  return is_short ? static_cast<int>(digits[0].extent) : 0;
+}
+
+class Planner {
+ public:
+  Planner(const Stencil& stencil, const Target& target, int lanes, int strip)
+      : stencil_(stencil), space_(stencil.space), target_(target), lanes_(lanes), along_(stencil.window(strip)) {
+    s_.spread = tile::TileLayout().with_lanes(lanes, target.lanes);
+    s_.strip = strip;
+    s_.unrolls = along_.spacing > 1 || along_.taps < target.vector_registers / 2;
+    s_.order = loop_order(space_);
+    s_.steps.assign(space_.rank(), 1);
+    s_.steps[lanes] = target.lanes;
+    s_.march = stencil.spare;
+    for (const int axis : s_.order) {
+      if (axis != lanes && axis != strip && stencil.has_window(axis) && space_.extent(axis) > 1) s_.march = axis;
+    }
+  }
+
+  /// Returns whether it can.
+  bool read_directly() {
+    if (stencil_.has_window(lanes_) || (!s_.unrolls && along_.leaves_input())) return false;
+    const int block = short_block(stencil_, lanes_, target_);
+    shape_tile(block > 0 ? 1 : stencil_.weights ? 2 : 4);
+    if (block > 0) s_.steps[lanes_] = block;
+    // Each strip at an edge is traced apart.
+    const auto [first, end] = inner_strips(along_, s_.steps[s_.strip]);
+    return first + ceil_div(along_.output, s_.steps[s_.strip]) - end <= 3;
+  }
+
+  /// Returns whether the stage is of a reasonable size.
+  bool stage() {
+    s_.stages = true;
+    s_.transposes = !space_.is_contiguous(slot::src, lanes_) && space_.is_contiguous(slot::src, s_.strip) &&
+                    stencil_.window(lanes_).stride == 1;
+    const bool joins = stencil_.dot != nullptr && s_.unrolls && along_.taps > 1 && along_.dilation == 1;
+    s_.fields = joins && along_.spacing == 1 ? stencil_.dot->depth : 1;
+    shape_tile(1);
+    const int vectors = s_.steps[lanes_] / target_.lanes;
+    const bool is_in_blocks = space_.digits(slot::src, lanes_).size() > 1;
+    s_.staged_vectors = vectors;
+    if (!s_.transposes && !is_in_blocks) s_.staged_vectors *= even_part(ceil_div(all_vectors(), vectors), 4 / vectors);
+    start_box();
+    return bytes() <= largest_stage;
+  }
+
+  StencilSchedule finish(int thread_limit) {
+    start_box();
+    grow_box();
+    double results = 1;
+    for (const int axis : s_.order) results *= static_cast<double>(space_.extent(axis));
+    const double cycles = (stencil_.taps() / 2 + 3 * shrinkage(stencil_) + 3) * results / target_.lanes;
+    s_.threads = space_.is_known() ? threads_for(cycles, thread_limit) : thread_limit;
+    balance();
+    return s_;
+  }
+
+ private:
+  int64_t all_vectors() const { return ceil_div(space_.extent(lanes_), target_.lanes); }
+  /// The fewest results along the strip whose source positions are a multiple of `unit`.
+  int64_t results_to_align(int64_t unit) const { return along_.spacing * unit / std::gcd(unit, along_.stride); }
+
+  /// Results and the weights of one row of taps share the registers. A longer strip would only be more code.
+  void shape_tile(int wanted_vectors) {
+    const int registers = target_.vector_registers / (ir::is_wide(stencil_.type) ? 2 : 1);
+    const int taps = s_.unrolls ? static_cast<int>(along_.taps) : 1;
+    const int held = stencil_.weights ? std::min(taps + s_.fields - 1, registers / 2) : 0;
+    const int most = std::clamp(112 / taps, 8, 16);
+    const auto longest = [&](int vectors) { return std::min(most, registers - 2 - (held + 1) * vectors) / vectors; };
+    int vectors = even_part(all_vectors(), wanted_vectors);
+    if (longest(vectors) < std::max(taps, 3)) vectors = 1;
+    const int64_t multiple = results_to_align(s_.fields);
+    int64_t length =
+        along_.output <= longest(vectors) ? along_.output : even_piece(along_.output, longest(vectors), multiple);
+    // Strips that divide the axis leave no tail to trace.
+    for (int64_t other = length; along_.output % length != 0 && other * vectors >= 8; other -= multiple) {
+      if (along_.output % other == 0) length = other;
+    }
+    int most_vectors = vectors;
+    while (!s_.transposes && most_vectors < 8 && longest(most_vectors + 1) >= length) ++most_vectors;
+    if (length * vectors < 8 && short_block(stencil_, lanes_, target_) == 0)
+      vectors = even_part(all_vectors(), most_vectors);
+    s_.steps[s_.strip] = static_cast<int>(length);
+    s_.steps[lanes_] = vectors * target_.lanes;
+  }
+
+  /// What a box is a multiple of, unless it has the whole axis.
+  int64_t unit(int axis) const {
+    if (s_.stages && axis == lanes_) return int64_t{s_.staged_vectors} * target_.lanes;
+    if (s_.stages && axis == s_.strip) return std::lcm(s_.steps[axis], results_to_align(s_.strip_unit(target_)));
+    return s_.steps[axis];
+  }
+  int64_t whole(int axis) const { return round_up(std::max<int64_t>(space_.extent(axis), 1), s_.steps[axis]); }
+  void set_box(int axis, int64_t length) { s_.box[axis] = std::min(whole(axis), length); }
+  int64_t bytes() const { return Stage::bytes(stencil_, s_, target_) + WeightTable::bytes(stencil_, s_, target_); }
+
+  void start_box() {
+    s_.box.assign(space_.rank(), 1);
+    for (const int axis : {lanes_, s_.strip}) set_box(axis, unit(axis));
+    // Weights are laid out a vector of channels at a time, whichever way the lanes lie.
+    if (stencil_.weights && lanes_ != stencil_.channels) set_box(stencil_.channels, target_.lanes);
+    set_box(s_.march, whole(s_.march));
+  }
+
+  /// Makes the box as long as `limit` and the first cache allow.
+  void grow(int axis, int64_t limit) {
+    const int64_t room = target_.l1_bytes * 5 / 8;
+    int64_t fitting = ceil_div(s_.box[axis], unit(axis));
+    for (int64_t beyond = ceil_div(std::min(limit, whole(axis)), unit(axis)) + 1; fitting + 1 < beyond;) {
+      const int64_t middle = (fitting + beyond) / 2;
+      set_box(axis, middle * unit(axis));
+      (bytes() <= room ? fitting : beyond) = middle;
+    }
+    set_box(axis, even_piece(whole(axis), fitting * unit(axis), unit(axis)));
+  }
+
+  void grow_box() {
+    const bool is_in_blocks = space_.digits(slot::dst, lanes_).size() > 1;
+    const bool widens = stencil_.has_window(lanes_) || (!is_in_blocks && !s_.transposes);
+    // Each piece should have whole cache lines, and then as little border as it can.
+    const int bits = std::min(size_in_bits(space_.type(slot::src)), size_in_bits(space_.type(slot::dst)));
+    if (widens) grow(lanes_, stencil_.has_window(lanes_) ? whole(lanes_) : 8 * target_.cache_line / bits);
+    grow(s_.strip, whole(s_.strip));
+    if (widens) grow(lanes_, whole(lanes_));
+    if (s_.box[lanes_] >= space_.extent(lanes_) && s_.box[s_.strip] >= along_.output) return;
+    // The pieces of a band share cache lines and pages, so the band should stay in the second cache.
+    const double row = static_cast<double>(space_.extent(lanes_)) * static_cast<double>(along_.output) *
+                       (shrinkage(stencil_) + 1) * bits / 8;
+    const auto rows = static_cast<int64_t>(static_cast<double>(target_.l2_bytes) / 2 / row);
+    if (widens) set_box(s_.march, even_piece(whole(s_.march), std::max(rows, 4 * stencil_.window(s_.march).span())));
+  }
+
+  /// Cuts the slowest axes finer, until the threads have about equal shares.
+  void balance() {
+    constexpr double enough = 0.93;
+    double pieces = 1;
+    double filled = 1;
+    for (const int axis : s_.order) {
+      if (!space_[axis].extent.known()) continue;
+      const int64_t extent = std::max<int64_t>(space_.extent(axis), 1);
+      const auto busy = [&](int64_t box) {
+        const double turns = std::ceil(pieces * static_cast<double>(ceil_div(extent, box)) / s_.threads);
+        return filled * static_cast<double>(extent) / static_cast<double>(std::min(box, extent)) / (turns * s_.threads);
+      };
+      // Each piece stages its own border.
+      const Window window = stencil_.window(axis);
+      const int64_t least = s_.stages ? 2 * (window.span() - window.stride) / window.stride : 0;
+      const int64_t first = ceil_div(extent, s_.box[axis]);
+      for (int64_t count = first + 1; count <= first + 2 * s_.threads && busy(s_.box[axis]) < enough; ++count) {
+        const int64_t box = round_up(ceil_div(extent, count), unit(axis));
+        if (box >= least && box < s_.box[axis] && busy(box) > 1.1 * busy(s_.box[axis])) s_.box[axis] = box;
+      }
+      if (busy(s_.box[axis]) >= enough) return;
+      pieces *= static_cast<double>(ceil_div(extent, s_.box[axis]));
+      filled *= static_cast<double>(extent) / static_cast<double>(std::min(s_.box[axis], extent));
+    }
+  }
+
+  const Stencil& stencil_;
+  const Space& space_;
+  const Target& target_;
+  int lanes_;
+  Window along_;
+  StencilSchedule s_;
+};
+
+/// A stage pays where it saves converting each element for several rows of taps, or where lanes are not neighbours.
+bool prefers_direct(const Stencil& stencil, int lanes, int strip, const Target& target) {
+  const Space& space = stencil.space;
+  if (short_block(stencil, lanes, target) > 0) return true;
+  if (!space.is_contiguous(slot::src, lanes) || space.course(slot::src, lanes) != nullptr) return false;
+  if (stencil.term_is_element && size_in_bits(space.type(slot::src)) >= 32) return true;
+  double uses = 1;
+  for (const auto& [axis, w] : stencil.windows) {
+    if (axis != strip) uses *= static_cast<double>(w.taps) / static_cast<double>(w.output > 1 ? w.stride : w.taps);
+  }
+  return uses <= 1.5;
+}
+
+StencilSchedule schedule_for_gpu(const Stencil& stencil, const Target& target) {
+  const Space& space = stencil.space;
+  StencilSchedule s{.strip = stencil.spare, .order = loop_order(space)};
+  // The strip leaves the lanes enough of the fastest axes to fill the memory's sectors.
+  int64_t bits = size_in_bits(space.type(slot::dst));
+  for (const int axis : image_axes(stencil)) {
+    const Window window = stencil.window(axis);
+    const bool is_short = window.spacing > 1 ? window.spacing <= 4 && window.taps <= 16 : window.taps <= 7;
+    if (bits >= 256 && stencil.has_window(axis) && is_short) {
+      s.strip = axis;
+      break;
+    }
+    bits = std::min<int64_t>(bits * space.extent(axis), 256);
+  }
+  s.spread = spread_over_image(space, [&](int axis) { return stencil.has_window(axis); }, s.strip, target);
+  double tiles = 1;
+  for (int axis = 0; axis < space.rank(); ++axis) s.steps.push_back(s.spread.unit(axis));
+  for (const int axis : s.order) tiles *= static_cast<double>(ceil_div(space.extent(axis), s.steps[axis]));
+  // Long strips load less, but there must be enough of them to hide the memory's latency.
+  const double length = std::clamp(tiles / (32.0 * target.processors), 1.0, s.spread.registers() > 1 ? 4.0 : 8.0);
+  const Window along = stencil.window(s.strip);
+  s.steps[s.strip] = static_cast<int>(even_piece(along.output, static_cast<int64_t>(length), along.spacing));
+  s.threads = groups_for(space, cut_into_blocks(s.order, s.steps), target);
+  return s;
+}
+
+}  // namespace
+
+std::pair<int64_t, int64_t> inner_strips(const Window& window, int length) {
+  const int64_t step = length * window.stride;
+  const int64_t first = std::min(ceil_div(std::max<int64_t>(window.before, 0), step), ceil_div(window.output, length));
+  const int64_t room = window.input * window.spacing + window.before - window.span() - (length - 1) * window.stride;
+  return {first, std::max(first, std::min(window.output / length, room < 0 ? 0 : room / step + 1))};
+}
+
+std::vector<int> loop_order(const Space& space) {
+  std::vector<int> axes = space.axes_by_stride(slot::dst, false);
+  std::ranges::stable_sort(axes, std::greater(), [&](int axis) {
+    const std::vector<Space::Digit> digits = space.digits(slot::dst, axis);
+    return digits.empty() || space[axis].extent == 1 ? INT64_MAX : digits.back().stride.nominal();
+  });
+  return axes;
+}
+
+tile::TileLayout spread_over_image(const Space& space, const std::function<bool(int axis)>& moved, int kept,
+                                   const Target& target) {
+  Spread spread(target);
+  const std::vector<int> axes = space.axes_by_stride(slot::dst, false);
+  for (const int axis : std::views::reverse(axes)) {
+    if (axis == kept || space[axis].extent == 1) continue;
+    int run = 1;
+    for (const int slot : {slot::src, slot::dst}) {
+      if (!moved(axis) && spread.layout().registers() == 1) run = std::max(run, widest_aligned_run(space, slot, axis));
+    }
+    const std::vector<Space::Digit> digits = space.digits(slot::dst, axis);
+    const int64_t together = digits.size() > 1 ? digits[0].extent : space.extent(axis);
+    int lanes = target.lanes;
+    while (lanes > 4 && share_used(ceil_div(together, run), lanes) < 0.8) lanes /= 2;
+    spread.add(axis, space[axis].extent, run, lanes);
+  }
+  return spread.layout();
+}
+
+StencilSchedule schedule_plainly(const Stencil& stencil, const Target& target, int thread_limit) {
+  const int lanes = stencil.has_window(stencil.channels) ? stencil.spare_lanes : stencil.channels;
+  return Planner(stencil, target, lanes, stencil.spare).finish(thread_limit);
+}
+
+StencilSchedule schedule_stencil(const Stencil& stencil, const Target& target, int thread_limit) {
+  if (target.is_gpu()) return schedule_for_gpu(stencil, target);
+  const int lanes = choose_lanes(stencil, target);
+  const int strip = choose_strip(stencil, lanes);
+  if (Planner direct(stencil, target, lanes, strip);
+      prefers_direct(stencil, lanes, strip, target) && direct.read_directly())
+    return direct.finish(thread_limit);
+  if (Planner staged(stencil, target, lanes, strip); staged.stage()) return staged.finish(thread_limit);
+  return schedule_plainly(stencil, target, thread_limit);
+}
+
+}  // namespace kiln::ops
