@@ -99,6 +99,7 @@ constexpr std::array table{
     OpInfo{"barrier_release", "i", "-", Effect::writes},
     OpInfo{"barrier_wait", "ii", "-", Effect::writes},
     numbered("load_box", "iiq", "-", Effect::writes),
+    numbered("load_taps", "pqq", "-", Effect::writes),
     numbered("store_box", "iq", "-", Effect::writes),
     numbered("boxes_read", "", "-", Effect::writes),
 

@@ -135,6 +135,9 @@ enum class Op : uint8_t {
   barrier_wait,     ///< Waits for the phase whose parity is b.
   /// Starts to copy the box of map `immediate` at the coordinates in c to shared memory at a. Barrier b gets the bytes.
   load_box,
+  /// The same, for a map that has `walks`. a is the address and the barrier. b is where the first window starts along
+  /// each spatial axis, and in its last word the image. c is how far from there the tap is, and the first channel.
+  load_taps,
   store_box,   ///< Starts to copy what the group has written at a to the box of map `immediate` at b.
   boxes_read,  ///< Waits until the memory of all but the last `immediate` boxes that the group stored is free.
   publish,     ///< Lets the products that the group starts from now on see what it has stored in shared memory.
@@ -218,18 +221,27 @@ struct Product {
   bool operator==(const Product&) const = default;
 };
 
-/// A buffer as the copy engine sees it: three or four axes, the first contiguous. A box is 128 bytes by `box_rows`, and
-/// has the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
+/// A buffer as the copy engine sees it: three to five axes, the first contiguous. A box is 128 bytes by `box_rows` by
+/// `box_planes`, and has the 128-byte swizzle in shared memory. Outside the extents it loads zeros, and stores nothing.
 struct TensorMap {
   static constexpr int64_t longest = 1 << 30;  ///< Coordinates have 32 bits.
+
+  /// Where windows start along a spatial axis: from `first` to no more than `beyond` past the axis's last position.
+  struct Walk {
+    int first = 0, beyond = 0, step = 1;
+    bool operator==(const Walk&) const = default;
+  };
 
   int slot = 0;
   int64_t offset = 0;  ///< In bytes, from the start of the buffer.
   int element_bytes = 0;
   int rank = 3;
-  std::array<Product, 4> extents;
-  std::array<Product, 3> strides;  ///< In elements.
-  int box_rows = 0;
+  std::array<Product, 5> extents;
+  std::array<Product, 4> strides;  ///< In elements.
+  /// If there are any, the axes are channels, one for each of these, and images. A box's rows are then one tap of
+  /// each of the windows that follow each other, through the images.
+  std::vector<Walk> walks;
+  int box_rows = 0, box_planes = 1;
   bool multicast = false;       ///< A box that is loaded lands in every block of the cluster.
   bool rounds_to_tf32 = false;  ///< Its f32 elements, as they are loaded. Tensor cores would only drop their low bits.
   bool operator==(const TensorMap&) const = default;
@@ -283,6 +295,7 @@ inline bool has_storage(Op op) {
 inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }
 inline bool is_for_matrices(Op op) { return op >= Op::matrix_begin && op <= Op::matrix_end; }
 inline bool is_for_gpus(Op op) { return op >= Op::thread && op <= Op::team_set; }
+inline bool moves_box(Op op) { return op >= Op::load_box && op <= Op::store_box; }
 inline bool is_for_pipelines(Op op) { return op >= Op::barrier_init && op <= Op::team_set; }
 bool uses(const Program& program, Op op);
 

@@ -109,7 +109,7 @@ class Verifier {
       require(below(3), "no such axis");
     } else if (node.op == Op::atomic) {
       require(below(node.type == Type::f32 ? 1 : static_cast<int>(Atomic::exchange) + 1), "no such atomic operation");
-    } else if (node.op == Op::load_box || node.op == Op::store_box) {
+    } else if (moves_box(node.op)) {
       require(below(std::ssize(program_.thread_block.maps)), "no such map");
     } else if (node.op == Op::team_sum || node.op == Op::team_set) {
       require(below(program_[node.arguments[0]].immediate / 2), "no such sum");

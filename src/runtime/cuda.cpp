@@ -65,6 +65,38 @@ struct CompilerLog {
   std::array<void*, 3> values{text.data(), std::bit_cast<void*>(text.size() - 1), std::bit_cast<void*>(target_sm_90a)};
 };
 
+void encode(EncodedMap& encoded, const ir::TensorMap& map, const int64_t* parameters) {
+  std::array<int64_t, 5> extents{};
+  std::array<int64_t, 4> strides{};
+  for (int axis = 0; axis < map.rank; ++axis) {
+    extents[axis] = map.extents[axis].value(parameters);
+    if (axis > 0) strides[axis - 1] = map.strides[axis - 1].value(parameters) * map.element_bytes;
+  }
+  if (std::ranges::max(extents) > ir::TensorMap::longest) {
+    fail(Error::Kind::unimplemented,
+         "a run-time dimension is {}, but this plan's kernel takes at most {}; filter it out",
+         std::ranges::max(extents), ir::TensorMap::longest);
+  }
+  const int type = map.rounds_to_tf32 ? map_type_tf32 : map_type_for(map.element_bytes);
+  void* const address = std::bit_cast<void*>(parameters[map.slot] + map.offset);
+  const std::array box{128 / map.element_bytes, map.box_rows, map.box_planes, 1, 1};
+  std::array steps{1, 1, 1, 1, 1};
+  if (map.walks.empty()) {
+    return api().check(api().encode_tensor_map, &encoded, type, map.rank, address, extents.data(), strides.data(),
+                       box.data(), steps.data(), map_no_interleave, map_swizzle_128, map_promote_128, map_fill_zeros);
+  }
+  std::array<int, 3> first{};
+  std::array<int, 3> beyond{};
+  for (size_t axis = 0; axis < map.walks.size(); ++axis) {
+    first[axis] = map.walks[axis].first;
+    beyond[axis] = map.walks[axis].beyond;
+    steps[axis + 1] = map.walks[axis].step;
+  }
+  api().check(api().encode_map_of_windows, &encoded, type, map.rank, address, extents.data(), strides.data(),
+              first.data(), beyond.data(), box[0], box[1], steps.data(), map_no_interleave, map_swizzle_128,
+              map_promote_128, map_fill_zeros);
+}
+
 class CudaKernel final : public GpuKernel {
  public:
   CudaKernel(void* context, const codegen::Source& source, int lanes, std::string image)
@@ -96,24 +128,7 @@ class CudaKernel final : public GpuKernel {
     const Current current(context_);
     std::array<EncodedMap, most_maps> encoded;
     for (size_t which = 0; which < maps_.size(); ++which) {
-      const ir::TensorMap& map = maps_[which];
-      const std::array box{128 / map.element_bytes, map.box_rows, 1, 1};
-      constexpr std::array steps{1, 1, 1, 1};
-      std::array<int64_t, 4> extents{};
-      std::array<int64_t, 3> strides{};
-      for (int axis = 0; axis < map.rank; ++axis) {
-        extents[axis] = map.extents[axis].value(parameters);
-        if (axis > 0) strides[axis - 1] = map.strides[axis - 1].value(parameters) * map.element_bytes;
-      }
-      if (std::ranges::max(extents) > ir::TensorMap::longest) {
-        fail(Error::Kind::unimplemented,
-             "a run-time dimension is {}, but this plan's kernel takes at most {}; filter it out",
-             std::ranges::max(extents), ir::TensorMap::longest);
-      }
-      api().check(api().encode_tensor_map, &encoded[which],
-                  map.rounds_to_tf32 ? map_type_tf32 : map_type_for(map.element_bytes), map.rank,
-                  std::bit_cast<void*>(parameters[map.slot] + map.offset), extents.data(), strides.data(), box.data(),
-                  steps.data(), map_no_interleave, map_swizzle_128, map_promote_128, map_fill_zeros);
+      encode(encoded[which], maps_[which], parameters);
       values[arguments_.size() + which] = &encoded[which];
     }
     const LaunchAttribute early{.id = launch_programmatic_stream_serialization, .value = 1};

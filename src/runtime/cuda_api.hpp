@@ -102,6 +102,9 @@ struct Api {
   Function<EncodedMap*, int, unsigned, void*, const int64_t*, const int64_t*, const int*, const int*, int, int, int,
            int>
       encode_tensor_map{library, "cuTensorMapEncodeTiled"};
+  Function<EncodedMap*, int, unsigned, void*, const int64_t*, const int64_t*, const int*, const int*, int, int,
+           const int*, int, int, int, int>
+      encode_map_of_windows{library, "cuTensorMapEncodeIm2col"};
 
   Api() { check(init, 0U); }
 

@@ -120,8 +120,7 @@ Id before_first_access(const ir::Program& program) {
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     if (depth == 0 && node.op != Op::result && node.op != Op::merge) place = id;
-    const bool accesses =
-        has_address(node.op) || node.op == Op::atomic || node.op == Op::load_box || node.op == Op::store_box;
+    const bool accesses = has_address(node.op) || node.op == Op::atomic || moves_box(node.op);
     if ((accesses && node.hint != ir::Hint::shared) || node.op == Op::exit || node.op == Op::print) break;
     if (node.op == Op::loop || node.op == Op::if_) ++depth;
     if (node.op == Op::end_loop || node.op == Op::end_if) --depth;

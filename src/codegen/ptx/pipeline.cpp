@@ -1,6 +1,7 @@
 // Barriers, the copy engine and asynchronous products. One lane acts for its group.
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "codegen/ptx/writer.hpp"
 #include "core/check.hpp"
@@ -15,13 +16,17 @@ using ir::Type;
 
 int rank_of(const Writer& out, const Node& node) { return out.program().thread_block.maps[node.immediate].rank; }
 
+std::string list_of(std::span<const Operand> words) {
+  std::string list;
+  for (const Operand& word : words) list += (list.empty() ? "{" : ", ") + word;
+  return list + "}";
+}
+
 /// The operand that names a box of a map.
-std::string box_at(Writer& out, const Node& node, Id coordinates) {
+std::string box_at(Writer& out, const Node& node, std::span<const Operand> coordinates) {
   const Operand map = out.compute(Type::index, "mov.b64", fmt::format("map{}", node.immediate));
-  const std::vector<Operand>& at = out.words(coordinates);
-  std::string list = at[0];
-  for (int axis = 1; axis < rank_of(out, node); ++axis) list += ", " + at[axis];
-  return fmt::format("[{}, {{{}}}]", out.compute(Type::index, "cvta.param.u64", map), list);
+  return fmt::format("[{}, {}]", out.compute(Type::index, "cvta.param.u64", map),
+                     list_of(coordinates.first(rank_of(out, node))));
 }
 
 void wait(Writer& out, Id id) {
@@ -54,10 +59,32 @@ void load_box(Writer& out, const Node& node) {
   const bool multicast = block.maps[node.immediate].multicast;
   const Operand to = out.low_word(node.arguments[0]);
   const Operand barrier = out.low_word(node.arguments[1]);
-  const std::string box = box_at(out, node, node.arguments[2]);
+  const std::string box = box_at(out, node, out.words(node.arguments[2]));
   out.line("@{} cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
            out.is_first_lane(), rank_of(out, node), multicast ? ".multicast::cluster" : "", to, box, barrier,
            multicast ? fmt::format(", {}", (1 << block.cluster) - 1) : "");
+}
+
+void load_taps(Writer& out, const Node& node) {
+  const std::vector<Operand>& memory = out.words(node.arguments[0]);
+  const std::vector<Operand>& window = out.words(node.arguments[1]);
+  const std::vector<Operand>& tap = out.words(node.arguments[2]);
+  std::vector<Operand> coordinates{tap.back()};
+  std::vector<Operand> offsets;
+  out.line("{{");
+  out.indent();
+  out.line(".reg .b16 %tap<3>;");
+  for (int axis = 0; axis < rank_of(out, node) - 2; ++axis) {
+    coordinates.push_back(window[axis]);
+    out.line("cvt.u16.u32 {}, {};", offsets.emplace_back(fmt::format("%tap{}", axis)), tap[axis]);
+  }
+  coordinates.push_back(window.back());
+  const std::string box = box_at(out, node, coordinates);
+  out.line(
+      "@{} cp.async.bulk.tensor.{}d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [{}], {}, [{}], {};",
+      out.is_first_lane(), rank_of(out, node), memory[0], box, memory[1], list_of(offsets));
+  out.outdent();
+  out.line("}}");
 }
 
 void publish(Writer& out) {
@@ -67,7 +94,7 @@ void publish(Writer& out) {
 
 void store_box(Writer& out, const Node& node) {
   const Operand from = out.low_word(node.arguments[0]);
-  const std::string box = box_at(out, node, node.arguments[1]);
+  const std::string box = box_at(out, node, out.words(node.arguments[1]));
   const Operand first = out.is_first_lane();
   publish(out);
   out.line("@{} cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, [{}];", first, rank_of(out, node), box,
@@ -116,6 +143,7 @@ void emit_pipeline_operation(Writer& out, Id id) {
     case Op::barrier_release: return arrive(out, node);
     case Op::barrier_wait: return wait(out, id);
     case Op::load_box: return load_box(out, node);
+    case Op::load_taps: return load_taps(out, node);
     case Op::store_box: return store_box(out, node);
     case Op::boxes_read:
       out.line("cp.async.bulk.wait_group.read {};", node.immediate);
