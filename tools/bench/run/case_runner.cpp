@@ -70,16 +70,8 @@ PlanOptions options_of(const Job& job) {
 }
 
 std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
-  return std::visit(
-      [&]<class D>(const D& description) -> std::vector<Candidate> {
-        if constexpr (std::is_same_v<D, Pooling> || std::is_same_v<D, Resampling> ||
-                      std::is_same_v<D, LocalResponseNorm>) {
-          throw Error(Error::Kind::unimplemented, "Kiln has no kernel for this primitive");
-        } else {
-          return implementations(description, device, options);
-        }
-      },
-      problem.description);
+  return std::visit([&](const auto& description) { return implementations(description, device, options); },
+                    problem.description);
 }
 
 double logical_bytes(const Tensor& tensor) {
