@@ -101,34 +101,38 @@ void Pipeline::run(const Work& work) {
   if_(team() == shape_.teams, [&] { produce(work); }, [&] { consume(work); });
 }
 
-void Pipeline::fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const {
+void Pipeline::fetch(int which, const Lines& lines, const Index& depth, const Index& stage) const {
   const Matrices& operand = operands_[which];
   const ir::TensorMap& map = builder().thread_block().maps[which];
   const Index own_rows = map.multicast ? block_position(0) % 2 * map.box_rows : 0;
   const Index to = shared_memory() + stage * stage_bytes_ + (which * staged_lines_[0] + own_rows) * box_bytes;
-  const Index depth = step * stage_depth_;
-  const Index matrix = operand.is_batched ? batch : 0;
+  const auto& [line, matrix] = lines;
   for (int first = 0; first < staged_lines_[which]; first += operand.is_transposed ? slab_rows : staged_lines_[which]) {
-    const Coordinates from = operand.is_transposed ? Coordinates{line + first, depth + own_rows, matrix}
-                                                   : Coordinates{depth, line + own_rows, matrix};
+    const Coordinates from = operand.is_transposed ? Coordinates{line + first, depth + own_rows, matrix[0], matrix[1]}
+                                                   : Coordinates{depth, line + own_rows, matrix[0], matrix[1]};
     load_box(which, from, to + int64_t{first} * box_bytes, full(stage));
   }
+}
+
+void Pipeline::fetch(int which, Taps taps, const Index& depth, const Index& stage) const {
+  taps.channel += depth;
+  load_taps(which, taps, shared_memory() + stage * stage_bytes_, full(stage));
 }
 
 void Pipeline::produce(const Work& work) const {
   Cursor at(0, stages_);
   // On the first lap this names the phase before the first, which counts as complete.
   const auto wait_until_free = [&] { wait_for(empty(at.stage()), 1 - at.lap()); };
-  loop(work.tiles, [&](const Index& tile) {
-    const Corner corner = work.corner_of(tile);
+  const Pass pass = [&](const std::variant<Lines, Taps>& a, const Lines& b) {
     loop(steps_, [&](const Index& step) {
       wait_until_free();
       perform(Op::barrier_arrive, stage_bytes_, full(at.stage()).value());
-      fetch(0, corner.row, corner.batch, step, at.stage());
-      fetch(1, corner.column, corner.batch, step, at.stage());
+      std::visit([&](const auto& start) { fetch(0, start, step * stage_depth_, at.stage()); }, a);
+      fetch(1, b, step * stage_depth_, at.stage());
       at.advance();
     });
-  });
+  };
+  loop(work.tiles, [&](const Index& tile) { work.for_each_pass(work.corner_of(tile), pass); });
   // A block must outlast the arrivals that its partner sends it.
   loop(shape_.is_paired ? stages_ : 0, [&](const Index&) {
     wait_until_free();
@@ -141,6 +145,9 @@ void Pipeline::consume(const Work& work) {
   const Index first_tile = shape_.take_turns ? team() : 0;
   const Index first_row =
       (shape_.take_turns ? 0 : team() * shape_.slabs() * slab_rows) + block_member() % team_groups * strip_rows;
+  const auto steps_of = [&](const Index& tile) { return work.passes(work.corner_of(tile)) * steps_; };
+  // Those of the earlier tiles, which need counting only if they differ.
+  IndexVar earlier_steps(first_tile * steps_of(0));
   loop((work.tiles + (takers - 1) - first_tile) / takers, [&](const Index& own) {
     const Index tile = first_tile + own * takers;
     const Corner corner = work.corner_of(tile);
@@ -150,7 +157,11 @@ void Pipeline::consume(const Work& work) {
     for (int slab = 0; slab < shape_.slabs(); ++slab) work.prepare(strip(slab));
     if (shape_.take_turns) wait_for(turn(team()), (own + team() + 1) % 2);
     const auto scales = [&](const Index& step) { return work.scales(strip(0), step * stage_depth_); };
-    const std::vector<Tile> sums = shape_.promotes ? std::vector{multiply_by_stages(tile, scales)} : multiply(tile);
+    const Index steps = steps_of(tile);
+    const Index first = steps.constant() ? tile * steps : earlier_steps.get();
+    earlier_steps += shape_.take_turns ? steps + steps_of(tile + 1) : steps;
+    const std::vector<Tile> sums =
+        shape_.promotes ? std::vector{multiply_by_stages(first, steps, scales)} : multiply(first, steps);
     boxes_.start_tile();
     for (int slab = 0; slab < shape_.slabs(); ++slab) work.finish({strip(slab), sums[slab]});
   });
@@ -162,7 +173,7 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
   const auto& [a, b] = operands_;
   const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
   std::vector<ir::Node> products;
-  for (int depth = 0; depth < stage_depth_; depth += instruction_bytes / size_of(a.type)) {
+  for (int depth = 0; depth < std::min<int64_t>(stage_depth_, a.length); depth += instruction_bytes / size_of(a.type)) {
     const ir::TeamProduct product{b.type, a.is_transposed, b.is_transposed, shape_.promotes && depth == 0};
     for (int slab = 0; slab < shape_.slabs(); ++slab) {
       const Id left = descriptor_of(a, stage * stage_bytes_ + (first_slab + slab) * slab_bytes, depth);
@@ -174,22 +185,22 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
   start_batch(products);
 }
 
-Tile Pipeline::multiply_by_stages(const Index& tile, const std::function<Scales(const Index&)>& scales) const {
+Tile Pipeline::multiply_by_stages(const Index& first, const Index& steps, const std::function<Scales(const Index&)>& scales) const {
   expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
   const TeamSums sums = new_sums();
-  Cursor at(tile * steps_, stages_);
+  Cursor at(first, stages_);
   Var totals(Tile::constant(Type::f32, 0).broadcast(sums.layout()));
   // Scales are loaded a stage before their use, or the assembler would wait for each in turn.
   wait_for(full(at.stage()), at.lap());
-  const Scales first = scales(0);
-  Var left(first[0]);
-  Var right(first[1]);
-  loop(steps_, [&](const Index& step) {
+  const Scales at_start = scales(0);
+  Var left(at_start[0]);
+  Var right(at_start[1]);
+  loop(steps, [&](const Index& step) {
     start_products({&sums, 1}, at);
     perform(Op::team_wait, 0);
     perform(Op::barrier_release, 0, empty(at.stage()).value());
     totals.set(fma(to_float(sums.get()), left.get() * right.get(), totals.get()));
-    const Scales next = scales(min(step + 1, steps_ - 1));
+    const Scales next = scales(min(step + 1, steps - 1));
     left.set(next[0]);
     right.set(next[1]);
     at.advance();
@@ -197,12 +208,12 @@ Tile Pipeline::multiply_by_stages(const Index& tile, const std::function<Scales(
   return totals.get();
 }
 
-std::vector<Tile> Pipeline::multiply(const Index& tile) const {
+std::vector<Tile> Pipeline::multiply(const Index& first, const Index& steps) const {
   std::vector<TeamSums> sums;
   while (std::ssize(sums) < shape_.slabs()) sums.push_back(new_sums());
-  Cursor at(tile * steps_, stages_);
+  Cursor at(first, stages_);
   const auto release_last_stage = [&] { perform(Op::barrier_release, 0, empty(at.stage_before()).value()); };
-  loop(steps_, [&](const Index& step) {
+  loop(steps, [&](const Index& step) {
     start_products(sums, at);
     // This stage's products stay in flight, so the stage that is free again is the one before.
     perform(Op::team_wait, 1);

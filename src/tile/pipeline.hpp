@@ -6,6 +6,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <variant>
 
 #include "tile/teams.hpp"
 
@@ -21,6 +22,14 @@ struct Matrices {
   int64_t most_lines;  ///< It may have more, if this is no less than a tile's.
   int64_t length;
 };
+
+/// Where a box starts in an operand's matrices, which lie along the last two axes of its map.
+struct Lines {
+  Index first;
+  std::array<Index, 2> matrix;
+};
+/// Has the whole length of these multiplied. A matmul's tile has one such pass, and a convolution's one for each tap.
+using Pass = std::function<void(const std::variant<Lines, Taps>& a, const Lines& b)>;
 
 struct PipelineShape {
   /// The tile. A team has one or two slabs of it. Columns are a multiple of 8, of 16 for integers, or of 64 unless
@@ -61,6 +70,8 @@ class Pipeline {
   struct Work {
     Index tiles;  ///< This block's. Both of a pair must have as many.
     std::function<Corner(const Index&)> corner_of;
+    std::function<Index(const Corner&)> passes;  ///< At least one.
+    std::function<void(const Corner&, const Pass&)> for_each_pass;
     std::function<void(const Corner&)> prepare;  ///< For each strip, before its products.
     std::function<void(const Strip&)> finish;
     /// For a shape that promotes: two things to multiply a strip's sums by, for the stage that starts at that depth.
@@ -82,10 +93,12 @@ class Pipeline {
   Index turn(const Index& team) const { return barrier(2 * stages_ + team); }
 
   void produce(const Work& work) const;
-  void fetch(int which, const Index& line, const Index& batch, const Index& step, const Index& stage) const;
+  void fetch(int which, const Lines& lines, const Index& depth, const Index& stage) const;
+  void fetch(int which, Taps taps, const Index& depth, const Index& stage) const;
   void consume(const Work& work);
-  std::vector<Tile> multiply(const Index& tile) const;
-  Tile multiply_by_stages(const Index& tile, const std::function<Scales(const Index&)>& scales) const;
+  // For the tile whose steps are those from `first`.
+  std::vector<Tile> multiply(const Index& first, const Index& steps) const;
+  Tile multiply_by_stages(const Index& first, const Index& steps, const std::function<Scales(const Index&)>& scales) const;
   TeamSums new_sums() const { return {axes_, shape_.columns, operands_[0].type}; }
   void start_products(std::span<const TeamSums> sums, const Cursor& at) const;
 
@@ -95,7 +108,7 @@ class Pipeline {
 
   std::array<int, 2> staged_lines_;
   int stage_depth_;
-  int64_t steps_;  // For each tile.
+  int64_t steps_;  // For each pass.
   // Shared memory holds the stages, then the boxes, then the barriers.
   int64_t stage_bytes_, stages_, barriers_;
   ResultBoxes boxes_{axes_, 0, 0};

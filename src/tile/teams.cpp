@@ -18,9 +18,10 @@ using ir::Op;
 
 constexpr int bytes_per_barrier = 8;
 
+Id low_word(const Index& index) { return to_tile(index).values()[0]; }
+
 Id words_of(const Coordinates& at) {
-  const auto word = [](const Index& index) { return to_tile(index).values()[0]; };
-  return join_words(std::array{word(at[0]), word(at[1]), word(at[2]), word(at[3])});
+  return join_words(std::array{low_word(at[0]), low_word(at[1]), low_word(at[2]), low_word(at[3])});
 }
 
 Block box_block(const DotAxes& axes, const TileLayout& spread, DataType type) {
@@ -50,6 +51,12 @@ void wait_for(const Index& barrier, const Index& parity) {
 void load_box(int map, const Coordinates& from, const Index& to, const Index& barrier) {
   const Id words = words_of(from);
   perform(Op::load_box, map, to.value(), barrier.value(), words);
+}
+
+void load_taps(int map, const Taps& from, const Index& to, const Index& barrier) {
+  const Id window = words_of({from.window[0], from.window[1], from.window[2], from.image});
+  const Id tap = words_of({from.tap[0], from.tap[1], from.tap[2], from.channel});
+  perform(Op::load_taps, map, join_words(std::array{low_word(to), low_word(barrier)}), window, tap);
 }
 
 Id descriptor(const Index& offset, int64_t panel_bytes) {

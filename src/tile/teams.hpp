@@ -22,11 +22,19 @@ inline constexpr int instruction_bytes = 32;
 /// Where a box starts, along each axis of its map.
 using Coordinates = std::array<Index, 4>;
 
+/// The same, for a map of images: one tap of each window from this one on. Spatial axes are listed fastest first.
+struct Taps {
+  Index channel, image;
+  std::array<Index, 3> window;  ///< Where it starts.
+  std::array<Index, 3> tap;     ///< How far from there.
+};
+
 /// Which of its thread block's groups this is.
 Index block_member();
 void wait_for(const Index& barrier, const Index& parity);
 /// Starts to copy a box of that map to an address in shared memory.
 void load_box(int map, const Coordinates& from, const Index& to, const Index& barrier);
+void load_taps(int map, const Taps& from, const Index& to, const Index& barrier);
 /// How the tensor cores find an operand that is `offset` bytes into shared memory. If its rows lie along its lines,
 /// each row's worth of lines is `panel_bytes` after the last.
 ir::Id descriptor(const Index& offset, int64_t panel_bytes);

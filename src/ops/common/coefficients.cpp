@@ -59,12 +59,24 @@ tile::Tile scrambled(tile::Tile word) {
 tile::Tile noise(const Space& space, const tile::Block& at) {
   using namespace tile;
   const View row_major = space.view(slot::rounding_seed);
-  Index first = (row_major.address() - buffer(slot::rounding_seed)) / size_of(row_major.type());
+  const auto index_of = [&](const Block& element) {
+    return (row_major.address_of(element) - buffer(slot::rounding_seed)) / size_of(row_major.type());
+  };
+  const Index first = index_of(at);
   Tile within = Tile::constant(Type::s32, 0);
   for (int axis = 0; axis < at.axes(); ++axis) {
     if (!row_major.varies_along(axis)) continue;
-    first += row_major.elements_to(axis, at[axis].origin);
-    within = within + at.positions(axis) * to_tile(row_major.elements_to(axis, at[axis].dilation));
+    const Tile positions = at.positions(axis);
+    if (!target().is_gpu() || space.course(slot::rounding_seed, axis) == nullptr) {
+      within = within + positions * to_tile(row_major.elements_to(axis, at[axis].dilation));
+      continue;
+    }
+    std::vector<ir::Id> offsets(positions.layout().registers());
+    for (int reg = 0; reg < std::ssize(offsets); ++reg) {
+      const Index own = at[axis].position(at.lane_offset(axis) + positions.layout().first_position(reg, axis));
+      offsets[reg] = to_tile(index_of(at.with(axis, {.origin = own})) - first).values()[0];
+    }
+    within = within + Tile(positions.layout(), std::move(offsets));
   }
   const Tile seed = View(buffer(slot::rounding_seed), s32, {}).unchanging().load(at);
   // The constant keeps a seed of 0 from giving the first element no noise.

@@ -20,7 +20,7 @@ using namespace ops::convolution;
 /// Best first.
 std::vector<const Kernel*> kernels_of(const Device& device) {
   if (device.kind() == Device::Kind::cpu) return {&winograd, &depthwise, &pointwise};
-  return {&depthwise, &pointwise};
+  return {&depthwise, &pointwise, &pipeline, &staged};
 }
 
 /// Chooses the weights' layout too.

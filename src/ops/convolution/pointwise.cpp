@@ -4,11 +4,22 @@
 
 #include "ops/convolution/problem.hpp"
 #include "ops/matmul/composition.hpp"
+#include "ops/matmul/scratch_operands.hpp"
 
 namespace kiln::ops::convolution {
 namespace {
 
-std::string why_not(const Problem& problem, const Target& /*target*/) {
+/// Whether a GPU's matmul could put a copy of the source, or the sums of its rows, in scratch memory.
+bool may_copy_src(Space space, const Numerics& numerics, const Target& target) {
+  space.simplify();
+  const GpuArithmetic arithmetic = choose_gpu_arithmetic(space, numerics, target);
+  const matmul::Product product = matmul::with_zero_points_apart(nullptr, {{.space = space}, arithmetic}, target);
+  if (product.arithmetic.tensor_cores == nullptr) return false;
+  return (arithmetic.tensor_cores == nullptr && space.has(slot::weights_zero_points)) ||
+         (target.has_pipeline && matmul::needs_copy(product, slot::src));
+}
+
+std::string why_not(const Problem& problem, const Target& target) {
   if (problem.taps() > 1) return "the kernel has several taps";
   const auto moves = [](const Slide& s) {
     return s.before != 0 || s.output != s.input || (s.stride > 1 && s.input > 1);
@@ -16,7 +27,11 @@ std::string why_not(const Problem& problem, const Target& /*target*/) {
   if (std::ranges::any_of(problem.slides, moves)) return "there is a stride or padding";
   Problem plain = problem;
   plain.convolution.weights.layout = {};
-  return plain.space().has_ties() ? "the groups cut a tensor's blocks" : "";
+  const Space space = plain.space();
+  if (space.has_ties()) return "the groups cut a tensor's blocks";
+  return target.is_gpu() && may_copy_src(space, problem.convolution.numerics, target)
+             ? "its scratch memory would grow with the batch"
+             : "";
 }
 
 Layout weights_layout(const Problem& problem, const Target& target) {

@@ -56,6 +56,6 @@ struct Kernel {
 };
 
 // Each has a file of its own.
-extern const Kernel depthwise, winograd, pointwise;
+extern const Kernel depthwise, winograd, pointwise, pipeline, staged;
 
 }  // namespace kiln::ops::convolution

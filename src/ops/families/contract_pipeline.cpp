@@ -15,50 +15,25 @@ namespace {
 
 using namespace tile;
 
-/// The one batch axis, or `no_axis`.
-int batch_axis(const Space& space) { return space.rank() > 3 ? space.axis_named('\0') : no_axis; }
-int64_t batch_count(const Space& space) { return space.rank() > 3 ? space.extent(batch_axis(space)) : 1; }
-
-/// Unless the copy engine cannot address them.
-std::optional<Matrices> matrices_in(const Space& space, int slot) {
-  const DotAxes axes = dot_axes(space);
-  const int lines = slot == slot::weights ? axes.columns : axes.rows;
-  const int length = slot == slot::dst ? axes.columns : axes.depth;
-  const auto moves = [&](int axis) { return axis != no_axis && space[axis].extent != 1; };
-  const bool is_transposed = moves(length) && !space.is_contiguous(slot, length);
-  const bool is_batched = moves(batch_axis(space)) && space.stride(slot, batch_axis(space)) != 0;
-  const std::array order{is_transposed ? lines : length, is_transposed ? length : lines,
-                         is_batched ? batch_axis(space) : no_axis};
-  if (is_transposed && (slot == slot::dst || (moves(lines) && !space.is_contiguous(slot, lines)))) return std::nullopt;
-
-  const int size = size_in_bits(space.type(slot)) / 8;
-  if (size == 0 || size > 4 || (is_transposed && size != 2)) return std::nullopt;
-  if (space.home(slot).offset % wide_alignment != 0 || !space.home(slot).shifts.empty()) return std::nullopt;
-  // Nothing promises that a store stops in the middle of 16 bytes.
-  if (slot == slot::dst && space.extent(length) * size % wide_alignment != 0) return std::nullopt;
-  ir::TensorMap map{.slot = space.home(slot).slot, .offset = space.home(slot).offset, .element_bytes = size};
-  for (size_t which = 0; which < order.size(); ++which) {
-    const int axis = order[which];
-    const std::vector<Space::Digit> digits =
-        moves(axis) ? space.digits(slot, axis) : std::vector<Space::Digit>{{axis, 0, wide_alignment}};
-    if (digits.size() != 1) return std::nullopt;
-    const std::optional<ir::Product> extent = (moves(axis) ? space[axis].extent : 1).product();
-    const std::optional<ir::Product> stride = digits[0].stride.product();
-    if (!extent || !stride) return std::nullopt;
-    map.extents[which] = *extent;
-    if (which == 0) continue;
-    if (stride->factor == 0 || stride->factor >= int64_t{1} << 38 || stride->factor * size % wide_alignment != 0)
-      return std::nullopt;
-    map.strides[which - 1] = *stride;
-  }
-  return Matrices{std::move(map), space.type(slot),    is_transposed,
-                  is_batched,     space.extent(lines), space.extent(length)};
+/// The first is the fastest.
+std::vector<int> batch_axes(const Space& space) {
+  std::vector<int> axes = first_axes(space.rank());
+  std::erase_if(axes, [&](int axis) { return space[axis].name != 0; });
+  return axes;
 }
+int64_t batch_count(const Space& space) { return space.volume(batch_axes(space)); }
 
-Matrices suitable_matrices_in(const Space& space, int slot) {
-  std::optional<Matrices> matrices = matrices_in(space, slot);
-  if (!matrices) throw_internal("the tensor suits the copy engine", std::source_location::current());
-  return *std::move(matrices);
+/// About how many instructions finish each result.
+int finishing_cost(const Space& space, Type sums, const Finish& finish, const Target& target) {
+  const ir::Program probe = trace("finish", target, [&] {
+    const Block element(space.rank(), no_axis);
+    const View dst = space.view(slot::dst);
+    const Tile bits = View(dst.address(), s32, {}).load(element);
+    dst.store(element, finish(sums == Type::s32 ? bits : bitcast(bits), element));
+  });
+  return static_cast<int>(std::ranges::count_if(probe.nodes, [](const ir::Node& node) {
+    return is_vector(node.type) && node.op != ir::Op::constant && node.op != ir::Op::bitcast;
+  }));
 }
 
 /// Counts those of a pair of blocks as one.
@@ -82,15 +57,16 @@ double cycles_per_line(const Matrices& operand) {
 }
 
 /// What the busiest block takes, in cycles. The constants are fitted to an H200.
-double cycles_for(const Space& space, const PipelineShape& shape, std::array<double, 2> per_line, const Target& target,
+double cycles_for(const Space& space, const PipelineShape& shape, const PipelineFeed& feed, const Target& target,
                   int finishing) {
+  const std::array per_line{cycles_per_line(feed.src), cycles_per_line(feed.weights)};
   // For each stage. A narrow product waits for its rows to come from shared memory.
   const auto rows = static_cast<double>(std::min<int64_t>(shape.rows, space.extent(dot_axes(space).rows)));
   const double products = shape.rows * std::max(shape.columns / 32.0, shape.columns / 64.0 + 1);
   const double fetches = std::max(
       {rows * per_line[0] + shape.columns * per_line[1] / shape.cluster(), 2.1 * (rows + shape.columns), 100.0});
-  const auto steps =
-      static_cast<double>(ceil_div(space.extent(dot_axes(space).depth) * size_of(space.type(slot::src)), box_bytes));
+  const double steps =
+      feed.mean_passes * static_cast<double>(ceil_div(feed.src.length * size_of(feed.src.type), box_bytes));
   // A pair starts later. But it reads less of L2, which leaves power for the clock.
   const double start = shape.is_paired ? 1000 : 0;
   const double multiplying =
@@ -112,13 +88,65 @@ double cycles_for(const Space& space, const PipelineShape& shape, std::array<dou
 
 }  // namespace
 
-bool suits_copy_engine(const Space& space, int slot) { return matrices_in(space, slot).has_value(); }
+bool add_axis(ir::TensorMap& map, const Size& extent, const Size& stride) {
+  const std::optional<ir::Product> length = extent.product();
+  const std::optional<ir::Product> step = (extent == 1 ? wide_alignment : stride).product();
+  if (!length || !step || length->factor == 0 || length->factor > ir::TensorMap::longest) return false;
+  if (step->factor == 0 || step->factor >= int64_t{1} << 38 || step->factor * map.element_bytes % wide_alignment != 0)
+    return false;
+  map.strides[map.rank - 1] = *step;
+  map.extents[map.rank++] = *length;
+  return true;
+}
+
+std::optional<Matrices> matrices_in(const Space& space, int slot) {
+  const DotAxes axes = dot_axes(space);
+  const int lines = slot == slot::weights ? axes.columns : axes.rows;
+  const int length = slot == slot::dst ? axes.columns : axes.depth;
+  const int batch = space.rank() > 3 ? batch_axes(space).front() : no_axis;
+  const auto moves = [&](int axis) { return axis != no_axis && space[axis].extent != 1; };
+  const bool is_transposed = moves(length) && !space.is_contiguous(slot, length);
+  const bool is_batched = moves(batch) && space.stride(slot, batch) != 0;
+  const std::array order{is_transposed ? lines : length, is_transposed ? length : lines, is_batched ? batch : no_axis};
+  if (is_transposed && (slot == slot::dst || (moves(lines) && !space.is_contiguous(slot, lines)))) return std::nullopt;
+
+  const Space::Operand& operand = space.operand(slot);
+  const int size = size_in_bits(operand.type) / 8;
+  if (size == 0 || size > 4 || (is_transposed && size != 2) || !operand.courses.empty()) return std::nullopt;
+  if (operand.home.offset % wide_alignment != 0 || !operand.home.shifts.empty()) return std::nullopt;
+  // Nothing promises that a store stops in the middle of 16 bytes.
+  if (slot == slot::dst && space.extent(length) * size % wide_alignment != 0) return std::nullopt;
+  if (std::ranges::any_of(order, [&](int axis) { return moves(axis) && space.digits(slot, axis).size() != 1; }))
+    return std::nullopt;
+  const std::optional<ir::Product> contiguous = space[order[0]].extent.product();
+  if (!contiguous) return std::nullopt;
+  ir::TensorMap map{
+      .slot = operand.home.slot, .offset = operand.home.offset, .element_bytes = size, .rank = 1, .extents = {*contiguous}};
+  for (const int axis : {order[1], order[2]}) {
+    if (!(moves(axis) ? add_axis(map, space[axis].extent, space.digits(slot, axis)[0].stride) : add_axis(map, 1, 0)))
+      return std::nullopt;
+  }
+  return Matrices{std::move(map), operand.type, is_transposed, is_batched, space.extent(lines), space.extent(length)};
+}
+
+PipelineFeed plain_feed(const Space& space) {
+  const std::optional<Matrices> src = matrices_in(space, slot::src);
+  const std::optional<Matrices> weights = matrices_in(space, slot::weights);
+  if (!src || !weights) throw_internal("both operands suit the copy engine", std::source_location::current());
+  const auto for_each_pass = [&space, is_batched = std::array{src->is_batched, weights->is_batched}](
+                                 const Block& corner, const Pass& pass) {
+    const auto lines = [&](int slot, int axis) {
+      return Lines{corner[axis].origin, {is_batched[slot] ? corner[batch_axes(space).front()].origin : 0}};
+    };
+    pass(lines(slot::src, dot_axes(space).rows), lines(slot::weights, dot_axes(space).columns));
+  };
+  return {.src = *src, .weights = *weights, .passes = [](const Block&) { return 1; }, .for_each_pass = for_each_pass};
+}
 
 std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
   if (!target.has_pipeline) return fmt::format("{} has no asynchronous pipeline", target.name);
   if (arithmetic.tensor_cores == nullptr) return why_not_tensor_cores(space, target);
   if (space.has_padding()) return "dst has padding";
-  if (space.rank() > 4) return "the batch axes do not merge into one";
   for (int axis = 0; axis < space.rank(); ++axis) {
     if (!space[axis].extent.known() && space[axis].name != 'm')
       return "a dimension other than M is not known until run time";
@@ -127,31 +155,36 @@ std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic
   return "";
 }
 
-PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target,
-                                   int finishing) {
-  const Matrices weights = suitable_matrices_in(space, slot::weights);
-  const std::array per_line{cycles_per_line(suitable_matrices_in(space, slot::src)), cycles_per_line(weights)};
+PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const PipelineFeed& feed,
+                                   const Finish& finish, const Target& target) {
+  const Matrices& weights = feed.weights;
+  const int finishing = finishing_cost(space, arithmetic.sums, finish, target);
   const int boxes = size_of(space.type(slot::dst)) > 4                        ? 0
-                    : suits_copy_engine(space, slot::dst)                     ? 2
+                    : matrices_in(space, slot::dst)                           ? 2
                     : space.is_contiguous(slot::dst, dot_axes(space).columns) ? 1
                                                                               : 0;
-  const std::array forms{
+  std::vector forms{
       PipelineShape{.rows = 2 * slab_rows, .columns = 256, .teams = 2, .boxes = boxes},
       PipelineShape{.rows = 2 * slab_rows, .columns = 128, .teams = 2, .take_turns = true, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
+  // Few columns over many passes wait for L2, unless many rows share the weights.
+  if (feed.mean_passes > 1) {
+    forms.push_back({.rows = 4 * slab_rows, .columns = 128, .teams = 2, .boxes = boxes});
+    forms.push_back({.rows = 4 * slab_rows, .columns = 64, .teams = 2, .take_turns = true, .boxes = boxes});
+  }
   PipelineSchedule best{.cycles = std::numeric_limits<double>::infinity()};
   const int column_step = weights.is_transposed ? 64 : is_integer(weights.type) ? 16 : 8;
   for (PipelineShape shape : forms) {
     shape.promotes = arithmetic.scales_sums || (has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed);
-    if (shape.promotes && shape.take_turns) continue;
+    if (shape.promotes && (shape.take_turns || shape.slabs() > 1)) continue;
     if (shape.promotes) shape.columns /= 2;
     for (; shape.columns > 0; shape.columns -= column_step) {
       // A scale for each column takes registers too.
       if (shape.columns > 96 && !columns_share_scales(space, shape.columns)) continue;
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
-        const double cycles = cycles_for(space, shape, per_line, target, finishing);
+        const double cycles = cycles_for(space, shape, feed, target, finishing);
         // Each block of a pair fetches whole patterns of lines, and a box starts at a multiple of 16 bytes.
         const bool is_valid = shape.columns % (8 * shape.cluster()) == 0 &&
                               shape.columns * size_of(space.type(slot::dst)) % wide_alignment == 0;
@@ -160,6 +193,7 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
     }
   }
 
+  best.feed = feed;
   const int64_t clusters = target.processors / best.shape.cluster();
   best.blocks = static_cast<int>(space.is_known() ? std::min(clusters, joint_tiles(space, best.shape)) : clusters) *
                 best.shape.cluster();
@@ -167,12 +201,12 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
   return best;
 }
 
-void pipeline_program(const Space& space, const PipelineSchedule& schedule, const Finish& finish) {
+void pipeline_program(const Space& space, const PipelineSchedule& schedule, const GpuAccess& access) {
+  const PipelineFeed& feed = schedule.feed;
   const PipelineShape& shape = schedule.shape;
   const DotAxes axes = dot_axes(space);
   const std::optional<Matrices> result = matrices_in(space, slot::dst);
-  Pipeline pipeline(shape, axes, suitable_matrices_in(space, slot::src), suitable_matrices_in(space, slot::weights),
-                    result);
+  Pipeline pipeline(shape, axes, feed.src, feed.weights, result);
   const Index m = space[axes.rows].extent.index();
   const int64_t n = space.extent(axes.columns);
   const int joint_rows = shape.rows * shape.cluster();
@@ -195,8 +229,21 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
   };
   const auto block_at = [&](const Pipeline::Corner& corner, const TileLayout& spread, const Range& rows,
                             const Range& columns) {
-    const Block block = Block(space.rank(), spread).with(axes.rows, rows).with(axes.columns, columns);
-    return batch_axis(space) != no_axis ? block.with(batch_axis(space), {.origin = corner.batch}) : block;
+    Block block = Block(space.rank(), spread).with(axes.rows, rows).with(axes.columns, columns);
+    Index rest = corner.batch;
+    const std::vector<int> batches = batch_axes(space);
+    for (const int axis : batches) {
+      block = block.with(axis, {.origin = axis == batches.back() ? rest : rest % space.extent(axis)});
+      rest = rest / space.extent(axis);
+    }
+    return block;
+  };
+  const auto element_at = [&](const Pipeline::Corner& corner) {
+    return block_at(corner, {}, {.origin = corner.row}, {.origin = corner.column});
+  };
+  const auto passes = [&](const Pipeline::Corner& corner) { return feed.passes(element_at(corner)); };
+  const auto for_each_pass = [&](const Pipeline::Corner& corner, const Pass& pass) {
+    feed.for_each_pass(element_at(corner), pass);
   };
 
   // What the post-ops read should be in L2 by the time that they run. Each lane asks for its own cache lines.
@@ -227,24 +274,24 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
     const Pipeline::Corner& corner = strip.corner;
     const Block whole = strip_at(corner);
     // A little at a time, so that the results need few registers beside the sums.
-    const View dst = space.view(slot::dst);
-    const int width = box_bytes / size_of(dst.type()) / whole.unit(axes.columns);
+    const DataType type = space.type(slot::dst);
+    const int width = box_bytes / size_of(type) / whole.unit(axes.columns);
     for (int reg = 0; reg < whole.registers(axes.columns); reg += width) {
       const int count = std::min(width, whole.registers(axes.columns) - reg);
       const Block part = whole.slice(axes.columns, reg, count);
-      const Tile results = map(strip.sums.slice(axes.columns, reg, count), part, finish);
+      const Tile results = map(strip.sums.slice(axes.columns, reg, count), part, access.finish);
       if (shape.boxes == 0 || count < width) {
-        dst.store(part, results);
+        access.dst(part).store(part, results);
       } else if (result) {
-        pipeline.store({corner.batch, corner.row, part[axes.columns].origin}, results, dst.type());
+        pipeline.store({corner.batch, corner.row, part[axes.columns].origin}, results, type);
       } else {
-        dst.bits().store(part.with_spread(TileLayout().with_lanes(axes.columns, target().lanes)),
-                         pipeline.regroup(results, dst.type()));
+        const Block rows = part.with_spread(TileLayout().with_lanes(axes.columns, target().lanes));
+        access.dst(rows).bits().store(rows, pipeline.regroup(results, type));
       }
     }
   };
   pipeline.run(
-      {ceil_div(batch_count(space) * down * across - first, clusters), corner_of, prepare, finish_strip, scales});
+      {ceil_div(batch_count(space) * down * across - first, clusters), corner_of, passes, for_each_pass, prepare, finish_strip, scales});
 }
 
 }  // namespace kiln::ops

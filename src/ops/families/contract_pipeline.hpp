@@ -2,6 +2,8 @@
 // tiles of the result in turn; its producer runs ahead into the next tile while its consumers finish this one.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "ops/families/contract.hpp"
@@ -10,23 +12,37 @@
 
 namespace kiln::ops {
 
+/// A product's operands, as the copy engine fetches them. The functions are given the corner of a tile, and are as
+/// `Pipeline::Work` has them.
+struct PipelineFeed {
+  tile::Matrices src, weights;
+  double mean_passes = 1;
+  std::function<tile::Index(const tile::Block&)> passes;
+  std::function<void(const tile::Block&, const tile::Pass&)> for_each_pass;
+};
+
 struct PipelineSchedule {
+  PipelineFeed feed;
   tile::PipelineShape shape;
   int band = 1;  ///< Tiles are taken down bands of this many rows of them, so that those in flight share L2.
   int blocks = 1;
   double cycles = 0;  ///< An estimate, if memory keeps up.
 };
 
-/// Whether the copy engine can address the tensor in `slot`: src, weights or dst.
-bool suits_copy_engine(const Space& space, int slot);
+/// The tensor in `slot`, which is src, weights or dst, along the named axes and the first of the others; unless the
+/// copy engine cannot address it.
+std::optional<tile::Matrices> matrices_in(const Space& space, int slot);
+/// Gives the map one more axis, unless the copy engine cannot step along that.
+bool add_axis(ir::TensorMap& map, const Size& extent, const Size& stride);
+/// For operands that both have such matrices. It refers to the space.
+PipelineFeed plain_feed(const Space& space);
 
 /// Apart from operands that do not suit the copy engine, or are not stored as they are multiplied.
 std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target);
-/// `finishing` is about how many instructions the post-ops spend on each result.
-PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target,
-                                   int finishing);
+PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arithmetic, const PipelineFeed& feed,
+                                   const Finish& finish, const Target& target);
 
-/// As `contract_program`. Both operands must suit the copy engine, and every buffer be aligned to 16 bytes.
-void pipeline_program(const Space& space, const PipelineSchedule& schedule, const Finish& finish);
+/// As `contract_program`. Every buffer must be aligned to 16 bytes.
+void pipeline_program(const Space& space, const PipelineSchedule& schedule, const GpuAccess& access);
 
 }  // namespace kiln::ops

@@ -34,10 +34,11 @@ constexpr std::array forms{Form{128, 128, 2, 2, 8}, Form{64, 128, 2, 2, 16}, For
 /// depth. Other products read it along the lines; padding those keeps a transposition from bank conflicts.
 class Stager {
  public:
-  Stager(const Space& space, const StagedSchedule& schedule, int slot, int64_t offset)
+  Stager(const Space& space, const StagedSchedule& schedule, const GpuAccess& access, int slot, int64_t offset)
       : space_(space),
+        access_(access),
         feed_(space, slot, schedule.arithmetic),
-        slot_(slot),
+        grain_(schedule.grains[slot]),
         lines_(slot == slot::src ? dot_axes(space).rows : dot_axes(space).columns),
         depth_(dot_axes(space).depth),
         tile_(slot == slot::src ? schedule.rows : schedule.columns),
@@ -61,12 +62,12 @@ class Stager {
   /// This group's share of that slice of the tile at `corner`. Past the ends it is zero.
   Tile fetch(const Block& corner, const Index& member, const Index& depth) const {
     const Index lines = space_[lines_].extent.index();
-    const Index length = space_[depth_].extent.index();
+    const Index length = access_.depth(corner);
     // The slice after the last is fetched too, so the depth is never known to be whole.
     const Block block = corner.with_spread(spread())
                             .with(lines_, Range::clipped(corner[lines_].origin + member * share_, share_, lines, tile_))
                             .with(depth_, Range::clipped(depth, slice_, length, 0));
-    return feed_.load(block).broadcast(block.layout());
+    return access_.load(feed_, block).broadcast(block.layout());
   }
 
   void stage(const Tile& share, const Index& member, const Index& depth) const {
@@ -82,11 +83,11 @@ class Stager {
 
   /// Lanes follow the tensor's memory. Where the slice lies the other way they follow it for one sector only.
   TileLayout spread() const {
-    const bool along_depth = space_.stride(slot_, depth_) < space_.stride(slot_, lines_);
+    const bool along_depth = grain_.along_depth;
     const int fast = along_depth ? depth_ : lines_;
     const bool transposes = along_depth != on_tensor_cores_;
-    const int sector = 256 / size_in_bits(space_.type(slot_));
-    int run = std::min(widest_aligned_run(space_, slot_, fast), std::max(1, share_ * slice_ / target().lanes));
+    const int sector = 256 / size_in_bits(space_.type(feed_.slot()));
+    int run = std::min(grain_.run, std::max(1, share_ * slice_ / target().lanes));
     Spread lanes(target());
     lanes.add(fast, along_depth ? slice_ : share_, run, transposes ? std::max(1, sector / run) : target().lanes);
     run = transposes && on_tensor_cores_ ? 4 / size_of(feed_.type()) : 1;
@@ -95,8 +96,9 @@ class Stager {
   }
 
   const Space& space_;
+  const GpuAccess& access_;
   GpuFeed feed_;
-  int slot_;
+  Grain grain_;
   int lines_, depth_;  // Axes.
   int tile_, share_, slice_;
   bool on_tensor_cores_;
@@ -104,11 +106,11 @@ class Stager {
 };
 
 /// Sums that are to be scaled take registers of their own. So does each byte that is not fetched as part of a word.
-int largest_tile_for(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
-  const DotAxes axes = dot_axes(space);
-  for (const auto& [slot, lines] : {std::pair(slot::src, axes.rows), std::pair(slot::weights, axes.columns)}) {
+int largest_tile_for(const Space& space, const StagedSchedule& schedule, const Target& target) {
+  const GpuArithmetic& arithmetic = schedule.arithmetic;
+  for (const int slot : {slot::src, slot::weights}) {
     const GpuFeed feed(space, slot, arithmetic);
-    const int run = std::max(widest_aligned_run(space, slot, lines), widest_aligned_run(space, slot, axes.depth));
+    const int run = schedule.grains[slot].run;
     if (size_of(feed.type()) == 1 && (!feed.is_stored_as_factors() || std::min(run, target.buffer_alignment) < 4))
       return 64 * 64;
   }
@@ -124,6 +126,13 @@ std::vector<Cut> cuts_of(const Space& space, const StagedSchedule& schedule) {
 
 }  // namespace
 
+Grain grain_of(const Space& space, int slot) {
+  const DotAxes axes = dot_axes(space);
+  const int lines = slot == slot::src ? axes.rows : axes.columns;
+  const bool along_depth = space.stride(slot, axes.depth) < space.stride(slot, lines);
+  return {along_depth, widest_aligned_run(space, slot, along_depth ? axes.depth : lines)};
+}
+
 std::string why_not_staged(const Space& space) {
   const DotAxes axes = dot_axes(space);
   if (space.extent(axes.rows) < least_side || space.extent(axes.columns) < least_side)
@@ -131,14 +140,14 @@ std::string why_not_staged(const Space& space) {
   return space.has_padding() ? "dst has padding" : "";
 }
 
-StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
+StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const std::array<Grain, 2>& grains, const Target& target) {
   const DotAxes axes = dot_axes(space);
   const DotInstruction* const tensor_cores = arithmetic.tensor_cores;
-  StagedSchedule s{.arithmetic = arithmetic, .batch_axes = space.axes_by_stride(slot::dst, false)};
+  StagedSchedule s{.arithmetic = arithmetic, .grains = grains, .batch_axes = space.axes_by_stride(slot::dst, false)};
   std::erase_if(s.batch_axes, [&](int axis) { return space[axis].name != 0; });
   s.cycles = std::numeric_limits<double>::infinity();
   const StagedSchedule common = s;
-  const int largest_tile = largest_tile_for(space, arithmetic, target);
+  const int largest_tile = largest_tile_for(space, common, target);
   for (const Form& form : forms) {
     if (form.rows * form.columns > largest_tile) continue;
     StagedSchedule own = common;
@@ -161,11 +170,11 @@ StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmet
   return s;
 }
 
-void staged_program(const Space& space, const StagedSchedule& schedule, const Finish& finish) {
+void staged_program(const Space& space, const StagedSchedule& schedule, const GpuAccess& access) {
   const DotAxes axes = dot_axes(space);
   const DotInstruction* const tensor_cores = schedule.arithmetic.tensor_cores;
-  const Stager a(space, schedule, slot::src, 0);
-  const Stager b(space, schedule, slot::weights, a.bytes());
+  const Stager a(space, schedule, access, slot::src, 0);
+  const Stager b(space, schedule, access, slot::weights, a.bytes());
   builder().thread_block() = {.groups = schedule.groups(), .shared_bytes = a.bytes() + b.bytes()};
 
   // Each lane holds runs of 4 both ways, so that it reads 16 bytes of a slice at once.
@@ -178,9 +187,14 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
   const Block own = Block(space.rank(), tensor_cores != nullptr ? tensor_core_spread(axes) : lanes.layout())
                         .with(axes.rows, Range::whole(member / schedule.groups_across * rows, rows))
                         .with(axes.columns, Range::whole(member % schedule.groups_across * columns, columns));
-  const Index length = ceil_div(space[axes.depth].extent.index(), schedule.depth) * schedule.depth;
-  Sweep slices = Sweep::whole(axes.depth, length, length, schedule.depth);
-  slices.multiple = schedule.depth;
+  const auto slices_at = [&](const Block& corner) {
+    const Index length = ceil_div(access.depth(corner), schedule.depth) * schedule.depth;
+    Sweep slices = Sweep::whole(axes.depth, length, length, schedule.depth);
+    slices.multiple = schedule.depth;
+    if (const std::optional<int64_t> most = space[axes.depth].extent.known())
+      slices.longest = round_up(*most, schedule.depth);
+    return slices;
+  };
 
   const auto add_slice = [&](Tile sums, const Index& depth) {
     const DotOperand left = a.reader(depth);
@@ -214,6 +228,7 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
           const Index extent = space[axis].extent.index();
           tile = tile.with(axis, Range::clipped(corner[axis].origin + own[axis].origin, own[axis].size, extent, grid));
         }
+        const Sweep slices = slices_at(corner);
         const Tile sums = accumulate({.type = schedule.arithmetic.sums, .grain = schedule.depth}, tile, {&slices, 1},
                                      [&](Tile total, const Block& at) {
                                        const Index& depth = at[axes.depth].origin;
@@ -226,7 +241,7 @@ void staged_program(const Space& space, const StagedSchedule& schedule, const Fi
                                      });
         for (int reg = 0; reg < tile.registers(axes.rows); ++reg) {
           const Block part = tile.slice(axes.rows, reg);
-          space.view(slot::dst).store(part, map(sums.slice(axes.rows, reg), part, finish));
+          access.dst(part).store(part, map(sums.slice(axes.rows, reg), part, access.finish));
         }
       },
       Takers::blocks);

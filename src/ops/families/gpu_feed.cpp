@@ -97,15 +97,20 @@ GpuFeed::GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic)
     type_ = slot == slot::src ? arithmetic.tensor_cores->a : arithmetic.tensor_cores->b;
 }
 
-Tile GpuFeed::load(const Block& at) const {
-  const View view = operand_.view();
+Tile GpuFeed::load(const View& view, const Block& at) const {
   const bool on_tensor_cores = arithmetic_.tensor_cores != nullptr;
   const bool is_raw = on_tensor_cores && is_stored_as_factors() && type_ != f32;
-  Tile factors = is_raw ? raw(view).load(at) : operand_.load(at, arithmetic_.sums);
+  Tile factors = is_raw ? raw(view).load(at) : operand_.dequantize(view.load(at), at, arithmetic_.sums);
   // Bits that are not loaded are zero, but a view that is broadcast along the depth has no end there.
   const bool ends_in_zeros = (is_raw || (operand_.is_plain() && view.type() != e8m0)) && view.varies_along(depth_);
-  if (!ends_in_zeros) factors = select(inside_along(at, depth_), factors, 0);
+  if (!ends_in_zeros) factors = select(inside_along(at, depth_) & view.mask(), factors, 0);
   return on_tensor_cores && type_ == f32 ? round_for_tf32(factors) : factors;
+}
+
+GpuAccess plain_access(const Space& space, Finish finish) {
+  return {[&space](const Block&) { return space[space.axis_named('k')].extent.index(); },
+          [](const GpuFeed& feed, const Block& at) { return feed.load(at); }, std::move(finish),
+          [&space](const Block&) { return space.view(slot::dst); }};
 }
 
 }  // namespace kiln::ops

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/target.hpp"
+#include "ops/families/finish.hpp"
 #include "ops/families/multiplicand.hpp"
 #include "tile/convert.hpp"
 
@@ -41,6 +42,7 @@ class GpuFeed {
  public:
   GpuFeed(const Space& space, int slot, const GpuArithmetic& arithmetic);
 
+  int slot() const { return operand_.slot(); }
   /// What the factors are multiplied as.
   DataType type() const { return type_; }
   /// Whether the elements are the factors, but for rounding to tf32.
@@ -49,7 +51,9 @@ class GpuFeed {
   }
 
   /// The factors, which are zero beyond the end of the depth. For tensor cores they are as `pack_factors` takes them.
-  tile::Tile load(const tile::Block& at) const;
+  tile::Tile load(const tile::Block& at) const { return load(operand_.view(), at); }
+  /// The same, from another view of the elements. They are zero outside its mask too.
+  tile::Tile load(const tile::View& view, const tile::Block& at) const;
 
  private:
   Multiplicand operand_;
@@ -57,6 +61,16 @@ class GpuFeed {
   DataType type_;
   int depth_;
 };
+
+/// How a main loop reaches a product's tensors. A convolution's space cannot say all of that.
+struct GpuAccess {
+  std::function<tile::Index(const tile::Block&)> depth;  ///< Of that block's batch. The space has the longest.
+  std::function<tile::Tile(const GpuFeed&, const tile::Block&)> load;
+  Finish finish;
+  std::function<tile::View(const tile::Block&)> dst;  ///< For storing that block.
+};
+/// As the space says. It refers to that.
+GpuAccess plain_access(const Space& space, Finish finish);
 
 /// Moves the elements unchanged. Bytes are taken as unsigned, so that those of one word can be told to be.
 inline tile::View raw(const tile::View& view) { return (size_in_bits(view.type()) == 8 ? view.as(u8) : view).bits(); }

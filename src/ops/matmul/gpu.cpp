@@ -18,19 +18,6 @@ using namespace tile;
 /// In the order of `gpu_kernels`.
 enum class MainLoop : uint8_t { pipeline, staged, tensor, direct };
 
-/// About how many instructions finish each result.
-int finishing_cost(const Product& product, const Target& target) {
-  const ir::Program probe = trace("finish", target, [&] {
-    const Block element(product.space().rank(), no_axis);
-    const View dst = product.space().view(slot::dst);
-    const Tile bits = View(dst.address(), s32, {}).load(element);
-    dst.store(element, product.finish()(product.arithmetic.sums == Type::s32 ? bits : bitcast(bits), element));
-  });
-  return static_cast<int>(std::ranges::count_if(probe.nodes, [](const ir::Node& node) {
-    return is_vector(node.type) && node.op != ir::Op::constant && node.op != ir::Op::bitcast;
-  }));
-}
-
 std::string why_not_copies(const Product& product, const Target& target) {
   const Space& space = product.space();
   const DotAxes axes = dot_axes(space);
@@ -63,8 +50,9 @@ std::string why_not(MainLoop loop, const Product& product, const Target& target)
   }
   switch (loop) {
     case MainLoop::pipeline: {
-      const std::string why_not = why_not_pipeline(space, product.arithmetic, target);
-      return why_not.empty() ? why_not_copies(product, target) : why_not;
+      std::string why_not = why_not_pipeline(space, product.arithmetic, target);
+      if (!why_not.empty()) return why_not;
+      return space.rank() > 4 ? "the batch axes do not merge into one" : why_not_copies(product, target);
     }
     case MainLoop::staged: return why_not_staged(space);
     case MainLoop::tensor: return product.arithmetic.tensor_cores == nullptr ? why_not_tensor_cores(space, target) : "";
@@ -90,28 +78,28 @@ Scheduled schedule(MainLoop loop, const Product& product, Target target, bool is
   if (is_aligned) target.buffer_alignment = wide_alignment;
   const Space& space = product.space();
   GpuArithmetic arithmetic = product.arithmetic;
-  const auto bind = [&](int groups, auto* program, const auto& chosen) -> Scheduled {
-    return {{gpu_kernels[static_cast<int>(loop)], groups,
-             [&product, program, chosen] { program(product.space(), chosen, product.finish()); }},
-            chosen.cycles};
+  const GpuAccess access = plain_access(space, product.finish());
+  const auto bind = [&](int groups, auto* program, const auto& chosen, const auto& rest) -> Scheduled {
+    return {{gpu_kernels[static_cast<int>(loop)], groups, [=, &space] { program(space, chosen, rest); }}, chosen.cycles};
   };
   if (loop == MainLoop::pipeline) {
-    const PipelineSchedule chosen = schedule_pipeline(space, arithmetic, target, finishing_cost(product, target));
-    return bind(chosen.blocks * chosen.shape.groups(), pipeline_program, chosen);
+    const PipelineSchedule chosen = schedule_pipeline(space, arithmetic, plain_feed(space), access.finish, target);
+    return bind(chosen.blocks * chosen.shape.groups(), pipeline_program, chosen, access);
   }
   if (loop == MainLoop::staged) {
-    const StagedSchedule chosen = schedule_staged(space, arithmetic, target);
-    return bind(chosen.blocks * chosen.groups(), staged_program, chosen);
+    const std::array grains{grain_of(space, slot::src), grain_of(space, slot::weights)};
+    const StagedSchedule chosen = schedule_staged(space, arithmetic, grains, target);
+    return bind(chosen.blocks * chosen.groups(), staged_program, chosen, access);
   }
   if (loop == MainLoop::tensor && target.buffer_alignment >= 4 && suits_unpacking(space, arithmetic)) {
     const UnpackSchedule chosen = schedule_unpack(space, arithmetic, target);
-    Scheduled unpacking = bind(chosen.blocks * chosen.groups, unpack_program, chosen);
+    Scheduled unpacking = bind(chosen.blocks * chosen.groups, unpack_program, chosen, access.finish);
     unpacking.program.name = "unpack";
     return unpacking;
   }
   if (loop == MainLoop::direct) arithmetic = {.sums = arithmetic.sums};
   const WarpContractSchedule chosen = schedule_warp_contract(space, arithmetic, target);
-  return bind(chosen.groups, warp_contract_program, chosen);
+  return bind(chosen.groups, warp_contract_program, chosen, access.finish);
 }
 
 Launch launch_for(const Plan::State& plan, MainLoop best, const Product& product, const Target& target) {

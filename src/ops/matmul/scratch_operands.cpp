@@ -239,7 +239,7 @@ Product with_zero_points_apart(Plan::State* plan, const Product& product, const 
 
 bool needs_copy(const Product& product, int slot) {
   return !GpuFeed(product.space(), slot, product.arithmetic).is_stored_as_factors() ||
-         !suits_copy_engine(product.space(), slot);
+         !matrices_in(product.space(), slot);
 }
 
 Product with_copies(Plan::State* plan, const Product& product, const Target& target) {
