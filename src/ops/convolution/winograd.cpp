@@ -8,13 +8,16 @@
 //
 //     |error| <= 176 (C + 20) 2^-24 S.
 //
-// Sums of small integers are not exact. A NaN or an infinity in the source can make NaN of all 16 outputs of each patch
-// that holds it, and one in the weights of its whole channel. Values may overflow once S is 1/512 of the largest f32.
+// On noise it is nearer 2^-24 S, and some 20 times that at worst; but even sums of small integers are not exact.
+// A NaN or an infinity in the source can make NaN of all 16 outputs of each patch that holds it, and one in the weights
+// of its whole channel. Overflow comes sooner too: a point may be 28 times an input, and a sum hundreds of times S.
 
+#include <algorithm>
 #include <array>
 
 #include "core/arithmetic.hpp"
 #include "kiln/tile/control.hpp"
+#include "ops/convolution/winograd_points.hpp"
 #include "ops/convolution/winograd_schedule.hpp"
 #include "ops/families/multiplicand.hpp"
 #include "tile/dot.hpp"
@@ -24,47 +27,7 @@ namespace kiln::ops::convolution {
 namespace {
 
 using namespace tile;
-
-// The polynomials are evaluated at 0, p, -p, q, -q and infinity. Near-reciprocal p and q keep the error low, and with
-// these their powers are exact. The transforms are for one axis.
-constexpr double p = 0.625, q = 1.5;
-using Line = std::vector<Tile>;
-
-/// Each point weighs the inputs by the coefficients of the polynomial whose roots are the other points.
-Line points_of_inputs(const Line& d) {
-  Line points{fma(fma(d[0], -q * q, d[2]), -p * p, fma(d[2], -q * q, d[4]))};
-  for (const auto& [own, other] : {std::pair(p, q), std::pair(q, p)}) {
-    const Tile even = fma(d[2], -other * other, d[4]);
-    const Tile odd = fma(d[1], -other * other, d[3]);
-    for (const double point : {own, -own}) points.push_back(fma(odd, point, even));
-  }
-  points.push_back(fma(fma(d[1], -q * q, d[3]), -p * p, fma(d[3], -q * q, d[5])));
-  return points;
-}
-
-Line points_of_taps(const Line& g) {
-  Line points{g[0]};
-  for (const double own : {p, q}) {
-    const Tile even = fma(g[2], own * own, g[0]);
-    for (const double point : {own, -own}) points.push_back(fma(g[1], point, even));
-  }
-  points.push_back(g[2]);
-  return points;
-}
-
-/// Lagrange's denominators are applied here, where they cost one multiplication.
-Line outputs_of_points(const Line& m) {
-  constexpr double at_0 = 1 / (p * p * q * q);
-  constexpr double at_p = 1 / (2 * p * p * (p * p - q * q));
-  constexpr double at_q = 1 / (2 * q * q * (q * q - p * p));
-  const Tile even_p = m[1] + m[2];
-  const Tile odd_p = m[1] - m[2];
-  const Tile even_q = m[3] + m[4];
-  const Tile odd_q = m[3] - m[4];
-  return {fma(even_p, at_p, fma(even_q, at_q, m[0] * at_0)), fma(odd_p, at_p * p, odd_q * (at_q * q)),
-          fma(even_p, at_p * p * p, even_q * (at_q * q * q)),
-          fma(odd_p, at_p * p * p * p, fma(odd_q, at_q * q * q * q, m[5]))};
-}
+using namespace interpolation;
 
 // The workspace's views borrow the problem's axes. Patches lie along the batch's, and a patch's points along the
 // image's.
@@ -150,6 +113,11 @@ class Tracer {
     View points;
   };
 
+  /// Some channels of a few patches' pixels in one row: as many cache lines as a line has floats, `stride` bytes apart.
+  struct Square {
+    Index address, stride;
+  };
+
   /// Where a strip is: its first patch among the task's, how many it has, and its first output.
   struct Place {
     Index first, patches;
@@ -207,11 +175,44 @@ class Tracer {
           const Index first = (point * tiles + tile) * share;
           loop(clamp(kernels - first, 0, share),
                [&](const Index& turn) { transform_weights(task, next, first + turn); });
-          multiply(src, own, sums, point, tile);
+          multiply(src, own, sums, point, tile, squares_for(task, own, tiles * patch_points, point * tiles + tile));
         });
       });
       if_(own.depth.end == problem_.inputs, [&] { transform_sums(task, own.columns, sums); });
     });
+  }
+
+  /// Where a patch's first output is.
+  Block corner_of(const Task& task, const Index& which) const {
+    const Index row = which / across_;
+    return Block(axes, no_axis)
+        .with(axis::batch, {.origin = row / down_})
+        .with(axis::group, {.origin = task.group})
+        .with(y, {.origin = row % down_ * patch_outputs})
+        .with(x, {.origin = which % across_ * patch_outputs});
+  }
+
+  /// What to fetch during a slab's `turn`-th tile: some of the next stage's source, and of the results that are due.
+  std::vector<Square> squares_for(const Task& task, const Slab& slab, const Index& turns, const Index& turn) const {
+    if (!s_.fetches_images) return {};
+    const int64_t patches = line_ / patch_outputs;
+    const auto square = [&](int slot, const Strip& strip, const Sweep& channels, const Index& first, Index which) {
+      const int64_t lines = ceil_div(channels.axis == input ? s_.stage : s_.panel, line_);
+      which = min(which, ceil_div(task.end - task.begin, patches) * patch_outputs * lines - 1);
+      Block at = corner_of(task, first + which / (lines * patch_outputs) * patches)
+                     .with(channels.axis, {.origin = channels.begin + which % lines * line_});
+      at = at.with(y, {.origin = at[y].origin + which / lines % patch_outputs});
+      // The halo before a patch came with its neighbours.
+      for (int side = 0; side < 2 && slot == slot::src; ++side)
+        at = at.with(y + side, {.origin = max(0, first_input(side, at[y + side].origin + halo))});
+      const View view = space_.view(slot);
+      return Square{view.address_of(at), view.offset(strip.lanes_along_row ? channels.axis : x, 1)};
+    };
+    const Condition is_last = slab.depth.end == problem_.inputs;
+    const Index earlier = (slab.columns.begin - task.outputs.begin) / s_.panel * turns;
+    return {square(slot::src, s_.src_strip, {.axis = input, .begin = select(is_last, 0, slab.depth.end)},
+                   select(is_last, task.end, task.begin), earlier + turn),
+            square(slot::dst, s_.dst_strip, slab.columns, task.begin, select(is_last, turn, 0))};
   }
 
   void for_each_strip(const Task& task, const Strip& strip, const std::function<void(const Place&)>& body) const {
@@ -219,15 +220,8 @@ class Tracer {
     while_([&] { return next < task.end; },
            [&] {
              const Index first = next;
-             const Index row = first / across_;
-             const Index column = first % across_;
-             const Index patches = min(min(task.end - first, across_ - column), strip.patches);
-             body({first - task.begin, patches,
-                   Block(axes, no_axis)
-                       .with(axis::batch, {.origin = row / down_})
-                       .with(axis::group, {.origin = task.group})
-                       .with(y, {.origin = row % down_ * patch_outputs})
-                       .with(x, {.origin = column * patch_outputs})});
+             const Index patches = min(min(task.end - first, across_ - first % across_), strip.patches);
+             body({first - task.begin, patches, corner_of(task, first)});
              next += patches;
            });
   }
@@ -263,7 +257,7 @@ class Tracer {
   /// Copies the patches' inputs to the strip, with zeros for the padding.
   void fill_strip(const Place& place, const Sweep& channels) const {
     const Strip& strip = s_.src_strip;
-    const Index width = place.patches * patch_outputs + (patch_inputs - patch_outputs);
+    const Index width = place.patches * patch_outputs + halo;
     const Index left = first_input(1, place.corner[x].origin);
     const Index begin = clamp(-left, 0, width);
     const Index end = clamp(problem_.slides[1].input - left, begin, width);
@@ -371,7 +365,8 @@ class Tracer {
   }
 
   /// Adds a stage to one tile of one point's sums.
-  void multiply(const View& src, const Slab& slab, const View& sums, const Index& point, const Index& which) const {
+  void multiply(const View& src, const Slab& slab, const View& sums, const Index& point, const Index& which,
+                std::span<const Square> squares) const {
     const Sweep steps = slab.depth.with_step(4);
     const View a = src.placed_at(input, steps.begin);
     const View b = slab.points.placed_at(input, steps.begin);
@@ -386,6 +381,11 @@ class Tracer {
         const auto share = static_cast<int>(ceil_div(int64_t{s_.tile_rows} * s_.panel, s_.stage));
         prefetch_floats(sums.address_of(tile), done * share, steps.step * share);
         prefetch_floats(src.from(patch, s_.tile_rows).address_of(tile), done * s_.tile_rows, steps.step * s_.tile_rows);
+        const auto lines = static_cast<int>(ceil_div(line_ * steps.step, s_.stage));
+        for (const Square& square : squares) {
+          View(square.address, u8, {{0, 0, square.stride}})
+              .prefetch(Block(1, no_axis).with(0, Range::whole(done / steps.step * lines, lines)), ir::Hint::distant);
+        }
       }
       return dot(
           so_far, [&](const Block& part) { return a.load(part); }, [&](const Block& part) { return b.load(part); }, at,
@@ -437,8 +437,8 @@ class Tracer {
   int64_t across_ = ceil_div(problem_.slides[1].output, patch_outputs);
   int64_t line_ = target().cache_line / size_of(f32);
   // The workspace holds a strip or some gathered weights, and then these points.
-  int64_t src_start_ =
-      std::max({bytes_of(s_.src_strip), bytes_of(s_.dst_strip), int64_t{9} * target().lanes* s_.panel* size_of(f32)});
+  int64_t gathered_bytes_ = int64_t{9} * s_.panel * size_of(f32) * target().lanes;
+  int64_t src_start_ = std::max({bytes_of(s_.src_strip), bytes_of(s_.dst_strip), gathered_bytes_});
   int64_t weights_start_ = src_start_ + bytes_of_points(s_.block_patches * s_.stage);
   int64_t sums_start_ = weights_start_ + s_.held_weights * bytes_of_points(s_.stage * s_.panel);
 };

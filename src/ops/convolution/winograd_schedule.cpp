@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
-#include "core/tensor_size.hpp"
 #include "ops/common/threads.hpp"
 #include "tile/dot.hpp"
 
@@ -13,7 +12,7 @@ namespace kiln::ops::convolution {
 namespace {
 
 // Cycles for a vector of channels of one patch or kernel, which are mostly those of moving its points to or from L2.
-constexpr double src_cycles = 260, weights_cycles = 180, dst_cycles = 200;
+constexpr double src_cycles = 330, weights_cycles = 180, dst_cycles = 200;
 constexpr double hidden_weights_cycles = 80;  // Between tiles.
 constexpr double transposing_cycles = 6;      // For each vector of a strip.
 
@@ -21,7 +20,7 @@ double real(int64_t number) { return static_cast<double>(number); }
 
 int64_t images(const Problem& problem) {
   const int64_t batch = problem.convolution.src.dims[0];
-  return batch == run_time ? 1 : std::max<int64_t>(batch, 1);
+  return batch == run_time ? 1 : batch;
 }
 
 bool has_contiguous_rows(const Tensor& image) {
@@ -30,14 +29,16 @@ bool has_contiguous_rows(const Tensor& image) {
   return layout.blocks().empty() && (layout.order().empty() || layout.order().back() == 3);
 }
 
-/// `halo` is how many more rows and columns it has than its patches have outputs.
-Strip strip_for(const Tensor& image, int64_t channels, int halo, const Target& target) {
+/// `margin` is how many more rows and columns it has than its patches have outputs.
+Strip strip_for(const Tensor& image, int64_t channels, int margin, const Target& target) {
   const bool along_row = has_contiguous_rows(image);
   int64_t held = int64_t{along_row ? 1 : 4} * target.lanes;
   while (channels % held != 0) held -= target.lanes;
-  const int64_t pixels = target.l1_bytes / 4 / (held * (patch_outputs + halo) * size_of(f32));
-  const auto patches = static_cast<int>(std::max<int64_t>(1, (pixels - halo) / patch_outputs));
-  return {patches, static_cast<int>(held), along_row, patches * patch_outputs + halo + (along_row ? target.lanes : 0)};
+  const int64_t pixels =
+      target.l1_bytes / 4 / (held * (patch_outputs + margin) * size_of(f32));
+  const auto patches = static_cast<int>(std::max<int64_t>(1, (pixels - margin) / patch_outputs));
+  return {patches, static_cast<int>(held), along_row,
+          patches * patch_outputs + margin + (along_row ? target.lanes : 0)};
 }
 
 /// Tries blocks, and keeps the fastest.
@@ -58,11 +59,14 @@ class Search {
     const double work = real(problem_.groups) * real(patches_) * real(panels_ * panel_) / target_.lanes *
                         (dst_cycles + real(problem_.inputs) * patch_points / rate_);
     WinogradSchedule s{.panel = panel_, .threads = threads_for(work, problem_.thread_limit)};
+    const double pixels = real(patches_) * patch_outputs * patch_outputs;
+    const double bytes = pixels * real(problem_.groups * (problem_.inputs + problem_.outputs)) * size_of(f32);
+    s.fetches_images = bytes > real(target_.l2_bytes) * s.threads / 2 || c.src.dims[0] == run_time;
     s.dst_strip = strip_for(c.dst, panel_, 0, target_);
     // The stage sets the order of the sums, so it does not depend on the threads. Two slabs take a third of L2 at most.
     const int64_t fitting = target_.l2_bytes / 3 / (int64_t{2} * patch_points * panel_ * size_of(f32));
     s.stage = even_piece(problem_.inputs, std::clamp<int64_t>(fitting, 16, 64), target_.lanes);
-    s.src_strip = strip_for(c.src, s.stage, patch_inputs - patch_outputs, target_);
+    s.src_strip = strip_for(c.src, s.stage, halo, target_);
     // Each length of block once, and no more of them than matter.
     for (int64_t panels = std::min<int64_t>(panels_, 64); panels > 0; panels = panels * 7 / 8) {
       panels = even_piece(panels_, panels);
@@ -94,6 +98,7 @@ class Search {
     s.held_sums = stages(s) > 1 ? panels : 1;
     s.held_weights = s.keeps_weights ? panels * stages(s) : std::min<int64_t>(2, panels * stages(s));
     int64_t most = fitting_patches(s);
+    // Some block must be taken, however small the cache.
     const bool is_smallest = panels == 1 && !s.keeps_weights && best_.cycles == HUGE_VAL;
     if (most < std::min<int64_t>(most_rows_ / 2, patches_) && !is_smallest) return;
     // Longer blocks would only push the image out of the cache.
@@ -102,7 +107,7 @@ class Search {
     for (int rows = most_rows_; rows >= most_rows_ * 2 / 3; --rows) {
       const int64_t fewest = ceil_div(patches_, most < rows ? std::max<int64_t>(most, 1) : round_down(most, rows));
       for (const int64_t blocks : {fewest, round_up(fewest, s.threads / std::gcd<int64_t>(others, s.threads))}) {
-        s.tile_rows = static_cast<int>(std::min<int64_t>(rows, ceil_div(patches_, blocks)));
+        s.tile_rows = static_cast<int>(even_piece(ceil_div(patches_, blocks), rows));
         const int64_t tiles = ceil_div(patches_, s.tile_rows);
         s.patch_blocks = std::min(blocks, tiles);
         s.block_patches = ceil_div(tiles, s.patch_blocks) * s.tile_rows;
@@ -126,8 +131,9 @@ class Search {
     const double src = std::ceil(inputs / lanes) * (src_cycles + transposing(s.src_strip, patch_inputs));
     const double dst = vectors * (dst_cycles + transposing(s.dst_strip, patch_outputs));
     const double panels = real(s.block_outputs / panel_);
-    const double weights =
-        vectors * (panels * inputs * hidden_weights_cycles + real(s.stage) * (weights_cycles - hidden_weights_cycles));
+    // The shorter a block, the less of the weights' cost do its products hide.
+    const double hidden = std::max(hidden_weights_cycles, weights_cycles - 5 * real(s.block_patches - 3));
+    const double weights = vectors * (panels * inputs * hidden + real(s.stage) * (weights_cycles - hidden));
 
     const double own_tasks = std::ceil(tasks / s.threads);
     const double own_tiles = std::ceil(own_tasks * real(tiles) / real(s.patch_blocks));

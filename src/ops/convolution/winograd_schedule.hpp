@@ -7,6 +7,7 @@ namespace kiln::ops::convolution {
 
 /// A *patch* of 6x6 inputs becomes 36 *points*, and those give 4x4 outputs.
 inline constexpr int patch_inputs = 6, patch_outputs = 4, patch_points = patch_inputs * patch_inputs;
+inline constexpr int halo = patch_inputs - patch_outputs;
 
 /// Some patches of one row of an image, as plain pixels in L1.
 struct Strip {
@@ -17,7 +18,7 @@ struct Strip {
 };
 
 /// A task is a block of patches by a block of output channels. It takes the input channels a stage at a time, and
-/// each stage a panel of output channels at a time.
+/// each stage a panel of output channels at a time. The weights for those are a *slab*.
 struct WinogradSchedule {
   int tile_rows;  ///< The accumulators are this many patches by a panel.
   int panel;
@@ -25,11 +26,12 @@ struct WinogradSchedule {
   int64_t block_outputs;
   int64_t block_patches;  ///< The most; the blocks are as even as whole tiles allow.
   int64_t patch_blocks;   ///< The fewest.
-  /// The transformed weights of a block stay for the thread's next task. Otherwise only a stage of one panel is held.
+  /// A block's slabs stay for the thread's next task. Otherwise one is made while the one before is used.
   bool keeps_weights;
-  /// How many panels of sums, and how many stages of a panel of weights, the workspace holds.
+  /// How many panels of sums, and how many slabs, the workspace holds.
   int64_t held_sums, held_weights;
   Strip src_strip, dst_strip;
+  bool fetches_images;  ///< They do not stay in L2, so the products hide the wait for them.
   int threads, groups_per_thread;
   double cycles;  ///< Of the slowest thread. A run-time batch counts as 1.
 };
