@@ -122,13 +122,18 @@ class Command {
     if (all_strides.size() >= tensors.size()) option("strides", all_strides);
   }
 
-  void post_ops(const Dims& dst, bool may_sum) {
+  /// A value of --attr-post-ops, which is often empty.
+  std::string post_op_chain(const Dims& dst, bool may_sum) {
     std::string chain;
     for (int count = random.pick({0, 0, 0, 1, 1, 2, 4}); count > 0; --count) {
       if (!chain.empty()) chain += '+';
       chain += post_op(dst, may_sum);
     }
-    if (!chain.empty()) option("attr-post-ops", chain);
+    return chain;
+  }
+
+  void post_ops(const Dims& dst, bool may_sum) {
+    if (const std::string chain = post_op_chain(dst, may_sum); !chain.empty()) option("attr-post-ops", chain);
   }
 
  private:

@@ -25,4 +25,10 @@ std::string random_softmax(uint64_t seed, int64_t work);
 std::string random_normalization(uint64_t seed, int64_t work);
 std::string random_attention(uint64_t seed, int64_t work);
 
+// These draw geometries of 1 to 3 spatial axes too.
+/// Some are deconvolutions, and some have a depthwise convolution as a post-op.
+std::string random_convolution(uint64_t seed, int64_t work);
+/// Any of pool, resampling and lrn.
+std::string random_pooling(uint64_t seed, int64_t work);
+
 }  // namespace kiln::bench

@@ -20,9 +20,10 @@ void check(const std::string& command) {
 }
 
 /// Checks `count` problems, or twenty times as many in the long form, with work spread from `least` to `most`.
+/// `--gtest_random_seed=N` draws other problems.
 void check_sample(Generator generator, int count, int64_t least, int64_t most) {
   for (int which = 0; which < (full_tests() ? 20 * count : count); ++which) {
-    kiln::Random random(most + which);
+    kiln::Random random((int64_t{GTEST_FLAG_GET(random_seed)} << 32) + most + which);
     const auto work = static_cast<int64_t>(std::exp(random.uniform(std::log(least), std::log(most))));
     std::string command = generator(random.bits(), work);
     command.insert(command.find(' '), work > most_interpreted ? " --impl=all --skip-impl=simple" : " --impl=all");
@@ -50,6 +51,8 @@ TEST(RandomProblems, SmallNormalizationsAreRight) { check_sample(random_normaliz
 TEST(RandomProblems, LargeNormalizationsAreRight) { check_sample(random_normalization, 12, 20000, 400000); }
 TEST(RandomProblems, SmallAttentionsAreRight) { check_sample(random_attention, 40, 10, 100000); }
 TEST(RandomProblems, LargeAttentionsAreRight) { check_sample(random_attention, 15, 100000, 30000000); }
+TEST(RandomProblems, SmallPoolingsAreRight) { check_sample(random_pooling, 70, 1, 20000); }
+TEST(RandomProblems, LargePoolingsAreRight) { check_sample(random_pooling, 10, 20000, 400000); }
 
 }  // namespace
 }  // namespace kiln::bench

@@ -31,7 +31,8 @@ class Suite : public testing::Test {
     EXPECT_THAT(result.lines_with(":FAILED "), testing::IsEmpty());
   }
 
-  /// The short form runs one in `step` of the forward cases. Only rounding, in types other than f32, is invalid.
+  /// The short form runs one in `step` of the forward cases. Only rounding in types other than f32 is invalid,
+  /// and an average that leaves out padding as wide as the kernel.
   static void expect_forward_passes(const std::string& driver, size_t count, size_t forward, size_t step) {
     if (!exists(smoke_file(driver))) GTEST_SKIP() << "no ../shared";
     std::vector<std::string> cases =
@@ -45,7 +46,7 @@ class Suite : public testing::Test {
     for (size_t i = 0; i < forward; i += full_tests() ? 1 : step, ++chosen) command += " --reset " + cases[i];
     const Transcript result = run_bench(command);
     const std::vector<std::string> invalid = result.lines_with("SKIPPED (Invalid case)");
-    EXPECT_THAT(invalid, testing::Each(ContainsRegex("f16 .*--alg=round")));
+    EXPECT_THAT(invalid, testing::Each(ContainsRegex("f16 .*--alg=round|--alg=avg_np .*kh_equals_ph")));
     // No logarithm of a probability is above 0.
     const std::vector<std::string> zeros = result.lines_with(":MISTRUSTED ");
     EXPECT_THAT(zeros, testing::Each(ContainsRegex("--ddt=u8 .*--alg=logsoftmax")));
@@ -100,6 +101,9 @@ TEST_F(Suite, LayerNormSmokeForward) { expect_forward_passes("lnorm", 188, 92, 7
 TEST_F(Suite, GroupNormSmokeForward) { expect_forward_passes("gnorm", 188, 128, 1); }
 TEST_F(Suite, BatchNormSmokeForward) { expect_forward_passes("bnorm", 100, 64, 11); }
 TEST_F(Suite, AttentionSmoke) { expect_forward_passes("sdpa", 16, 16, 1); }
+TEST_F(Suite, PoolingSmokeForward) { expect_forward_passes("pool", 396, 297, 13); }
+TEST_F(Suite, ResamplingSmokeForward) { expect_forward_passes("resampling", 72, 48, 5); }
+TEST_F(Suite, ResponseNormSmokeForward) { expect_forward_passes("lrn", 144, 96, 7); }
 
 }  // namespace
 }  // namespace kiln::bench

@@ -20,20 +20,14 @@ using testing::Pointwise;
 
 using Values = std::vector<double>;
 
-Values middles(const Trial& trial, Slot output = Slot::dst) {
-  Values values;
-  for (const Bounds& x : trial.expected(output)) values.push_back(x.has_numbers() ? std::midpoint(x.low, x.high) : NAN);
-  return values;
-}
-
 void expect_values(const Trial& trial, const Values& values, Slot output = Slot::dst) {
-  EXPECT_THAT(middles(trial, output), Pointwise(DoubleNear(1e-4), values));
+  EXPECT_THAT(trial.middles(output), Pointwise(DoubleNear(1e-4), values));
 }
 
 /// Whether the bounds of `right` exclude a number among the results of `wrong`.
 bool catches(const Trial& right, const Trial& wrong) {
   const std::vector<Bounds> bounds = right.expected();
-  const Values values = middles(wrong);
+  const Values values = wrong.middles();
   return std::ranges::any_of(find_errors(values, bounds),
                              [&](int64_t i) { return !std::isnan(values[i]) && !bounds[i].nan; });
 }
@@ -72,7 +66,7 @@ TEST(Maps, InF64AreHeldToF64) {
        {"eltwise dt=f64 alg=tanh 100", "binary sdt=f64:f64 ddt=f64 alg=div 100:100", "softmax sdt=f64 ddt=f64 2x50",
         "lnorm dt=f64:f64 2x50", "sdpa dt=f64:f64:f64:f64 1x1x3x8:1x1x8x9:1x1x9x8"}) {
     const Trial trial(text);
-    Values values = middles(trial);
+    Values values = trial.middles();
     for (double& value : values) value = static_cast<float>(value);
     EXPECT_GT(find_errors(values, trial.expected()).size(), values.size() / 3) << text;
   }
@@ -102,7 +96,7 @@ TEST(Softmaxes, ShowAnElementMissingFromTheTotal) {
       const Trial right(text);
       Trial wrong(text);
       (at_end ? wrong["src"].back() : wrong["src"].front()) = -HUGE_VAL;
-      EXPECT_FALSE(right.expected()[3].contains(middles(wrong)[3])) << text;
+      EXPECT_FALSE(right.expected()[3].contains(wrong.middles()[3])) << text;
     }
   }
 }

@@ -14,7 +14,9 @@ namespace kiln::bench {
 namespace {
 
 // What Winograd's algorithm may lose besides, relative to the sum of each weight's magnitude times the largest in its
-// channel of the source. Its transforms mix a whole tile, so a small window gets its large neighbours' errors.
+// channel of the source: its transforms mix a whole tile, so a small window gets its large neighbours' errors. They
+// enlarge a rounding up to 176 times. This allows six of those, not the C + 20 of the worst case with C channels, which
+// would hide a missing term. Roundings have either sign, so they add up as the root of their number, as do the terms.
 constexpr double winograd_error = 0x1p-14;
 
 /// The source is batch x groups x inputs x pixels, the weights groups x outputs x inputs x taps.
