@@ -32,6 +32,23 @@ Id descriptor_of(const Matrices& operand, const Index& offset, int64_t depth) {
 
 }  // namespace
 
+int PipelineShape::left_lines(const Matrices& a) const {
+  if (a.is_transposed || a.shared_taps > 1) return rows / slab_rows * a.lines_for_slab();
+  // Rows past a's end are neither fetched nor stored, so their sums may be of whatever follows it.
+  return static_cast<int>(std::min<int64_t>(rows, round_up(a.most_lines, pattern_rows)));
+}
+
+int64_t PipelineShape::bytes_after_stages(const Matrices& a) const {
+  return std::max(int64_t{boxes} * teams * team_groups * ResultBoxes::bytes_each,
+                  int64_t{rows} * box_bytes - stage_bytes(a));
+}
+
+// About 100 KiB in flight keep memory busy. What is left lets the stream's next kernel move in early.
+int64_t PipelineShape::stages(const Matrices& a, const Target& target) const {
+  return std::min(std::clamp<int64_t>(100 * int64_t{1024} / stage_bytes(a), 8, 32),
+                  (target.shared_bytes - bytes_after_stages(a) - pattern_bytes) / stage_bytes(a));
+}
+
 /// A place in the ring. Both roles number their steps alike, from 0, through all of a block's tiles.
 class Pipeline::Cursor {
  public:
@@ -57,33 +74,26 @@ Pipeline::Pipeline(const PipelineShape& shape, const DotAxes& axes, const Matric
     : shape_(shape),
       axes_(axes),
       operands_{a, b},
-
-      // Rows past a's end are neither fetched nor stored, so their sums may be of whatever follows it.
-      staged_lines_{a.is_transposed
-                        ? shape.rows
-                        : static_cast<int>(std::min<int64_t>(shape.rows, round_up(a.most_lines, pattern_rows))),
-                    shape.columns},
+      staged_lines_{shape.left_lines(a), shape.columns},
       stage_depth_(box_bytes / size_of(a.type)),
       steps_(kiln::ceil_div(a.length, stage_depth_)),
-      stage_bytes_(int64_t{staged_lines_[0] + staged_lines_[1]} * box_bytes) {
-  const int64_t boxes = int64_t{shape.boxes} * shape.teams * team_groups * ResultBoxes::bytes_each;
-  const int64_t after_stages = std::max(boxes, int64_t{shape.rows} * box_bytes - stage_bytes_);
-  // About 100 KiB in flight keep memory busy. What is left lets the stream's next kernel move in early.
-  stages_ = std::min(std::clamp<int64_t>(100 * int64_t{1024} / stage_bytes_, 8, 32),
-                     (target().shared_bytes - after_stages - pattern_bytes) / stage_bytes_);
+      stage_bytes_(shape.stage_bytes(a)),
+      stages_(shape.stages(a, target())),
+      barriers_(stages_ * stage_bytes_ + shape.bytes_after_stages(a)) {
   expect(stages_ > 1, "the ring has a stage to fill while another is in use");
-  barriers_ = stages_ * stage_bytes_ + after_stages;
   boxes_ = {axes, stages_ * stage_bytes_, shape.boxes};
 
   ir::ThreadBlock& block = builder().thread_block();
   block = {.groups = shape.groups(), .shared_bytes = barriers_ + pattern_bytes, .cluster = shape.cluster()};
   for (int which = 0; which < 2; ++which) {
     const bool is_paired = shape.is_paired && which == 1;
-    const int rows = operands_[which].is_transposed ? stage_depth_ : staged_lines_[which];
+    const int rows = operands_[which].is_transposed     ? stage_depth_
+                     : operands_[which].shared_taps > 1 ? pattern_rows
+                                                        : staged_lines_[which];
     block.maps.push_back(map_of(operands_[which], is_paired ? rows / 2 : rows, is_paired));
     block.maps.back().rounds_to_tf32 = operands_[which].type == f32;
   }
-  if (result) block.maps.push_back(map_of(*result, strip_rows, false));
+  if (result) block.maps.push_back(map_of(*result, strip_rows / result->map.box_planes, false));
 
   if_(block_member() == 0, [&] {
     const int readers = (shape.take_turns ? 1 : shape.teams) * team_groups;
@@ -101,34 +111,44 @@ void Pipeline::run(const Work& work) {
   if_(team() == shape_.teams, [&] { produce(work); }, [&] { consume(work); });
 }
 
-void Pipeline::fetch(int which, const Lines& lines, const Index& depth, const Index& stage) const {
+void Pipeline::fetch(int which, const Lines& lines, const Index& depth, const Index& to, const Index& barrier) const {
   const Matrices& operand = operands_[which];
   const ir::TensorMap& map = builder().thread_block().maps[which];
   const Index own_rows = map.multicast ? block_position(0) % 2 * map.box_rows : 0;
-  const Index to = shared_memory() + stage * stage_bytes_ + (which * staged_lines_[0] + own_rows) * box_bytes;
   const auto& [line, matrix] = lines;
   for (int first = 0; first < staged_lines_[which]; first += operand.is_transposed ? slab_rows : staged_lines_[which]) {
     const Coordinates from = operand.is_transposed ? Coordinates{line + first, depth + own_rows, matrix[0], matrix[1]}
                                                    : Coordinates{depth, line + own_rows, matrix[0], matrix[1]};
-    load_box(which, from, to + int64_t{first} * box_bytes, full(stage));
+    load_box(which, from, to + (own_rows + first) * box_bytes, barrier);
   }
 }
 
-void Pipeline::fetch(int which, Taps taps, const Index& depth, const Index& stage) const {
+void Pipeline::fetch(int which, Taps taps, const Index& depth, const Index& to, const Index& barrier) {
   taps.channel += depth;
-  load_taps(which, taps, shared_memory() + stage * stage_bytes_, full(stage));
+  load_taps(which, taps, to, barrier);
+}
+
+void Pipeline::fetch(int which, const Patches& patches, const Index& depth, const Index& to, const Index& barrier) const {
+  for (int64_t slab = 0; slab < std::ssize(patches); ++slab) {
+    Coordinates from = patches[slab];
+    from[0] += depth;
+    load_box(which, from, to + slab * operands_[which].lines_for_slab() * box_bytes, barrier);
+  }
 }
 
 void Pipeline::produce(const Work& work) const {
   Cursor at(0, stages_);
   // On the first lap this names the phase before the first, which counts as complete.
   const auto wait_until_free = [&] { wait_for(empty(at.stage()), 1 - at.lap()); };
-  const Pass pass = [&](const std::variant<Lines, Taps>& a, const Lines& b) {
+  const Pass pass = [&](const std::variant<Lines, Taps, Patches>& a, const std::vector<Lines>& b) {
     loop(steps_, [&](const Index& step) {
       wait_until_free();
-      perform(Op::barrier_arrive, stage_bytes_, full(at.stage()).value());
-      std::visit([&](const auto& start) { fetch(0, start, step * stage_depth_, at.stage()); }, a);
-      fetch(1, b, step * stage_depth_, at.stage());
+      const Index stage = at.stage();
+      const Index depth = step * stage_depth_;
+      perform(Op::barrier_arrive, stage_bytes_, full(stage).value());
+      std::visit([&](const auto& start) { fetch(0, start, depth, shared_memory() + stage * stage_bytes_, full(stage)); }, a);
+      for (int tap = 0; tap < std::ssize(b); ++tap)
+        fetch(1, b[tap], depth, shared_memory() + right_offset(stage, tap), full(stage));
       at.advance();
     });
   };
@@ -173,12 +193,14 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
   const auto& [a, b] = operands_;
   const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
   std::vector<ir::Node> products;
-  for (int depth = 0; depth < std::min<int64_t>(stage_depth_, a.length); depth += instruction_bytes / size_of(a.type)) {
-    const ir::TeamProduct product{b.type, a.is_transposed, b.is_transposed, shape_.promotes && depth == 0};
-    for (int slab = 0; slab < shape_.slabs(); ++slab) {
-      const Id left = descriptor_of(a, stage * stage_bytes_ + (first_slab + slab) * slab_bytes, depth);
-      const Id right = descriptor_of(b, stage * stage_bytes_ + int64_t{staged_lines_[0]} * box_bytes, depth);
-      products.push_back(sums[slab].product(left, right, product));
+  for (int tap = 0; tap < a.shared_taps; ++tap) {
+    for (int depth = 0; depth < std::min<int64_t>(stage_depth_, a.length); depth += instruction_bytes / size_of(a.type)) {
+      const ir::TeamProduct product{b.type, a.is_transposed, b.is_transposed, shape_.promotes && depth == 0};
+      for (int slab = 0; slab < shape_.slabs(); ++slab) {
+        const Index line = (first_slab + slab) * a.lines_for_slab() + int64_t{tap} * a.tap_lines;
+        const Id left = descriptor_of(a, stage * stage_bytes_ + line * box_bytes, depth);
+        products.push_back(sums[slab].product(left, descriptor_of(b, right_offset(stage, tap), depth), product));
+      }
     }
   }
   wait_for(full(stage), at.lap());
@@ -187,6 +209,7 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
 
 Tile Pipeline::multiply_by_stages(const Index& first, const Index& steps, const std::function<Scales(const Index&)>& scales) const {
   expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
+  expect(operands_[0].shared_taps == 1, "a stage's sums are short");
   const TeamSums sums = new_sums();
   Cursor at(first, stages_);
   Var totals(Tile::constant(Type::f32, 0).broadcast(sums.layout()));
@@ -229,8 +252,8 @@ std::vector<Tile> Pipeline::multiply(const Index& first, const Index& steps) con
   return tiles;
 }
 
-void Pipeline::store(const Corner& corner, const Tile& results, DataType type) {
-  boxes_.store(result_map, {corner.column, corner.row, corner.batch}, results, type);
+void Pipeline::store(const Coordinates& to, const Tile& results, DataType type) {
+  boxes_.store(result_map, to, results, type);
 }
 
 }  // namespace kiln::tile

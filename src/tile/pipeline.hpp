@@ -21,6 +21,11 @@ struct Matrices {
   bool is_batched;     ///< Otherwise one matrix serves every batch.
   int64_t most_lines;  ///< It may have more, if this is no less than a tile's.
   int64_t length;
+  /// Only for the left operand. With more than one, each slab is a patch of pixels, a pattern wide. Its box is higher
+  /// than that, and serves this many taps, which lie `tap_lines` apart in it.
+  int shared_taps = 1, tap_lines = 0;
+
+  int lines_for_slab() const { return slab_rows + (shared_taps - 1) * tap_lines; }
 };
 
 /// Where a box starts in an operand's matrices, which lie along the last two axes of its map.
@@ -28,8 +33,10 @@ struct Lines {
   Index first;
   std::array<Index, 2> matrix;
 };
-/// Has the whole length of these multiplied. A matmul's tile has one such pass, and a convolution's one for each tap.
-using Pass = std::function<void(const std::variant<Lines, Taps>& a, const Lines& b)>;
+/// The same for the patch of each slab.
+using Patches = std::vector<Coordinates>;
+/// Has the whole length of these multiplied: `a` by a `b` for each tap that shares it. A matmul's tile has one such pass.
+using Pass = std::function<void(const std::variant<Lines, Taps, Patches>& a, const std::vector<Lines>& b)>;
 
 struct PipelineShape {
   /// The tile. A team has one or two slabs of it. Columns are a multiple of 8, of 16 for integers, or of 64 unless
@@ -49,6 +56,11 @@ struct PipelineShape {
   int cluster() const { return is_paired ? 2 : 1; }
   int slabs() const { return rows / slab_rows / (take_turns ? 1 : teams); }
   int groups() const { return teams * team_groups + 1; }
+  /// What a stage holds of the left operand, and of both.
+  int left_lines(const Matrices& a) const;
+  int64_t stage_bytes(const Matrices& a) const { return int64_t{left_lines(a) + a.shared_taps * columns} * box_bytes; }
+  int64_t bytes_after_stages(const Matrices& a) const;
+  int64_t stages(const Matrices& a, const Target& target) const;
 };
 
 class Pipeline {
@@ -80,7 +92,7 @@ class Pipeline {
   void run(const Work& work);
 
   // For `Work::finish`, as `ResultBoxes` has them.
-  void store(const Corner& corner, const Tile& results, DataType type);
+  void store(const Coordinates& to, const Tile& results, DataType type);
   Tile regroup(const Tile& results, DataType type) const { return boxes_.regroup(results, type); }
 
  private:
@@ -93,8 +105,14 @@ class Pipeline {
   Index turn(const Index& team) const { return barrier(2 * stages_ + team); }
 
   void produce(const Work& work) const;
-  void fetch(int which, const Lines& lines, const Index& depth, const Index& stage) const;
-  void fetch(int which, Taps taps, const Index& depth, const Index& stage) const;
+  // Each starts to fill shared memory at `to`, from that depth on.
+  void fetch(int which, const Lines& lines, const Index& depth, const Index& to, const Index& barrier) const;
+  static void fetch(int which, Taps taps, const Index& depth, const Index& to, const Index& barrier);
+  void fetch(int which, const Patches& patches, const Index& depth, const Index& to, const Index& barrier) const;
+  /// In shared memory.
+  Index right_offset(const Index& stage, int tap) const {
+    return stage * stage_bytes_ + int64_t{staged_lines_[0] + tap * staged_lines_[1]} * box_bytes;
+  }
   void consume(const Work& work);
   // For the tile whose steps are those from `first`.
   std::vector<Tile> multiply(const Index& first, const Index& steps) const;

@@ -12,6 +12,7 @@ namespace kiln::ops::convolution {
 namespace {
 
 using namespace tile;
+using enum GpuProduct::Form;
 
 // No parameter has these slots, so only their homes tell where they are.
 constexpr int zero_points_apart = -1, weight_sums = -2;
@@ -83,7 +84,7 @@ void add_weight_sums(Plan::State& plan, const Problem& problem, Space& whole, co
   choose_image_layouts(ones.convolution.src, sums);
   ones.homes[slot::dst] = reserve_scratch(plan, sums, Role::dst);
 
-  const GpuProduct product(ones, ones.space(), true);
+  const GpuProduct product(ones, ones.space(), all_taps);
   GpuAccess access = access_to(product);
   access.load = [&product, usual = access.load](const GpuFeed& feed, const Block& at) {
     if (feed.slot() == slot::weights) return usual(feed, at);
@@ -140,7 +141,7 @@ Layout layout_for_staged(const Problem& problem, const Target& target) {
 }
 
 void add_staged(Plan::State& plan, const Problem& problem, const Target& target) {
-  const GpuProduct product(problem, prepare(plan, problem, target), true);
+  const GpuProduct product(problem, prepare(plan, problem, target), all_taps);
   const GpuAccess access = access_to(product);
   plan.launches.push_back(
       make_launch(plan, target, staged_for(product, access, target, true), staged_for(product, access, target, false)));
@@ -160,7 +161,7 @@ Problem with_best_weights(const Problem& problem, const Target& target) {
 std::string why_not_pipeline(const Problem& problem, const Target& target) {
   if (std::string reason = why_not_staged(problem, target); !reason.empty()) return reason;
   const Problem best = with_best_weights(problem, target);
-  const GpuProduct product(best, space_for(best, target), false);
+  const GpuProduct product(best, space_for(best, target), one_tap);
   const Space& space = product.space();
   const GpuArithmetic arithmetic = arithmetic_of(product, target);
   if (std::string reason = ops::why_not_pipeline(space, arithmetic, target); !reason.empty()) return reason;
@@ -175,7 +176,7 @@ std::string why_not_pipeline(const Problem& problem, const Target& target) {
 Problem with_suitable_weights(Plan::State& plan, const Problem& problem, const Target& target) {
   Problem best = with_best_weights(problem, target);
   const Tensor& weights = problem.convolution.weights;
-  const GpuProduct given(problem, problem.space(), false);
+  const GpuProduct given(problem, problem.space(), one_tap);
   if (weights.type == best.convolution.weights.type && feed_of_windows(given)) return problem;
   const matmul::Placed copy{best.convolution.weights, reserve_scratch(plan, best.convolution.weights, Role::weights)};
   matmul::Steps{&target, problem.thread_limit}.copy({weights, given.whole().home(slot::weights)}, copy, Role::weights)(plan);
@@ -183,16 +184,21 @@ Problem with_suitable_weights(Plan::State& plan, const Problem& problem, const T
   return best;
 }
 
+PipelineSchedule pipeline_for(const GpuProduct& product, const Target& target) {
+  return schedule_pipeline(product.space(), arithmetic_of(product, target), feed_of_windows(product).value(),
+                           access_to(product).finish, target);
+}
+
 void add_pipeline(Plan::State& plan, const Problem& given, const Target& target) {
   const Problem problem = with_suitable_weights(plan, given, target);
   const Space whole = prepare(plan, problem, target);
-  const GpuProduct product(problem, whole, false);
-  const GpuAccess access = access_to(product);
-  const PipelineSchedule schedule = schedule_pipeline(product.space(), arithmetic_of(product, target),
-                                                      feed_of_windows(product).value(), access.finish, target);
+  const bool has_patches = suits_patches(problem) && pipeline_for({problem, whole, patches}, target).cycles <
+                                                         pipeline_for({problem, whole, one_tap}, target).cycles;
+  const GpuProduct product(problem, whole, has_patches ? patches : one_tap);
+  const PipelineSchedule schedule = pipeline_for(product, target);
   const Program program{"pipeline", schedule.blocks * schedule.shape.groups(),
-                        [&] { pipeline_program(product.space(), schedule, access); }};
-  const GpuProduct folded(problem, whole, true);
+                        [&] { pipeline_program(product.space(), schedule, access_to(product)); }};
+  const GpuProduct folded(problem, whole, all_taps);
   plan.launches.push_back(make_launch(plan, target, program, staged_for(folded, access_to(folded), target, false)));
 }
 

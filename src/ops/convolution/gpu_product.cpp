@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "tile/tensor_cores.hpp"
@@ -110,12 +111,13 @@ Tile gather_rows(const Block& at, const std::function<Tile(const Block&)>& gathe
   return concat(GpuProduct::rows, pieces);
 }
 
-GpuProduct::GpuProduct(const Problem& problem, Space whole, bool folds_taps)
-    : problem_(problem), whole_(std::move(whole)), walks_(walks_of(problem)), folds_taps_(folds_taps) {
+GpuProduct::GpuProduct(const Problem& problem, Space whole, Form form)
+    : problem_(problem), whole_(std::move(whole)), walks_(walks_of(problem)), form_(form) {
   Size pixels = whole_[axis::batch].extent;
   int64_t taps = 1;
   int64_t all_phases = 1;
-  for (const Walk& walk : walks_) {
+  for (Walk& walk : walks_) {
+    if (form == Form::patches) walk.outputs = round_up(walk.outputs, patch_side);
     pixels = pixels * walk.outputs;
     taps *= walk.taps;
     all_phases *= walk.phases;
@@ -123,7 +125,7 @@ GpuProduct::GpuProduct(const Problem& problem, Space whole, bool folds_taps)
   space_.add_axis(pixels, false, 'm');
   space_.add_axis(problem.groups);
   space_.add_axis(problem.outputs, false, 'n');
-  space_.add_axis(problem.inputs * (folds_taps ? taps : 1), true, 'k');
+  space_.add_axis(problem.inputs * (form == Form::all_taps ? taps : 1), true, 'k');
   space_.add_axis(all_phases);
   for (const Space::Operand& operand : whole_.operands()) add_operand(operand);
 }
@@ -141,7 +143,7 @@ void GpuProduct::add_operand(Space::Operand operand) {
     operand.ties.clear();
     walk_depth(1);
   } else if (operand.slot == slot::weights) {
-    if (folds_taps_) walk_depth(weights_stride().value_or(1));
+    if (form_ == Form::all_taps) walk_depth(weights_stride().value_or(1));
   } else {
     follow_rows(operand);
     if (!whole_.digits(operand.slot, depth).empty()) {
@@ -159,7 +161,7 @@ void GpuProduct::follow_rows(Space::Operand& operand) const {
   if (stride == 0 && operand.slot != slot::dst) return;
   operand.digits.push_back({rows, 0, stride.value_or(1)});
   const int64_t all_phases = space_.extent(phases);
-  if (stride && all_phases == 1) return;
+  if (stride && all_phases == 1 && form_ != Form::patches) return;
 
   // A course has one position, so a tie puts the phase into that.
   if (all_phases > 1) operand.ties.push_back({rows, all_phases, phases, 1});
@@ -211,10 +213,10 @@ std::array<Grain, 2> GpuProduct::grains(const GpuArithmetic& arithmetic) const {
 
 GpuProduct::Pixel GpuProduct::pixel_at(const Index& row) const {
   Pixel pixel{row};
-  for (size_t which = walks_.size(); which-- > 0;) {
-    pixel.output[which] = pixel.image % walks_[which].outputs;
-    pixel.image = pixel.image / walks_[which].outputs;
-  }
+  const auto take = [&](int64_t count) { return std::exchange(pixel.image, pixel.image / count) % count; };
+  const int side = form_ == Form::patches ? patch_side : 1;
+  for (size_t which = walks_.size(); which-- > 0;) pixel.output[which] = take(side);
+  for (size_t which = walks_.size(); which-- > 0;) pixel.output[which] += take(walks_[which].outputs / side) * side;
   return pixel;
 }
 

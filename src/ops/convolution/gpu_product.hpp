@@ -27,7 +27,7 @@ class Walk {
 
   /// Whether every phase has a tap.
   bool is_dense() const { return !transposed_ || (period_ == whole.stride && whole.taps >= period_); }
-  /// Whether some phases have fewer outputs.
+  /// Whether some of `outputs` lie past the end.
   bool is_ragged() const { return outputs * phases > whole.output; }
 
   Slide whole;
@@ -56,12 +56,20 @@ class GpuProduct {
   /// The axes of `space`. The channels and the groups keep their numbers, which ties name.
   static constexpr int rows = axis::batch, columns = axis::output_channel, depth = axis::input_channel, phases = 4;
 
-  /// `whole` is the problem's space. Unless it `folds_taps` into the depth, that is one tap's.
-  GpuProduct(const Problem& problem, Space whole, bool folds_taps);
+  enum class Form : uint8_t {
+    all_taps,
+    one_tap,  ///< The depth is the channels alone, and the main loop makes a pass for each tap.
+    patches,  ///< The same, but the rows go through one small square of pixels after another.
+  };
+  static constexpr int patch_side = 8;
+
+  /// `whole` is the problem's space.
+  GpuProduct(const Problem& problem, Space whole, Form form);
   // The space's courses refer to it.
   GpuProduct(const GpuProduct&) = delete;
   GpuProduct& operator=(const GpuProduct&) = delete;
 
+  Form form() const { return form_; }
   const Problem& problem() const { return problem_; }
   const Space& whole() const { return whole_; }
   const std::vector<Walk>& walks() const { return walks_; }
@@ -106,7 +114,7 @@ class GpuProduct {
   const Problem& problem_;
   Space whole_;
   std::vector<Walk> walks_;
-  bool folds_taps_;
+  Form form_;
   Space space_;
 };
 

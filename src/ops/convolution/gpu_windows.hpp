@@ -10,11 +10,12 @@
 
 namespace kiln::ops::convolution {
 
-// Each takes a product whose depth is one tap's.
-
-/// Whatever the weights' layout.
+/// For a product of one tap, whatever the weights' layout.
 std::string why_not_windows(const GpuProduct& product);
-/// Nothing if the copy engine cannot address the weights. It refers to the product.
+/// Whether its taps could share patches too. Those that lie above each other then need only one box, which has a few more
+/// rows of pixels.
+bool suits_patches(const Problem& problem);
+/// For a product of either form. Nothing if the copy engine cannot address the weights. It refers to the product.
 std::optional<PipelineFeed> feed_of_windows(const GpuProduct& product);
 
 }  // namespace kiln::ops::convolution

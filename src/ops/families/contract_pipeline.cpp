@@ -62,9 +62,11 @@ double cycles_for(const Space& space, const PipelineShape& shape, const Pipeline
   const std::array per_line{cycles_per_line(feed.src), cycles_per_line(feed.weights)};
   // For each stage. A narrow product waits for its rows to come from shared memory.
   const auto rows = static_cast<double>(std::min<int64_t>(shape.rows, space.extent(dot_axes(space).rows)));
-  const double products = shape.rows * std::max(shape.columns / 32.0, shape.columns / 64.0 + 1);
-  const double fetches = std::max(
-      {rows * per_line[0] + shape.columns * per_line[1] / shape.cluster(), 2.1 * (rows + shape.columns), 100.0});
+  const double left = rows * feed.src.lines_for_slab() / slab_rows;
+  const double right = shape.columns * feed.src.shared_taps;
+  const double products = feed.src.shared_taps * shape.rows * std::max(shape.columns / 32.0, shape.columns / 64.0 + 1);
+  const double fetches =
+      std::max({left * per_line[0] + right * per_line[1] / shape.cluster(), 2.1 * (left + right), 100.0});
   const double steps =
       feed.mean_passes * static_cast<double>(ceil_div(feed.src.length * size_of(feed.src.type), box_bytes));
   // A pair starts later. But it reads less of L2, which leaves power for the clock.
@@ -129,18 +131,24 @@ std::optional<Matrices> matrices_in(const Space& space, int slot) {
   return Matrices{std::move(map), operand.type, is_transposed, is_batched, space.extent(lines), space.extent(length)};
 }
 
-PipelineFeed plain_feed(const Space& space) {
-  const std::optional<Matrices> src = matrices_in(space, slot::src);
-  const std::optional<Matrices> weights = matrices_in(space, slot::weights);
-  if (!src || !weights) throw_internal("both operands suit the copy engine", std::source_location::current());
-  const auto for_each_pass = [&space, is_batched = std::array{src->is_batched, weights->is_batched}](
-                                 const Block& corner, const Pass& pass) {
+PipelineFeed plain_feed(const Space& space, const Matrices& src, const Matrices& weights) {
+  const DotAxes axes = dot_axes(space);
+  const auto batch_at = [&space](const Block& at) { return space.rank() > 3 ? at[batch_axes(space).front()].origin : 0; };
+  const auto for_each_pass = [=, is_batched = std::array{src.is_batched, weights.is_batched}](const Block& corner,
+                                                                                             const Pass& pass) {
     const auto lines = [&](int slot, int axis) {
-      return Lines{corner[axis].origin, {is_batched[slot] ? corner[batch_axes(space).front()].origin : 0}};
+      return Lines{corner[axis].origin, {is_batched[slot] ? batch_at(corner) : 0}};
     };
-    pass(lines(slot::src, dot_axes(space).rows), lines(slot::weights, dot_axes(space).columns));
+    pass(lines(slot::src, axes.rows), {lines(slot::weights, axes.columns)});
   };
-  return {.src = *src, .weights = *weights, .passes = [](const Block&) { return 1; }, .for_each_pass = for_each_pass};
+  return {.src = src,
+          .weights = weights,
+          .dst = matrices_in(space, slot::dst),
+          .passes = [](const Block&) { return 1; },
+          .for_each_pass = for_each_pass,
+          .place_in_dst = [=](const Block& at) {
+            return Coordinates{at[axes.columns].origin, at[axes.rows].origin, batch_at(at)};
+          }};
 }
 
 std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
@@ -159,17 +167,17 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
                                    const Finish& finish, const Target& target) {
   const Matrices& weights = feed.weights;
   const int finishing = finishing_cost(space, arithmetic.sums, finish, target);
-  const int boxes = size_of(space.type(slot::dst)) > 4                        ? 0
-                    : matrices_in(space, slot::dst)                           ? 2
-                    : space.is_contiguous(slot::dst, dot_axes(space).columns) ? 1
-                                                                              : 0;
+  // Regrouped results give each lane the address of every row, which takes too many registers if they follow a course.
+  const DotAxes axes = dot_axes(space);
+  const bool regroups = space.is_contiguous(slot::dst, axes.columns) && space.course(slot::dst, axes.rows) == nullptr;
+  const int boxes = size_of(space.type(slot::dst)) > 4 ? 0 : feed.dst ? 2 : regroups ? 1 : 0;
   std::vector forms{
       PipelineShape{.rows = 2 * slab_rows, .columns = 256, .teams = 2, .boxes = boxes},
       PipelineShape{.rows = 2 * slab_rows, .columns = 128, .teams = 2, .take_turns = true, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
   // Few columns over many passes wait for L2, unless many rows share the weights.
-  if (feed.mean_passes > 1) {
+  if (feed.mean_passes * feed.src.shared_taps > 1) {
     forms.push_back({.rows = 4 * slab_rows, .columns = 128, .teams = 2, .boxes = boxes});
     forms.push_back({.rows = 4 * slab_rows, .columns = 64, .teams = 2, .take_turns = true, .boxes = boxes});
   }
@@ -177,11 +185,12 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
   const int column_step = weights.is_transposed ? 64 : is_integer(weights.type) ? 16 : 8;
   for (PipelineShape shape : forms) {
     shape.promotes = arithmetic.scales_sums || (has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed);
-    if (shape.promotes && (shape.take_turns || shape.slabs() > 1)) continue;
+    if (shape.promotes && (shape.take_turns || shape.slabs() > 1 || feed.src.shared_taps > 1)) continue;
     if (shape.promotes) shape.columns /= 2;
     for (; shape.columns > 0; shape.columns -= column_step) {
       // A scale for each column takes registers too.
       if (shape.columns > 96 && !columns_share_scales(space, shape.columns)) continue;
+      if (shape.stages(feed.src, target) < 3) continue;
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
         const double cycles = cycles_for(space, shape, feed, target, finishing);
@@ -193,6 +202,7 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
     }
   }
 
+  if (best.shape.rows == 0) return best;
   best.feed = feed;
   const int64_t clusters = target.processors / best.shape.cluster();
   best.blocks = static_cast<int>(space.is_known() ? std::min(clusters, joint_tiles(space, best.shape)) : clusters) *
@@ -205,8 +215,7 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
   const PipelineFeed& feed = schedule.feed;
   const PipelineShape& shape = schedule.shape;
   const DotAxes axes = dot_axes(space);
-  const std::optional<Matrices> result = matrices_in(space, slot::dst);
-  Pipeline pipeline(shape, axes, feed.src, feed.weights, result);
+  Pipeline pipeline(shape, axes, feed.src, feed.weights, feed.dst);
   const Index m = space[axes.rows].extent.index();
   const int64_t n = space.extent(axes.columns);
   const int joint_rows = shape.rows * shape.cluster();
@@ -238,12 +247,12 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
     }
     return block;
   };
-  const auto element_at = [&](const Pipeline::Corner& corner) {
-    return block_at(corner, {}, {.origin = corner.row}, {.origin = corner.column});
+  const auto tile_at = [&](const Pipeline::Corner& corner) {
+    return block_at(corner, {}, Range::whole(corner.row, shape.rows), {.origin = corner.column});
   };
-  const auto passes = [&](const Pipeline::Corner& corner) { return feed.passes(element_at(corner)); };
+  const auto passes = [&](const Pipeline::Corner& corner) { return feed.passes(tile_at(corner)); };
   const auto for_each_pass = [&](const Pipeline::Corner& corner, const Pass& pass) {
-    feed.for_each_pass(element_at(corner), pass);
+    feed.for_each_pass(tile_at(corner), pass);
   };
 
   // What the post-ops read should be in L2 by the time that they run. Each lane asks for its own cache lines.
@@ -271,8 +280,7 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
     return inner_scales(space, columns_share_scales(space, shape.columns) ? first_column : strip);
   };
   const auto finish_strip = [&](const Pipeline::Strip& strip) {
-    const Pipeline::Corner& corner = strip.corner;
-    const Block whole = strip_at(corner);
+    const Block whole = strip_at(strip.corner);
     // A little at a time, so that the results need few registers beside the sums.
     const DataType type = space.type(slot::dst);
     const int width = box_bytes / size_of(type) / whole.unit(axes.columns);
@@ -282,8 +290,8 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
       const Tile results = map(strip.sums.slice(axes.columns, reg, count), part, access.finish);
       if (shape.boxes == 0 || count < width) {
         access.dst(part).store(part, results);
-      } else if (result) {
-        pipeline.store({corner.batch, corner.row, part[axes.columns].origin}, results, type);
+      } else if (feed.dst) {
+        pipeline.store(feed.place_in_dst(part), results, type);
       } else {
         const Block rows = part.with_spread(TileLayout().with_lanes(axes.columns, target().lanes));
         access.dst(rows).bits().store(rows, pipeline.regroup(results, type));

@@ -12,13 +12,16 @@
 
 namespace kiln::ops {
 
-/// A product's operands, as the copy engine fetches them. The functions are given the corner of a tile, and are as
-/// `Pipeline::Work` has them.
+/// A product's tensors, as the copy engine moves them.
 struct PipelineFeed {
   tile::Matrices src, weights;
+  std::optional<tile::Matrices> dst;
   double mean_passes = 1;
+  // These two are given the corner of a tile, with its count of rows, and are as `Pipeline::Work` has them.
   std::function<tile::Index(const tile::Block&)> passes;
   std::function<void(const tile::Block&, const tile::Pass&)> for_each_pass;
+  /// Where a block starts in dst's map.
+  std::function<tile::Coordinates(const tile::Block&)> place_in_dst;
 };
 
 struct PipelineSchedule {
@@ -26,7 +29,7 @@ struct PipelineSchedule {
   tile::PipelineShape shape;
   int band = 1;  ///< Tiles are taken down bands of this many rows of them, so that those in flight share L2.
   int blocks = 1;
-  double cycles = 0;  ///< An estimate, if memory keeps up.
+  double cycles = 0;  ///< An estimate, if memory keeps up. It is infinite if no tile fits.
 };
 
 /// The tensor in `slot`, which is src, weights or dst, along the named axes and the first of the others; unless the
@@ -34,8 +37,8 @@ struct PipelineSchedule {
 std::optional<tile::Matrices> matrices_in(const Space& space, int slot);
 /// Gives the map one more axis, unless the copy engine cannot step along that.
 bool add_axis(ir::TensorMap& map, const Size& extent, const Size& stride);
-/// For operands that both have such matrices. It refers to the space.
-PipelineFeed plain_feed(const Space& space);
+/// One pass over those operands, which lie as `matrices_in` has them. It refers to the space.
+PipelineFeed plain_feed(const Space& space, const tile::Matrices& src, const tile::Matrices& weights);
 
 /// Apart from operands that do not suit the copy engine, or are not stored as they are multiplied.
 std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target);

@@ -83,7 +83,9 @@ Scheduled schedule(MainLoop loop, const Product& product, Target target, bool is
     return {{gpu_kernels[static_cast<int>(loop)], groups, [=, &space] { program(space, chosen, rest); }}, chosen.cycles};
   };
   if (loop == MainLoop::pipeline) {
-    const PipelineSchedule chosen = schedule_pipeline(space, arithmetic, plain_feed(space), access.finish, target);
+    const PipelineFeed feed =
+        plain_feed(space, matrices_in(space, slot::src).value(), matrices_in(space, slot::weights).value());
+    const PipelineSchedule chosen = schedule_pipeline(space, arithmetic, feed, access.finish, target);
     return bind(chosen.blocks * chosen.shape.groups(), pipeline_program, chosen, access);
   }
   if (loop == MainLoop::staged) {
