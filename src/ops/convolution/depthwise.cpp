@@ -7,7 +7,9 @@
 #include "ops/convolution/problem.hpp"
 #include "ops/families/multiplicand.hpp"
 #include "ops/families/stencil.hpp"
+#include "tile/convert.hpp"
 #include "tile/dot.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::ops::convolution {
 namespace {
@@ -75,6 +77,25 @@ void choose_dot(Stencil& stencil, const Target& target) {
   };
 }
 
+/// Where each vector of results reads only its own channels of the source, lanes pick their inputs from one load.
+void load_whole_groups(Stencil& stencil, const Problem& problem, const Target& target) {
+  const Space& space = stencil.space;
+  const int inputs = space.axis_named('k');
+  const int64_t count = problem.inputs;
+  if (count == 1 || count != problem.outputs || target.lanes % count != 0 || !space.is_contiguous(slot::src, inputs) ||
+      !problem.convolution.src.layout.blocks().empty() || ir::is_wide(register_type(space.type(slot::src))))
+    return;
+  stencil.load_channels = [&space, inputs, count](const Block& at) {
+    std::vector<Digit> digits;
+    for (const Space::Digit& digit : space.operand(slot::src).digits) {
+      if (digit.axis != inputs) digits.push_back({digit.axis, digit.extent, digit.stride.index()});
+    }
+    const Tile all = View(space.view(slot::src).address(), space.type(slot::src), std::move(digits)).load(at);
+    const Tile own = (lane_numbers() & static_cast<double>(-count)) + to_tile(at[inputs].origin);
+    return for_each_register({.op = ir::Op::lookup, .type = all.type()}, {all, own});
+  };
+}
+
 void add(Plan::State& plan, const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   Stencil stencil(with_all_channels(problem).value(), axis::group);
@@ -101,6 +122,7 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
   stencil.weights = [&](const Block& at) { return weights.load(at, type); };
   stencil.finish = finish_of(space, c.post_ops);
   choose_dot(stencil, target);
+  load_whole_groups(stencil, problem, target);
   add_stencil(plan, "depthwise", stencil, target, problem.thread_limit);
 }
 

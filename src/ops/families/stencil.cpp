@@ -32,19 +32,52 @@ struct Operands {
 class Results {
  public:
   Results(const Stencil& stencil, const StencilSchedule& schedule, const Operands& operands, const Block& at)
-      : stencil_(stencil), schedule_(schedule), operands_(operands), at_(at) {}
+      : stencil_(stencil), schedule_(schedule), operands_(operands), at_(at), strip_(schedule.strip) {
+    Window window = stencil.window(strip_);
+    if (!schedule.unrolls) {
+      window.taps = 1;
+      find_uses(window, 0, false);
+    } else if (at[strip_].origin.constant()) {
+      find_uses(window, window.start(at[strip_].origin).form().constant, true);
+    } else {
+      origin_ = at[strip_].origin * window.stride / window.spacing;
+      find_uses(window, -window.before, false);
+    }
+  }
 
   void write() {
-    const int strip = schedule_.strip;
-    const Block one = at_.with(strip, {at_[strip].origin});
+    const Block one = at_.with(strip_, {schedule_.unrolls ? origin_ : at_[strip_].origin});
     const Tile nothing = Tile::constant(stencil_.type, stencil_.nothing).broadcast(one.layout());
-    for (int result = 0; result < at_[strip].size; ++result) totals_.emplace_back(nothing);
+    const size_t results = at_[strip_].size;
+    while (totals_.size() < (schedule_.separates ? uses_.size() : results)) totals_.emplace_back(nothing);
     add_taps(stencil_.windows.begin(), one);
-    const std::vector<Tile> totals(totals_.begin(), totals_.end());
-    stencil_.space.view(slot::dst).store(at_, map(concat(strip, totals), at_, stencil_.finish));
+    std::vector<Tile> totals(totals_.begin(), totals_.end());
+    if (schedule_.separates) totals = combine_columns(totals, nothing);
+    stencil_.space.view(slot::dst).store(at_, map(concat(strip_, totals), at_, stencil_.finish));
   }
 
  private:
+  /// A result of the strip that a word of terms serves, and the entry of the weights that goes with it.
+  struct Use {
+    int result;
+    int64_t entry;
+  };
+
+  /// For a strip whose first tap lies at `start`. `is_placed` says that this counts from the source's start.
+  void find_uses(const Window& window, int64_t start, bool is_placed) {
+    const int fields = schedule_.fields;
+    for (int result = 0; result < at_[strip_].size; ++result) {
+      for (int64_t tap = 0; tap < window.taps; ++tap) {
+        const int64_t place = start + result * window.stride + tap * window.dilation;
+        const int64_t position = place / window.spacing;
+        if (place % window.spacing != 0 || (is_placed && (position < 0 || position >= window.input))) continue;
+        const int64_t field = (position % fields + fields) % fields;
+        std::vector<Use>& own = uses_[(position - field) / fields];
+        if (own.empty() || own.back().result != result) own.push_back({result, tap + fields - 1 - field});
+      }
+    }
+  }
+
   /// Visits the taps that meet the source; or all, along an axis where the results of a tile differ in that.
   void for_each_tap(int axis, const Window& window, const Block& at, const BlockBody& body) const {
     const auto visit = [&](const Index& tap, const Index& position) {
@@ -54,7 +87,7 @@ class Results {
       body(window.tap_axis == no_axis ? moved : moved.with(window.tap_axis, {tap}));
     };
     const Index start = window.start(at[axis].origin);
-    if (at.unit(axis) > 1 || axis == schedule_.strip || (window.spacing == 1 && !window.leaves_input()))
+    if (at.unit(axis) > 1 || axis == strip_ || (window.spacing == 1 && !window.leaves_input()))
       return loop(window.taps, [&](const Index& tap) { visit(tap, start + tap * window.dilation); });
     if (window.spacing == 1) {
       const Index first = taps_in(window, 0 - start);
@@ -72,7 +105,7 @@ class Results {
   void add_taps(std::map<int, Window>::const_iterator next, const Block& at) {
     if (next == stencil_.windows.end()) return add_strip(at);
     const auto rest = [&](const Block& tap) { add_taps(std::next(next), tap); };
-    next->first == schedule_.strip&& schedule_.unrolls ? rest(at) : for_each_tap(next->first, next->second, at, rest);
+    next->first == strip_&& schedule_.unrolls ? rest(at) : for_each_tap(next->first, next->second, at, rest);
   }
 
   Tile added(const Tile& total, const Tile& term, const Tile& weight) const {
@@ -84,63 +117,51 @@ class Results {
                              {term, weight, total});
   }
 
-  /// A result of the strip that a word of terms serves, and the entry of the weights that goes with it.
-  struct Use {
-    int result;
-    int64_t entry;
-  };
-
-  /// By word, for a strip whose first tap lies at `start`. `is_placed` says that this counts from the source's start.
-  std::map<int64_t, std::vector<Use>> find_uses(const Window& window, int64_t start, bool is_placed) const {
-    const int fields = schedule_.fields;
-    std::map<int64_t, std::vector<Use>> uses;
-    for (int result = 0; result < std::ssize(totals_); ++result) {
-      for (int64_t tap = 0; tap < window.taps; ++tap) {
-        const int64_t place = start + result * window.stride + tap * window.dilation;
-        const int64_t position = place / window.spacing;
-        if (place % window.spacing != 0 || (is_placed && (position < 0 || position >= window.input))) continue;
-        const int64_t field = (position % fields + fields) % fields;
-        std::vector<Use>& own = uses[(position - field) / fields];
-        if (own.empty() || own.back().result != result) own.push_back({result, tap + fields - 1 - field});
-      }
-    }
-    return uses;
-  }
-
   void add_strip(const Block& at) {
-    const int strip = schedule_.strip;
-    Window window = stencil_.window(strip);
-    Index origin = at[strip].origin;
-    int64_t start = 0;
-    const bool is_placed = schedule_.unrolls && origin.constant();
-    if (!schedule_.unrolls) {
-      window.taps = 1;
-    } else if (is_placed) {
-      start = window.start(std::exchange(origin, 0)).form().constant;
-    } else {
-      origin = origin * window.stride / window.spacing;
-      start = -window.before;
-    }
-    const Strip terms = operands_.terms(at.with(strip, {origin}));
+    const Strip terms = operands_.terms(at);
     std::vector<Tile> totals(totals_.begin(), totals_.end());
     std::map<int64_t, Tile> weights;
-    const bool has_entries = schedule_.unrolls && window.tap_axis != no_axis;
-    for (const auto& [word, uses] : find_uses(window, start, is_placed)) {
+    const int entries = schedule_.unrolls ? stencil_.window(strip_).tap_axis : no_axis;
+    auto column = totals.begin();
+    for (const auto& [word, uses] : uses_) {
       const Tile term = terms(word);
+      if (schedule_.separates) {
+        *column = combine(stencil_.reducer, *column, term);
+        ++column;
+        continue;
+      }
       for (const auto& [result, entry] : uses) {
         if (stencil_.weights && !weights.contains(entry))
-          weights.emplace(entry, operands_.weights(has_entries ? at.with(window.tap_axis, {entry}) : at));
+          weights.emplace(entry, operands_.weights(entries == no_axis ? at : at.with(entries, {entry})));
         Tile& total = totals[result];
         total = stencil_.weights ? added(total, term, weights.at(entry)) : combine(stencil_.reducer, total, term);
       }
     }
-    for (size_t result = 0; result < totals.size(); ++result) totals_[result] = totals[result];
+    for (size_t which = 0; which < totals.size(); ++which) totals_[which] = totals[which];
+  }
+
+  /// The results, from a total for each word.
+  std::vector<Tile> combine_columns(std::span<const Tile> columns, const Tile& nothing) const {
+    std::vector<Tile> results(at_[strip_].size, nothing);
+    std::vector<bool> has_begun(results.size());
+    auto column = columns.begin();
+    for (const auto& [word, uses] : uses_) {
+      for (const Use& use : uses) {
+        results[use.result] = has_begun[use.result] ? combine(stencil_.reducer, results[use.result], *column) : *column;
+        has_begun[use.result] = true;
+      }
+      ++column;
+    }
+    return results;
   }
 
   const Stencil& stencil_;
   const StencilSchedule& schedule_;
   const Operands& operands_;
   const Block& at_;
+  int strip_;
+  Index origin_;                              // The source's position that words are counted from.
+  std::map<int64_t, std::vector<Use>> uses_;  // By word.
   std::vector<Var> totals_;
 };
 
@@ -173,22 +194,18 @@ void run_on_cpu(const Stencil& stencil, const StencilSchedule& schedule) {
   if (schedule.stages) stage.emplace(stencil, schedule, target()).prepare();
   std::vector<Cut> cuts;
   for (const int axis : schedule.order) cuts.push_back({axis, schedule.box[axis]});
-  std::vector<int> outer = schedule.order;
-  std::erase_if(outer, [&](int axis) { return axis == strip || axis == schedule.lanes(); });
-  std::ranges::stable_partition(outer, [&](int axis) { return axis != schedule.march; });
 
+  WeightTable weights(stencil, schedule);
   for_each_piece(space.region(schedule.steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
-    std::optional<WeightTable> table;
-    if (stencil.weights) table.emplace(stencil, schedule, piece[stencil.channels]);
+    const std::optional<View> table = stencil.weights ? std::optional(weights.for_piece(piece)) : std::nullopt;
     const auto in_place = [&](const Block& at) -> Strip {
-      return [&stencil, strip, at, src = space.view(slot::src)](int64_t word) {
-        const Block place = at.with(strip, {at[strip].origin + word});
-        return stencil.term(src.load(place), place);
-      };
+      return [&stencil, strip, at](int64_t word) { return stencil.terms(at.with(strip, {at[strip].origin + word})); };
     };
     const Operands operands{[&](const Block& at) { return stage ? stage->strip(piece, at) : in_place(at); },
                             [&](const Block& at) { return table->load(at); }};
-    for_each_block(Block(space.rank(), schedule.spread), pick(piece, outer), [&](const Block& row) {
+    Block corner(space.rank(), schedule.spread);
+    for (const int axis : schedule.order) corner = corner.with(axis, {piece[axis].begin});
+    for_each_block(corner, piece[schedule.march], [&](const Block& row) {
       if (stage) stage->fill(piece, row);
       for_each_strip(stencil, schedule, piece[strip], [&](const Range& range) {
         for_each_block(row.with(strip, range), piece[schedule.lanes()],
@@ -251,6 +268,10 @@ double Stencil::taps() const {
   double count = 1;
   for (const auto& [axis, w] : windows) count *= static_cast<double>(w.taps) / static_cast<double>(w.spacing);
   return count;
+}
+
+Tile Stencil::terms(const Block& at) const {
+  return term(load_channels && at.lane_axis() == channels ? load_channels(at) : space.view(slot::src).load(at), at);
 }
 
 Tile count_taps(const Window& window, const Block& at, int axis) {

@@ -31,6 +31,8 @@ struct Stencil {
   Window window(int axis) const;
   /// Of one result, on average.
   double taps() const;
+  /// Inside a CPU's kernel: the terms at those positions of the source.
+  tile::Tile terms(const tile::Block& at) const;
 
   Space space;
   int channels;  ///< The one axis of the results that weights vary along.
@@ -44,6 +46,8 @@ struct Stencil {
   /// From the source's elements, and where they lie.
   std::function<tile::Tile(const tile::Tile&, const tile::Block&)> term;
   bool term_is_element = false;  ///< It only changes the type.
+  /// If there is one, a CPU loads the elements with it, rather than through their view, where lanes are channels.
+  std::function<tile::Tile(const tile::Block&)> load_channels;
   /// If there are any, they multiply the terms, and there are at most `most_weights` for each channel.
   std::function<tile::Tile(const tile::Block&)> weights;
   /// An integer instruction whose operands hold every term and every weight; or null.

@@ -15,6 +15,7 @@ namespace kiln::ops {
 namespace {
 
 constexpr int batch = 0;
+constexpr int64_t most_unrolled_taps = 32;
 constexpr int64_t largest_stage = 8 << 20;
 /// Beyond this stride, sorting a row into its phases costs more than a transposition.
 constexpr int64_t most_phases = 8;
@@ -34,7 +35,9 @@ std::vector<int> image_axes(const Stencil& stencil) {
 }
 
 /// Where the source has a spacing, each result of a strip has taps of its own, so those cannot be a loop.
-bool can_be_strip(const Window& window) { return window.spacing == 1 || (window.spacing <= 16 && window.taps <= 32); }
+bool can_be_strip(const Window& window) {
+  return window.spacing == 1 || (window.spacing <= 16 && window.taps <= most_unrolled_taps);
+}
 
 int choose_strip(const Stencil& stencil, int lanes) {
   std::vector<int> axes = image_axes(stencil);
@@ -43,6 +46,12 @@ int choose_strip(const Stencil& stencil, int lanes) {
   });
   std::ranges::stable_partition(axes, [&](int axis) { return stencil.has_window(axis); });
   return axes.empty() ? stencil.spare : axes.front();
+}
+
+bool is_separable(const Stencil& stencil, int strip) {
+  const Window along = stencil.window(strip);
+  return !stencil.weights && along.stride == 1 && along.dilation == 1 && along.taps > 1 &&
+         stencil.taps() > static_cast<double>(along.taps);
 }
 
 /// Source elements for each result.
@@ -98,7 +107,8 @@ class Planner {
       : stencil_(stencil), space_(stencil.space), target_(target), lanes_(lanes), along_(stencil.window(strip)) {
     s_.spread = tile::TileLayout().with_lanes(lanes, target.lanes);
     s_.strip = strip;
-    s_.unrolls = along_.spacing > 1 || along_.taps < target.vector_registers / 2;
+    s_.unrolls = along_.taps <= most_unrolled_taps;
+    s_.separates = is_separable(stencil, strip) && along_.taps <= registers() / 2;
     s_.order = loop_order(space_);
     s_.steps.assign(space_.rank(), 1);
     s_.steps[lanes] = target.lanes;
@@ -109,30 +119,32 @@ class Planner {
   }
 
   /// Returns whether it can.
-  bool read_directly() {
+  bool read_directly(int most_vectors, int most_edges) {
     if (stencil_.has_window(lanes_) || (!s_.unrolls && along_.leaves_input())) return false;
     const int block = short_block(stencil_, lanes_, target_);
-    shape_tile(block > 0 ? 1 : stencil_.weights ? 2 : 4);
+    shape_tile(block > 0 ? 1 : most_vectors);
     if (block > 0) s_.steps[lanes_] = block;
     // Each strip at an edge is traced apart.
     const auto [first, end] = inner_strips(along_, s_.steps[s_.strip]);
-    return first + ceil_div(along_.output, s_.steps[s_.strip]) - end <= 3;
+    return first + ceil_div(along_.output, s_.steps[s_.strip]) - end <= most_edges;
   }
 
-  /// Returns whether the stage is of a reasonable size.
-  bool stage() {
+  /// Returns the bytes that the smallest box needs.
+  int64_t stage() {
     s_.stages = true;
     s_.transposes = !space_.is_contiguous(slot::src, lanes_) && space_.is_contiguous(slot::src, s_.strip) &&
                     stencil_.window(lanes_).stride == 1;
     const bool joins = stencil_.dot != nullptr && s_.unrolls && along_.taps > 1 && along_.dilation == 1;
     s_.fields = joins && along_.spacing == 1 ? stencil_.dot->depth : 1;
-    shape_tile(1);
+    // A stride makes the stage of a long strip too large to hold whole rows.
+    shape_tile(stencil_.has_window(lanes_) && along_.stride > 1 && s_.fields == 1 ? 2 : 1);
     const int vectors = s_.steps[lanes_] / target_.lanes;
     const bool is_in_blocks = space_.digits(slot::src, lanes_).size() > 1;
-    s_.staged_vectors = vectors;
-    if (!s_.transposes && !is_in_blocks) s_.staged_vectors *= even_part(ceil_div(all_vectors(), vectors), 4 / vectors);
-    start_box();
-    return bytes() <= largest_stage;
+    for (int most = s_.transposes || is_in_blocks ? 1 : 4 / vectors;; --most) {
+      s_.staged_vectors = vectors * even_part(ceil_div(all_vectors(), vectors), most);
+      start_box();
+      if (most <= 1 || 2 * bytes() <= room()) return bytes();
+    }
   }
 
   StencilSchedule finish(int thread_limit) {
@@ -147,24 +159,27 @@ class Planner {
   }
 
  private:
+  int registers() const { return target_.vector_registers / (ir::is_wide(stencil_.type) ? 2 : 1); }
+  /// The rest of the first cache is for the lines of the tensors that pass through it.
+  int64_t room() const { return target_.l1_bytes / 2; }
   int64_t all_vectors() const { return ceil_div(space_.extent(lanes_), target_.lanes); }
   /// The fewest results along the strip whose source positions are a multiple of `unit`.
   int64_t results_to_align(int64_t unit) const { return along_.spacing * unit / std::gcd(unit, along_.stride); }
 
   /// Results and the weights of one row of taps share the registers. A longer strip would only be more code.
   void shape_tile(int wanted_vectors) {
-    const int registers = target_.vector_registers / (ir::is_wide(stencil_.type) ? 2 : 1);
     const int taps = s_.unrolls ? static_cast<int>(along_.taps) : 1;
-    const int held = stencil_.weights ? std::min(taps + s_.fields - 1, registers / 2) : 0;
+    const int held = stencil_.weights ? std::min(taps + s_.fields - 1, registers() / 2) : s_.separates ? taps - 1 : 0;
     const int most = std::clamp(112 / taps, 8, 16);
-    const auto longest = [&](int vectors) { return std::min(most, registers - 2 - (held + 1) * vectors) / vectors; };
+    const auto longest = [&](int vectors) { return std::min(most, registers() - 2 - (held + 1) * vectors) / vectors; };
     int vectors = even_part(all_vectors(), wanted_vectors);
     if (longest(vectors) < std::max(taps, 3)) vectors = 1;
     const int64_t multiple = results_to_align(s_.fields);
     int64_t length =
         along_.output <= longest(vectors) ? along_.output : even_piece(along_.output, longest(vectors), multiple);
     // Strips that divide the axis leave no tail to trace.
-    for (int64_t other = length; along_.output % length != 0 && other * vectors >= 8; other -= multiple) {
+    for (int64_t other = length; along_.output % length != 0 && 8 * other * vectors >= 3 * registers();
+         other -= multiple) {
       if (along_.output % other == 0) length = other;
     }
     int most_vectors = vectors;
@@ -188,19 +203,16 @@ class Planner {
   void start_box() {
     s_.box.assign(space_.rank(), 1);
     for (const int axis : {lanes_, s_.strip}) set_box(axis, unit(axis));
-    // Weights are laid out a vector of channels at a time, whichever way the lanes lie.
-    if (stencil_.weights && lanes_ != stencil_.channels) set_box(stencil_.channels, target_.lanes);
     set_box(s_.march, whole(s_.march));
   }
 
-  /// Makes the box as long as `limit` and the first cache allow.
+  /// Makes the box as long as `limit` and the room allow.
   void grow(int axis, int64_t limit) {
-    const int64_t room = target_.l1_bytes * 5 / 8;
     int64_t fitting = ceil_div(s_.box[axis], unit(axis));
     for (int64_t beyond = ceil_div(std::min(limit, whole(axis)), unit(axis)) + 1; fitting + 1 < beyond;) {
       const int64_t middle = (fitting + beyond) / 2;
       set_box(axis, middle * unit(axis));
-      (bytes() <= room ? fitting : beyond) = middle;
+      (bytes() <= room() ? fitting : beyond) = middle;
     }
     set_box(axis, even_piece(whole(axis), fitting * unit(axis), unit(axis)));
   }
@@ -255,17 +267,22 @@ class Planner {
   StencilSchedule s_;
 };
 
-/// A stage pays where it saves converting each element for several rows of taps, or where lanes are not neighbours.
+/// Whether the lanes are neighbours in the source.
+bool has_vectors(const Space& space, int lanes) {
+  return space.is_contiguous(slot::src, lanes) && space.course(slot::src, lanes) == nullptr;
+}
+
+/// A stage pays where it saves gathering or converting each element for several rows of taps.
 bool prefers_direct(const Stencil& stencil, int lanes, int strip, const Target& target) {
   const Space& space = stencil.space;
   if (short_block(stencil, lanes, target) > 0) return true;
-  if (!space.is_contiguous(slot::src, lanes) || space.course(slot::src, lanes) != nullptr) return false;
+  if (!has_vectors(space, lanes)) return false;
   if (stencil.term_is_element && size_in_bits(space.type(slot::src)) >= 32) return true;
   double uses = 1;
   for (const auto& [axis, w] : stencil.windows) {
     if (axis != strip) uses *= static_cast<double>(w.taps) / static_cast<double>(w.output > 1 ? w.stride : w.taps);
   }
-  return uses <= 1.5;
+  return uses <= (stencil.term_is_element && stencil.dot == nullptr ? 3 : 1.5);
 }
 
 StencilSchedule schedule_for_gpu(const Stencil& stencil, const Target& target) {
@@ -282,6 +299,7 @@ StencilSchedule schedule_for_gpu(const Stencil& stencil, const Target& target) {
     }
     bits = std::min<int64_t>(bits * space.extent(axis), 256);
   }
+  s.separates = is_separable(stencil, s.strip);
   s.spread = spread_over_image(space, [&](int axis) { return stencil.has_window(axis); }, s.strip, target);
   double tiles = 1;
   for (int axis = 0; axis < space.rank(); ++axis) s.steps.push_back(s.spread.unit(axis));
@@ -340,11 +358,16 @@ StencilSchedule schedule_stencil(const Stencil& stencil, const Target& target, i
   if (target.is_gpu()) return schedule_for_gpu(stencil, target);
   const int lanes = choose_lanes(stencil, target);
   const int strip = choose_strip(stencil, lanes);
-  if (Planner direct(stencil, target, lanes, strip);
-      prefers_direct(stencil, lanes, strip, target) && direct.read_directly())
+  Planner direct(stencil, target, lanes, strip);
+  Planner staged = direct;
+  const int64_t bytes = staged.stage();
+  // The gaps of a dilated window can push a stage out of the first cache.
+  const bool is_sparse =
+      bytes > target.l1_bytes && stencil.window(strip).dilation > 1 && has_vectors(stencil.space, lanes);
+  if ((is_sparse || prefers_direct(stencil, lanes, strip, target)) &&
+      (direct.read_directly(stencil.weights ? 2 : 4, 3) || direct.read_directly(1, is_sparse ? 8 : 3)))
     return direct.finish(thread_limit);
-  if (Planner staged(stencil, target, lanes, strip); staged.stage()) return staged.finish(thread_limit);
-  return schedule_plainly(stencil, target, thread_limit);
+  return bytes <= largest_stage ? staged.finish(thread_limit) : schedule_plainly(stencil, target, thread_limit);
 }
 
 }  // namespace kiln::ops

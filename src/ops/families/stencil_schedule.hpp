@@ -12,7 +12,9 @@ namespace kiln::ops {
 struct StencilSchedule {
   tile::TileLayout spread;
   int strip = tile::no_axis;
-  bool unrolls = true;     ///< If not, the strip's taps are a loop too.
+  bool unrolls = true;  ///< If not, the strip's taps are a loop too.
+  /// With no weights, the loops can total each position along the strip, and leave its taps until they are done.
+  bool separates = false;
   std::vector<int> steps;  ///< The tile's size along each axis.
   std::vector<int> order;  ///< The axes of the results, slowest first.
   int threads = 1;

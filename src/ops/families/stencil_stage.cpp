@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "kiln/tile/control.hpp"
 #include "tile/convert.hpp"
 #include "tile/shuffles.hpp"
 
@@ -26,6 +25,10 @@ Tile word_from(const Tile& numbers, int axis, int size, int first, int count, in
   return word;
 }
 
+int64_t channels_in_table(const Stencil& stencil, const StencilSchedule& schedule, const Target& target) {
+  return round_up(schedule.box[stencil.channels], target.lanes);
+}
+
 struct TableAxis {
   int axis;
   int64_t entries;
@@ -33,7 +36,7 @@ struct TableAxis {
 
 /// Fastest first.
 std::vector<TableAxis> table_axes(const Stencil& stencil, const StencilSchedule& schedule, const Target& target) {
-  std::vector<TableAxis> axes{{stencil.channels, round_up(schedule.box[stencil.channels], target.lanes)}};
+  std::vector<TableAxis> axes{{stencil.channels, channels_in_table(stencil, schedule, target)}};
   for (const auto& [axis, window] : stencil.windows)
     axes.push_back({window.tap_axis, window.taps + (axis == schedule.strip ? schedule.fields - 1 : 0)});
   return axes;
@@ -97,13 +100,15 @@ Stage::Stage(const Stencil& stencil, const StencilSchedule& schedule, const Targ
                      phases * schedule.staged_vectors);
       }()),
       along_(stencil, schedule.strip, schedule.box[schedule.strip], schedule.strip_unit(target),
-             schedule.strip_unit(target)) {
+             schedule.strip_unit(target)),
+      inputs_(stencil.spare) {
   // A size that would overflow need only come out too large.
   const auto times = [](int64_t a, int64_t b) { return std::min(a, (int64_t{1} << 50) / b) * b; };
   bytes_ = times(along_.units * along_.unit / schedule.fields, std::min(row_bytes(), int64_t{1} << 40));
   for (const auto& [axis, window] : stencil.windows) {
     if (axis == across_.axis || axis == along_.axis) continue;
     const int64_t positions = std::max<int64_t>(1, std::min(ceil_div(window.span(), window.spacing), window.input));
+    if (window.tap_axis == axis) inputs_ = axis;
     rings_.push_back({axis, positions, bytes_});
     bytes_ = times(bytes_, std::min(positions, int64_t{1} << 40));
   }
@@ -146,6 +151,7 @@ void Stage::fill(const Region& piece, const Block& at) const { fill_rings(piece,
 void Stage::fill_rings(const Region& piece, const Block& at, size_t ring) const {
   if (ring == 0) return fill_slab(piece, at);
   const int axis = rings_[ring - 1].axis;
+  if (axis == inputs_) return fill_rings(piece, at, ring - 1);
   const Window window = stencil_.window(axis);
   const Index start = window.start(at[axis].origin);
   Index from = start;
@@ -156,7 +162,7 @@ void Stage::fill_rings(const Region& piece, const Block& at, size_t ring) const 
   loop(end - first, [&](const Index& turn) { fill_rings(piece, at.with(axis, {first + turn}), ring - 1); });
 }
 
-void Stage::fill_slab(const Region& piece, const Block& at) const {
+void Stage::clear_border(const Region& piece, const Block& at) const {
   if (!across_.is_whole && across_.window.leaves_input()) {
     const Index first = across_.first(piece);
     if_(first < 0 || (first + across_.units) * across_.unit > across_.window.input,
@@ -169,12 +175,19 @@ void Stage::fill_slab(const Region& piece, const Block& at) const {
     clear(slab(at), min(0 - first, words) * row_bytes());
     clear(slab(at) + inside * row_bytes(), (words - inside) * row_bytes());
   }
+}
+
+void Stage::fill_slab(const Region& piece, const Block& at) const {
+  const Index inputs = stencil_.window(inputs_).input;
+  loop(inputs, [&](const Index& input) { clear_border(piece, at.with(inputs_, {input})); });
   const int together = static_cast<int>(across_.window.stride);
   along_.for_each_range(piece, [&](const Range& rows) {
     across_.for_each_range(piece, [&](const Range& columns) {
-      const Block block = at.with(along_.axis, rows).with(across_.axis, columns);
-      for (int first = 0; first < block.registers(across_.axis); first += together)
-        copy(piece, block.slice(across_.axis, first, together));
+      loop(inputs, [&](const Index& input) {
+        const Block block = at.with(along_.axis, rows).with(across_.axis, columns).with(inputs_, {input});
+        for (int first = 0; first < block.registers(across_.axis); first += together)
+          copy(piece, block.slice(across_.axis, first, together));
+      });
     });
   });
 }
@@ -183,7 +196,7 @@ void Stage::fill_slab(const Region& piece, const Block& at) const {
 void Stage::copy(const Region& piece, const Block& at) const {
   const Tile nothing = Tile::constant(stencil_.type, stencil_.nothing);
   const Block one_row = at.slice(along_.axis, 0);
-  const Tile terms = stencil_.term(stencil_.space.view(slot::src).load(at), at);
+  const Tile terms = stencil_.terms(at);
   const int64_t phases = across_.window.stride;
   const int lanes = target().lanes;
   std::vector<int> sorted(phases * lanes);
@@ -229,16 +242,23 @@ int64_t WeightTable::bytes(const Stencil& stencil, const StencilSchedule& schedu
   return bytes;
 }
 
-WeightTable::WeightTable(const Stencil& stencil, const StencilSchedule& schedule, const Sweep& channels)
-    : view_(table_view(stencil, schedule).placed_at(stencil.channels, channels.begin)) {
-  std::vector<Sweep> sweeps{
-      channels.with_step(static_cast<int>(std::min<int64_t>(schedule.box[stencil.channels], target().lanes)))};
-  if (schedule.lanes() == stencil.channels && schedule.box[stencil.channels] % target().lanes != 0)
-    sweeps[0].step = schedule.steps[stencil.channels];
-  Block all(stencil.space.rank(), stencil.channels);
-  int unrolled = stencil.spare;
-  for (const auto& [axis, window] : stencil.windows) {
-    if (axis == schedule.strip && schedule.unrolls) {
+View WeightTable::for_piece(const Region& piece) {
+  const int axis = stencil_.channels;
+  const int64_t count = channels_in_table(stencil_, schedule_, target());
+  const Index which = piece[axis].begin / count;
+  const Sweep channels = Sweep::whole(axis, piece[axis].extent, piece[axis].extent, target().lanes).piece(which, count);
+  View table = table_view(stencil_, schedule_).placed_at(axis, channels.begin);
+  if_(which != held_, [&] { fill(table, channels); });
+  held_ = which;
+  return table;
+}
+
+void WeightTable::fill(const View& table, const Sweep& channels) const {
+  std::vector<Sweep> sweeps{channels};
+  Block all(stencil_.space.rank(), stencil_.channels);
+  int unrolled = stencil_.spare;
+  for (const auto& [axis, window] : stencil_.windows) {
+    if (axis == schedule_.strip && schedule_.unrolls) {
       unrolled = window.tap_axis;
       all = all.with(unrolled, Range::whole(0, static_cast<int>(window.taps)));
     } else {
@@ -246,13 +266,13 @@ WeightTable::WeightTable(const Stencil& stencil, const StencilSchedule& schedule
     }
   }
   for_each_block(all, sweeps, [&](const Block& at) {
-    const Tile weights = stencil.weights(at);
-    if (stencil.dot == nullptr) return view_.store(at, weights);
+    const Tile weights = stencil_.weights(at);
+    if (stencil_.dot == nullptr) return table.store(at, weights);
     const int taps = at[unrolled].size;
-    const int fields = schedule.fields;
+    const int fields = schedule_.fields;
     for (int last = 0; last < taps + fields - 1; ++last) {
-      view_.store(at.with(unrolled, {last}),
-                  word_from(weights, unrolled, taps, last + 1 - fields, fields, 32 / stencil.dot->depth, true));
+      table.store(at.with(unrolled, {last}),
+                  word_from(weights, unrolled, taps, last + 1 - fields, fields, 32 / stencil_.dot->depth, true));
     }
   });
 }

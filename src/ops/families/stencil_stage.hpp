@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "kiln/tile/control.hpp"
 #include "ops/families/stencil_schedule.hpp"
 
 namespace kiln::ops {
@@ -59,6 +60,7 @@ class Stage {
   void clear(const tile::Index& address, const tile::Index& bytes) const;
   void fill_rings(const tile::Region& piece, const tile::Block& at, size_t ring) const;
   void fill_slab(const tile::Region& piece, const tile::Block& at) const;
+  void clear_border(const tile::Region& piece, const tile::Block& at) const;
   void copy(const tile::Region& piece, const tile::Block& at) const;
 
   const Stencil& stencil_;
@@ -66,23 +68,29 @@ class Stage {
   int size_;
   Reach across_, along_;
   std::vector<Ring> rings_;
+  /// The axis of a group's inputs. They may share cache lines, so they are copied together.
+  int inputs_;
   int64_t bytes_;
 };
 
-/// The weights of a piece's channels, converted. It lies after the stage. Where terms share words, entry i along the
-/// strip's taps is the word that ends with tap i, with zeros for taps that there are not.
+/// The weights of some channels, converted a vector at a time. It lies after the stage. Where terms share words, entry
+/// i along the strip's taps is the word that ends with tap i, with zeros for taps that there are not.
 class WeightTable {
  public:
   /// 0 if there are no weights.
   static int64_t bytes(const Stencil& stencil, const StencilSchedule& schedule, const Target& target);
 
-  /// Inside a kernel, and fills it.
-  WeightTable(const Stencil& stencil, const StencilSchedule& schedule, const tile::Sweep& channels);
-
-  tile::Tile load(const tile::Block& at) const { return view_.load(at); }
+  // Inside a kernel.
+  WeightTable(const Stencil& stencil, const StencilSchedule& schedule) : stencil_(stencil), schedule_(schedule) {}
+  /// The table, once it has the piece's channels. It is filled only if the piece before had others.
+  tile::View for_piece(const tile::Region& piece);
 
  private:
-  tile::View view_;
+  void fill(const tile::View& table, const tile::Sweep& channels) const;
+
+  const Stencil& stencil_;
+  const StencilSchedule& schedule_;
+  tile::IndexVar held_{-1};
 };
 
 }  // namespace kiln::ops

@@ -70,7 +70,7 @@ Tile average(const Tile& sum, std::span<const Window> windows, const Block& at) 
 
 void add_pooling(Plan::State& plan, const Problem& problem, std::span<const Slide> slides, Algorithm algorithm,
                  const Target& target) {
-  Stencil stencil(problem.space, channel_axis);
+  Stencil stencil(problem.without_padding(plan, target), channel_axis);
   for (int which = 0; which < std::ssize(slides); ++which)
     stencil.add_window(channel_axis + 1 + which, {slides[which]});
   const DataType src = problem.space.type(slot::src);
@@ -115,7 +115,8 @@ Tile inverse_three_quarters(const Tile& x) {
 
 void add_norm(Plan::State& plan, const Problem& problem, const LocalResponseNorm& norm, const Target& target) {
   const bool is_across = norm.region == LocalResponseNorm::Region::across_channels;
-  Stencil stencil(is_across ? with_merged_pixels(problem.space) : problem.space, channel_axis);
+  const Space bare = problem.without_padding(plan, target);
+  Stencil stencil(is_across ? with_merged_pixels(bare) : bare, channel_axis);
   const Space& space = stencil.space;
   const int first = is_across ? channel_axis : channel_axis + 1;
   const int end = is_across ? channel_axis + 1 : norm.src.rank();

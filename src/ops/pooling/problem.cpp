@@ -22,7 +22,13 @@ Problem::Problem(std::string_view operation, Tensor src, Tensor dst, PostOps cha
           .post_op_inputs = add_post_op_inputs(space, post_ops, dst, axes),
           .device = device,
           .buffers = 1U << slot::src | 1U << slot::dst};
-  for (const int axis : axes) space.narrow(axis, 0, Size(space[axis].extent));
+}
+
+Space Problem::without_padding(Plan::State& state, const Target& target) const {
+  clear_padding(state, state.tensor(Role::dst).value(), {}, target, thread_limit);
+  Space bare = space;
+  for (int axis = 0; axis < space.rank(); ++axis) bare.narrow(axis, 0, space[axis].extent);
+  return bare;
 }
 
 tile::Type Problem::floats() const {
@@ -35,11 +41,7 @@ std::vector<Candidate> rank(Problem problem, std::string_view kernel, double cyc
              [cycles, limit = problem.thread_limit](double results) { return threads_for(results * cycles, limit); });
   const auto shared = std::make_shared<const Problem>(std::move(problem));
   return ops::rank({&kernel, 1}, shared->plan.device, [&](const Target& target) -> Offers {
-    const auto add = [shared, add_kernel, &target](Plan::State& plan) {
-      add_kernel(plan, *shared, target);
-      clear_padding(plan, plan.tensor(Role::dst).value(), {}, target, shared->thread_limit);
-    };
-    return {shared->plan, {{"", add}}};
+    return {shared->plan, {{"", [=, &target](Plan::State& plan) { add_kernel(plan, *shared, target); }}}};
   });
 }
 

@@ -20,10 +20,13 @@ struct Problem {
   /// What results are computed in, unless they are only moved.
   tile::Type floats() const;
 
+  /// The space, for a kernel that leaves the destination's padding to others, which this adds to `state`.
+  Space without_padding(Plan::State& state, const Target& target) const;
+
   Plan::State plan;
   PostOps post_ops;
   int thread_limit;
-  /// An axis for each of the destination's dimensions, without its padding. A position along one is each tensor's own.
+  /// An axis for each of the destination's dimensions. A position along one is each tensor's own.
   Space space;
 };
 

@@ -129,7 +129,7 @@ Schedule schedule_for_cpu(const Space& space, std::span<const Scale> scales, boo
                           const Target& target) {
   Schedule s{.steps = std::vector<int>(space.rank(), 1), .order = loop_order(space), .threads = threads};
   std::vector<int> axes = space.axes_by_stride(slot::dst);
-  std::erase_if(axes, [&](int axis) { return space[axis].extent == 1; });
+  std::erase_if(axes, [&](int axis) { return space[axis].padded == 1; });
   int lanes = axes.empty() ? channel_axis : axes.back();
   const auto scale = std::ranges::find(scales, lanes, &Scale::axis);
   const bool looks_up = scale != scales.end() && by_lookup && scale->suits_lanes(target.lanes);
@@ -162,7 +162,7 @@ Schedule schedule_for_gpu(const Space& space, std::span<const Scale> scales, con
 
 void add_kernel(Plan::State& plan, const Problem& problem, std::vector<Scale> scales, bool is_linear, double cycles,
                 const Target& target) {
-  Space space = problem.space;
+  Space space = target.is_gpu() ? problem.without_padding(plan, target) : problem.space;
   const DataType type = space.type(slot::src);
   const bool only_moves = !is_linear && problem.post_ops.empty() && type == space.type(slot::dst);
   if (only_moves && size_in_bits(type) >= 8 && size_in_bits(type) < 32 && space.extent(channel_axis) > 1 &&
