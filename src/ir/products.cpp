@@ -58,6 +58,7 @@ Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c) {
 void Matrices::run(const Node& node, int64_t a, int64_t b) {
   if (node.op == Op::matrix_begin) {
     registers_.emplace();
+    shapes_ = node.immediate;
     return;
   }
   if (!registers_)
@@ -78,9 +79,11 @@ void Matrices::run(const Node& node, int64_t a, int64_t b) {
     }
     auto& words = registers[node.immediate][row];
     void* const memory = std::bit_cast<void*>(a + row * b);
-    if (node.op == Op::matrix_zero) words.fill(0);
-    if (node.op == Op::matrix_load) std::memcpy(words.data(), memory, sizeof words);
-    if (node.op == Op::matrix_store) std::memcpy(memory, words.data(), sizeof words);
+    const MatrixShape shape = MatrixShape::of(shapes_, node.immediate);
+    const size_t bytes = row < shape.rows ? shape.words * sizeof(int32_t) : 0;
+    if (node.op != Op::matrix_store) words.fill(0);
+    if (node.op == Op::matrix_load) std::memcpy(words.data(), memory, bytes);
+    if (node.op == Op::matrix_store) std::memcpy(memory, words.data(), bytes);
   }
 }
 

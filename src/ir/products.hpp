@@ -14,6 +14,20 @@ uint16_t nibble_as_bf16(DataType type, Bits nibble);
 /// One lane of `to_bf16`, `dot` or `widen_fields`.
 Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c);
 
+/// The rows of a matrix register, and the words of each.
+struct MatrixShape {
+  int rows = matrix_side, words = matrix_side;
+
+  /// The immediate of `matrix_begin` has a byte for each register, and is 0 where all are whole.
+  int64_t bits(int number) const {
+    return static_cast<int64_t>(static_cast<uint64_t>((matrix_side - rows) << 4 | (matrix_side - words)) << 8 * number);
+  }
+  static MatrixShape of(int64_t immediate, int64_t number) {
+    const auto own = static_cast<int>(immediate >> 8 * number & 0xff);
+    return {matrix_side - own / 16, matrix_side - own % 16};
+  }
+};
+
 class Matrices {
  public:
   /// `a` and `b` are the node's arguments.
@@ -22,6 +36,7 @@ class Matrices {
  private:
   using Matrix = std::array<std::array<int32_t, matrix_side>, matrix_side>;
   std::optional<std::array<Matrix, matrix_registers>> registers_;  // Between `matrix_begin` and `matrix_end`.
+  int64_t shapes_ = 0;
 };
 
 }  // namespace kiln::ir

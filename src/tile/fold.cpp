@@ -47,12 +47,13 @@ Tile accumulate_runs(const Folding& folding, const Block& block, std::span<const
   return total.get();
 }
 
-Tile accumulate_last(const Folding& folding, const Block& block, const Sweep& sweep, const Update& update) {
+Tile accumulate_flat(const Folding& folding, const Block& block, std::span<const Sweep> sweeps, const Update& update) {
+  const Sweep& sweep = sweeps.back();
   std::vector<Var> chains;
   chains.reserve(folding.chains);
   const int64_t calls = (sweep.longest - 1) / (int64_t{folding.grain} * block.unit(sweep.axis)) + 1;
   while (std::ssize(chains) < std::clamp<int64_t>(calls, 1, folding.chains)) chains.emplace_back(start(folding, block));
-  for_each_block(block, sweep, [&](const Block& step) {
+  for_each_block(block, sweeps, [&](const Block& step) {
     const int registers = step.registers(sweep.axis);
     for (int first = 0; first < registers; first += folding.grain) {
       Var& chain = chains[first / folding.grain % chains.size()];
@@ -135,11 +136,12 @@ Tile reduce_lanes_into(Reducer reducer, const Tile& tile, int new_lane_axis) {
 
 Tile accumulate(const Folding& folding, const Block& block, std::span<const Sweep> sweeps, const Update& update) {
   if (sweeps.empty()) return update(start(folding, block), block);
+  if (folding.is_flat) return accumulate_flat(folding, block, sweeps, update);
   const Sweep& sweep = sweeps.front();
   if (folding.reducer == Reducer::sum && folding.type == Type::f32 && sweep.longest > sweep.step * longest_run) {
     return accumulate_runs(folding, block, sweeps, update);
   }
-  if (sweeps.size() == 1) return accumulate_last(folding, block, sweep, update);
+  if (sweeps.size() == 1) return accumulate_flat(folding, block, sweeps, update);
   Var total(start(folding, block));
   for_each_block(block, sweep, [&](const Block& outer) {
     const Tile part = accumulate(folding, outer, sweeps.subspan(1), update);

@@ -32,6 +32,8 @@ struct Folding {
   /// Along the last sweep: how many registers each call of the body covers, and how many accumulators take turns.
   int grain = 1;
   int chains = 1;
+  /// All the sweeps update the same accumulators, which saves registers. The caller keeps float sums short.
+  bool is_flat = false;
 };
 
 /// Streams the blocks of the sweeps through `update(accumulator, block)`, from the identity, and combines the

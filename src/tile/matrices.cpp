@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ir/products.hpp"
 #include "kiln/tile/control.hpp"
 
 namespace kiln::tile {
@@ -21,9 +22,9 @@ void transfer(Op op, int number, DataType type, const Index& address, const Inde
                  .immediate = number});
 }
 
-void load_square(const Squares& operand, int which, int number, const Index& turn) {
-  transfer(Op::matrix_load, number, operand.type, operand.first[which] + turn * operand.depth_stride,
-           operand.row_stride, operand.is_reused ? ir::Hint::normal : ir::Hint::distant);
+void load_square(const Squares& operand, int which, int number, const Index& offset) {
+  transfer(Op::matrix_load, number, operand.type, operand.first[which] + offset, operand.row_stride,
+           operand.is_reused ? ir::Hint::normal : ir::Hint::distant);
 }
 
 /// Visits the row, the column and the register of each square of sums.
@@ -46,8 +47,13 @@ void transfer_sums(const MatrixProduct& product, Op op, const Index& address) {
 
 }  // namespace
 
-void with_matrices(const std::function<void()>& body) {
-  perform(Op::matrix_begin);
+void with_matrices(const std::function<void()>& body, int rows, int depth) {
+  int64_t shapes = 0;
+  for (int number = 0; number < ir::matrix_registers; ++number) {
+    const bool is_of_a = number >= first_of_a && number < first_of_b;
+    shapes |= ir::MatrixShape{number < first_of_b ? rows : depth, is_of_a ? depth : ir::matrix_side}.bits(number);
+  }
+  perform(Op::matrix_begin, shapes);
   body();
   perform(Op::matrix_end);
 }
@@ -60,11 +66,11 @@ void MatrixProduct::load(const Index& sums) const { transfer_sums(*this, Op::mat
 
 void MatrixProduct::store(const Index& sums) const { transfer_sums(*this, Op::matrix_store, sums); }
 
-void MatrixProduct::add(const Index& turn) const {
+void MatrixProduct::add(const Index& a_offset, const Index& b_offset) const {
   // The registers are not renamed, so each is loaded as late as it can be: its last reader has had most time.
   for_each_square(*this, [&](int row, int column, int square) {
-    if (column == 0) load_square(a, row, first_of_a + row, turn);
-    if (row == 0) load_square(b, column, first_of_b + column, turn);
+    if (column == 0) load_square(a, row, first_of_a + row, a_offset);
+    if (row == 0) load_square(b, column, first_of_b + column, b_offset);
     const ir::MatrixDot product{static_cast<int16_t>(square), static_cast<int16_t>(first_of_a + row),
                                 static_cast<int16_t>(first_of_b + column), a.type, b.type};
     perform(Op::matrix_dot, std::bit_cast<int64_t>(product));

@@ -11,8 +11,8 @@ namespace kiln::tile {
 /// The most squares that a product has down and across. With their operands, they fill the registers.
 inline constexpr int most_squares = 2;
 
-/// Holds the matrix registers while `body` runs.
-void with_matrices(const std::function<void()>& body);
+/// Holds the matrix registers while `body` runs. Its squares may have fewer rows of the result, and words of the depth.
+void with_matrices(const std::function<void()>& body, int rows = ir::matrix_side, int depth = ir::matrix_side);
 
 /// An operand: rows of `a`, whose words lie along the depth, or rows of `b`, one for each word of the depth.
 struct Squares {
@@ -31,7 +31,9 @@ struct MatrixProduct {
   void zero() const;
   void load(const Index& sums) const;
   /// Adds the products of the squares at that place in the depth.
-  void add(const Index& turn) const;
+  void add(const Index& turn) const { add(turn * a.depth_stride, turn * b.depth_stride); }
+  /// Or of those that lie so many bytes after the first.
+  void add(const Index& a_offset, const Index& b_offset) const;
   void store(const Index& sums) const;
 };
 

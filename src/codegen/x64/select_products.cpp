@@ -72,10 +72,13 @@ Operand matrix(int64_t number, DataType type) {
 }
 
 /// Palette 1, then each register's bytes to a row, then its rows.
-Operand matrix_configuration(Selector& s) {
+Operand matrix_configuration(Selector& s, int64_t shapes) {
   std::array<int32_t, 16> words{1};
-  std::fill_n(words.begin() + 4, ir::matrix_registers / 2, 4 * ir::matrix_side * 0x00010001);
-  std::fill_n(words.begin() + 12, ir::matrix_registers / 4, ir::matrix_side * 0x01010101);
+  for (int number = 0; number < ir::matrix_registers; ++number) {
+    const ir::MatrixShape shape = ir::MatrixShape::of(shapes, number);
+    words[4 + number / 2] |= 4 * shape.words << number % 2 * 16;
+    words[12 + number / 4] |= shape.rows << number % 4 * 8;
+  }
   const Value pooled = s.constant(words).id;
   return s.code().values[pooled].constant;
 }
@@ -88,7 +91,7 @@ void select_matrix_operation(Selector& s, const Node& node) {
     return memory;
   };
   switch (node.op) {
-    case Op::matrix_begin: return s.perform(ldtilecfg, {matrix_configuration(s)});
+    case Op::matrix_begin: return s.perform(ldtilecfg, {matrix_configuration(s, node.immediate)});
     case Op::matrix_zero: return s.perform(tilezero, {own});
     case Op::matrix_load:
       return s.perform(node.hint == ir::Hint::distant ? tileloaddt1 : tileloadd,

@@ -19,7 +19,7 @@ using namespace ops::convolution;
 
 /// Best first.
 std::vector<const Kernel*> kernels_of(const Device& device) {
-  if (device.kind() == Device::Kind::cpu) return {&winograd, &depthwise, &pointwise};
+  if (device.kind() == Device::Kind::cpu) return {&winograd, &depthwise, &pointwise, &banded};
   return {&depthwise, &pointwise, &pipeline, &staged};
 }
 

@@ -27,18 +27,18 @@ Layout Problem::weights_layout(std::vector<Layout::Block> blocks) const {
   return Layout::blocked(order, std::move(blocks));
 }
 
-Space Problem::space() const {
+Space Problem::space(int rows) const {
   const Convolution& c = convolution;
   Space space;
-  space.add_axis(Size::of(c.src.dims[0], slot::dim(Role::src, 0)));
+  space.add_axis(Size::of(c.src.dims[0], slot::dim(Role::src, 0)), false, rows == axis::batch ? 'm' : 0);
   space.add_axis(groups);
-  space.add_axis(outputs, false, 'n');
-  space.add_axis(inputs, true, 'k');
+  // Until the tensors are in, the channels are those of all the groups.
+  space.add_axis(groups * outputs, false, 'n');
+  space.add_axis(groups * inputs, true, 'k');
   std::vector<int> src{axis::batch, axis::input_channel};
   std::vector<int> weights{axis::output_channel, axis::input_channel};
   if (names_groups()) weights.insert(weights.begin(), axis::group);
-  for (const Slide& slide : slides)
-    src.push_back(space.add_axis(slide.output, false, &slide == &slides.back() ? 'm' : 0));
+  for (const Slide& slide : slides) src.push_back(space.add_axis(slide.output, false, space.rank() == rows ? 'm' : 0));
   for (const Slide& slide : slides) weights.push_back(space.add_axis(slide.taps, true));
   std::vector<int> dst = src;
   dst[1] = axis::output_channel;
@@ -53,10 +53,9 @@ Space Problem::space() const {
   }
   Quantized::of(slot::dst, c.quantization).add_to(space, dst);
   add_post_op_inputs(space, c.post_ops, c.dst, dst);
-  // Noise follows the index among all the channels.
-  space.narrow(axis::output_channel, 0, groups * outputs);
   add_rounding(space, c.numerics.rounding, dst);
   space.narrow(axis::output_channel, 0, outputs);
+  space.narrow(axis::input_channel, 0, inputs);
   for (const int axis : dst) space.narrow(axis, 0, Size(space[axis].extent));
 
   if (groups > 1 && inputs > 0) {

@@ -40,7 +40,9 @@ struct Problem {
   /// It is not simplified, and has no padding.
   ///
   /// The source lies along the output's spatial axes too, but a position there is one of its own.
-  Space space() const;
+  Space space() const { return space(output_axis(spatial_axes() - 1)); }
+  /// The same, with another axis as 'm'.
+  Space space(int rows) const;
   /// The slots of the tensors that lie where the destination's elements do.
   static std::vector<int> result_slots(const Space& space);
 };
@@ -56,6 +58,6 @@ struct Kernel {
 };
 
 // Each has a file of its own.
-extern const Kernel depthwise, winograd, pointwise, pipeline, staged;
+extern const Kernel depthwise, winograd, pointwise, banded, pipeline, staged;
 
 }  // namespace kiln::ops::convolution

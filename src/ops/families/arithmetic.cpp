@@ -83,18 +83,22 @@ double Arithmetic::products_per_cycle(const Target& target) const {
 }
 
 std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target) {
+  return arithmetics(space, numerics, target, [&](const Arithmetic& own) { return cycles_for(own, space, target); });
+}
+
+std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target,
+                                    const std::function<double(const Arithmetic&)>& cycles) {
   std::vector<std::pair<double, Arithmetic>> timed;
   const tile::Type sums = sum_type(space, numerics.accumulation);
   for (const bool on_matrices : {false, true}) {
     for (const DotInstruction& instruction : on_matrices ? target.matrix_dots : target.dots) {
       const Arithmetic arithmetic{instruction, on_matrices, sums};
-      if (is_valid(arithmetic, space, numerics, target))
-        timed.emplace_back(cycles_for(arithmetic, space, target), arithmetic);
+      if (is_valid(arithmetic, space, numerics, target)) timed.emplace_back(cycles(arithmetic), arithmetic);
     }
   }
   std::ranges::stable_sort(timed, {}, &std::pair<double, Arithmetic>::first);
   std::vector<Arithmetic> ranked;
-  for (const auto& [cycles, arithmetic] : timed) {
+  for (const auto& [time, arithmetic] : timed) {
     ranked.push_back(arithmetic);
     if (arithmetic.instruction.depth == 1) break;
   }

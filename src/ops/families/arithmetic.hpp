@@ -35,6 +35,10 @@ struct Arithmetic {
 /// The target's ways to multiply the space's operands, fastest first. The last has one number to a word.
 std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target);
 
+/// The same, by another estimate of their cycles.
+std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target,
+                                    const std::function<double(const Arithmetic&)>& cycles);
+
 /// How much of the depth shares both operands' zero points and scales; 0 if all of it does.
 int64_t common_group(const Space& space);
 

@@ -7,26 +7,38 @@ namespace kiln::ops {
 using namespace tile;
 
 void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish) {
-  std::vector<int> steps(space.rank(), 1);
-  steps[schedule.rows] = schedule.tile_rows;
-  steps[schedule.columns] = schedule.tile_columns;
-  const int shared = schedule.threads > 1 ? static_cast<int>(schedule.cuts.size()) : 0;
-  const auto program = [&] {
-    for_each_piece(space.region(steps), schedule.cuts, shared, [&](const Region& piece) {
-      for_each_block(Block(space.rank(), schedule.lane_axis), pick(piece, schedule.batches), [&](const Block& batch) {
-        const Index stages = piece[schedule.depth].pieces(schedule.depth_block * schedule.arithmetic.depth());
-        loop(stages, [&](const Index& stage) { Stage(space, schedule, finish, piece, batch, stage, stages).run(); });
-      });
+  const ContractSchedule& s = schedule;
+  Region all = space.region(std::vector(space.rank(), 1));
+  all.push_back(Sweep::whole(space.rank(), 1, 1));
+  all[s.rows].step = s.tile_rows;
+  all[s.columns].step = s.tile_columns;
+  const auto run_batch = [&](const Region& piece, const Block& batch) {
+    const Band band(s.band, piece, batch);
+    band.with_outputs([&](const Region& outputs) {
+      const Index stages = piece[s.depth].pieces(s.depth_block * s.arithmetic.depth());
+      loop(stages, [&](const Index& stage) { Stage(space, s, finish, outputs, batch, band, stage, stages).run(); });
     });
   };
-  schedule.arithmetic.on_matrices ? with_matrices(program) : program();
+  const auto program = [&] {
+    for_each_piece(all, s.cuts, s.threads > 1 ? static_cast<int>(s.cuts.size()) : 0, [&](const Region& piece) {
+      for_each_block(Block(space.rank() + 1, s.lane_axis), pick(piece, s.batches),
+                     [&](const Block& batch) { run_batch(piece, batch); });
+    });
+  };
+  if (!s.arithmetic.on_matrices) return program();
+  const int rows = s.tile_tiers > 1 ? (s.tile_tiers / 2 - 1) * s.tier_pitch + s.tile_rows : s.tile_rows;
+  with_matrices(program, std::min(rows, ir::matrix_side), s.depth_step * s.band.taps_per_turn);
 }
 
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule) {
-  const int64_t deepest = schedule.depth_block * schedule.arithmetic.depth();
-  const bool one_stage = space[schedule.depth].extent.known().value_or(deepest + 1) <= deepest;
-  return Workspace(schedule).totals +
-         (one_stage ? 0 : schedule.row_block * schedule.column_block * step_bytes * schedule.arithmetic.words());
+  const ContractSchedule& s = schedule;
+  const int64_t deepest = s.depth_block * s.arithmetic.depth();
+  const bool one_stage = space[s.depth].extent.known().value_or(deepest + 1) <= deepest;
+  // Matrix registers keep whole tiles there.
+  const int64_t rows = s.arithmetic.on_matrices
+                           ? s.row_block / s.tile_rows * (s.tier_block / s.tile_tiers) * most_squares * ir::matrix_side
+                           : s.row_block * s.tier_block;
+  return Workspace(s).totals + (one_stage ? 0 : rows * s.column_block * step_bytes * s.arithmetic.words());
 }
 
 }  // namespace kiln::ops

@@ -49,13 +49,18 @@ Index Prefetcher::next_panel(const Block& tile) const {
 
 /// The tiles down one panel share out the next.
 void Prefetcher::next_columns(const Block& tile, const Index& number, int length) const {
-  const Index shares =
+  const Index in_tier =
       rows.extent.constant() ? ceil_div(std::min(s.row_block, rows.longest), s.tile_rows) : rows.pieces(s.tile_rows);
-  const Index share = (tile[s.rows].origin - rows.begin) / s.tile_rows;
-  const int64_t for_turn = bytes_of(b, s.tile_columns, length);
-  prefetch(next_panel(tile) + share * (bytes_of(b, s.tile_columns, s.depth_block) / shares) +
-               number * ceil_div(for_turn, shares),
-           ceil_div(for_turn, shares.constant().value_or(2)));
+  const Index shares = in_tier * ceil_div(std::min(s.tier_block, tiers.longest), s.tile_tiers);
+  const Index share =
+      (tile[s.tiers].origin - tiers.begin) / s.tile_tiers * in_tier + (tile[s.rows].origin - rows.begin) / s.tile_rows;
+  const int64_t panel = std::min<int64_t>(b.panel(target()), s.tile_columns);
+  const int64_t for_turn = bytes_of(b, panel, length);
+  const Index first =
+      next_panel(tile) + share * (bytes_of(b, panel, s.depth_block) / shares) + number * ceil_div(for_turn, shares);
+  const auto start = [&](int64_t column) { return b.address(tile.with(s.columns, {.origin = column})); };
+  for (int64_t column = 0; column < s.tile_columns; column += panel)
+    prefetch(first + start(column) - start(0), ceil_div(for_turn, shares.constant().value_or(2)));
 }
 
 /// Where nothing is read twice, each panel is one stream.

@@ -13,7 +13,8 @@ struct Prefetcher {
   const ContractSchedule& s;
   const Feed& a;
   const Feed& b;
-  const tile::Sweep& rows;  ///< Of the thread's block.
+  const tile::Sweep& tiers;  ///< Of the thread's block.
+  const tile::Sweep& rows;
   const tile::Sweep& columns;
   const tile::Sweep& steps;  ///< Of this stage.
 

@@ -34,13 +34,6 @@ int64_t steps_of(const ContractSchedule& s, const Space& space) {
   return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
 }
 
-/// The chip as values of that many words see it: there is room for fewer of them.
-Target in_values_of(int words, Target target) {
-  target.vector_registers /= words;
-  for (int64_t* bytes : {&target.l1_bytes, &target.l2_bytes, &target.l3_bytes}) *bytes /= words;
-  return target;
-}
-
 ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bool weights_are_columns) {
   ContractSchedule schedule{.arithmetic = arithmetic,
                             .a_slot = slot::src,
@@ -48,6 +41,7 @@ ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bo
                             .rows = space.axis_named('m'),
                             .columns = space.axis_named('n'),
                             .depth = space.axis_named('k'),
+                            .tiers = space.rank(),
                             .batches = space.axes_by_stride(slot::dst)};
   std::erase_if(schedule.batches, [&](int axis) { return space[axis].name != 0; });
   if (!weights_are_columns) {
@@ -318,6 +312,8 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
     s.prefetches_squares =
         is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
+    s.keeps_rows = !s.by_panels || s.row_block <= s.tile_rows;
+    s.keeps_columns = !s.prefetches_squares;
     s.prefetches_results = results_leave && bits >= 8 && !s.streams_results;
   }
 
@@ -393,6 +389,12 @@ void divide(ContractSchedule& s, const Space& space, const Target& target, int t
 }
 
 }  // namespace
+
+Target in_values_of(int words, Target target) {
+  target.vector_registers /= words;
+  for (int64_t* bytes : {&target.l1_bytes, &target.l2_bytes, &target.l3_bytes}) *bytes /= words;
+  return target;
+}
 
 Feed ContractSchedule::feed(const Space& space, int slot) const {
   const Multiplicand operand(space, slot);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/target.hpp"
-#include "ops/families/feed.hpp"
+#include "ops/families/band.hpp"
 
 namespace kiln::ops {
 
@@ -25,13 +25,18 @@ struct ContractSchedule {
   Arithmetic arithmetic;
   int a_slot = 0, b_slot = 0;
   int rows = 0, columns = 0, depth = 0;  ///< Axes.
+  /// A convolution's rows may come in tiers, along a second axis. If not, this is one past the space's last.
+  int tiers = 0;
+  BandShape band;  ///< A convolution's depth is repeated for each tap.
   std::vector<int> batches;
   int lane_axis = 0, result_axis = 0;  ///< Where the lanes lie while summing, and when storing.
 
   int tile_rows = 1, tile_columns = 1;  ///< The accumulators; they and their operands fill the register file.
   int depth_step = 1;                   ///< One turn of the innermost loop.
   int depth_unit = 1;                   ///< The depth is padded with zeros to a multiple of this.
-  int64_t row_block = 0;
+  int tile_tiers = 1;                   ///< Only matrix registers take more, half of them in each square,
+  int tier_pitch = 0;                   ///< whose rows are this far apart from one tier to the next.
+  int64_t row_block = 0, tier_block = 1;
   int64_t column_block = 0, depth_block = 0;  ///< A block of `b` of this size, and the next, stay in L2.
   bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
   bool reads_panels = false;                  ///< `b` lies that way already, in padded panels of whole vectors.
@@ -47,8 +52,9 @@ struct ContractSchedule {
   int64_t lookahead = 0;             ///< Or `b`'s panels, this many bytes ahead of their use,
   bool looks_ahead_into_l2 = false;  ///< and no nearer than that.
 
-  bool prefetches_squares = false;  ///< Each turn on matrix registers brings the next one's `b` from L2,
-  bool prefetches_results = false;  ///< and the next tile's lines of the destination from beyond it.
+  bool keeps_rows = false, keeps_columns = false;  ///< Matrix registers' operands are worth a place in L1.
+  bool prefetches_squares = false;                 ///< Each turn on them brings the next one's `b` from L2,
+  bool prefetches_results = false;                 ///< and the next tile's lines of the destination from beyond it.
 
   /// Stores go around the caches, if the destination starts on a line.
   bool streams_results = false;
@@ -58,7 +64,11 @@ struct ContractSchedule {
   int groups_per_thread = 1;  ///< As in `Launch`.
 
   Feed feed(const Space& space, int slot) const;
+  bool has_band() const { return !band.axes.empty(); }
 };
+
+/// The chip as values of that many words see it: there is room for fewer of them.
+Target in_values_of(int words, Target target);
 
 /// The layout for such weights that Kiln may choose, for products with a source of that type. No M is better served
 /// by another.

@@ -1,6 +1,7 @@
 #include "ops/families/contract_stage.hpp"
 
 #include <numeric>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "ops/families/stages.hpp"
@@ -20,8 +21,10 @@ Depth depth_of(const Space& space, const ContractSchedule& s, const Index& stage
   const Index padded = padded_to(int64_t{s.depth_unit} * per_step);
   Sweep steps = Sweep::whole(s.depth, padded / per_step, padded / per_step, s.depth_step);
   steps.multiple = std::lcm(steps.multiple, s.depth_unit);
+  const bool is_whole = steps.longest <= s.depth_block;
   return {Sweep::whole(s.depth, length, padded).piece(stage, s.depth_block * per_step),
-          steps.piece(stage, s.depth_block), static_cast<int>(std::gcd<int64_t>(target().lanes, s.depth_block))};
+          steps.piece(stage, s.depth_block),
+          is_whole ? target().lanes : static_cast<int>(std::gcd<int64_t>(target().lanes, s.depth_block))};
 }
 
 }  // namespace
@@ -30,19 +33,21 @@ Workspace::Workspace(const ContractSchedule& s) : strip_stride(s.depth_block + 1
   int64_t used = 0;
   const auto after = [&](int64_t words) { return used += round_up(words, 16) * step_bytes * s.arithmetic.words(); };
   const bool corrects = s.arithmetic.corrects_sums();
-  strip = after(s.packs ? (s.by_panels ? s.tile_columns : s.column_block) * s.depth_block : 0);
-  row_sums = after(s.packs_rows ? s.row_strip * strip_stride : 0);
-  column_sums = after(corrects ? s.row_strip : 0);
+  strip = after(s.packs ? (s.by_panels ? s.tile_columns : s.column_block) * s.depth_block * s.band.all_taps() : 0);
+  row_sums = after(s.has_band() ? s.band.steps : s.packs_rows ? s.row_strip * strip_stride : 0);
+  column_sums = after(corrects ? s.row_strip * s.tier_block : 0);
   tile = after(corrects ? s.column_block : 0);
-  totals = after(s.arithmetic.on_matrices ? s.tile_rows * s.tile_columns : 0);
+  totals = after(s.arithmetic.on_matrices ? most_squares * ir::matrix_side * s.tile_columns : 0);
 }
 
 Stage::Stage(const Space& space, const ContractSchedule& schedule, const Finish& finish, const Region& piece,
-             const Block& batch, const Index& stage, const Index& stages)
+             const Block& batch, const Band& band, const Index& stage, const Index& stages)
     : space_(space),
       s_(schedule),
       finish_(finish),
       batch_(batch),
+      band_(band),
+      tiers_(piece[s_.tiers]),
       rows_(piece[s_.rows]),
       columns_(piece[s_.columns]),
       memory_(schedule),
@@ -67,18 +72,26 @@ void Stage::prepare_columns(const Sweep& columns, const Predicate& is_first) {
     b_.copy = packing().lines(b_.feed, columns, workspace(), s_.depth_block);
   } else if (s_.packs) {
     const int64_t width = s_.tile_columns;
-    const View panels = View(workspace(), arithmetic().step_type(),
-                             {{s_.columns, width, 1}, {s_.depth, 0, width}, {s_.columns, 0, width * s_.depth_block}})
-                            .placed_at(s_.columns, columns.begin)
-                            .placed_at(s_.depth, depth_.steps.begin);
-    if_(is_first,
-        [&] { packing().panels(b_.feed, columns, panels, [&](const Block& at) { prefetcher().copying(at); }); });
-    b_.copy = panels;
+    std::vector<Digit> digits{{s_.columns, width, 1}, {s_.depth, 0, width}};
+    int64_t stride = width * s_.depth_block;
+    for (const BandAxis& a : s_.band.axes | std::views::reverse) {
+      if (a.tap_axis != no_axis) digits.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
+    }
+    digits.push_back({s_.columns, 0, stride});
+    b_.copy = View(workspace(), arithmetic().step_type(), std::move(digits))
+                  .placed_at(s_.columns, columns.begin)
+                  .placed_at(s_.depth, depth_.steps.begin);
+    if_(is_first, [&] {
+      for_each_block(batch_, band_.taps(), [&](const Block& tap) {
+        Packing{space_, arithmetic(), band_.at_taps(tap), depth_}.panels(
+            b_.feed, columns, *b_.copy, [&](const Block& at) { prefetcher().copying(at); });
+      });
+    });
   }
   if (!needs_correction(a_)) return;
   const View sums =
       View(workspace() + memory_.column_sums, s32, {{s_.columns, 0, 1}}).placed_at(s_.columns, columns_.begin);
-  if_(is_first, [&] { sum_lines(b_, columns, s_.lane_axis, sums); });
+  if_(is_first, [&] { sum_lines(b_, batch_, columns, s_.lane_axis, sums); });
   b_.line_sums = sums;
 }
 
@@ -87,18 +100,23 @@ void Stage::prepare_rows(const Sweep& rows) {
   const Sweep lines = rows.with_step(!is_in_order && s_.row_strip % target().lanes == 0 ? target().lanes
                                      : arithmetic().on_matrices                         ? 8
                                                                                         : rows.step);
-  if (s_.packs_rows) {
-    a_.copy = packing().lines(a_.feed, lines, workspace() + memory_.strip, memory_.strip_stride,
-                              b_.feed.interleaves() ? b_.feed.steps_per_word() : 1);
+  const int interleave = b_.feed.interleaves() ? b_.feed.steps_per_word() : 1;
+  if (s_.has_band()) {
+    a_.copy = band_.copy(packing(), a_.feed, workspace() + memory_.strip, interleave);
+  } else if (s_.packs_rows) {
+    a_.copy = packing().lines(a_.feed, lines, workspace() + memory_.strip, memory_.strip_stride, interleave);
   }
   if (!needs_correction(b_)) return;
-  const View sums = View(workspace() + memory_.row_sums, s32, {{s_.rows, 0, 1}}).placed_at(s_.rows, rows.begin);
-  sum_lines(a_, lines, s_.depth, sums);
+  const View sums = View(workspace() + memory_.row_sums, s32, {{s_.rows, 0, 1}, {s_.tiers, 0, s_.row_strip}})
+                        .placed_at(s_.rows, rows.begin)
+                        .placed_at(s_.tiers, tiers_.begin);
+  for_each_block(batch_, tiers_,
+                 [&](const Block& tier) { sum_lines(a_, tier, s_.has_band() ? rows : lines, s_.depth, sums); });
   a_.line_sums = sums;
 }
 
 /// Multiplies the side by ones.
-void Stage::sum_lines(const Side& side, Sweep across, int lane_axis, const View& sums) const {
+void Stage::sum_lines(const Side& side, const Block& at, Sweep across, int lane_axis, const View& sums) const {
   const DataType type = arithmetic().type(side.feed.operand().slot());
   const DotInstruction* const instruction = find_dot(target(), type == s16 ? s16 : type == s8 ? u8 : s8, type);
   const DotAxes axes{across.axis == s_.rows ? s_.columns : s_.rows, across.axis, s_.depth};
@@ -109,10 +127,11 @@ void Stage::sum_lines(const Side& side, Sweep across, int lane_axis, const View&
   const int grain = side.copy ? 1 : side.feed.steps_per_word();
   const Sweep steps = depth_.steps.with_step(lane_axis == s_.depth ? depth_.run : std::max(grain, 2));
   across.padded = across.extent;
-  for_each_block(batch_.without_padding().with_lane_axis(lane_axis), across, [&](const Block& lines) {
-    const Tile total =
-        accumulate({.type = Type::s32, .grain = grain, .chains = 2}, lines, {&steps, 1},
-                   [&](const Tile& sum, const Block& at) { return dot(sum, ones, own, at, axes, instruction); });
+  for_each_block(at.without_padding().with_lane_axis(lane_axis), across, [&](const Block& lines) {
+    const Tile total = accumulate({.type = Type::s32, .grain = grain, .chains = 2, .is_flat = true}, lines,
+                                  followed_by(band_.taps(), steps), [&](const Tile& sum, const Block& part) {
+                                    return dot(sum, ones, own, band_.at_taps(part), axes, instruction);
+                                  });
     sums.store(lines.with_lane_axis(across.axis),
                lane_axis == s_.depth ? reduce_lanes_into(Reducer::sum, total, across.axis) : total);
   });
@@ -143,7 +162,7 @@ Tile Stage::corrected(Tile sums, const Block& part) const {
     const auto term = [&](const Tile& integer) { return as_term(integer, total.type()); };
     if (b_.line_sums) total = total - term(zero_point(a_)) * term(b_.line_sums->load(at));
     if (!a_.line_sums) return total;
-    const Tile length = term(to_tile(depth_.elements.end - depth_.elements.begin));
+    const Tile length = term(to_tile((depth_.elements.end - depth_.elements.begin) * band_.tap_count()));
     return total - term(zero_point(b_)) * (term(a_.line_sums->load(at)) - length * term(zero_point(a_)));
   };
   // Large zero points could make a sum wrap that is about to be scaled.
@@ -160,9 +179,12 @@ Tile Stage::corrected(Tile sums, const Block& part) const {
 void Stage::conclude(const Block& at, const Tile& sums) const {
   const bool by_rows = s_.result_axis == s_.columns;
   const View memory(workspace() + memory_.totals, storage_type(arithmetic().sums),
-                    {{s_.rows, 0, by_rows ? s_.column_block : 1}, {s_.columns, 0, by_rows ? 1 : s_.row_block}});
-  const RunningTotal running{Reducer::sum,
-                             memory.placed_at(s_.rows, rows_.begin).placed_at(s_.columns, columns_.begin)};
+                    {{s_.rows, 0, by_rows ? s_.column_block : 1},
+                     {s_.columns, 0, by_rows ? 1 : s_.row_block},
+                     {s_.tiers, 0, s_.row_block * s_.column_block}});
+  const RunningTotal running{
+      Reducer::sum,
+      memory.placed_at(s_.tiers, tiers_.begin).placed_at(s_.rows, rows_.begin).placed_at(s_.columns, columns_.begin)};
   const Tile own = are_sums_final()
                        ? sums
                        : map(sums, at, [&](const Tile& piece, const Block& part) { return corrected(piece, part); });

@@ -20,7 +20,7 @@ struct Workspace {
 class Stage {
  public:
   Stage(const Space& space, const ContractSchedule& schedule, const Finish& finish, const tile::Region& piece,
-        const tile::Block& batch, const tile::Index& stage, const tile::Index& stages);
+        const tile::Block& batch, const Band& band, const tile::Index& stage, const tile::Index& stages);
 
   void run();
 
@@ -36,7 +36,7 @@ class Stage {
   const Arithmetic& arithmetic() const { return s_.arithmetic; }
   bool sums_lanes() const { return s_.lane_axis == s_.depth; }
   Packing packing() const { return {space_, arithmetic(), batch_, depth_}; }
-  Prefetcher prefetcher() const { return {s_, a_.feed, b_.feed, rows_, columns_, depth_.steps}; }
+  Prefetcher prefetcher() const { return {s_, a_.feed, b_.feed, tiers_, rows_, columns_, depth_.steps}; }
   /// The block, for loading the scales and zero points that the whole stage shares.
   tile::Block for_coefficients(const tile::Block& at) const {
     return at.with(s_.depth, {.origin = depth_.elements.begin});
@@ -45,14 +45,22 @@ class Stage {
   // Getting the operands ready. Unless `is_first`, the columns have been, and only their views are made.
   void prepare_columns(const tile::Sweep& columns, const tile::Predicate& is_first = true);
   void prepare_rows(const tile::Sweep& rows);
-  void sum_lines(const Side& side, tile::Sweep across, int lane_axis, const tile::View& sums) const;
+  void sum_lines(const Side& side, const tile::Block& at, tile::Sweep across, int lane_axis,
+                 const tile::View& sums) const;
 
   // The two main loops, each in a file of its own.
   void run_on_vectors(const tile::Sweep& rows);
   tile::Tile multiply(const tile::Block& tile) const;
   tile::Block unmasked(const tile::Block& tile) const;
   void run_on_matrices(const tile::Sweep& rows);
-  tile::Squares squares(const Side& side, const tile::Block& corner, const tile::Sweep& lines, bool is_reused) const;
+  /// One tile of matrix registers.
+  struct Place {
+    tile::Sweep tiers, rows, columns;
+  };
+  tile::Squares squares(const Side& side, const tile::Block& corner, const tile::Sweep& lines, int64_t length) const;
+  void multiply_turn(const tile::MatrixProduct& product, const tile::Block& corner, const tile::Index& turn) const;
+  int64_t finishing_height() const;
+  void finish_rows(const Place& place, const tile::Index& number) const;
 
   // What becomes of the sums.
   bool needs_correction(const Side& side) const;
@@ -66,6 +74,8 @@ class Stage {
   const ContractSchedule& s_;
   const Finish& finish_;
   const tile::Block& batch_;
+  const Band& band_;
+  const tile::Sweep& tiers_;
   const tile::Sweep& rows_;
   const tile::Sweep& columns_;
   Workspace memory_;
@@ -73,6 +83,12 @@ class Stage {
   tile::Index stage_, stages_;
   Side a_, b_;
 };
+
+/// The sweeps of the taps, and then `last`.
+inline std::vector<tile::Sweep> followed_by(std::vector<tile::Sweep> taps, const tile::Sweep& last) {
+  taps.push_back(last);
+  return taps;
+}
 
 /// Lanes along the depth will be summed, so they must be zero beyond its end.
 inline tile::Tile zeroed(const tile::Tile& steps, const tile::Block& at, int depth) {

@@ -25,7 +25,7 @@ void Stage::run_on_vectors(const Sweep& rows) {
   loop(columns_.pieces(width), [&](const Index& which) {
     const Sweep columns = columns_.piece(which, width);
     if (s_.by_panels) prepare_columns(columns);
-    for_each_block(batch_, std::array{rows, columns},
+    for_each_block(batch_, std::array{tiers_, rows, columns},
                    [&](const Block& tile) { conclude(tile.with_lane_axis(s_.result_axis), multiply(tile)); });
   });
 }
@@ -84,13 +84,15 @@ Tile Stage::multiply(const Block& tile) const {
     return total;
   };
 
-  const Tile sums = accumulate({.type = arithmetic().accumulator(), .grain = grain, .chains = chains}, unmasked(tile),
-                               {&depth, 1}, [&](const Tile& total, const Block& at) {
-                                 const Index done = at[s_.depth].origin - depth.begin;
-                                 if ((done % depth.step).is(0))
-                                   prefetcher().turn(at, done / depth.step, depth.step, is_edge);
-                                 return multiply_word(total, at);
-                               });
+  const Folding folding{.type = arithmetic().accumulator(), .grain = grain, .chains = chains, .is_flat = s_.has_band()};
+  // Padding that holds a zero point must be multiplied, since it is corrected for.
+  const std::vector<Sweep> sweeps = followed_by(needs_correction(a_) ? band_.taps() : band_.taps_inside(tile), depth);
+  const Tile sums = accumulate(folding, unmasked(tile), sweeps, [&](const Tile& total, const Block& numbered) {
+    const Block at = band_.at_taps(numbered);
+    const Index done = at[s_.depth].origin - depth.begin;
+    if ((done % depth.step).is(0)) prefetcher().turn(at, done / depth.step, depth.step, is_edge);
+    return multiply_word(total, at);
+  });
   return sums_lanes() ? reduce_lanes_into(Reducer::sum, sums, s_.result_axis) : sums;
 }
 

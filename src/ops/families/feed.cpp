@@ -195,14 +195,26 @@ Tile Feed::join(const Tile& numbers, const Block& elements) const {
   return concat(depth_axis_, steps);
 }
 
+Tile Feed::steps_of(const Block& elements, int interleave) const {
+  const bool keeps_bits = operand_.type() == bf16 && depth_ > 1 && operand_.is_plain();
+  Tile loaded = keeps_bits ? operand_.view().bits().load(elements) : numbers(elements);
+  const Range& range = elements[depth_axis_];
+  if (depth_ == 1) return loaded;
+  if (!range.count.is(range.size)) loaded = select(elements.inside(), loaded, 0);
+  if (interleave == 1) return join(loaded, elements);
+  const Tile all = loaded.broadcast(elements.layout());
+  std::vector<Tile> ordered;
+  for (int place = 0; place < range.size; ++place)
+    ordered.push_back(all.slice(depth_axis_, interleaved_from(place, interleave, depth_)));
+  return join(concat(depth_axis_, ordered), elements);
+}
+
 Tile Feed::read(const Block& at, std::optional<int> count) const {
   if (access_ == Access::words) return fetch(at, 0);
   Block elements = in_elements(at);
   if (access_ == Access::elements) {
     if (count) elements = elements.with(depth_axis_, {elements[depth_axis_].origin, depth_, *count, *count});
-    const bool keeps_bits = operand_.type() == bf16 && depth_ > 1 && operand_.is_plain();
-    const Tile loaded = keeps_bits ? operand_.view().bits().load(elements) : numbers(elements);
-    return depth_ == 1 ? loaded : join(count ? select(elements.inside(), loaded, 0) : loaded, elements);
+    return steps_of(elements);
   }
 
   // The block is one word deep.

@@ -44,6 +44,9 @@ class Feed {
 
   /// The block's steps, dequantised unless the arithmetic corrects its sums. Elements beyond `count` of them are zero.
   tile::Tile read(const tile::Block& at, std::optional<int> count = std::nullopt) const;
+  /// The same for any access, from a block whose depth counts elements, and whose lanes are not along it. `interleave`
+  /// is the other operand's `steps_per_word` if that interleaves.
+  tile::Tile steps_of(const tile::Block& elements, int interleave = 1) const;
   /// Elements, as the numbers that steps are made of. Here the depth counts elements.
   tile::Tile numbers(const tile::Block& elements) const;
 
@@ -68,5 +71,11 @@ class Feed {
   int per_word_;  // and to a stored word.
   Access access_ = Access::elements;
 };
+
+/// Which element goes to a place, so that those of each word's worth are in the order j, j + `steps`...
+inline int interleaved_from(int place, int steps, int depth) {
+  const int within = place % (steps * depth);
+  return place - within + within / depth + within % depth * steps;
+}
 
 }  // namespace kiln::ops

@@ -19,13 +19,9 @@ Sweep up_to(Sweep sweep, const Index& limit) {
   return sweep;
 }
 
-/// In each word's worth of lanes, puts elements j, j + `steps`... next to each other.
 Tile interleaved(const Tile& tile, int steps, int depth) {
   std::vector<int> source(target().lanes);
-  for (int lane = 0; lane < std::ssize(source); ++lane) {
-    const int within = lane % (steps * depth);
-    source[lane] = lane - within + within / depth + within % depth * steps;
-  }
+  for (int lane = 0; lane < std::ssize(source); ++lane) source[lane] = interleaved_from(lane, steps, depth);
   std::vector<ir::Id> values;
   for (const ir::Id& value : tile.values()) values.push_back(rearrange({&value, 1}, source)[0]);
   return {tile.layout(), std::move(values)};
@@ -37,38 +33,77 @@ void walk(const Block& block, const Sweep& across, const Sweep& depth, bool dept
   for_each_block(block, depth_is_inner ? std::array{across, depth} : std::array{depth, across}, body);
 }
 
+/// Lines, of which `per_word` elements of that type make a step.
+View copy_of(const Packing& p, const Sweep& across, const Index& address, int64_t stride, DataType type, int per_word) {
+  const int axis = p.depth.steps.axis;
+  return View(address, type, {{axis, 0, 1}, {across.axis, 0, stride * per_word}})
+      .placed_at(across.axis, across.begin)
+      .placed_at(axis, p.depth.steps.begin * per_word);
+}
+
+Block in_operand(const Packing& p, const Block& block) { return p.place ? p.place(block) : block; }
+
+/// With the lanes along the depth.
+void store_numbers(const Packing& p, int slot, const Sweep& across, const Index& address, int64_t stride,
+                   int interleave, const std::function<Tile(const Block&)>& numbers_at) {
+  const int axis = p.depth.steps.axis;
+  const int lanes = target().lanes;
+  const int per_step = p.arithmetic.depth();
+  const View elements = copy_of(p, across, address, stride, p.arithmetic.type(slot), per_step);
+  walk(p.batch.without_padding().with_lane_axis(axis), across, p.depth.elements.with_step(lanes),
+       p.space.is_contiguous(slot, axis), [&](const Block& block) {
+         if (per_step == 1) return elements.store(block, numbers_at(block));
+         // Whole vectors are stored, since the zeros after the last element may be interleaved with it.
+         const Tile numbers = select(block.inside(), numbers_at(block), 0).broadcast(block.layout());
+         elements.store(block.with(axis, Range::whole(block[axis].origin, lanes)),
+                        interleave > 1 ? interleaved(numbers, interleave, per_step) : numbers);
+       });
+}
+
 }  // namespace
 
 View Packing::lines(const Feed& feed, Sweep across, const Index& address, int64_t stride, int interleave) const {
   const int axis = depth.steps.axis;
   const int slot = feed.operand().slot();
-  const int lanes = target().lanes;
-  const bool is_in_order = space.is_contiguous(slot, axis);
-  const Block first = batch.without_padding().with_lane_axis(axis);
   across.padded = across.extent;
-  const auto placed = [&](DataType type, int per_word) {
-    return View(address, type, {{axis, 0, 1}, {across.axis, 0, stride * per_word}})
-        .placed_at(across.axis, across.begin)
-        .placed_at(axis, depth.steps.begin * per_word);
-  };
-  const View words = placed(arithmetic.step_type(), 1);
-
+  View words = copy_of(*this, across, address, stride, arithmetic.step_type(), 1);
   if (feed.access() == Feed::Access::words && interleave == 1) {
     Sweep stored = up_to(depth.steps, ceil_div(depth.elements.extent, arithmetic.depth())).with_step(depth.run);
     stored.padded = depth.steps.extent;
-    walk(first, across, stored, is_in_order, [&](const Block& block) { words.store(block, feed.read(block)); });
-    return words;
+    walk(batch.without_padding().with_lane_axis(axis), across, stored, space.is_contiguous(slot, axis),
+         [&](const Block& block) { words.store(block, feed.read(in_operand(*this, block))); });
+  } else {
+    store_numbers(*this, slot, across, address, stride, interleave,
+                  [&](const Block& block) { return feed.numbers(in_operand(*this, block)); });
   }
-
-  const View elements = placed(arithmetic.type(slot), arithmetic.depth());
-  walk(first, across, depth.elements.with_step(lanes), is_in_order, [&](const Block& block) {
-    if (arithmetic.depth() == 1) return elements.store(block, feed.numbers(block));
-    // Whole vectors are stored, since the zeros after the last element may be interleaved with it.
-    const Tile numbers = select(block.inside(), feed.numbers(block), 0).broadcast(block.layout());
-    elements.store(block.with(axis, Range::whole(block[axis].origin, lanes)),
-                   interleave > 1 ? interleaved(numbers, interleave, arithmetic.depth()) : numbers);
-  });
   return words;
+}
+
+void Packing::lines_by_lanes(const Feed& feed, const Sweep& across, const Index& address, int64_t stride,
+                             int interleave) const {
+  const int axis = depth.steps.axis;
+  const int per_step = arithmetic.depth();
+  const View words = copy_of(*this, across, address, stride, arithmetic.step_type(), 1);
+  const std::array sweeps{depth.elements.with_step(depth.run * per_step), across.with_step(target().lanes)};
+  for_each_block(batch.without_padding().with_lane_axis(across.axis), sweeps, [&](const Block& block) {
+    const Range& range = block[axis];
+    // Joining a word at a time leaves the registers to the transposition.
+    const int at_once = space.is_contiguous(feed.operand().slot(), axis) ? range.size : per_step * interleave;
+    std::vector<Tile> steps;
+    for (int first = 0; first < range.size; first += at_once) {
+      const Block part = block.slice(axis, first, at_once);
+      steps.push_back(feed.steps_of(in_operand(*this, part), interleave)
+                          .broadcast(part.layout().with_registers(axis, part[axis].size / per_step)));
+    }
+    words.store(per_step == 1 ? block : block.with(axis, Range::whole(range.origin / per_step, range.size / per_step)),
+                concat(axis, steps));
+  });
+}
+
+void Packing::even_lines(const Feed& feed, const Tile& number, const Sweep& across, const Index& address,
+                         int64_t stride, int interleave) const {
+  store_numbers(*this, feed.operand().slot(), across, address, stride, interleave,
+                [&](const Block&) { return number; });
 }
 
 void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,

@@ -18,10 +18,18 @@ struct Packing {
   const Arithmetic& arithmetic;
   const tile::Block& batch;
   const Depth& depth;
+  /// If there is one, it tells where the operand has a block of the lines that are copied.
+  std::function<tile::Block(const tile::Block&)> place;
 
   /// Line after line, `stride` words apart. `interleave` is the other operand's `steps_per_word` if that interleaves.
   tile::View lines(const Feed& feed, tile::Sweep across, const tile::Index& address, int64_t stride,
                    int interleave = 1) const;
+  /// The same, with the lanes across the lines. That is faster where those are neighbours, or very short.
+  void lines_by_lanes(const Feed& feed, const tile::Sweep& across, const tile::Index& address, int64_t stride,
+                      int interleave) const;
+  /// Lines whose elements are all `number`. Like `lines`, it may write up to a vector of zeros after each.
+  void even_lines(const Feed& feed, const tile::Tile& number, const tile::Sweep& across, const tile::Index& address,
+                  int64_t stride, int interleave) const;
   /// Into panels as wide as the sweep's step, with the last vector filled with zeros.
   void panels(const Feed& feed, const tile::Sweep& across, const tile::View& packed,
               const std::function<void(const tile::Block&)>& meanwhile) const;

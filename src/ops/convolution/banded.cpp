@@ -1,0 +1,88 @@
+// Any convolution on a CPU, as a contraction whose depth is repeated for each tap.
+
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
+#include "kiln/tile/control.hpp"
+#include "ops/convolution/problem.hpp"
+#include "ops/families/band_schedule.hpp"
+#include "ops/families/contract.hpp"
+
+namespace kiln::ops::convolution {
+namespace {
+
+using namespace tile;
+
+/// The last is for the rows, and the one before for their tiers: the fastest that have several outputs. Where an image
+/// has too few of those, the batch stands in.
+std::vector<BandAxis> band_axes(const Problem& problem) {
+  std::vector<BandAxis> axes;
+  for (int which = 0; which < problem.spatial_axes(); ++which)
+    axes.push_back({problem.slides[which], Problem::output_axis(which), problem.tap_axis(which)});
+  const auto is_single = [&](const BandAxis& a) {
+    return a.slide.output <= (problem.convolution.transposed ? a.slide.stride : 1);
+  };
+  const auto others = std::ranges::stable_partition(axes, is_single);
+  if (others.empty() || (others.size() == 1 && axes.back().slide.output < 64))
+    axes.insert(others.begin(), {.axis = axis::batch});
+  return axes;
+}
+
+/// Each phase of a deconvolution's outputs is a convolution with a stride of 1, over some of the taps.
+void add_phases(Space& space, std::span<BandAxis> axes) {
+  for (BandAxis& a : axes) {
+    if (a.tap_axis == no_axis) continue;
+    const int64_t stride = a.slide.stride;
+    a.phase_axis = space.add_axis(std::min(stride, a.slide.output));
+    space.narrow(a.axis, 0, ceil_div(a.slide.output, stride));
+    if (stride == 1) continue;
+    for (const int slot : Problem::result_slots(space)) space.tie(slot, {a.axis, stride, a.phase_axis, 1});
+  }
+}
+
+/// The padding of a band of narrow integers holds their zero point, so that must be one number of their type.
+enum class ZeroPoint : uint8_t { fits, may_fit, varies };
+
+ZeroPoint zero_point_of(const Problem& problem, const Space& space) {
+  const bool pads = problem.convolution.transposed || std::ranges::any_of(problem.slides, &Slide::leaves_input);
+  if (!pads || !space.has(slot::src_zero_points)) return ZeroPoint::fits;
+  if (!space.operand(slot::src_zero_points).digits.empty()) return ZeroPoint::varies;
+  return space.type(slot::src_zero_points) == space.type(slot::src) ? ZeroPoint::fits : ZeroPoint::may_fit;
+}
+
+void add(Plan::State& plan, const Problem& problem, const Target& target) {
+  const Convolution& c = problem.convolution;
+  std::vector<BandAxis> axes = band_axes(problem);
+  Space space = problem.space(axes.back().axis);
+  if (c.transposed) add_phases(space, axes);
+
+  const std::vector<Arithmetic> ranked = band_arithmetics(space, axes, c.numerics, target);
+  const ZeroPoint zero_point = ranked.front().corrects_sums() ? zero_point_of(problem, space) : ZeroPoint::fits;
+  const ContractSchedule best = schedule_band(
+      space, axes, zero_point == ZeroPoint::varies ? ranked.back() : ranked.front(), target, problem.thread_limit);
+  const Finish finish = finish_of(space, c.post_ops);
+  const auto trace_with = [&](const ContractSchedule& schedule) {
+    plan.workspace_bytes = std::max(plan.workspace_bytes, contract_workspace(space, schedule));
+    contract_program(space, schedule, finish);
+  };
+  const auto program = [&] {
+    if (zero_point != ZeroPoint::may_fit) return trace_with(best);
+    ContractSchedule wide = schedule_band(space, axes, ranked.back(), target, best.threads);
+    wide.threads = best.threads;
+    const Tile number = Multiplicand(space, slot::src).zero_points(Block(space.rank(), no_axis));
+    if_(saturate(number, c.src.type) == number, [&] { trace_with(best); }, [&] { trace_with(wide); });
+  };
+  plan.launches.push_back(make_launch(plan, target, {"banded", best.threads, program}));
+  plan.launches.back().groups_per_thread = best.groups_per_thread;
+}
+
+Layout weights_layout(const Problem& problem, const Target& target) {
+  const Convolution& c = problem.convolution;
+  return problem.weights_layout(band_weights_blocks(c.src.type, c.weights.type, problem.inputs, target));
+}
+
+}  // namespace
+
+const Kernel banded{"banded", [](const Problem&, const Target&) { return std::string(); }, weights_layout, add};
+
+}  // namespace kiln::ops::convolution

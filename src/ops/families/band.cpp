@@ -1,0 +1,236 @@
+#include "ops/families/band.hpp"
+
+#include <numeric>
+#include <ranges>
+
+#include "core/arithmetic.hpp"
+#include "kiln/tile/control.hpp"
+
+namespace kiln::ops {
+namespace {
+
+using namespace tile;
+
+int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+int64_t modulo(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
+
+/// For a transposed axis: the first position of the source that output q reads, less q.
+int64_t lowest_input(const Slide& s) { return -floor_div(s.span() - 1 - s.before, s.stride); }
+
+/// How many steps from 0 it takes to reach a position.
+Index steps_to(const Index& position, int64_t step) { return ceil_div(max(position, 0), step); }
+
+/// Whether some band has slots outside the source.
+bool has_padding(const BandAxis& a) {
+  if (a.tap_axis == no_axis || a.is_transposed()) return a.is_transposed();
+  const Slide& s = a.slide;
+  return s.before > 0 || (a.planes - 1) * s.dilation + (a.slots(s.output) - 1) * a.step - s.before >= s.input;
+}
+
+}  // namespace
+
+int64_t BandAxis::tap_period() const {
+  return is_transposed() ? slide.stride / std::gcd(slide.stride, slide.dilation) : 1;
+}
+
+int64_t BandAxis::most_taps() const { return ceil_div(slide.taps, tap_period()); }
+
+int64_t BandAxis::halo() const {
+  if (!is_transposed()) return (slide.taps - 1) / planes * (planes * slide.dilation / step);
+  return std::max<int64_t>(0, floor_div(slide.stride - 1 + slide.before, slide.stride) - lowest_input(slide));
+}
+
+int64_t BandShape::all_taps() const {
+  int64_t count = 1;
+  for (const BandAxis& a : axes) count *= a.slide.taps;
+  return count;
+}
+
+int64_t BandShape::most_taps() const {
+  int64_t count = 1;
+  for (const BandAxis& a : axes) count *= a.most_taps();
+  return count;
+}
+
+/// It writes each plane in the order of memory, so that what a store puts after its line is overwritten.
+struct Band::Copier {
+  const Band& band;
+  const Packing& packing;
+  const Feed& feed;
+  int interleave;
+
+  const Arithmetic& arithmetic() const { return packing.arithmetic; }
+  int64_t bytes(int64_t steps) const { return steps * size_of(arithmetic().step_type()); }
+
+  void pad(const BandAxis& a, const Index& address, const Index& count) const {
+    if (count.is(0)) return;
+    const Sweep slots = Sweep::whole(a.axis, count, count);
+    const Multiplicand& operand = feed.operand();
+    // The corrections take the zero point out of every tap.
+    if (arithmetic().corrects_sums() && (operand.has_zero_points() || arithmetic().offset(operand) != 0)) {
+      const Tile zero = operand.zero_points(packing.batch) + arithmetic().offset(operand);
+      return packing.even_lines(feed, zero, slots, address, a.stride, interleave);
+    }
+    const Index steps = count * a.stride;
+    const int axis = packing.depth.steps.axis;
+    const int lanes = target().lanes;
+    const View view(address, arithmetic().step_type(), {{axis, 0, 1}});
+    loop(ceil_div(steps, lanes), [&](const Index& turn) {
+      view.store(Block(axis + 1, axis).with(axis, Range::whole(turn * lanes, lanes)),
+                 Tile::constant(register_type(view.type()), 0));
+    });
+  }
+
+  void copy_row(const Block& at, const Index& first, const Index& slots, const Index& address,
+                const Condition& is_inside) const {
+    const BandAxis& a = band.shape_.axes.back();
+    const Index begin = has_padding(a) ? min(slots, steps_to(-first, a.step)) : 0;
+    const Index end = has_padding(a) ? min(slots, steps_to(a.slide.input - first, a.step)) : slots;
+    pad(a, address, select(is_inside, begin, slots));
+    if_(is_inside, [&] {
+      const Packing own{packing.space, arithmetic(), at, packing.depth, [&](const Block& block) {
+                          Range range = block[a.axis];
+                          range.origin = first + (begin + range.origin) * a.step;
+                          range.dilation = static_cast<int>(a.step);
+                          return block.with(a.axis, range);
+                        }};
+      const Index count = end - begin;
+      const Sweep across = Sweep::whole(a.axis, count, count, count.constant() ? 4 : 1);
+      const Index start = address + begin * bytes(a.stride);
+      if (band.shape_.copies_by_lanes) {
+        own.lines_by_lanes(feed, across, start, a.stride, interleave);
+      } else {
+        own.lines(feed, across, start, a.stride, interleave);
+      }
+      pad(a, address + end * bytes(a.stride), slots - end);
+    });
+  }
+
+  /// `plane` numbers those of this axis and of the later ones.
+  void copy(size_t level, const Block& at, const Index& plane, const Index& address, const Condition& is_inside) const {
+    const BandAxis& a = band.shape_.axes[level];
+    const Slide& s = a.slide;
+    const Sweep& outputs = band.piece_[a.axis];
+    const Index own_plane = plane % a.planes;
+    const Index first = a.is_transposed() ? outputs.begin + lowest_input(s)
+                                          : outputs.begin * s.stride + own_plane * s.dilation - s.before;
+    const Index slots = (outputs.end - outputs.begin - 1) * a.spacing() + 1 + a.halo();
+    const Index start = address + own_plane * bytes(a.plane_stride);
+    if (level + 1 == band.shape_.axes.size()) return copy_row(at, first, slots, start, is_inside);
+    loop(slots, [&](const Index& slot) {
+      const Index position = first + slot * a.step;
+      copy(level + 1, at.with(a.axis, {.origin = position}), plane / a.planes, start + slot * bytes(a.stride),
+           has_padding(a) ? is_inside && position >= 0 && position < s.input : is_inside);
+    });
+  }
+};
+
+View Band::copy(const Packing& packing, const Feed& feed, const Index& address, int interleave) const {
+  int64_t planes = 1;
+  std::vector<Digit> digits{{packing.depth.steps.axis, 0, 1}};
+  for (const BandAxis& a : shape_.axes) {
+    planes *= a.planes;
+    digits.push_back({a.axis, 0, a.spacing() * a.stride});
+    if (a.tap_axis == no_axis) continue;
+    if (a.planes > 1) digits.push_back({a.tap_axis, a.planes < a.slide.taps ? a.planes : 0, a.plane_stride});
+    if (a.planes < a.slide.taps || a.is_transposed())
+      digits.push_back({a.tap_axis, 0, a.planes * a.slide.dilation / a.step * a.stride});
+  }
+  const Copier copier{*this, packing, feed, interleave};
+  loop(planes, [&](const Index& plane) { copier.copy(0, batch_, plane, address, Index(0) == 0); });
+
+  View view = View(address, packing.arithmetic.step_type(), std::move(digits))
+                  .placed_at(packing.depth.steps.axis, packing.depth.steps.begin);
+  for (const BandAxis& a : shape_.axes) {
+    view = view.placed_at(a.axis, piece_[a.axis].begin);
+    if (!a.is_transposed()) continue;
+    const Slide& s = a.slide;
+    const Index reach = phase(a) + s.before - lowest_input(s) * s.stride;
+    view = view.following({a.tap_axis, [&a, reach](const Index& tap) {
+                             return (reach - tap * a.slide.dilation) / a.slide.stride * a.stride;
+                           }});
+  }
+  return view;
+}
+
+void Band::with_outputs(const std::function<void(const Region&)>& body) const {
+  Region own = piece_;
+  Condition has_any = Index(0) == 0;
+  for (const BandAxis& a : shape_.axes) {
+    if (!a.is_transposed() || a.slide.output % a.slide.stride == 0) continue;
+    Sweep& sweep = own[a.axis];
+    sweep.extent = sweep.padded = (a.slide.output + a.slide.stride - 1 - phase(a)) / a.slide.stride;
+    sweep.end = min(sweep.end, sweep.extent);
+    sweep.multiple = 1;
+    has_any = has_any && sweep.begin < sweep.end;
+  }
+  if_(has_any, [&] { body(own); });
+}
+
+// Tap t serves phase r if t * dilation = r + before, modulo the stride. Where none does, this is past the last.
+Index Band::first_tap(const BandAxis& a) const {
+  const Slide& s = a.slide;
+  const int64_t period = a.tap_period();
+  const int64_t common = s.stride / period;
+  int64_t inverse = 0;
+  while (inverse * (s.dilation / common) % period != 1 % period) ++inverse;
+  const Index wanted = phase(a) + modulo(s.before, s.stride);
+  return select(wanted % common == 0, wanted / common * inverse % period, s.taps);
+}
+
+Index Band::count_taps(const BandAxis& a) const {
+  const int64_t period = a.tap_period();
+  if (!a.is_transposed() || (period == a.slide.stride && a.slide.taps % period == 0)) return a.most_taps();
+  return steps_to(a.slide.taps - first_tap(a), period);
+}
+
+std::vector<Sweep> Band::taps() const {
+  std::vector<Sweep> sweeps;
+  for (const BandAxis& a : shape_.axes) {
+    if (a.tap_axis == no_axis) continue;
+    const Index count = count_taps(a);
+    sweeps.push_back(Sweep::whole(a.tap_axis, count, count));
+  }
+  return sweeps;
+}
+
+std::vector<Sweep> Band::taps_inside(const Block& block) const {
+  std::vector<Sweep> sweeps = taps();
+  for (Sweep& sweep : sweeps) {
+    const BandAxis& a = *std::ranges::find(shape_.axes, sweep.axis, &BandAxis::tap_axis);
+    const Slide& s = a.slide;
+    if (&a == &shape_.axes.back() || a.is_transposed() || !s.leaves_input()) continue;
+    const Index first = block[a.axis].origin * s.stride - s.before;
+    sweep.end = sweep.extent = sweep.padded = min(steps_to(s.input - first, s.dilation), s.taps);
+    sweep.begin = min(steps_to(-first, s.dilation), sweep.end);
+  }
+  return sweeps;
+}
+
+Block Band::at_taps(Block block) const {
+  for (const BandAxis& a : shape_.axes) {
+    if (a.is_transposed())
+      block = block.with(a.tap_axis, {.origin = first_tap(a) + block[a.tap_axis].origin * a.tap_period()});
+  }
+  return block;
+}
+
+Index Band::tap_count() const {
+  Index count = 1;
+  for (const Sweep& sweep : taps()) count = count * sweep.end;
+  return count;
+}
+
+Block Band::at_turn(Block block, Index turn) const {
+  const std::vector<Sweep> sweeps = taps();
+  int64_t unit = shape_.taps_per_turn;
+  for (const Sweep& sweep : sweeps | std::views::reverse) {
+    const Index count = max(sweep.end / unit, 1);
+    block = block.with(sweep.axis, {.origin = (&sweep == &sweeps.front() ? turn : turn % count) * unit});
+    turn = turn / count;
+    unit = 1;
+  }
+  return at_taps(std::move(block));
+}
+
+}  // namespace kiln::ops

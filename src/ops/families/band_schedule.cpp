@@ -1,0 +1,361 @@
+#include "ops/families/band_schedule.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <ranges>
+
+#include "core/arithmetic.hpp"
+#include "ops/common/threads.hpp"
+#include "runtime/plan_state.hpp"
+
+namespace kiln::ops {
+int64_t knob(const char* name, int64_t usual) {
+  const char* v = getenv(name);
+  return v ? atoll(v) : usual;
+}  // KNOB
+namespace {
+
+constexpr int side = ir::matrix_side;
+
+double real(int64_t number) { return static_cast<double>(number); }
+int64_t extent(const Space& space, int axis) {
+  return axis < space.rank() ? std::max<int64_t>(1, space.extent(axis)) : 1;
+}
+int64_t steps_of(const ContractSchedule& s, const Space& space) {
+  return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
+}
+
+/// What one step of a tile takes, by whichever binds: its products, their latency, its loads, or the panel's way from
+/// L2.
+double cycles_of_step(int64_t rows, int64_t vectors, const DotInstruction& instruction, const Target& target) {
+  return std::max({real(rows * vectors) / instruction.rate, 0.9 * instruction.chains / instruction.rate,
+                   0.6 * real(rows + vectors), real(vectors * target.lanes * step_bytes) / 20}) +
+         0.02 * real(rows + 3 * vectors);
+}
+
+/// Returns the cycles for one step of a whole row of results.
+double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& target) {
+  const DotInstruction& instruction = s.arithmetic.instruction;
+  const int64_t rows = extent(space, s.rows);
+  const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
+  // An instruction that does not add needs a register for its products.
+  const int room = target.vector_registers - (instruction.accumulator == s32 && instruction.rate < 2 ? 2 : 1);
+  double best = std::numeric_limits<double>::infinity();
+  for (int64_t width = 1; width <= std::min<int64_t>(vectors, room / 3); ++width) {
+    if (knob("WIDTH", width) != width) continue;  // KNOB
+    const int64_t fitting = std::max((room - width) / width, std::min(width - 1, room / (width + 1)));
+    const int64_t height = even_piece(rows, std::min<int64_t>(knob("HEIGHT", fitting), 16));
+    const auto across = [&](int64_t own) {
+      return real(vectors / width) * cycles_of_step(own, width, instruction, target) +
+             (vectors % width != 0 ? 1.02 * cycles_of_step(own, vectors % width, instruction, target) : 0);
+    };
+    const double cycles =
+        real(rows / height) * across(height) + (rows % height != 0 ? 1.02 * across(rows % height) : 0);
+    if (cycles >= best) continue;
+    best = cycles;
+    s.tile_rows = static_cast<int>(height);
+    s.tile_columns = static_cast<int>(width) * target.lanes;
+  }
+  const int64_t steps = steps_of(s, space);
+  s.depth_step =
+      static_cast<int>(steps <= 4 ? steps : knob("STEP", s.tile_rows * s.tile_columns > 16 * target.lanes ? 2 : 4));
+  return best;
+}
+
+/// A square takes a stretch of one tier, or several short tiers with the halos between them. Returns the same.
+double shape_matrix_tile(ContractSchedule& s, const Space& space) {
+  const BandAxis& last = s.band.axes.back();
+  const int64_t rows = extent(space, s.rows);
+  const int64_t tiers = extent(space, s.tiers);
+  s.tile_columns = 2 * side;
+  s.tile_rows = static_cast<int>(tiers > 1 || rows <= side ? even_piece(rows, side) : 2 * side);
+  if (tiers > 1) {
+    s.tier_pitch = static_cast<int>(std::min<int64_t>(side, ceil_div(last.slots(s.tile_rows), last.spacing())));
+    const bool stacks = rows == s.tile_rows && s.band.axes[s.band.axes.size() - 2].spacing() == 1;
+    s.tile_tiers = static_cast<int>(even_piece(tiers, 2 * (stacks ? 1 + (side - rows) / s.tier_pitch : 1), 2));
+  }
+  s.depth_step = s.depth_unit = static_cast<int>(std::min<int64_t>(steps_of(s, space), side));
+  if (!last.is_transposed() && last.planes == 1 && last.slide.dilation == last.step) {
+    for (int taps = 2; taps * s.depth_step <= side; ++taps)
+      s.band.taps_per_turn = last.slide.taps % taps == 0 ? taps : s.band.taps_per_turn;
+  }
+  const double tiles = real(ceil_div(rows, s.tile_rows)) * real(ceil_div(tiers, s.tile_tiers)) / real(tiers);
+  return tiles * real(ceil_div(extent(space, s.columns), side)) * 40 / s.depth_step / s.band.taps_per_turn;
+}
+
+/// The fewest slots for a typical block. Along the last axis a plain copy of the row is worth a few more.
+void choose_planes(BandAxis& a, int64_t outputs, double plain_weight) {
+  if (a.is_transposed()) return;
+  const auto with = [&](int64_t planes, int64_t step) {
+    BandAxis own = a;
+    std::tie(own.planes, own.step) = std::pair(planes, step);
+    return own;
+  };
+  const auto size = [&](const BandAxis& own) { return real(own.planes) * real(own.slots(outputs)); };
+  const Slide& s = a.slide;
+  const BandAxis phases = with(std::min(s.taps, s.stride / std::gcd(s.stride, s.dilation)), s.stride);
+  const BandAxis taps = with(s.taps, s.stride);
+  const BandAxis best = size(taps) < size(phases) ? taps : phases;
+  if (plain_weight == 0 || size(best) < plain_weight * size(a)) a = best;
+}
+
+/// Everything that does not depend on the caches. Returns the cycles for one step and one tap of a row of results.
+double shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
+  const bool rows_are_in_order = space.is_contiguous(slot::src, s.rows);
+  for (BandAxis& a : s.band.axes) {
+    const bool is_last = &a == &s.band.axes.back();
+    choose_planes(a,
+                  std::min<int64_t>(extent(space, a.axis), is_last             ? 128
+                                                           : a.axis == s.tiers ? 16
+                                                                               : 1),
+                  !is_last            ? 0
+                  : rows_are_in_order ? 0.2
+                                      : 0.6);
+  }
+  s.depth_unit = s.feed(space, s.b_slot).steps_per_word();
+  return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target);
+}
+
+ContractSchedule with_roles(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic) {
+  ContractSchedule s{.arithmetic = arithmetic,
+                     .a_slot = slot::src,
+                     .b_slot = slot::weights,
+                     .rows = space.axis_named('m'),
+                     .columns = space.axis_named('n'),
+                     .depth = space.axis_named('k'),
+                     .tiers = space.rank(),
+                     .band = {std::move(axes)},
+                     .packs_rows = true,
+                     .by_panels = true};
+  if (const size_t count = s.band.axes.size(); count > 1 && space[s.band.axes[count - 2].axis].extent != 1)
+    s.tiers = s.band.axes[count - 2].axis;
+  s.lane_axis = s.result_axis = s.columns;
+  s.batches = space.axes_by_stride(slot::dst, false);
+  std::erase_if(s.batches, [&](int axis) { return axis == s.rows || axis == s.columns || axis == s.tiers; });
+  return s;
+}
+
+bool can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
+  const Feed b = s.feed(space, s.b_slot);
+  if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps()) return false;
+  if (!s.arithmetic.on_matrices) return s.tile_columns % b.panel(target) == 0 || b.panel(target) % s.tile_columns == 0;
+  const int tap_axis = s.band.axes.back().tap_axis;
+  const bool taps_follow_on = s.band.taps_per_turn == 1 || (space.digits(s.b_slot, tap_axis).size() == 1 &&
+                                                            space.stride(s.b_slot, tap_axis) ==
+                                                                b.panel(target) * s.depth_step * s.arithmetic.depth());
+  return taps_follow_on && b.is_padded_to(int64_t{s.depth_unit} * s.arithmetic.depth()) && b.panel(target) <= 2 * side;
+}
+
+int64_t block_along(const ContractSchedule& s, int axis) {
+  return axis == s.rows ? s.row_block : axis == s.tiers ? s.tier_block : 1;
+}
+
+/// Sets the band's strides, for the schedule's blocks.
+void lay_out_band(ContractSchedule& s, const Target& target) {
+  int64_t stride = s.depth_block;
+  if (2 * stride > target.lanes) stride = round_up(stride, target.lanes);
+  // An odd number of lines keeps a tile's rows out of each other's cache sets.
+  const int64_t line = target.cache_line / step_bytes;
+  if (stride % (4 * line) == 0) stride += line;
+  for (BandAxis& a : s.band.axes | std::views::reverse) {
+    const int64_t slots = a.slots(block_along(s, a.axis));
+    a.stride = std::exchange(stride, stride * (a.axis == s.rows ? round_up(slots, a.spacing()) : slots));
+  }
+  for (BandAxis& a : s.band.axes) a.plane_stride = std::exchange(stride, stride * a.planes);
+  // Copies may overrun by a vector, and a tile that is the last of its row by all its rows.
+  s.band.steps = stride + target.lanes + s.tile_rows * s.band.axes.back().spacing() * s.band.axes.back().stride;
+}
+
+/// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
+class Division {
+ public:
+  Division(ContractSchedule& s, const Space& space, const Target& target, double cycles_of_row)
+      : s_(s), space_(space), target_(target), depth_(real(steps_of(s, space)) * real(s.band.most_taps())) {
+    cycles_ = cycles_of_row * depth_ / real(length(s.rows) * length(s.columns)) + 1.0 / target.lanes;
+    for (const int axis : s.batches) batches_ *= real(counted(axis));
+  }
+
+  void run(int thread_limit) {
+    const double results = batches_ * real(length(s_.tiers)) * real(length(s_.rows)) * real(length(s_.columns));
+    s_.threads = space_.is_known() ? threads_for(results * cycles_, thread_limit) : thread_limit;
+    const int64_t extra = std::min(s_.threads, 32);
+
+    // The widest rows that leave room for several tiers, and then as many of those as fit.
+    const int64_t few = std::min(length(s_.tiers), std::max<int64_t>(8, s_.tile_tiers));
+    int64_t widest = round_up(length(s_.rows), s_.tile_rows);
+    while (widest > s_.tile_rows && !fits(few, widest)) widest = round_up(widest / 2, s_.tile_rows);
+    int64_t tallest = round_up(length(s_.tiers), s_.tile_tiers);
+    while (tallest > s_.tile_tiers && !fits(tallest, widest)) tallest = round_down(tallest * 3 / 4, s_.tile_tiers);
+    tallest = std::max<int64_t>(tallest, s_.tile_tiers);
+
+    const auto for_each_size = [&](int axis, int64_t most, int64_t unit, int64_t tries, const auto& visit) {
+      int64_t last = 0;
+      for (int64_t count = ceil_div(length(axis), most); tries-- > 0 && last != unit; ++count) {
+        const int64_t size = round_up(ceil_div(length(axis), count), unit);
+        if (size != std::exchange(last, size)) visit(size);
+      }
+    };
+    const auto try_columns = [&](int64_t tiers, int64_t rows) {
+      const auto visit = [&](int64_t columns) { consider(tiers, rows, columns); };
+      // The running totals of a block are scratch memory.
+      const int64_t most = std::max<int64_t>(s_.tile_columns, steps_of(s_, space_) > s_.depth_block
+                                                                  ? target_.l2_bytes / 4 / step_bytes / tiers / rows
+                                                                  : length(s_.columns));
+      const auto staying = static_cast<int64_t>(real(target_.l2_bytes) / 3 / step_bytes / depth_);
+      for_each_size(s_.columns, most, s_.tile_columns, extra, visit);
+      if (staying >= s_.tile_columns && staying < most)
+        for_each_size(s_.columns, round_down(staying, s_.tile_columns), s_.tile_columns, 2, visit);
+    };
+    for_each_size(s_.rows, widest, s_.tile_rows, counted(s_.tiers) < 4 * extra ? extra : 1, [&](int64_t rows) {
+      for_each_size(s_.tiers, tallest, s_.tile_tiers, extra, [&](int64_t tiers) { try_columns(tiers, rows); });
+    });
+
+    std::tie(s_.tier_block, s_.row_block, s_.column_block) = best_;
+    s_.row_strip = s_.row_block;
+    const double pieces =
+        count_boxes(s_.tier_block, s_.row_block) * real(ceil_div(length(s_.columns), s_.column_block));
+    if (space_.is_known()) s_.threads = static_cast<int>(std::clamp<double>(pieces, 1, s_.threads));
+    s_.groups_per_thread = groups_per_thread(results * cycles_, pieces, s_.threads);
+  }
+
+  /// Whether all the weights stay in a core's cache.
+  bool weights_stay() const {
+    double bytes = real(steps_of(s_, space_) * step_bytes) * real(s_.band.all_taps()) * real(length(s_.columns));
+    for (const int axis : s_.batches) bytes *= space_.stride(s_.b_slot, axis) != 0 ? real(length(axis)) : 1;
+    return bytes <= real(target_.l2_bytes) / 2;
+  }
+
+ private:
+  int64_t length(int axis) const { return extent(space_, axis); }
+  /// A run-time extent may turn out to be short, so it is not counted on to supply pieces.
+  int64_t counted(int axis) const { return axis < space_.rank() && space_[axis].extent.known() ? length(axis) : 1; }
+  double count_boxes(int64_t tiers, int64_t rows) const {
+    return batches_ * real(ceil_div(counted(s_.tiers), tiers)) * real(ceil_div(counted(s_.rows), rows));
+  }
+
+  double band_slots(int64_t tiers, int64_t rows) const {
+    double slots = 1;
+    for (const BandAxis& a : s_.band.axes)
+      slots *= real(a.planes) * real(a.slots(a.axis == s_.rows ? rows : a.axis == s_.tiers ? tiers : 1));
+    return slots;
+  }
+  bool fits(int64_t tiers, int64_t rows) const {
+    // Each panel of the weights passes over the block's results too.
+    const double steps = std::max(band_slots(tiers, rows) * real(s_.depth_block), real(tiers * rows * s_.tile_columns));
+    return steps * step_bytes <= real(target_.l2_bytes) / real(knob("BAND", 4));
+  }
+
+  void consider(int64_t tiers, int64_t rows, int64_t columns) {
+    const double boxes = count_boxes(tiers, rows);
+    const double turns = std::ceil(boxes * real(ceil_div(length(s_.columns), columns)) / s_.threads);
+    const double width = real(std::min(columns, length(s_.columns)));
+    const double products =
+        real(std::min(tiers, length(s_.tiers))) * real(std::min(rows, length(s_.rows))) * width * cycles_;
+    const double copying =
+        band_slots(tiers, rows) * real(steps_of(s_, space_)) / target_.lanes * (s_.band.copies_by_lanes ? 10 : 4);
+    const double bytes = width * depth_ * step_bytes;
+    const double uses = bytes <= real(target_.l2_bytes) / 3 ? std::min(boxes, turns) : 1;
+    const double fetching = bytes / (weights_stay() ? 64 : 12) / uses + (s_.packs ? bytes / 16 : 0);
+    const double time = turns * (products + copying + fetching + 500);
+    if (time < best_time_) std::tie(best_time_, best_) = std::pair(time, std::tuple(tiers, rows, columns));
+  }
+
+  ContractSchedule& s_;
+  const Space& space_;
+  const Target& target_;
+  double depth_;   // The steps of one result,
+  double cycles_;  // and what it takes.
+  double batches_ = 1;
+  double best_time_ = std::numeric_limits<double>::infinity();
+  std::tuple<int64_t, int64_t, int64_t> best_;
+};
+
+/// What stays in the caches is passed over in the inner loops.
+void order_cuts(ContractSchedule& s, const Space& space, bool weights_stay) {
+  std::vector<tile::Cut> weights;
+  std::vector<tile::Cut> phases;
+  for (const int axis : s.batches) {
+    const bool is_phase = std::ranges::count(s.band.axes, axis, &BandAxis::phase_axis) > 0;
+    (is_phase ? phases : space.stride(s.b_slot, axis) != 0 ? weights : s.cuts).push_back({axis, 1});
+  }
+  weights.push_back({s.columns, s.column_block});
+  s.cuts.insert(s.cuts.end(), {{s.tiers, s.tier_block}, {s.rows, s.row_block}});
+  s.cuts.insert(s.cuts.end(), phases.begin(), phases.end());
+  s.cuts.insert(weights_stay ? s.cuts.end() : s.cuts.begin(), weights.begin(), weights.end());
+  std::erase_if(s.cuts, [&](const tile::Cut& cut) {
+    return cut.axis != s.columns && cut.axis < space.rank() && space[cut.axis].extent == 1;
+  });
+}
+
+}  // namespace
+
+std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const BandAxis> axes, const Numerics& numerics,
+                                         const Target& chip) {
+  return arithmetics(space, numerics, chip, [&](const Arithmetic& arithmetic) {
+    const Target target = in_values_of(arithmetic.words(), chip);
+    ContractSchedule s = with_roles(space, {axes.begin(), axes.end()}, arithmetic);
+    const double of_row = shape_tile(s, space, target);
+    const double steps = real(steps_of(s, space)) * real(s.band.most_taps());
+    const double rows = real(extent(space, s.rows));
+    const double tiers = real(extent(space, s.tiers));
+    const double vectors = real(ceil_div(extent(space, s.columns), target.lanes));
+    // Weights in another form are copied, and matrix registers are emptied through memory.
+    const double packing = s.feed(space, s.b_slot).is_native() ? 0 : 2 * steps * vectors;
+    const bool sums_rows = arithmetic.offset({space, s.b_slot}) != 0;
+    const bool sums_columns = arithmetic.offset({space, s.a_slot}) != 0;
+    const double correcting =
+        (sums_rows ? tiers * rows * real(s.band.most_taps()) * real(ceil_div(steps_of(s, space), target.lanes)) : 0) +
+        (sums_columns ? steps * vectors : 0);
+    return tiers * of_row * steps + packing + correcting +
+           (arithmetic.on_matrices ? 300 + 2 * tiers * rows * vectors : 0);
+  });
+}
+
+ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic,
+                               const Target& chip, int thread_limit) {
+  const Target target = in_values_of(arithmetic.words(), chip);
+  ContractSchedule s = with_roles(space, std::move(axes), arithmetic);
+  const double cycles_of_row = shape_tile(s, space, target);
+  s.packs = !can_read_in_place(s, space, target);
+  s.reads_panels = !s.packs;
+  s.band.copies_by_lanes = space.is_contiguous(s.a_slot, s.depth) ? extent(space, s.depth) <= 3 : true;
+
+  // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
+  const int64_t deepest = std::min<int64_t>(knob("DEEP", 3072), target.l2_bytes / 4 / step_bytes / s.tile_columns);
+  const int64_t limit = std::min<int64_t>(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()), 512);
+  const int64_t steps = steps_of(s, space);
+  s.depth_block = steps <= std::max<int64_t>(limit, side) ? steps : even_piece(steps, limit, side);
+
+  Division division(s, space, target, cycles_of_row);
+  division.run(thread_limit);
+  order_cuts(s, space, division.weights_stay());
+  lay_out_band(s, target);
+
+  s.prefetches_columns = knob("PC", s.reads_panels && !division.weights_stay());
+  const int64_t panel_bytes = s.depth_block * s.band.most_taps() * s.tile_columns * step_bytes;
+  s.keeps_rows = knob("KR", 1);
+  s.keeps_columns = knob("KC", panel_bytes <= target.l1_bytes / 2);
+  s.prefetches_squares = knob("PS", 0);
+  s.prefetches_results = knob("PR", 0);
+  if (getenv("SHOW"))
+    fprintf(stderr, "tile %dx%dx%d step %d fold %d block %ldx%ldx%ld depth %ld packs %d threads %d x %d band %ld\n",
+            s.tile_tiers, s.tile_rows, s.tile_columns, s.depth_step, s.band.taps_per_turn, s.tier_block, s.row_block,
+            s.column_block, s.depth_block, s.packs, s.threads, s.groups_per_thread, s.band.steps * 4);  // KNOB
+  return s;
+}
+
+std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t depth, const Target& target) {
+  // Panels of one vector serve tiles of any width.
+  std::vector<Layout::Block> blocks{{0, target.lanes}};
+  const int bits = size_in_bits(weights);
+  const bool has_instruction = weights == bf16 || (is_integer(weights) && is_integer(src) && bits == 8);
+  if (bits >= 8 && !has_instruction) return blocks;
+  blocks.push_back({1, 32 / bits});
+  if (!target.matrix_dots.empty() && bits >= 8 && ceil_div(depth, 32 / bits) > side)
+    blocks.insert(blocks.begin(), {1, side});
+  return blocks;
+}
+
+}  // namespace kiln::ops
