@@ -52,7 +52,7 @@ int64_t BandShape::most_taps() const {
   return count;
 }
 
-/// It writes each plane in the order of memory, so that what a store puts after its line is overwritten.
+/// It writes each plane in the order of memory, so that the zeros that overrun some padding are overwritten.
 struct Band::Copier {
   const Band& band;
   const Packing& packing;

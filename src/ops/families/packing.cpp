@@ -53,9 +53,10 @@ void store_numbers(const Packing& p, int slot, const Sweep& across, const Index&
   walk(p.batch.without_padding().with_lane_axis(axis), across, p.depth.elements.with_step(lanes),
        p.space.is_contiguous(slot, axis), [&](const Block& block) {
          if (per_step == 1) return elements.store(block, numbers_at(block));
-         // Whole vectors are stored, since the zeros after the last element may be interleaved with it.
+         // The zeros after the last element may be interleaved with it. A whole vector is cheapest, if there is room.
+         const int length = stride % lanes == 0 ? lanes : block[axis].size;
          const Tile numbers = select(block.inside(), numbers_at(block), 0).broadcast(block.layout());
-         elements.store(block.with(axis, Range::whole(block[axis].origin, lanes)),
+         elements.store(block.with(axis, Range::whole(block[axis].origin, length)),
                         interleave > 1 ? interleaved(numbers, interleave, per_step) : numbers);
        });
 }

@@ -27,7 +27,7 @@ struct Packing {
   /// The same, with the lanes across the lines. That is faster where those are neighbours, or very short.
   void lines_by_lanes(const Feed& feed, const tile::Sweep& across, const tile::Index& address, int64_t stride,
                       int interleave) const;
-  /// Lines whose elements are all `number`. Like `lines`, it may write up to a vector of zeros after each.
+  /// Lines whose elements are all `number`.
   void even_lines(const Feed& feed, const tile::Tile& number, const tile::Sweep& across, const tile::Index& address,
                   int64_t stride, int interleave) const;
   /// Into panels as wide as the sweep's step, with the last vector filled with zeros.
