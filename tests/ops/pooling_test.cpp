@@ -361,6 +361,18 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
   });
 }
 
+TEST_P(Stencils, OneZeroPointServesAllTheTapsOfALoneResult) {
+  if (is_slow()) return;
+  Convolution c{{u8, {1, 2, 3}}, {s8, {2, 1, 1, 3}}, {}, {s32, {1, 2, 1}}};
+  c.quantization.src_zero_points = {{s32, {1, 1, 1}}};
+  Memory memory(GetParam());
+  const Arguments arguments{.src = memory.add({c.src, {1, 2, 3, 4, 5, 6}}),
+                            .weights = memory.add({c.weights, {1, 1, 1, 1, 0, -2}}),
+                            .src_zero_points = memory.add({{s32, {}}, std::vector{3.0}})};
+  expect_elements(memory.run(make_plan(c, GetParam()), arguments, Data(c.dst)),
+                  [](const Dims& at) { return at[1] == 0 ? -3 : -5; });
+}
+
 TEST_P(Stencils, TheMaximumKeepsNanAndMinusInfinity) {
   // The last has a window that lies wholly in padding.
   const Pooling pooling{

@@ -23,7 +23,7 @@ constexpr int largest_zero_point = 1 << 14;
 /// The problem's space, in which `axis::group` runs over all the destination's channels. If a group has several, they
 /// have lost their own axis.
 std::optional<Space> with_all_channels(const Problem& problem) {
-  Space space = problem.space();
+  Space space = problem.space(no_axis);
   if (space.has_ties()) return std::nullopt;
   if (problem.outputs > 1 && !space.fuse(axis::group, axis::output_channel)) return std::nullopt;
   return space;

@@ -288,15 +288,14 @@ bool prefers_direct(const Stencil& stencil, int lanes, int strip, const Target& 
 StencilSchedule schedule_for_gpu(const Stencil& stencil, const Target& target) {
   const Space& space = stencil.space;
   StencilSchedule s{.strip = stencil.spare, .order = loop_order(space)};
-  // The strip leaves the lanes enough of the fastest axes to fill the memory's sectors.
+  // The strip leaves the lanes the fastest axis, and if it can, enough more to fill the memory's sectors.
+  const std::vector<int> axes = image_axes(stencil);
   int64_t bits = size_in_bits(space.type(slot::dst));
-  for (const int axis : image_axes(stencil)) {
+  for (const int axis : axes) {
     const Window window = stencil.window(axis);
     const bool is_short = window.spacing > 1 ? window.spacing <= 4 && window.taps <= 16 : window.taps <= 7;
-    if (bits >= 256 && stencil.has_window(axis) && is_short) {
-      s.strip = axis;
-      break;
-    }
+    if (axis != axes.front() && stencil.has_window(axis) && is_short) s.strip = axis;
+    if (axis == s.strip && bits >= 256) break;
     bits = std::min<int64_t>(bits * space.extent(axis), 256);
   }
   s.separates = is_separable(stencil, s.strip);
