@@ -86,7 +86,11 @@ class Memory {
 void expect_elements(const Data& dst, const std::function<double(const Dims&)>& right) {
   const DataType type = dst.tensor.type;
   Data rest(dst.tensor);
-  if (!dst.tensor.layout.blocks().empty()) std::ranges::fill(rest.bytes, std::byte{});
+  for (const Layout::Block& block : dst.tensor.layout.blocks()) {
+    const int64_t channels = dst.tensor.dims[1];
+    const int64_t padded = dst.tensor.elements() / channels * ((channels + block.size - 1) / block.size * block.size);
+    for (int64_t element = 0; element < padded; ++element) set_code(type, rest.bytes, element, 0);
+  }
   int wrong = 0;
   for_each_index(dst.tensor.dims, [&](const Dims& index) {
     const double value = right(index);
@@ -180,7 +184,7 @@ Tensor random_image(Random& random, DataType type, const Dims& dims, bool may_ha
                            Layout::tag("a" + pixels + "b"),
                            Layout::strided(strides),
                            Layout::tag("aB" + pixels + "16b"),
-                           Layout::tag("aB" + pixels + "8b")};
+                           Layout::tag("aB" + pixels + random.pick({"8b", "3b"}))};
   return {type, dims, layouts[random.between(0, may_have_blocks ? 6 : 4)]};
 }
 
@@ -246,7 +250,7 @@ class Stencils : public testing::TestWithParam<Device> {
   }
 
   static void for_each_seed(const std::function<void(Random&)>& test) {
-    const int count = is_slow() ? 1 : GetParam().isa() == "none" || !is_cpu() ? 2 : 12;
+    const int count = is_slow() ? 1 : GetParam().isa() == "none" || !is_cpu() ? 2 : 20;
     for (int seed = 1; seed <= count * (full_tests() ? 20 : 1) && !HasFailure(); ++seed) {
       SCOPED_TRACE(seed);
       Random random(seed + 1000 * GetParam().isa().size());
@@ -362,7 +366,7 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
 }
 
 TEST_P(Stencils, OneZeroPointServesAllTheTapsOfALoneResult) {
-  if (is_slow()) return;
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
   Convolution c{{u8, {1, 2, 3}}, {s8, {2, 1, 1, 3}}, {}, {s32, {1, 2, 1}}};
   c.quantization.src_zero_points = {{s32, {1, 1, 1}}};
   Memory memory(GetParam());
@@ -387,7 +391,7 @@ TEST_P(Stencils, TheMaximumKeepsNanAndMinusInfinity) {
 }
 
 TEST_P(Stencils, CeilModeDoesNotCountWhatSticksOut) {
-  if (is_slow()) return;
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
   Pooling pooling{
       {f32, {1, 1, 4}}, {f32, {1, 1, 3}}, average_with_padding, {3}, {.strides = {2}, .padding = {1}}, true};
   EXPECT_THAT(results(pooling, {1, 2, 3, 4}), ElementsAre(1, 3, 2));
@@ -395,8 +399,16 @@ TEST_P(Stencils, CeilModeDoesNotCountWhatSticksOut) {
   EXPECT_THAT(results(pooling, {1, 2, 3, 4}), ElementsAre(1.5, 3, 4));
 }
 
+TEST_P(Stencils, AWindowMayBeFarLargerThanTheImage) {
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
+  constexpr int64_t taps = int64_t{1} << 29;
+  EXPECT_THAT(
+      results(Pooling{{f32, {1, 1, 3}}, {f32, {1, 1, 3}}, average, {taps + 1}, {.padding = {taps / 2}}}, {1, 5, 3}),
+      ElementsAre(3, 3, 3));
+}
+
 TEST_P(Stencils, IntegerAveragesAreRoundedOnce) {
-  if (is_slow()) return;
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
   EXPECT_THAT(results(Pooling{{s8, {1, 1, 7}}, {s8, {1, 1, 2}}, average, {6}}, {3, 3, 3, 2, 2, 2, 9}),
               ElementsAre(2, 4));
   EXPECT_THAT(results(Pooling{{s32, {1, 1, 4}}, {s32, {1, 1, 2}}, average, {3}},
@@ -405,13 +417,13 @@ TEST_P(Stencils, IntegerAveragesAreRoundedOnce) {
 }
 
 TEST_P(Stencils, AnInfiniteSampleLeavesItsNeighboursAlone) {
-  if (is_slow()) return;
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
   EXPECT_THAT(results(Resampling{{f32, {1, 1, 6}}, {f32, {1, 1, 2}}, linear}, {0, HUGE_VAL, 0, 0, 3, HUGE_VAL}),
               ElementsAre(HUGE_VAL, 3));
 }
 
 TEST_P(Stencils, TheUsualNormHoldsOverTheRangeOfFloats) {
-  if (is_slow()) return;
+  if (is_slow()) GTEST_SKIP() << "only in the full tests";
   std::vector<double> values{HUGE_VAL, 1e30F};
   for (float x = 1e-18F; x < 1e19F; x *= 1.07F) values.push_back(x);
   const Tensor image{f32, {1, std::ssize(values)}};
@@ -434,11 +446,14 @@ TEST(Resampling, PositionsOnALongAxisAreExact) {
   EXPECT_EQ(right, to);
 }
 
-TEST(Pooling, AWindowMayBeFarLargerThanTheImage) {
-  constexpr int64_t taps = int64_t{1} << 29;
-  const Floats src{1, 5, 3};
-  expect_result(Pooling{{f32, {1, 1, 3}}, {f32, {1, 1, 3}}, average, {taps + 1}, {.padding = {taps / 2}}},
-                {.src = src.data()}, ElementsAre(3, 3, 3));
+TEST(Pooling, ImagesMayBeEmpty) {
+  // Padding gives results even then.
+  expect_result(Pooling{{f32, {1, 1, 0}}, {f32, {1, 1, 2}}, average, {1}, {.padding = {1}}}, {}, ElementsAre(0, 0));
+  for (const Dims& dims : {Dims{2, 0, 40, 40}, Dims{2, 40, 0, 40}}) {
+    const Tensor image{bf16, {run_time, dims[1], dims[2], dims[3]}};
+    EXPECT_NO_THROW(make_plan(LocalResponseNorm{image, image, within_channel}, Device::cpu()).run({.src_dims = dims}));
+    EXPECT_NO_THROW(make_plan(Resampling{image, image, linear}, Device::cpu()).run({.src_dims = dims}));
+  }
 }
 
 TEST(Pooling, CodeAndScratchMemoryDoNotGrowWithTheImage) {

@@ -29,7 +29,7 @@ std::optional<Space> with_all_channels(const Problem& problem) {
   return space;
 }
 
-std::string why_not(const Problem& problem, const Target& /*target*/) {
+std::string why_not(const Problem& problem, const Target& target) {
   if (problem.inputs == 0 || problem.outputs == 0) return "there are no channels";
   if (problem.groups == 1 && problem.inputs * problem.outputs > 1) return "there is one group";
   if (std::max(problem.inputs, problem.outputs) > most_channels)
@@ -38,7 +38,12 @@ std::string why_not(const Problem& problem, const Target& /*target*/) {
     return fmt::format("a result has more than {} weights", most_weights);
   Problem plain = problem;
   plain.convolution.weights.layout = {};
-  return with_all_channels(plain) ? "" : "the groups cut a tensor's blocks";
+  const std::optional<Space> space = with_all_channels(plain);
+  if (!space) return "the groups cut a tensor's blocks";
+  if (target.is_gpu() || problem.inputs == 1) return "";
+  // A group's results each stage its inputs again, unless they are lanes of one vector.
+  const int most_inputs = space->is_contiguous(slot::src, space->axis_named('k')) ? 4 : 2;
+  return problem.inputs > most_inputs || problem.taps() == 1 ? "a contraction is faster for such groups" : "";
 }
 
 /// The channels are fastest.

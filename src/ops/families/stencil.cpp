@@ -78,7 +78,7 @@ class Results {
     }
   }
 
-  /// Visits the taps that meet the source; or all, along an axis where the results of a tile differ in that.
+  /// Visits the taps that meet the source. Where the results of a tile differ in that, it visits more.
   void for_each_tap(int axis, const Window& window, const Block& at, const BlockBody& body) const {
     const auto visit = [&](const Index& tap, const Index& position) {
       Range range = at[axis];
@@ -87,11 +87,12 @@ class Results {
       body(window.tap_axis == no_axis ? moved : moved.with(window.tap_axis, {tap}));
     };
     const Index start = window.start(at[axis].origin);
-    if (at.unit(axis) > 1 || axis == strip_ || (window.spacing == 1 && !window.leaves_input()))
+    const bool is_wide = at.unit(axis) > 1 || axis == strip_;
+    if (is_wide ? window.taps <= most_unrolled_taps : window.spacing == 1 && !window.leaves_input())
       return loop(window.taps, [&](const Index& tap) { visit(tap, start + tap * window.dilation); });
-    if (window.spacing == 1) {
-      const Index first = taps_in(window, 0 - start);
-      return loop(min(taps_in(window, window.input - start), window.taps) - first,
+    if (is_wide || window.spacing == 1) {
+      const Index first = taps_in(window, (1 - at_[axis].size) * window.stride - start);
+      return loop(min(taps_in(window, window.input * window.spacing - start), window.taps) - first,
                   [&](const Index& turn) { visit(first + turn, start + (first + turn) * window.dilation); });
     }
     const Index first = ceil_div(max(start, 0), window.spacing);

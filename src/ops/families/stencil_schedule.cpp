@@ -15,7 +15,6 @@ namespace kiln::ops {
 namespace {
 
 constexpr int batch = 0;
-constexpr int64_t most_unrolled_taps = 32;
 constexpr int64_t largest_stage = 8 << 20;
 /// Beyond this stride, sorting a row into its phases costs more than a transposition.
 constexpr int64_t most_phases = 8;
@@ -70,11 +69,14 @@ double cost_of_lanes(const Stencil& stencil, int lanes, const Target& target) {
   const auto to_move = [&](int slot, int64_t run) {
     if (space.is_contiguous(slot, lanes) || space.stride(slot, lanes) == 0) return 2.0;
     if (!space.is_contiguous(slot, strip)) return 2.0 * target.lanes;
-    return 8 + 2.0 * target.lanes / static_cast<double>(std::clamp<int64_t>(run, 1, target.lanes));
+    return 6 + 2.0 * target.lanes / static_cast<double>(std::clamp<int64_t>(run, 1, target.lanes));
   };
   const Window along = stencil.window(strip);
   const double staging = to_move(slot::src, along.input) + static_cast<double>(across.stride - 1);
-  return (stencil.taps() + 4 + shrinkage(stencil) * staging + to_move(slot::dst, along.output)) /
+  const auto taps = static_cast<double>(along.taps);
+  const double arithmetic =
+      is_separable(stencil, strip) ? stencil.taps() / taps + taps : stencil.taps() / (stencil.dot != nullptr ? 2 : 1);
+  return (arithmetic + 4 + shrinkage(stencil) * staging + to_move(slot::dst, along.output)) /
          share_used(across.output, target.lanes);
 }
 
@@ -101,6 +103,7 @@ int short_block(const Stencil& stencil, int lanes, const Target& target) {
   return is_short ? static_cast<int>(digits[0].extent) : 0;
 }
 
+/// Makes a CPU's schedule, once the lanes and the strip have their axes.
 class Planner {
  public:
   Planner(const Stencil& stencil, const Target& target, int lanes, int strip)
@@ -118,7 +121,7 @@ class Planner {
     }
   }
 
-  /// Returns whether it can.
+  /// Returns whether it can, with at most that many strips that meet an edge.
   bool read_directly(int most_vectors, int most_edges) {
     if (stencil_.has_window(lanes_) || (!s_.unrolls && along_.leaves_input())) return false;
     const int block = short_block(stencil_, lanes_, target_);
@@ -182,6 +185,7 @@ class Planner {
          other -= multiple) {
       if (along_.output % other == 0) length = other;
     }
+    // A short strip needs more vectors, to hide the latency of its sums.
     int most_vectors = vectors;
     while (!s_.transposes && most_vectors < 8 && longest(most_vectors + 1) >= length) ++most_vectors;
     if (length * vectors < 8 && short_block(stencil_, lanes_, target_) == 0)
@@ -229,7 +233,7 @@ class Planner {
     // The pieces of a band share cache lines and pages, so the band should stay in the second cache.
     const double row = static_cast<double>(space_.extent(lanes_)) * static_cast<double>(along_.output) *
                        (shrinkage(stencil_) + 1) * bits / 8;
-    const auto rows = static_cast<int64_t>(static_cast<double>(target_.l2_bytes) / 2 / row);
+    const auto rows = static_cast<int64_t>(static_cast<double>(target_.l2_bytes) / 2 / std::max(row, 1.0));
     if (widens) set_box(s_.march, even_piece(whole(s_.march), std::max(rows, 4 * stencil_.window(s_.march).span())));
   }
 

@@ -7,6 +7,8 @@
 
 namespace kiln::ops {
 
+inline constexpr int64_t most_unrolled_taps = 32;
+
 /// A tile of results is a *strip* of neighbours along one axis, each a few registers. The taps along that axis are
 /// unrolled, so that a term is loaded once for all the results that it serves. The other taps are loops.
 struct StencilSchedule {

@@ -25,8 +25,10 @@ Tile word_from(const Tile& numbers, int axis, int size, int first, int count, in
   return word;
 }
 
+/// A multiple of a box's.
 int64_t channels_in_table(const Stencil& stencil, const StencilSchedule& schedule, const Target& target) {
-  return round_up(schedule.box[stencil.channels], target.lanes);
+  const int64_t box = schedule.box[stencil.channels];
+  return std::max(box, round_down(target.lanes, box));
 }
 
 struct TableAxis {
@@ -36,7 +38,7 @@ struct TableAxis {
 
 /// Fastest first.
 std::vector<TableAxis> table_axes(const Stencil& stencil, const StencilSchedule& schedule, const Target& target) {
-  std::vector<TableAxis> axes{{stencil.channels, channels_in_table(stencil, schedule, target)}};
+  std::vector<TableAxis> axes{{stencil.channels, round_up(channels_in_table(stencil, schedule, target), target.lanes)}};
   for (const auto& [axis, window] : stencil.windows)
     axes.push_back({window.tap_axis, window.taps + (axis == schedule.strip ? schedule.fields - 1 : 0)});
   return axes;
@@ -246,7 +248,8 @@ View WeightTable::for_piece(const Region& piece) {
   const int axis = stencil_.channels;
   const int64_t count = channels_in_table(stencil_, schedule_, target());
   const Index which = piece[axis].begin / count;
-  const Sweep channels = Sweep::whole(axis, piece[axis].extent, piece[axis].extent, target().lanes).piece(which, count);
+  const auto step = static_cast<int>(std::min<int64_t>(count, target().lanes));
+  const Sweep channels = Sweep::whole(axis, piece[axis].extent, piece[axis].extent, step).piece(which, count);
   View table = table_view(stencil_, schedule_).placed_at(axis, channels.begin);
   if_(which != held_, [&] { fill(table, channels); });
   held_ = which;
