@@ -23,7 +23,9 @@ class GpuEngines : public testing::Test {
   void SetUp() override {
     setenv("KILN_CACHE_DIR", "", 1);
     for (const auto& [engine, device] : named_devices()) {
-      if (device.kind() != Device::Kind::cpu) engines.push_back(engine);
+      if (device.kind() == Device::Kind::cpu) continue;
+      engines.push_back(engine);
+      has_pocl |= device.name().starts_with("pthread") || device.name().starts_with("cpu");
     }
     if (engines.empty()) GTEST_SKIP() << "no CUDA or OpenCL device";
   }
@@ -49,26 +51,30 @@ class GpuEngines : public testing::Test {
     }
   }
 
-  /// Samples the valid forward cases of one of oneDNN's smoke suites, if it is there.
+  /// Samples the valid forward cases of one of oneDNN's smoke suites, if it is there. With a `count` of 0, takes them
+  /// all.
   void check_smoke(const std::string& driver, int count, const std::string& suite = "smoke") const {
     const std::string file = fmt::format("{0}/benchdnn-inputs/{1}/test_{1}_{2}", KILN_SHARED_DIR, driver, suite);
     if (access(file.c_str(), R_OK) != 0) return;
     std::vector<std::string> cases = run_bench(fmt::format("--mode=L --{} --batch={}", driver, file)).cases();
     std::erase_if(cases, [](const std::string& text) { return text.starts_with("--dir=BWD"); });
     ASSERT_FALSE(cases.empty());
-    kiln::Random random(cases.size());
-    for (int left = sample_size(count); left > 0;) {
-      const std::string command = fmt::format("--{} {}", driver, random.pick(cases));
-      if (!run_bench("--mode=I " + command).lines_with("(Invalid case)").empty()) continue;
+    const auto check_if_valid = [&](const std::string& text) {
+      const std::string command = fmt::format("--{} {}", driver, text);
+      if (!run_bench("--mode=I " + command).lines_with("(Invalid case)").empty()) return false;
       check(command);
-      --left;
-    }
+      return true;
+    };
+    if (count == 0) std::ranges::for_each(cases, check_if_valid);
+    kiln::Random random(cases.size());
+    for (int left = sample_size(count); left > 0;) left -= check_if_valid(random.pick(cases)) ? 1 : 0;
   }
 
   /// Leaves the other implementations to the long form.
   void sample_only_the_best() { sampled = full_tests() ? sampled : ""; }
 
   std::vector<std::string> engines;
+  bool has_pocl = false;
   const char* sampled = " --impl=all";
 };
 
@@ -160,6 +166,22 @@ TEST_F(GpuEngines, TransformerSmokeSuitesAreRight) {
   for (const char* driver :
        {"binary", "bnorm", "concat", "eltwise", "gnorm", "lnorm", "prelu", "sdpa", "shuffle", "softmax", "sum"})
     check_smoke(driver, 1);
+}
+
+TEST_F(GpuEngines, ConvolutionsAreRight) {
+  sample_only_the_best();
+  check_random(random_convolution, has_pocl ? 1 : 10, 30000000);
+}
+
+TEST_F(GpuEngines, PoolingsAreRight) {
+  sample_only_the_best();
+  check_random(random_pooling, has_pocl ? 1 : 10, 200000);
+}
+
+TEST_F(GpuEngines, VisionSmokeSuitesAreRight) {
+  sampled = "";
+  for (const char* driver : {"conv", "deconv", "lrn", "pool", "resampling"})
+    check_smoke(driver, full_tests() && !has_pocl ? 0 : 1);
 }
 
 // These are large enough to take every form of the pipeline, and too large for a GPU that is really a CPU.

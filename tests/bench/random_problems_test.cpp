@@ -51,6 +51,8 @@ TEST(RandomProblems, SmallNormalizationsAreRight) { check_sample(random_normaliz
 TEST(RandomProblems, LargeNormalizationsAreRight) { check_sample(random_normalization, 12, 20000, 400000); }
 TEST(RandomProblems, SmallAttentionsAreRight) { check_sample(random_attention, 40, 10, 100000); }
 TEST(RandomProblems, LargeAttentionsAreRight) { check_sample(random_attention, 15, 100000, 30000000); }
+TEST(RandomProblems, SmallConvolutionsAreRight) { check_sample(random_convolution, 70, 10, 100000); }
+TEST(RandomProblems, LargeConvolutionsAreRight) { check_sample(random_convolution, 20, 100000, 50000000); }
 TEST(RandomProblems, SmallPoolingsAreRight) { check_sample(random_pooling, 70, 1, 20000); }
 TEST(RandomProblems, LargePoolingsAreRight) { check_sample(random_pooling, 10, 20000, 400000); }
 

@@ -40,6 +40,13 @@ std::vector<Axis> windows(kiln::Random& random) {
   return axes;
 }
 
+/// The one kind that Winograd's algorithm takes, with any padding.
+std::vector<Axis> three_by_three(kiln::Random& random) {
+  std::vector<Axis> axes = {window(random), window(random)};
+  for (Axis& axis : axes) axis = {.taps = 3, .before = axis.before, .after = axis.after};
+  return axes;
+}
+
 /// Gives the axes about `pixels` windows in all, with more padding where there would be no output.
 void stretch(Command& command, std::vector<Axis>& axes, int64_t pixels, bool transposed) {
   const Dims lengths = command.dims(static_cast<int>(axes.size()), std::max<int64_t>(pixels, 1));
@@ -267,7 +274,8 @@ std::string random_convolution(uint64_t seed, int64_t work) {
   const bool transposed = seed % 4 == 0;
   Command command(transposed ? "--deconv" : "--conv", seed, seed % 5 == 0);
   kiln::Random& random = command.random;
-  std::vector<Axis> axes = windows(random);
+  const bool is_winograd = random.one_in(10);
+  std::vector<Axis> axes = is_winograd ? three_by_three(random) : windows(random);
   const int64_t batch = batch_size(random);
   const Dims sizes = channels_and_pixels(command, work / std::max<int64_t>(batch, 1) / product(axes, &Axis::taps));
   stretch(command, axes, sizes[3] / (transposed ? product(axes, &Axis::stride) : 1), transposed);
@@ -277,11 +285,12 @@ std::string random_convolution(uint64_t seed, int64_t work) {
   if (has_groups) weights.insert(weights.begin(), sizes[0]);
   Dims dst = extended({batch, sizes[0] * sizes[2]}, axes, &Axis::output);
 
-  const std::vector<std::string> types = convolution_types(command);
+  std::vector<std::string> types = convolution_types(command);
+  if (is_winograd) types[0] = types[1] = "f32";
   command.option("dt", join(types, ":"));
   command.option("dir", random.pick({"FWD_B", "FWD_I"}));
   if (random.one_in(3)) command.option("bia-dt", command.type());
-  if (!transposed && random.one_in(3)) command.option("alg", "auto");
+  command.option("alg", is_winograd ? "wino" : !transposed && random.one_in(3) ? "auto" : "direct");
   if (random.one_in(10)) command.option("attr-fpmath", random.pick({"tf32", "bf16", "f16", "any"}));
   const bool has_depthwise = dst[1] > 0 && random.one_in(8);
   quantization(command, types, {2, weights.size() - axes.size(), has_depthwise ? 2 : dst.size()}, has_depthwise);

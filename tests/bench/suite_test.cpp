@@ -101,6 +101,8 @@ TEST_F(Suite, LayerNormSmokeForward) { expect_forward_passes("lnorm", 188, 92, 7
 TEST_F(Suite, GroupNormSmokeForward) { expect_forward_passes("gnorm", 188, 128, 1); }
 TEST_F(Suite, BatchNormSmokeForward) { expect_forward_passes("bnorm", 100, 64, 11); }
 TEST_F(Suite, AttentionSmoke) { expect_forward_passes("sdpa", 16, 16, 1); }
+TEST_F(Suite, ConvolutionSmokeForward) { expect_forward_passes("conv", 252, 180, 7); }
+TEST_F(Suite, DeconvolutionSmokeForward) { expect_forward_passes("deconv", 224, 160, 7); }
 TEST_F(Suite, PoolingSmokeForward) { expect_forward_passes("pool", 396, 297, 13); }
 TEST_F(Suite, ResamplingSmokeForward) { expect_forward_passes("resampling", 72, 48, 5); }
 TEST_F(Suite, ResponseNormSmokeForward) { expect_forward_passes("lrn", 144, 96, 7); }

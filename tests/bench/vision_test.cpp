@@ -201,12 +201,13 @@ TEST(ResponseNormOracle, ShowsAMissingNeighbour) {
 #ifdef KILN_HAS_ONEDNN
 // No kernel of Kiln's takes part, so the oracles cannot share a misreading with them.
 TEST(ImageOracles, AgreeWithOnednn) {
+  const char* fused =
+      "conv dt=u8:s8:u8 attr-scales=dst:common:2+attr_post_op_dw_wei:per_oc+attr_post_op_dw_dst:common:4 "
+      "attr-post-ops=relu+dw:k3s2p1:f32+relu ic16oc32ih7kh1";
   for (const char* text :
        {"conv attr-post-ops=sum+relu g2mb2ic14oc134_ih9kh3sh2ph1_iw21kw4dw1pw2", "conv mb1ic3oc5id5kd2pd1",
         "conv dt=u8:s8:f32 attr-scales=src:common:0.25+wei:per_oc attr-zero-points=src:common:3 g2ic8oc8ih5kh3ph1",
-        "conv dt=u8:s8:u8 attr-scales=dst:common:2+attr_post_op_dw_wei:per_oc+attr_post_op_dw_dst:common:4 "
-        "attr-post-ops=relu+dw:k3s2p1:f32+relu ic16oc32ih7kh1",
-        "deconv g2ic6oc10_ih5kh3sh2ph1_iw4kw2sw3dw1", "pool alg=max ic5_ih9kh3sh2ph1_iw8kw2dw1",
+        fused, "deconv g2ic6oc10_ih5kh3sh2ph1_iw4kw2sw3dw1", "pool alg=max ic5_ih9kh3sh2ph1_iw8kw2dw1",
         "pool alg=avg_np ceil-mode=true ic5ih8kh3sh2", "pool alg=avg_p ic5id5kd3sd2pd1",
         "resampling alg=nearest ic3ih7oh4iw3ow8", "resampling alg=linear ic3id2od3ih7oh4iw3ow8", "lrn ic9ih3ls4",
         "lrn alg=within ic2ih6ls3beta0.6"}) {

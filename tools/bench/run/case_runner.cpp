@@ -86,6 +86,13 @@ void loosen_for_peer(Bounds& bounds) {
   bounds.high += slack * (1 + std::abs(bounds.high));
 }
 
+/// The interpreter's name does not say which kernel it runs.
+bool may_be_winograd(const Problem& problem, std::string_view implementation) {
+  const auto* convolution = std::get_if<Convolution>(&problem.description);
+  if (convolution == nullptr || convolution->algorithm == Convolution::Algorithm::direct) return false;
+  return implementation.starts_with("simple") || implementation.find("winograd") != std::string_view::npos;
+}
+
 bool same_bits(double a, double b) { return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b); }
 
 class CaseRunner {
@@ -158,7 +165,7 @@ class CaseRunner {
     plan_ = timed(phases().compile, [&] { return make_plan(candidates, options); });
 
     outcome_.impl = plan_->name();
-    problem_.is_winograd = outcome_.impl.find("winograd") != std::string::npos;
+    problem_.is_winograd = may_be_winograd(problem_, outcome_.impl);
     outcome_.threads = options.threads > 0 ? options.threads : current_executor().threads();
     if (settings_.verbosity >= shows_implementation) outcome_.notes.push_back("implementation: " + outcome_.impl);
     if (!settings_.dump.empty()) {
