@@ -240,7 +240,7 @@ class Stencils : public testing::TestWithParam<Device> {
   static bool is_slow() { return GetParam().kind() == Device::Kind::opencl && !full_tests(); }
 
   template <class Description>
-  static std::vector<double> results(Description description, const std::vector<double>& values) {
+  static std::vector<double> results(const Description& description, const std::vector<double>& values) {
     Memory memory(GetParam());
     const Data dst = memory.run(make_plan(description, GetParam()), {.src = memory.add({description.src, values})},
                                 Data(description.dst));
@@ -357,7 +357,7 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
     // The largest does not fit in the 16 bits of a dot's operands.
     const double zero_point = is_integer(type) ? random.pick({0, 0, 5, -200, 40000}) : 0;
     if (zero_point != 0) {
-      c.quantization.src_zero_points = {{s32, {}}};
+      c.quantization.src_zero_points = Coefficients{.tensor = {s32, {}}};
       arguments.src_zero_points = memory.add({{s32, {}}, std::vector{zero_point}});
     }
     check(random, c, memory, arguments,
@@ -368,7 +368,7 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
 TEST_P(Stencils, OneZeroPointServesAllTheTapsOfALoneResult) {
   if (is_slow()) GTEST_SKIP() << "only in the full tests";
   Convolution c{{u8, {1, 2, 3}}, {s8, {2, 1, 1, 3}}, {}, {s32, {1, 2, 1}}};
-  c.quantization.src_zero_points = {{s32, {1, 1, 1}}};
+  c.quantization.src_zero_points = Coefficients{.tensor = {s32, {1, 1, 1}}};
   Memory memory(GetParam());
   const Arguments arguments{.src = memory.add({c.src, {1, 2, 3, 4, 5, 6}}),
                             .weights = memory.add({c.weights, {1, 1, 1, 1, 0, -2}}),
@@ -476,7 +476,7 @@ TEST(Pooling, CeilModeAddsNoWindowThatStartsInThePadding) {
 }
 
 TEST(Pooling, ErrorsGiveTheNumbers) {
-  const auto planning = [](auto description) { return [=] { make_plan(description, Device::cpu()); }; };
+  const auto planning = [](const auto& description) { return [=] { make_plan(description, Device::cpu()); }; };
   const Tensor src{f32, {1, 4, 5, 5}};
   EXPECT_THAT(planning(Pooling{src, src, max, {3, 7}}), is_rejected_with("src has 5 positions, the kernel spans 7"));
   EXPECT_THAT(planning(Pooling{src, src, max, {3, 3}}),

@@ -72,7 +72,7 @@ struct Sampler {
       range.dilation = 0;
       return sample(scales.subspan(1), at.with(scale.axis, range));
     };
-    const Tile low = element(place / scale.unit);
+    Tile low = element(place / scale.unit);
     if (!is_linear) return low;
     const Index rest = place % scale.unit;
     return blend(low, element(place / scale.unit + min(rest, 1)), as_float(rest, scale.unit), scale);
