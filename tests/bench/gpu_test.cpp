@@ -89,6 +89,13 @@ std::string random_matmul_of_any_float(uint64_t seed, int64_t work) {
   return command.replace(command.find("--dt=") + 5, f32_types.size(), types);
 }
 
+/// Only the CPU has Winograd's algorithm.
+std::string random_direct_convolution(uint64_t seed, int64_t work) {
+  std::string command = random_convolution(seed, work);
+  const size_t place = command.find("wino");
+  return place == std::string::npos ? command : command.replace(place, 4, "direct");
+}
+
 // Random problems are seldom dense and aligned, as those of the fastest kernels are, so each test starts with some.
 
 TEST_F(GpuEngines, ReductionsAreRight) {
@@ -170,7 +177,7 @@ TEST_F(GpuEngines, TransformerSmokeSuitesAreRight) {
 
 TEST_F(GpuEngines, ConvolutionsAreRight) {
   sample_only_the_best();
-  check_random(random_convolution, has_pocl ? 1 : 10, 30000000);
+  check_random(random_direct_convolution, has_pocl ? 1 : 10, 30000000);
 }
 
 TEST_F(GpuEngines, PoolingsAreRight) {
