@@ -176,7 +176,7 @@ class Planner {
     const int most = std::clamp(112 / taps, 8, 16);
     const auto longest = [&](int vectors) { return std::min(most, registers() - 2 - (held + 1) * vectors) / vectors; };
     int vectors = even_part(all_vectors(), wanted_vectors);
-    if (longest(vectors) < std::max(taps, 3)) vectors = 1;
+    while (vectors > 1 && longest(vectors) < std::max(taps, 3)) vectors = even_part(all_vectors(), vectors / 2);
     const int64_t multiple = results_to_align(s_.fields);
     int64_t length =
         along_.output <= longest(vectors) ? along_.output : even_piece(along_.output, longest(vectors), multiple);
@@ -286,7 +286,8 @@ bool prefers_direct(const Stencil& stencil, int lanes, int strip, const Target& 
   for (const auto& [axis, w] : stencil.windows) {
     if (axis != strip) uses *= static_cast<double>(w.taps) / static_cast<double>(w.output > 1 ? w.stride : w.taps);
   }
-  return uses <= (stencil.term_is_element && stencil.dot == nullptr ? 3 : 1.5);
+  if (stencil.dot != nullptr) return uses * stencil.dot->depth <= 4;
+  return uses <= (stencil.term_is_element ? 3 : 1.5);
 }
 
 StencilSchedule schedule_for_gpu(const Stencil& stencil, const Target& target) {

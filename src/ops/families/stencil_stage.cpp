@@ -16,6 +16,15 @@ int64_t floor_div(int64_t a, int64_t b) { return a >= 0 ? a / b : -ceil_div(-a, 
 
 /// The word of `count` fields whose first is position `first` of the tile along the axis. Those outside it are 0.
 Tile word_from(const Tile& numbers, int axis, int size, int first, int count, int bits, bool may_be_negative) {
+  if (count == 4 && first >= 0 && first + count <= size && !may_be_negative) {
+    // A target that has a dot of bytes has one of halves, which shifts and adds at once.
+    const auto pair = [&](int low) {
+      return for_each_register(
+          {.op = ir::Op::dot, .type = Type::s32, .storage = s16, .immediate = static_cast<int>(s16)},
+          {numbers.slice(axis, low + 1), Tile::constant(Type::s32, 256), numbers.slice(axis, low)});
+    };
+    return pair(first) | (pair(first + 2) << 16);
+  }
   Tile word = Tile::constant(Type::s32, 0);
   for (int field = std::max(0, -first); field < std::min(count, size - first); ++field) {
     const Tile number = numbers.slice(axis, first + field);
