@@ -124,7 +124,8 @@ Tile to_float_for(DataType storage, const Tile& value) {
 }
 
 Tile to_integer(const Tile& value, DataType storage) {
-  const Tile number = select(is_nan(value), 0, value);
+  // With no negative results, one maximum also makes NaN 0.
+  const Tile number = is_signed(storage) ? select(is_nan(value), 0, value) : select(value > 0, value, 0);
   if (storage != s32) return to_int(min(number, largest_value(storage)));
   return select(number >= 0x1p31, Limits::max(), to_int(number));
 }
