@@ -128,7 +128,8 @@ void Pipeline::fetch(int which, Taps taps, const Index& depth, const Index& to, 
   load_taps(which, taps, to, barrier);
 }
 
-void Pipeline::fetch(int which, const Patches& patches, const Index& depth, const Index& to, const Index& barrier) const {
+void Pipeline::fetch(int which, const Patches& patches, const Index& depth, const Index& to,
+                     const Index& barrier) const {
   for (int64_t slab = 0; slab < std::ssize(patches); ++slab) {
     Coordinates from = patches[slab];
     from[0] += depth;
@@ -146,7 +147,8 @@ void Pipeline::produce(const Work& work) const {
       const Index stage = at.stage();
       const Index depth = step * stage_depth_;
       perform(Op::barrier_arrive, stage_bytes_, full(stage).value());
-      std::visit([&](const auto& start) { fetch(0, start, depth, shared_memory() + stage * stage_bytes_, full(stage)); }, a);
+      std::visit(
+          [&](const auto& start) { fetch(0, start, depth, shared_memory() + stage * stage_bytes_, full(stage)); }, a);
       for (int tap = 0; tap < std::ssize(b); ++tap)
         fetch(1, b[tap], depth, shared_memory() + right_offset(stage, tap), full(stage));
       at.advance();
@@ -194,7 +196,8 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
   const Index first_slab = shape_.take_turns ? 0 : team() * shape_.slabs();
   std::vector<ir::Node> products;
   for (int tap = 0; tap < a.shared_taps; ++tap) {
-    for (int depth = 0; depth < std::min<int64_t>(stage_depth_, a.length); depth += instruction_bytes / size_of(a.type)) {
+    for (int depth = 0; depth < std::min<int64_t>(stage_depth_, a.length);
+         depth += instruction_bytes / size_of(a.type)) {
       const ir::TeamProduct product{b.type, a.is_transposed, b.is_transposed, shape_.promotes && depth == 0};
       for (int slab = 0; slab < shape_.slabs(); ++slab) {
         const Index line = (first_slab + slab) * a.lines_for_slab() + int64_t{tap} * a.tap_lines;
@@ -207,7 +210,8 @@ void Pipeline::start_products(std::span<const TeamSums> sums, const Cursor& at) 
   start_batch(products);
 }
 
-Tile Pipeline::multiply_by_stages(const Index& first, const Index& steps, const std::function<Scales(const Index&)>& scales) const {
+Tile Pipeline::multiply_by_stages(const Index& first, const Index& steps,
+                                  const std::function<Scales(const Index&)>& scales) const {
   expect(shape_.slabs() == 1 && !shape_.take_turns, "one team's products hide the other's additions");
   expect(operands_[0].shared_taps == 1, "a stage's sums are short");
   const TeamSums sums = new_sums();

@@ -35,7 +35,8 @@ struct Lines {
 };
 /// The same for the patch of each slab.
 using Patches = std::vector<Coordinates>;
-/// Has the whole length of these multiplied: `a` by a `b` for each tap that shares it. A matmul's tile has one such pass.
+/// Has the whole length of these multiplied: `a` by a `b` for each tap that shares it. A matmul's tile has one such
+/// pass.
 using Pass = std::function<void(const std::variant<Lines, Taps, Patches>& a, const std::vector<Lines>& b)>;
 
 struct PipelineShape {
@@ -116,7 +117,8 @@ class Pipeline {
   void consume(const Work& work);
   // For the tile whose steps are those from `first`.
   std::vector<Tile> multiply(const Index& first, const Index& steps) const;
-  Tile multiply_by_stages(const Index& first, const Index& steps, const std::function<Scales(const Index&)>& scales) const;
+  Tile multiply_by_stages(const Index& first, const Index& steps,
+                          const std::function<Scales(const Index&)>& scales) const;
   TeamSums new_sums() const { return {axes_, shape_.columns, operands_[0].type}; }
   void start_products(std::span<const TeamSums> sums, const Cursor& at) const;
 

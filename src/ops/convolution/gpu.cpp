@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/convolution/gpu_windows.hpp"
+#include "ops/families/reduce.hpp"
 #include "ops/matmul/steps.hpp"
 
 namespace kiln::ops::convolution {
@@ -17,12 +18,13 @@ using enum GpuProduct::Form;
 // No parameter has these slots, so only their homes tell where they are.
 constexpr int zero_points_apart = -1, weight_sums = -2;
 
-/// Bytes less their zero points are not bytes. So that tensor cores can take them, the source's are applied to the sums.
+/// Bytes less their zero points are not bytes. So that tensor cores can take them, the source's are applied to the
+/// sums.
 bool sets_zero_points_apart(const Space& whole, const Numerics& numerics, const Target& target) {
   const Multiplicand src(whole, slot::src);
   const GpuArithmetic usual = choose_gpu_arithmetic(whole, numerics, target);
-  return usual.tensor_cores == nullptr && usual.sums == Type::s32 && src.has_zero_points() && src.group() == 0 &&
-         Multiplicand(whole, slot::weights).is_plain() &&
+  return usual.tensor_cores == nullptr && usual.sums == Type::s32 && whole.extent(axis::input_channel) > 0 &&
+         src.has_zero_points() && src.group() == 0 && Multiplicand(whole, slot::weights).is_plain() &&
          find_dot(target, src.type(), whole.type(slot::weights)) != nullptr;
 }
 
@@ -62,12 +64,32 @@ Program staged_for(const GpuProduct& product, const GpuAccess& access, Target ta
           [&product, schedule, access] { staged_program(product.space(), schedule, access); }};
 }
 
-/// For each output, the sum of the weights whose taps are inside the source: the convolution of an image of ones. Outputs
-/// whose taps all are inside share one, so that image is small.
+/// The weights' sums over the input channels.
+matmul::Placed add_channel_sums(Plan::State& plan, const Problem& problem, const Space& whole, const Target& target) {
+  const Tensor& weights = problem.convolution.weights;
+  Tensor sums{s32, weights.dims, problem.weights_layout()};
+  sums.dims[problem.names_groups() ? 2 : 1] = 1;
+  const Space::Home home = reserve_scratch(plan, sums, Role::weights);
+  Space space;
+  add_reduced_tensors(space, weights, sums);
+  space.move_tensors({{slot::src, whole.home(slot::weights)}, {slot::dst, home}});
+  simplify_reduction(space, false);
+  const Reduce sum{{{Reducer::sum, Type::s32, [](const Tile& weight) { return weight; }}},
+                   [](std::span<const Tile> totals, const Block&) { return totals[0]; }};
+  const ReduceLanes lanes = why_not_rows(space, target).empty() ? ReduceLanes::rows : ReduceLanes::columns;
+  add_reduce(plan, "sum_channels", sum, space, schedule_reduce(space, lanes, target, 1, true), target);
+  return {sums, home};
+}
+
+/// For each output, the sum of the weights whose taps are inside the source: the convolution of an image of ones.
+/// Outputs whose taps all are inside share one, so that image is small.
 void add_weight_sums(Plan::State& plan, const Problem& problem, Space& whole, const Target& target) {
   const Convolution& c = problem.convolution;
+  const matmul::Placed weights = add_channel_sums(plan, problem, whole, target);
   Problem ones = problem;
-  ones.convolution = {.src = {c.src.type, {1, c.src.dims[1]}}, .weights = c.weights, .transposed = c.transposed};
+  ones.convolution = {.src = {s32, {1, problem.groups}}, .weights = weights.tensor, .transposed = c.transposed};
+  ones.inputs = 1;
+  ones.homes[slot::weights] = weights.home;
   std::vector<std::function<Index(const Index&)>> places;
   for (Slide& s : ones.slides) {
     const int64_t first_inside = ceil_div(std::max<int64_t>(s.before, 0), s.stride);
@@ -88,12 +110,11 @@ void add_weight_sums(Plan::State& plan, const Problem& problem, Space& whole, co
   GpuAccess access = access_to(product);
   access.load = [&product, usual = access.load](const GpuFeed& feed, const Block& at) {
     if (feed.slot() == slot::weights) return usual(feed, at);
-    return gather_rows(at, [&](const Block& row) {
-      return select(product.taps_inside(row), Tile::constant(Type::s32, 1), 0);
-    });
+    return gather_rows(
+        at, [&](const Block& row) { return select(product.taps_inside(row), Tile::constant(Type::s32, 1), 0); });
   };
   std::array programs{staged_for(product, access, target, true), staged_for(product, access, target, false)};
-  for (Program& program : programs) program.name = "sum_weights";
+  for (Program& program : programs) program.name = "sum_taps";
   plan.launches.push_back(make_launch(plan, target, programs[0], programs[1]));
 
   Space::Operand operand = product.whole().operand(slot::dst);
@@ -109,6 +130,16 @@ Space prepare(Plan::State& plan, const Problem& problem, const Target& target) {
   Space whole = space_for(problem, target);
   if (whole.has(zero_points_apart)) add_weight_sums(plan, problem, whole, target);
   return whole;
+}
+
+/// Adds what `launch_for` makes of the space. No one schedule suits every batch, so a run-time one gets two.
+void add_for_any_batch(Plan::State& plan, const Space& whole, const std::function<Launch(const Space&)>& launch_for) {
+  const ir::Product batch = whole[axis::batch].extent.product().value();
+  if (batch.slots.empty()) return plan.launches.push_back(launch_for(whole));
+  constexpr int64_t few = 8, many = 256;
+  plan.launches.emplace_back(launch_for(whole.assuming(axis::batch, few))).only_for = {batch, 0, few};
+  plan.launches.emplace_back(launch_for(whole.assuming(axis::batch, many))).only_for = {
+      batch, few + 1, std::numeric_limits<int64_t>::max()};
 }
 
 Problem with_weights(Problem problem, DataType type, Layout layout) {
@@ -141,10 +172,12 @@ Layout layout_for_staged(const Problem& problem, const Target& target) {
 }
 
 void add_staged(Plan::State& plan, const Problem& problem, const Target& target) {
-  const GpuProduct product(problem, prepare(plan, problem, target), all_taps);
-  const GpuAccess access = access_to(product);
-  plan.launches.push_back(
-      make_launch(plan, target, staged_for(product, access, target, true), staged_for(product, access, target, false)));
+  add_for_any_batch(plan, prepare(plan, problem, target), [&](const Space& whole) {
+    const GpuProduct product(problem, whole, all_taps);
+    const GpuAccess access = access_to(product);
+    return make_launch(plan, target, staged_for(product, access, target, true),
+                       staged_for(product, access, target, false));
+  });
 }
 
 Layout layout_for_pipeline(const Problem& problem, const Target& /*target*/) { return problem.weights_layout(); }
@@ -179,7 +212,8 @@ Problem with_suitable_weights(Plan::State& plan, const Problem& problem, const T
   const GpuProduct given(problem, problem.space(), one_tap);
   if (weights.type == best.convolution.weights.type && feed_of_windows(given)) return problem;
   const matmul::Placed copy{best.convolution.weights, reserve_scratch(plan, best.convolution.weights, Role::weights)};
-  matmul::Steps{&target, problem.thread_limit}.copy({weights, given.whole().home(slot::weights)}, copy, Role::weights)(plan);
+  matmul::Steps{&target, problem.thread_limit}.copy({weights, given.whole().home(slot::weights)}, copy,
+                                                    Role::weights)(plan);
   best.homes[slot::weights] = copy.home;
   return best;
 }
@@ -189,9 +223,7 @@ PipelineSchedule pipeline_for(const GpuProduct& product, const Target& target) {
                            access_to(product).finish, target);
 }
 
-void add_pipeline(Plan::State& plan, const Problem& given, const Target& target) {
-  const Problem problem = with_suitable_weights(plan, given, target);
-  const Space whole = prepare(plan, problem, target);
+Launch launch_of_pipeline(const Plan::State& plan, const Problem& problem, const Space& whole, const Target& target) {
   const bool has_patches = suits_patches(problem) && pipeline_for({problem, whole, patches}, target).cycles <
                                                          pipeline_for({problem, whole, one_tap}, target).cycles;
   const GpuProduct product(problem, whole, has_patches ? patches : one_tap);
@@ -199,7 +231,13 @@ void add_pipeline(Plan::State& plan, const Problem& given, const Target& target)
   const Program program{"pipeline", schedule.blocks * schedule.shape.groups(),
                         [&] { pipeline_program(product.space(), schedule, access_to(product)); }};
   const GpuProduct folded(problem, whole, all_taps);
-  plan.launches.push_back(make_launch(plan, target, program, staged_for(folded, access_to(folded), target, false)));
+  return make_launch(plan, target, program, staged_for(folded, access_to(folded), target, false));
+}
+
+void add_pipeline(Plan::State& plan, const Problem& given, const Target& target) {
+  const Problem problem = with_suitable_weights(plan, given, target);
+  add_for_any_batch(plan, prepare(plan, problem, target),
+                    [&](const Space& whole) { return launch_of_pipeline(plan, problem, whole, target); });
 }
 
 }  // namespace

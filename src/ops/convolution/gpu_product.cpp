@@ -127,6 +127,8 @@ GpuProduct::GpuProduct(const Problem& problem, Space whole, Form form)
   space_.add_axis(problem.outputs, false, 'n');
   space_.add_axis(problem.inputs * (form == Form::all_taps ? taps : 1), true, 'k');
   space_.add_axis(all_phases);
+  if (const std::optional<int64_t> batch = whole_[axis::batch].assumed)
+    space_ = space_.assuming(rows, *batch * pixels.product().value().factor);
   for (const Space::Operand& operand : whole_.operands()) add_operand(operand);
 }
 
@@ -173,7 +175,8 @@ void GpuProduct::follow_rows(Space::Operand& operand) const {
       // A row past the end of its phase is not stored, but post-ops load for it.
       const Index& output = pixel.output[which];
       const Walk& walk = walks_[which];
-      elements += view.elements_to(Problem::output_axis(which), walk.is_ragged() ? min(output, walk.whole.output - 1) : output);
+      elements +=
+          view.elements_to(Problem::output_axis(which), walk.is_ragged() ? min(output, walk.whole.output - 1) : output);
     }
     return elements;
   };
@@ -336,7 +339,8 @@ View GpuProduct::dst_view(const Block& at) const {
     const Pixel pixel = result_at(row, at[phases].origin);
     Tile mask = Tile::constant(Type::mask, 1);
     for (size_t which = 0; which < walks_.size(); ++which) {
-      if (walks_[which].is_ragged()) mask = mask & (to_tile(max(pixel.output[which] - walks_[which].whole.output, -1)) < 0);
+      if (walks_[which].is_ragged())
+        mask = mask & (to_tile(max(pixel.output[which] - walks_[which].whole.output, -1)) < 0);
     }
     return mask;
   }));

@@ -12,8 +12,8 @@
 
 namespace kiln::ops::convolution {
 
-/// How windows move along one spatial axis of the source. The outputs of a deconvolution that are a stride apart use the
-/// same taps, and are a convolution of their own: a phase. So no product is spent on the gaps between its inputs.
+/// How windows move along one spatial axis of the source. The outputs of a deconvolution that are a stride apart use
+/// the same taps, and are a convolution of their own: a phase. So no product is spent on the gaps between its inputs.
 class Walk {
  public:
   Walk(const Slide& slide, bool transposed);

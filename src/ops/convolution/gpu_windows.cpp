@@ -172,8 +172,10 @@ std::optional<PipelineFeed> feed_of_windows(const GpuProduct& product) {
   if (!images || !weights || !tap_stride || !add_axis(weights->map, problem.taps(), *tap_stride)) return std::nullopt;
 
   const Space& space = product.space();
-  const Matrices src{
-      .map = *images, .type = space.type(slot::src), .most_lines = space.extent(GpuProduct::rows), .length = problem.inputs};
+  const Matrices src{.map = *images,
+                     .type = space.type(slot::src),
+                     .most_lines = space.extent(GpuProduct::rows),
+                     .length = problem.inputs};
   PipelineFeed feed = plain_feed(space, src, *weights);
   product.form() == GpuProduct::Form::patches ? move_patches(feed, product) : fetch_taps(feed, product);
   return feed;

@@ -40,6 +40,7 @@ Layout weights_layout(const Problem& problem, const Target& target) {
                  .weights = {c.weights.type, {problem.inputs, problem.outputs}},
                  .numerics = c.numerics};
   std::vector<Layout::Block> blocks = matmul::weights_layout(product, target).blocks();
+  if (target.is_gpu() && blocks.empty()) return staged.weights_layout(problem, target);
   for (Layout::Block& block : blocks) block.axis = 1 - block.axis;
   return problem.weights_layout(std::move(blocks));
 }

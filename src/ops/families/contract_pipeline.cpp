@@ -49,6 +49,8 @@ bool columns_share_scales(const Space& space, int columns) {
          space.group(slot::weights_scales, dot_axes(space).columns) % columns == 0;
 }
 
+bool has_taps(const PipelineFeed& feed) { return feed.mean_passes * feed.src.shared_taps > 1; }
+
 /// What it takes to fetch one of the operand's lines for a stage. One that straddles cache lines, or sectors, takes
 /// more.
 double cycles_per_line(const Matrices& operand) {
@@ -69,10 +71,12 @@ double cycles_for(const Space& space, const PipelineShape& shape, const Pipeline
       std::max({left * per_line[0] + right * per_line[1] / shape.cluster(), 2.1 * (left + right), 100.0});
   const double steps =
       feed.mean_passes * static_cast<double>(ceil_div(feed.src.length * size_of(feed.src.type), box_bytes));
-  // A pair starts later. But it reads less of L2, which leaves power for the clock.
+  // A pair starts later. But it reads less of L2, which leaves power for the clock. Teams that take turns
+  // at a convolution lose more than that by waiting for the other block.
+  const bool saves_power = shape.is_paired && !(shape.take_turns && has_taps(feed));
   const double start = shape.is_paired ? 1000 : 0;
-  const double multiplying =
-      steps * (std::max(products, fetches) + std::min(products, fetches) / 16) * (shape.is_paired ? 0.98 : 1);
+  const double multiplying = steps * (std::max(products, fetches) + std::min(products, fetches) / 16) *
+                             (saves_power ? 0.98 : 1);
 
   // Stores that the copy engine does not make are worth many instructions, and most if they are scattered.
   const int boxed =
@@ -122,8 +126,11 @@ std::optional<Matrices> matrices_in(const Space& space, int slot) {
     return std::nullopt;
   const std::optional<ir::Product> contiguous = space[order[0]].extent.product();
   if (!contiguous) return std::nullopt;
-  ir::TensorMap map{
-      .slot = operand.home.slot, .offset = operand.home.offset, .element_bytes = size, .rank = 1, .extents = {*contiguous}};
+  ir::TensorMap map{.slot = operand.home.slot,
+                    .offset = operand.home.offset,
+                    .element_bytes = size,
+                    .rank = 1,
+                    .extents = {*contiguous}};
   for (const int axis : {order[1], order[2]}) {
     if (!(moves(axis) ? add_axis(map, space[axis].extent, space.digits(slot, axis)[0].stride) : add_axis(map, 1, 0)))
       return std::nullopt;
@@ -133,22 +140,24 @@ std::optional<Matrices> matrices_in(const Space& space, int slot) {
 
 PipelineFeed plain_feed(const Space& space, const Matrices& src, const Matrices& weights) {
   const DotAxes axes = dot_axes(space);
-  const auto batch_at = [&space](const Block& at) { return space.rank() > 3 ? at[batch_axes(space).front()].origin : 0; };
+  const auto batch_at = [&space](const Block& at) {
+    return space.rank() > 3 ? at[batch_axes(space).front()].origin : 0;
+  };
   const auto for_each_pass = [=, is_batched = std::array{src.is_batched, weights.is_batched}](const Block& corner,
-                                                                                             const Pass& pass) {
+                                                                                              const Pass& pass) {
     const auto lines = [&](int slot, int axis) {
       return Lines{corner[axis].origin, {is_batched[slot] ? batch_at(corner) : 0}};
     };
     pass(lines(slot::src, axes.rows), {lines(slot::weights, axes.columns)});
   };
-  return {.src = src,
-          .weights = weights,
-          .dst = matrices_in(space, slot::dst),
-          .passes = [](const Block&) { return 1; },
-          .for_each_pass = for_each_pass,
-          .place_in_dst = [=](const Block& at) {
-            return Coordinates{at[axes.columns].origin, at[axes.rows].origin, batch_at(at)};
-          }};
+  return {
+      .src = src,
+      .weights = weights,
+      .dst = matrices_in(space, slot::dst),
+      .passes = [](const Block&) { return 1; },
+      .for_each_pass = for_each_pass,
+      .place_in_dst =
+          [=](const Block& at) { return Coordinates{at[axes.columns].origin, at[axes.rows].origin, batch_at(at)}; }};
 }
 
 std::string why_not_pipeline(const Space& space, const GpuArithmetic& arithmetic, const Target& target) {
@@ -176,8 +185,8 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
       PipelineShape{.rows = 2 * slab_rows, .columns = 128, .teams = 2, .take_turns = true, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 1, .boxes = boxes},
       PipelineShape{.rows = slab_rows, .columns = 256, .teams = 2, .take_turns = true, .boxes = boxes}};
-  // Few columns over many passes wait for L2, unless many rows share the weights.
-  if (feed.mean_passes * feed.src.shared_taps > 1) {
+  // Few columns over many taps wait for L2, unless many rows share the weights.
+  if (has_taps(feed)) {
     forms.push_back({.rows = 4 * slab_rows, .columns = 128, .teams = 2, .boxes = boxes});
     forms.push_back({.rows = 4 * slab_rows, .columns = 64, .teams = 2, .take_turns = true, .boxes = boxes});
   }
@@ -185,7 +194,7 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
   const int column_step = weights.is_transposed ? 64 : is_integer(weights.type) ? 16 : 8;
   for (PipelineShape shape : forms) {
     shape.promotes = arithmetic.scales_sums || (has_short_sums(*arithmetic.tensor_cores) && !arithmetic.is_relaxed);
-    if (shape.promotes && (shape.take_turns || shape.slabs() > 1 || feed.src.shared_taps > 1)) continue;
+    if (shape.promotes && (shape.take_turns || shape.rows > 2 * slab_rows || feed.src.shared_taps > 1)) continue;
     if (shape.promotes) shape.columns /= 2;
     for (; shape.columns > 0; shape.columns -= column_step) {
       // A scale for each column takes registers too.
@@ -298,8 +307,8 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
       }
     }
   };
-  pipeline.run(
-      {ceil_div(batch_count(space) * down * across - first, clusters), corner_of, passes, for_each_pass, prepare, finish_strip, scales});
+  pipeline.run({ceil_div(batch_count(space) * down * across - first, clusters), corner_of, passes, for_each_pass,
+                prepare, finish_strip, scales});
 }
 
 }  // namespace kiln::ops

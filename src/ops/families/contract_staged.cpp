@@ -140,7 +140,8 @@ std::string why_not_staged(const Space& space) {
   return space.has_padding() ? "dst has padding" : "";
 }
 
-StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const std::array<Grain, 2>& grains, const Target& target) {
+StagedSchedule schedule_staged(const Space& space, const GpuArithmetic& arithmetic, const std::array<Grain, 2>& grains,
+                               const Target& target) {
   const DotAxes axes = dot_axes(space);
   const DotInstruction* const tensor_cores = arithmetic.tensor_cores;
   StagedSchedule s{.arithmetic = arithmetic, .grains = grains, .batch_axes = space.axes_by_stride(slot::dst, false)};

@@ -20,7 +20,7 @@ Grain grain_of(const Space& space, int slot);
 
 struct StagedSchedule {
   GpuArithmetic arithmetic;
-  std::array<Grain, 2> grains;  ///< The source's and the weights'.
+  std::array<Grain, 2> grains;             ///< The source's and the weights'.
   int rows = 0, columns = 0;               ///< A block's tile,
   int groups_down = 1, groups_across = 1;  ///< and how its groups share that.
   int depth = 0;                           ///< Of one slice.

@@ -80,7 +80,8 @@ Scheduled schedule(MainLoop loop, const Product& product, Target target, bool is
   GpuArithmetic arithmetic = product.arithmetic;
   const GpuAccess access = plain_access(space, product.finish());
   const auto bind = [&](int groups, auto* program, const auto& chosen, const auto& rest) -> Scheduled {
-    return {{gpu_kernels[static_cast<int>(loop)], groups, [=, &space] { program(space, chosen, rest); }}, chosen.cycles};
+    return {{gpu_kernels[static_cast<int>(loop)], groups, [=, &space] { program(space, chosen, rest); }},
+            chosen.cycles};
   };
   if (loop == MainLoop::pipeline) {
     const PipelineFeed feed =
