@@ -52,6 +52,7 @@ Tile accumulate_flat(const Folding& folding, const Block& block, std::span<const
   std::vector<Var> chains;
   chains.reserve(folding.chains);
   const int64_t calls = (sweep.longest - 1) / (int64_t{folding.grain} * block.unit(sweep.axis)) + 1;
+  if (folding.first != nullptr) chains.emplace_back(*folding.first);
   while (std::ssize(chains) < std::clamp<int64_t>(calls, 1, folding.chains)) chains.emplace_back(start(folding, block));
   for_each_block(block, sweeps, [&](const Block& step) {
     const int registers = step.registers(sweep.axis);

@@ -34,6 +34,7 @@ struct Folding {
   int chains = 1;
   /// All the sweeps update the same accumulators, which saves registers. The caller keeps float sums short.
   bool is_flat = false;
+  const Tile* first = nullptr;  ///< If it is flat, what it starts from instead of the identity.
 };
 
 /// Streams the blocks of the sweeps through `update(accumulator, block)`, from the identity, and combines the

@@ -4,9 +4,11 @@
 
 #include "core/arithmetic.hpp"
 #include "kiln/tile/control.hpp"
+#include "ops/common/run_time_dims.hpp"
 #include "ops/convolution/problem.hpp"
 #include "ops/families/band_schedule.hpp"
 #include "ops/families/contract.hpp"
+#include "ops/matmul/steps.hpp"
 
 namespace kiln::ops::convolution {
 namespace {
@@ -50,7 +52,7 @@ ZeroPoint zero_point_of(const Problem& problem, const Space& space) {
   return space.type(slot::src_zero_points) == space.type(slot::src) ? ZeroPoint::fits : ZeroPoint::may_fit;
 }
 
-void add(Plan::State& plan, const Problem& problem, const Target& target) {
+void add_contraction(Plan::State& plan, const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   std::vector<BandAxis> axes = band_axes(problem);
   Space space = problem.space(axes.back().axis);
@@ -79,6 +81,22 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
 Layout weights_layout(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   return problem.weights_layout(band_weights_blocks(c.src.type, c.weights.type, problem.inputs, target));
+}
+
+/// Where a filter's taps are neighbours, a panel of one tap would be gathered number by number. A reorder of all the
+/// taps at once is several times faster.
+void add(Plan::State& plan, const Problem& problem, const Target& target) {
+  Problem own = problem;
+  Tensor& weights = own.convolution.weights;
+  const bool has_taps_in_order = problem.taps() > 1 && weights.layout.blocks().empty() &&
+                                 fastest_dimension(weights) >= weights.rank() - problem.spatial_axes();
+  if (has_taps_in_order && problem.inputs > 0) {
+    const matmul::Placed given{weights, own.homes.try_emplace(slot::weights, Space::Home{slot::weights}).first->second};
+    weights.layout = weights_layout(problem, target);
+    own.homes[slot::weights] = reserve_scratch(plan, weights, Role::weights);
+    matmul::Steps{&target, problem.thread_limit}.copy(given, {weights, own.homes[slot::weights]}, Role::weights)(plan);
+  }
+  add_contraction(plan, own, target);
 }
 
 }  // namespace

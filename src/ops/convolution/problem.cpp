@@ -66,6 +66,12 @@ Space Problem::space(int rows) const {
   if (groups > 1) {
     for (const int slot : result_slots(space)) space.tie(slot, {axis::output_channel, 1, axis::group, outputs});
   }
+  // A named axis of length 1 has digits even in a tensor that is broadcast along it.
+  for (const int slot : {slot::src_scales, slot::src_zero_points, slot::weights_scales, slot::weights_zero_points}) {
+    if (!space.has(slot) || !space.operand(slot).ties.empty()) continue;
+    if (inputs == 1) space.set_stride(slot, axis::input_channel, 0);
+    if (rows != axis::batch || space[rows].extent == 1) space.set_stride(slot, rows, 0);
+  }
   space.move_tensors(homes);
   return space;
 }
@@ -78,6 +84,11 @@ std::vector<int> Problem::result_slots(const Space& space) {
       slots.push_back(operand.slot);
   }
   return slots;
+}
+
+int fastest_dimension(const Tensor& tensor) {
+  const std::vector<int> order = laid_out_like({f32, tensor.dims, Layout::any()}, tensor).layout.order();
+  return order.empty() ? tensor.rank() - 1 : order.back();
 }
 
 }  // namespace kiln::ops::convolution

@@ -47,6 +47,9 @@ struct Problem {
   static std::vector<int> result_slots(const Space& space);
 };
 
+/// The one with the least stride, of a tensor that has a layout and no blocks.
+int fastest_dimension(const Tensor& tensor);
+
 /// One entry of the ranked list. It takes any layouts.
 struct Kernel {
   std::string_view name;

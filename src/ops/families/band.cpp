@@ -194,7 +194,7 @@ std::vector<Sweep> Band::taps() const {
   return sweeps;
 }
 
-std::vector<Sweep> Band::taps_inside(const Block& block) const {
+std::vector<Band::Stretch> Band::taps_inside(const Block& block) const {
   std::vector<Sweep> sweeps = taps();
   for (Sweep& sweep : sweeps) {
     const BandAxis& a = *std::ranges::find(shape_.axes, sweep.axis, &BandAxis::tap_axis);
@@ -204,7 +204,29 @@ std::vector<Sweep> Band::taps_inside(const Block& block) const {
     sweep.end = sweep.extent = sweep.padded = min(steps_to(s.input - first, s.dilation), s.taps);
     sweep.begin = min(steps_to(-first, s.dilation), sweep.end);
   }
-  return sweeps;
+
+  const BandAxis& last = shape_.axes.back();
+  const Slide& s = last.slide;
+  const Range& rows = block[last.axis];
+  std::vector<Stretch> all{{sweeps, 0, rows.size}};
+  // Each stretch is another copy of the main loop, so only a few are worth it, and for short rows.
+  if (rows.size != s.output || !rows.origin.is(0) || last.is_transposed() || s.taps < 2 || s.taps > 5) return all;
+  std::vector<Stretch> stretches;
+  for (int64_t tap = 0; tap < s.taps; ++tap) {
+    const auto rows_before = [&](int64_t position) {
+      return static_cast<int>(
+          std::min(s.output, *steps_to(position + s.before - tap * s.dilation, s.stride).constant()));
+    };
+    const int first = rows_before(0);
+    const int count = rows_before(s.input) - first;
+    if (stretches.empty() || stretches.back().first_row != first || stretches.back().rows != count) {
+      stretches.push_back({sweeps, first, count});
+      stretches.back().taps.back().begin = tap;
+    }
+    stretches.back().taps.back().end = tap + 1;
+  }
+  std::erase_if(stretches, [](const Stretch& stretch) { return stretch.rows == 0; });
+  return stretches;
 }
 
 Block Band::at_taps(Block block) const {

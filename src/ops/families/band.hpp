@@ -56,8 +56,13 @@ class Band {
 
   /// They number the taps of the phase, which `at_taps` turns into the weights' own.
   std::vector<tile::Sweep> taps() const;
-  /// Without those that a block, which is one position long on all but the last axis, has wholly in the padding.
-  std::vector<tile::Sweep> taps_inside(const tile::Block& block) const;
+  /// Some of the taps, and the rows of a block for which they are not in the padding.
+  struct Stretch {
+    std::vector<tile::Sweep> taps;
+    int first_row, rows;
+  };
+  /// All that need be multiplied, for a block that is one position long on all but the last axis.
+  std::vector<Stretch> taps_inside(const tile::Block& block) const;
   tile::Block at_taps(tile::Block block) const;
   tile::Index tap_count() const;
   /// The block at the first taps of one of the `tap_count() / taps_per_turn` turns.

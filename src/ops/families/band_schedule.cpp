@@ -64,56 +64,68 @@ double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& 
   return best;
 }
 
-/// A square takes a stretch of one tier, or several short tiers with the halos between them. Returns the same.
+/// How many rows the tiles count for each tier of a block that is `rows` wide.
+int64_t tier_pitch(const ContractSchedule& s, int64_t rows) {
+  if (!s.arithmetic.on_matrices) return round_up(rows, s.tile_rows);
+  const BandAxis& last = s.band.axes.back();
+  return std::min(round_up(rows, s.tile_rows / 2), ceil_div(last.slots(rows), last.spacing()));
+}
+
+/// Squares are as tall as they can be, or else as divides the rows evenly. Returns the same.
 double shape_matrix_tile(ContractSchedule& s, const Space& space) {
   const BandAxis& last = s.band.axes.back();
   const int64_t rows = extent(space, s.rows);
   const int64_t tiers = extent(space, s.tiers);
   s.tile_columns = 2 * side;
-  s.tile_rows = static_cast<int>(tiers > 1 || rows <= side ? even_piece(rows, side) : 2 * side);
-  if (tiers > 1) {
-    s.tier_pitch = static_cast<int>(std::min<int64_t>(side, ceil_div(last.slots(s.tile_rows), last.spacing())));
-    const bool stacks = rows == s.tile_rows && s.band.axes[s.band.axes.size() - 2].spacing() == 1;
-    s.tile_tiers = static_cast<int>(even_piece(tiers, 2 * (stacks ? 1 + (side - rows) / s.tier_pitch : 1), 2));
-  }
+  // A square's loads and its instructions take as long however few rows it has.
+  const auto cycles_with = [&](int64_t square) {
+    s.tile_rows = static_cast<int>(2 * square);
+    return real(ceil_div((tiers - 1) * tier_pitch(s, rows) + rows, square)) * real(square + knob("FIX", 24)) / 2;
+  };
+  const int64_t even = even_piece(rows, side);
+  const double cycles = cycles_with(cycles_with(even) <= cycles_with(side) ? even : side);
   s.depth_step = s.depth_unit = static_cast<int>(std::min<int64_t>(steps_of(s, space), side));
   if (!last.is_transposed() && last.planes == 1 && last.slide.dilation == last.step) {
     for (int taps = 2; taps * s.depth_step <= side; ++taps)
       s.band.taps_per_turn = last.slide.taps % taps == 0 ? taps : s.band.taps_per_turn;
   }
-  const double tiles = real(ceil_div(rows, s.tile_rows)) * real(ceil_div(tiers, s.tile_tiers)) / real(tiers);
-  return tiles * real(ceil_div(extent(space, s.columns), side)) * 40 / s.depth_step / s.band.taps_per_turn;
+  return cycles / real(tiers) * real(ceil_div(extent(space, s.columns), side)) / s.depth_step / s.band.taps_per_turn;
 }
 
-/// The fewest slots for a typical block. Along the last axis a plain copy of the row is worth a few more.
-void choose_planes(BandAxis& a, int64_t outputs, double plain_weight) {
-  if (a.is_transposed()) return;
+double count_slots(const BandAxis& a, int64_t outputs) { return real(a.planes) * real(a.slots(outputs)); }
+
+/// The axis with the planes that make the fewest slots for so many outputs.
+BandAxis with_planes(const BandAxis& a, int64_t outputs) {
+  if (a.is_transposed()) return a;
   const auto with = [&](int64_t planes, int64_t step) {
     BandAxis own = a;
     std::tie(own.planes, own.step) = std::pair(planes, step);
     return own;
   };
-  const auto size = [&](const BandAxis& own) { return real(own.planes) * real(own.slots(outputs)); };
   const Slide& s = a.slide;
   const BandAxis phases = with(std::min(s.taps, s.stride / std::gcd(s.stride, s.dilation)), s.stride);
   const BandAxis taps = with(s.taps, s.stride);
-  const BandAxis best = size(taps) < size(phases) ? taps : phases;
-  if (plain_weight == 0 || size(best) < plain_weight * size(a)) a = best;
+  return count_slots(taps, outputs) < count_slots(phases, outputs) ? taps : phases;
+}
+
+/// Of a block with that many tiers and rows.
+double band_slots(const ContractSchedule& s, int64_t tiers, int64_t rows) {
+  double slots = count_slots(s.band.axes.back(), rows);
+  for (const BandAxis& a : std::span(s.band.axes).first(s.band.axes.size() - 1)) {
+    const int64_t outputs = a.axis == s.tiers ? tiers : 1;
+    slots *= count_slots(with_planes(a, outputs), outputs);
+  }
+  return slots;
 }
 
 /// Everything that does not depend on the caches. Returns the cycles for one step and one tap of a row of results.
 double shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
-  const bool rows_are_in_order = space.is_contiguous(slot::src, s.rows);
-  for (BandAxis& a : s.band.axes) {
-    const bool is_last = &a == &s.band.axes.back();
-    choose_planes(a,
-                  std::min<int64_t>(extent(space, a.axis), is_last             ? 128
-                                                           : a.axis == s.tiers ? 16
-                                                                               : 1),
-                  !is_last            ? 0
-                  : rows_are_in_order ? 0.2
-                                      : 0.6);
-  }
+  // A plain copy of each row is worth more slots, and many more if the positions are neighbours.
+  BandAxis& last = s.band.axes.back();
+  const int64_t rows = std::min<int64_t>(extent(space, s.rows), 128);
+  const BandAxis parted = with_planes(last, rows);
+  if (count_slots(parted, rows) < (space.is_contiguous(slot::src, s.rows) ? 0.2 : 0.6) * count_slots(last, rows))
+    last = parted;
   s.depth_unit = s.feed(space, s.b_slot).steps_per_word();
   return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target);
 }
@@ -160,6 +172,7 @@ void lay_out_band(ContractSchedule& s, const Target& target) {
   const int64_t line = target.cache_line / step_bytes;
   if (stride % (4 * line) == 0) stride += line;
   for (BandAxis& a : s.band.axes | std::views::reverse) {
+    if (a.axis != s.rows) a = with_planes(a, block_along(s, a.axis));
     const int64_t slots = a.slots(block_along(s, a.axis));
     a.stride = std::exchange(stride, stride * (a.axis == s.rows ? round_up(slots, a.spacing()) : slots));
   }
@@ -181,14 +194,14 @@ class Division {
     const double results = batches_ * real(length(s_.tiers)) * real(length(s_.rows)) * real(length(s_.columns));
     s_.threads = space_.is_known() ? threads_for(results * cycles_, thread_limit) : thread_limit;
     const int64_t extra = std::min(s_.threads, 32);
+    const int64_t tries = s_.threads == 1 ? 1 : std::max<int64_t>(extra, 12);
 
     // The widest rows that leave room for several tiers, and then as many of those as fit.
-    const int64_t few = std::min(length(s_.tiers), std::max<int64_t>(8, s_.tile_tiers));
+    const int64_t few = std::min<int64_t>(length(s_.tiers), 8);
     int64_t widest = round_up(length(s_.rows), s_.tile_rows);
     while (widest > s_.tile_rows && !fits(few, widest)) widest = round_up(widest / 2, s_.tile_rows);
-    int64_t tallest = round_up(length(s_.tiers), s_.tile_tiers);
-    while (tallest > s_.tile_tiers && !fits(tallest, widest)) tallest = round_down(tallest * 3 / 4, s_.tile_tiers);
-    tallest = std::max<int64_t>(tallest, s_.tile_tiers);
+    int64_t tallest = length(s_.tiers);
+    while (tallest > 1 && !fits(tallest, widest)) tallest = tallest * 3 / 4;
 
     const auto for_each_size = [&](int axis, int64_t most, int64_t unit, int64_t tries, const auto& visit) {
       int64_t last = 0;
@@ -209,11 +222,13 @@ class Division {
         for_each_size(s_.columns, round_down(staying, s_.tile_columns), s_.tile_columns, 2, visit);
     };
     for_each_size(s_.rows, widest, s_.tile_rows, counted(s_.tiers) < 4 * extra ? extra : 1, [&](int64_t rows) {
-      for_each_size(s_.tiers, tallest, s_.tile_tiers, extra, [&](int64_t tiers) { try_columns(tiers, rows); });
+      for_each_size(s_.tiers, tallest, 1, tries, [&](int64_t tiers) { try_columns(tiers, rows); });
     });
 
     std::tie(s_.tier_block, s_.row_block, s_.column_block) = best_;
+    if (space_[s_.rows].extent.known()) s_.row_block = std::min(s_.row_block, length(s_.rows));
     s_.row_strip = s_.row_block;
+    s_.tier_pitch = tier_pitch(s_, s_.row_block);
     const double pieces =
         count_boxes(s_.tier_block, s_.row_block) * real(ceil_div(length(s_.columns), s_.column_block));
     if (space_.is_known()) s_.threads = static_cast<int>(std::clamp<double>(pieces, 1, s_.threads));
@@ -235,15 +250,11 @@ class Division {
     return batches_ * real(ceil_div(counted(s_.tiers), tiers)) * real(ceil_div(counted(s_.rows), rows));
   }
 
-  double band_slots(int64_t tiers, int64_t rows) const {
-    double slots = 1;
-    for (const BandAxis& a : s_.band.axes)
-      slots *= real(a.planes) * real(a.slots(a.axis == s_.rows ? rows : a.axis == s_.tiers ? tiers : 1));
-    return slots;
-  }
   bool fits(int64_t tiers, int64_t rows) const {
+    rows = std::min(rows, length(s_.rows));
     // Each panel of the weights passes over the block's results too.
-    const double steps = std::max(band_slots(tiers, rows) * real(s_.depth_block), real(tiers * rows * s_.tile_columns));
+    const double steps =
+        std::max(band_slots(s_, tiers, rows) * real(s_.depth_block), real(tiers * rows * s_.tile_columns));
     return steps * step_bytes <= real(target_.l2_bytes) / real(knob("BAND", 4));
   }
 
@@ -251,14 +262,19 @@ class Division {
     const double boxes = count_boxes(tiers, rows);
     const double turns = std::ceil(boxes * real(ceil_div(length(s_.columns), columns)) / s_.threads);
     const double width = real(std::min(columns, length(s_.columns)));
-    const double products =
-        real(std::min(tiers, length(s_.tiers))) * real(std::min(rows, length(s_.rows))) * width * cycles_;
+    const int64_t own = std::min(rows, length(s_.rows));
+    // Matrix registers take as long over the last tile, however little of it is used.
+    const int64_t counted_rows = (tiers - 1) * tier_pitch(s_, own) + own;
+    const int64_t wasted = s_.arithmetic.on_matrices ? round_up(counted_rows, s_.tile_rows) - counted_rows : 0;
+    const double products = (real(tiers) * real(own) + real(wasted)) * width * cycles_;
     const double copying =
-        band_slots(tiers, rows) * real(steps_of(s_, space_)) / target_.lanes * (s_.band.copies_by_lanes ? 10 : 4);
+        band_slots(s_, tiers, own) * real(steps_of(s_, space_)) / target_.lanes * (s_.band.copies_by_lanes ? 10 : 4);
     const double bytes = width * depth_ * step_bytes;
     const double uses = bytes <= real(target_.l2_bytes) / 3 ? std::min(boxes, turns) : 1;
     const double fetching = bytes / (weights_stay() ? 64 : 12) / uses + (s_.packs ? bytes / 16 : 0);
-    const double time = turns * (products + copying + fetching + 500);
+    // Cores differ in speed, and the faster can only take over whole pieces.
+    const double time =
+        (turns + (s_.threads > 1 ? 0.01 * knob("UNEVEN", 10) : 0)) * (products + copying + fetching + 500);
     if (time < best_time_) std::tie(best_time_, best_) = std::pair(time, std::tuple(tiers, rows, columns));
   }
 
@@ -324,7 +340,10 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
 
   // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
   const int64_t deepest = std::min<int64_t>(knob("DEEP", 3072), target.l2_bytes / 4 / step_bytes / s.tile_columns);
-  const int64_t limit = std::min<int64_t>(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()), 512);
+  const double slots =
+      band_slots(s, std::min<int64_t>(extent(space, s.tiers), 4), std::min<int64_t>(extent(space, s.rows), 32));
+  const int64_t limit = std::min(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()),
+                                 static_cast<int64_t>(real(target.l2_bytes) / 4 / step_bytes / slots));
   const int64_t steps = steps_of(s, space);
   s.depth_block = steps <= std::max<int64_t>(limit, side) ? steps : even_piece(steps, limit, side);
 
@@ -334,15 +353,11 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
   lay_out_band(s, target);
 
   s.prefetches_columns = knob("PC", s.reads_panels && !division.weights_stay());
-  const int64_t panel_bytes = s.depth_block * s.band.most_taps() * s.tile_columns * step_bytes;
-  s.keeps_rows = knob("KR", 1);
-  s.keeps_columns = knob("KC", panel_bytes <= target.l1_bytes / 2);
-  s.prefetches_squares = knob("PS", 0);
-  s.prefetches_results = knob("PR", 0);
   if (getenv("SHOW"))
     fprintf(stderr, "tile %dx%dx%d step %d fold %d block %ldx%ldx%ld depth %ld packs %d threads %d x %d band %ld\n",
-            s.tile_tiers, s.tile_rows, s.tile_columns, s.depth_step, s.band.taps_per_turn, s.tier_block, s.row_block,
-            s.column_block, s.depth_block, s.packs, s.threads, s.groups_per_thread, s.band.steps * 4);  // KNOB
+            (int)s.tier_pitch, s.tile_rows, s.tile_columns, s.depth_step, s.band.taps_per_turn, s.tier_block,
+            s.row_block, s.column_block, s.depth_block, s.packs, s.threads, s.groups_per_thread,
+            s.band.steps * 4);  // KNOB
   return s;
 }
 

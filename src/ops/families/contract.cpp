@@ -25,9 +25,8 @@ void contract_program(const Space& space, const ContractSchedule& schedule, cons
                      [&](const Block& batch) { run_batch(piece, batch); });
     });
   };
-  if (!s.arithmetic.on_matrices) return program();
-  const int rows = s.tile_tiers > 1 ? (s.tile_tiers / 2 - 1) * s.tier_pitch + s.tile_rows : s.tile_rows;
-  with_matrices(program, std::min(rows, ir::matrix_side), s.depth_step * s.band.taps_per_turn);
+  s.arithmetic.on_matrices ? with_matrices(program, s.tile_rows / most_squares, s.depth_step * s.band.taps_per_turn)
+                           : program();
 }
 
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule) {
@@ -35,9 +34,7 @@ int64_t contract_workspace(const Space& space, const ContractSchedule& schedule)
   const int64_t deepest = s.depth_block * s.arithmetic.depth();
   const bool one_stage = space[s.depth].extent.known().value_or(deepest + 1) <= deepest;
   // Matrix registers keep whole tiles there.
-  const int64_t rows = s.arithmetic.on_matrices
-                           ? s.row_block / s.tile_rows * (s.tier_block / s.tile_tiers) * most_squares * ir::matrix_side
-                           : s.row_block * s.tier_block;
+  const int64_t rows = s.count_tiles() * (s.arithmetic.on_matrices ? most_squares * ir::matrix_side : s.tile_rows);
   return Workspace(s).totals + (one_stage ? 0 : rows * s.column_block * step_bytes * s.arithmetic.words());
 }
 

@@ -16,128 +16,139 @@ bool transposes_results(const Space& space, const ContractSchedule& s) {
   return space.is_contiguous(slot::dst, s.rows) && !space.is_contiguous(slot::dst, s.columns);
 }
 
+/// How many rows of a tier are finished in each turn: few enough to spread the work, and a divisor of a square's.
+int finishing_height(const Space& space, const ContractSchedule& s, int64_t steps) {
+  const int square = s.tile_rows / most_squares;
+  if (transposes_results(space, s)) return square;
+  const int64_t turns = steps / s.depth_step * s.band.most_taps() / s.band.taps_per_turn;
+  auto height = static_cast<int>(ceil_div(s.tile_rows, std::clamp<int64_t>(turns, 2, 16)));
+  while (square % height != 0) ++height;
+  return height;
+}
+
 }  // namespace
 
-/// Both operands can be read in whole squares, whatever their tails. Each takes `length` of the lines.
-Squares Stage::squares(const Side& side, const Block& corner, const Sweep& lines, int64_t length) const {
-  const View view = side.copy ? *side.copy : side.feed.view();
-  const auto first = [&](int64_t which) {
-    return Index::of(view.address_of(corner.with(lines.axis, {.origin = lines.begin + which * length})).value());
-  };
+/// The block, at that row of those that the tiles count.
+Block Stage::at_row(const Block& block, const Sweep& rows, const Index& number) const {
+  const Index tier = tiers_.longest > 1 ? number / s_.tier_pitch : 0;
+  return block.with(s_.tiers, {.origin = tiers_.begin + tier})
+      .with(s_.rows, {.origin = rows.begin + number - tier * s_.tier_pitch});
+}
+
+/// Both operands can be read in whole squares, whatever their tails.
+Squares Stage::squares(const Side& side, const std::array<Block, 2>& corners, Condition has_second) const {
+  const View view = side.view();
   const bool is_a = &side == &a_;
-  return {{first(0), first(1)},
-          lines.end - lines.begin > length && Index(lines.longest) > length,
+  return {{Index::of(view.address_of(corners[0]).value()), Index::of(view.address_of(corners[1]).value())},
+          has_second,
           view.offset(is_a ? s_.rows : s_.depth, 1),
           view.offset(s_.depth, s_.depth_step),
           arithmetic().type(side.feed.operand().slot()),
-          is_a ? s_.keeps_rows : s_.keeps_columns};
+          is_a ? s_.has_band() || !s_.by_panels || s_.row_block <= s_.tile_rows : !s_.prefetches_squares};
 }
 
-/// The turns go through the steps of each tap.
+/// The turns go through the steps of each tap. `corner` is at the first.
 void Stage::multiply_turn(const MatrixProduct& product, const Block& corner, const Index& turn) const {
   const Index for_tap = max((depth_.steps.end - depth_.steps.begin) / s_.depth_step, 1);
   const Index number = s_.has_band() ? turn % for_tap : turn;
   const Block tap = band_.at_turn(corner, s_.has_band() ? turn / for_tap : 0);
-  const auto view_of = [](const Side& side) { return side.copy ? *side.copy : side.feed.view(); };
-  const auto offset = [&](const Side& side, const Squares& own) {
-    return view_of(side).address_of(tap) - view_of(side).address_of(corner) + number * own.depth_stride;
+  const auto offset = [&](const View& view, const Squares& own) {
+    return view.address_of(tap) - view.address_of(corner) + number * own.depth_stride;
   };
-  const Index b_offset = offset(b_, product.b);
-  product.add(offset(a_, product.a), b_offset);
-  const int length = s_.depth_step * s_.band.taps_per_turn;
-  prefetcher().turn(tap.with(s_.depth, {.origin = depth_.steps.begin + number * s_.depth_step}), number, length, false);
+  product.add(offset(a_.view(), product.a), offset(b_.view(), product.b));
+  prefetcher().turn(tap.with(s_.depth, {.origin = depth_.steps.begin + number * s_.depth_step}), number,
+                    s_.depth_step * s_.band.taps_per_turn, false);
   if (!s_.prefetches_squares) return;
-
-  const Index after = b_offset + product.b.depth_stride;
   const Index next =
-      s_.has_band() ? after : select(turn + 1 < for_tap, after, view_of(b_).offset(s_.columns, s_.tile_columns));
-  // The rows of the two squares may alternate.
-  const int64_t row_bytes = product.b.row_stride.constant().value();
-  for (int which = 0; which < tile_side * step_bytes / row_bytes; ++which)
-    prefetch(Index::of((product.b.first[which] + next).value()), row_bytes * length, ir::Hint::normal);
+      select(turn + 1 < for_tap, (turn + 1) * product.b.depth_stride, b_.view().offset(s_.columns, s_.tile_columns));
+  prefetch(Index::of((product.b.first[0] + next).value()), int64_t{s_.tile_columns} * ir::matrix_side * step_bytes,
+           ir::Hint::normal);
 }
 
-/// How many rows of a tier are finished in each turn: few enough to spread the work, and a divisor of the tile's.
-int64_t Stage::finishing_height() const {
-  if (transposes_results(space_, s_)) return std::min(s_.tile_rows, target().lanes);
-  const int64_t turns = depth_.steps.longest / s_.depth_step * s_.band.most_taps() / s_.band.taps_per_turn;
-  int64_t height =
-      std::min<int64_t>(s_.tile_rows, ceil_div(s_.tile_rows * s_.tile_tiers, std::clamp<int64_t>(turns, 2, 16)));
-  while (s_.tile_rows % height != 0) ++height;
-  return height;
-}
-
-void Stage::finish_rows(const Place& place, const Index& number) const {
-  std::vector<Digit> digits{{s_.rows, 0, tile_side}, {s_.columns, 0, 1}};
-  if (s_.tile_tiers > 2) digits.push_back({s_.tiers, s_.tile_tiers / 2, s_.tier_pitch * tile_side});
-  digits.push_back({s_.tiers, 0, ir::matrix_side * tile_side});
-  const View sums = View(workspace() + memory_.tile, arithmetic().instruction.accumulator, std::move(digits))
-                        .placed_at(s_.rows, place.rows.begin)
-                        .placed_at(s_.columns, place.columns.begin);
-
-  const auto height = static_cast<int>(finishing_height());
+/// Finishes that stretch of a panel's rows. `first_tile` is the number of the panel's first.
+void Stage::finish_rows(const Sweep& rows, const Sweep& columns, const Index& first_tile, const Index& number) const {
+  const int height = finishing_height(space_, s_, depth_.steps.longest);
   const bool transposes = transposes_results(space_, s_);
   int step = transposes ? height : std::min(height, 7);
   while (height % step != 0) --step;
-  const Index in_tier = place.rows.pieces(height);
-  const Index tier = s_.tile_tiers > 1 ? number / in_tier : 0;
-  const std::array sweeps{place.rows.piece(s_.tile_tiers > 1 ? number % in_tier : number, height).with_step(step),
-                          place.columns.with_step(transposes ? target().lanes : s_.tile_columns)};
-  for_each_block(batch_.with(s_.tiers, {.origin = place.tiers.begin + tier}), sweeps, [&](const Block& at) {
+  const Index tier = tiers_.longest > 1 ? number / rows.pieces(height) : 0;
+  const Index within = tiers_.longest > 1 ? number % rows.pieces(height) : number;
+
+  // The last two tiles are kept, since a stretch may begin in one and end in the next.
+  const View sums = View(workspace() + memory_.tile, arithmetic().instruction.accumulator,
+                         {{s_.rows, s_.tile_rows / most_squares, tile_side},
+                          {s_.rows, int64_t{2} * most_squares, ir::matrix_side * tile_side},
+                          {s_.rows, 0, 0},
+                          {s_.columns, 0, 1}})
+                        .placed_at(s_.columns, columns.begin);
+  const std::array sweeps{rows.piece(within, height).with_step(step),
+                          columns.with_step(transposes ? target().lanes : s_.tile_columns)};
+  for_each_block(batch_.with(s_.tiers, {.origin = tiers_.begin + tier}), sweeps, [&](const Block& at) {
     if (s_.prefetches_results) {
-      const int axis = s_.tile_tiers > 1 ? s_.tiers : s_.by_panels ? s_.rows : s_.columns;
+      const int axis = s_.by_panels ? s_.rows : s_.columns;
       Range ahead = at[axis];
-      ahead.origin += s_.tile_tiers > 1 ? s_.tile_tiers : s_.tile_rows;
+      ahead.origin += s_.tile_rows;
       space_.view(slot::dst).prefetch(at.with(axis, ahead), ir::Hint::distant);
     }
-    const Tile own = sums.load(at.with(s_.tiers, {.origin = tier})).broadcast(at.layout());
+    Range counted = at[s_.rows];
+    counted.origin += first_tile * s_.tile_rows + tier * s_.tier_pitch - rows.begin;
+    const Tile own = sums.load(at.with(s_.rows, counted)).broadcast(at.layout());
     are_sums_final() ? store(at, own) : conclude(at, own);
   });
 }
 
 void Stage::run_on_matrices(const Sweep& rows) {
-  const Index in_tier = rows.pieces(s_.tile_rows);
-  const Index down = in_tier * tiers_.pieces(s_.tile_tiers);
+  const int square = s_.tile_rows / most_squares;
+  const Index length = (tiers_.end - tiers_.begin - 1) * s_.tier_pitch + rows.end - rows.begin;
+  const Index down = tiers_.longest > 1 ? ceil_div(length, s_.tile_rows) : rows.pieces(s_.tile_rows);
   const Index tiles = down * columns_.pieces(s_.tile_columns);
-  const auto place_of = [&](const Index& number) -> Place {
-    const Index in_panel = number % down;
-    return {tiers_.piece(in_panel / in_tier, s_.tile_tiers),
-            rows.piece(s_.tile_tiers > 1 ? in_panel % in_tier : in_panel, s_.tile_rows),
-            columns_.piece(number / down, s_.tile_columns)};
-  };
   const Index depth =
       (depth_.steps.end - depth_.steps.begin) / s_.depth_step * (band_.tap_count() / s_.band.taps_per_turn);
-  const Index buffer = workspace() + memory_.tile;
+  constexpr int64_t tile_bytes = step_bytes * tile_side * tile_side;
   // Sums that need no correction stay as the registers hold them, a tile at a time, until the last stage.
   const bool stay = are_sums_final();
   const Condition concludes = (stay ? stages_ - 1 - stage_ : 0) == 0;
 
+  // How many of the stretches that are finished at once lie wholly in a panel's first tiles.
+  const int height = finishing_height(space_, s_, depth_.steps.longest);
+  const auto stretches_in = [&](const Index& count) {
+    const Index end = min(count * s_.tile_rows, length);
+    const Index tier = tiers_.longest > 1 ? end / s_.tier_pitch : 0;
+    const Index rest = end - tier * s_.tier_pitch;
+    return tier * rows.pieces(height) + select(rest >= rows.end - rows.begin, rows.pieces(height), rest / height);
+  };
+
   loop(tiles + 1, [&](const Index& number) {
     const Condition multiplies = number < tiles;
-    const Place own = place_of(min(number, tiles - 1));
-    const Place before = place_of(max(number, 1) - 1);
-    if (s_.by_panels) prepare_columns(own.columns, multiplies && number % down == 0);
+    const Index own = min(number, tiles - 1);
+    const Index before = max(number, 1) - 1;
+    const Sweep columns = columns_.piece(own / down, s_.tile_columns);
+    if (s_.by_panels) prepare_columns(columns, multiplies && own % down == 0);
 
-    const Block corner = batch_.with(s_.tiers, {.origin = own.tiers.begin})
-                             .with(s_.rows, {.origin = own.rows.begin})
-                             .with(s_.columns, Range::whole(own.columns.begin, s_.tile_columns))
-                             .with(s_.depth, {.origin = depth_.steps.begin});
-    const Block first = band_.at_turn(corner, 0);
-    const MatrixProduct product{s_.tile_tiers > 1 ? squares(a_, first, own.tiers, s_.tile_tiers / 2)
-                                                  : squares(a_, first, own.rows, ir::matrix_side),
-                                squares(b_, first, own.columns, ir::matrix_side)};
-    const Index totals = workspace() + memory_.totals +
-                         ((rows.begin - rows_.begin) * s_.column_block + number * (tile_side * tile_side)) * step_bytes;
+    const Block start = band_.at_turn(batch_, 0)
+                            .with(s_.columns, Range::whole(columns.begin, s_.tile_columns))
+                            .with(s_.depth, {.origin = depth_.steps.begin});
+    const Index row = own % down * s_.tile_rows;
+    const Block corner = at_row(start, rows, row);
+    const MatrixProduct product{
+        squares(a_, {corner, at_row(start, rows, row + square)},
+                length - row > square && Index(tiers_.longest > 1 || rows.longest > square ? 1 : 0) != 0),
+        squares(b_, {corner, corner.with(s_.columns, {.origin = columns.begin + ir::matrix_side})},
+                columns.end - columns.begin > ir::matrix_side && Index(columns.longest) > ir::matrix_side)};
+    const Index totals =
+        workspace() + memory_.totals + (rows.begin - rows_.begin) * s_.column_block * step_bytes + number * tile_bytes;
     if_(multiplies && (stay ? stage_ : 0) != 0, [&] { product.load(totals); }, [&] { product.zero(); });
 
     const Index products = select(multiplies, depth, 0);
-    const Index finishings = select(
-        concludes && number > 0, before.rows.pieces(finishing_height()) * (before.tiers.end - before.tiers.begin), 0);
+    const Index finished = stretches_in(before % down);
+    const Index finishings = select(concludes && number > 0, stretches_in(before % down + 1) - finished, 0);
+    const Sweep earlier_columns = columns_.piece(before / down, s_.tile_columns);
     loop(max(products, finishings), [&](const Index& turn) {
-      if_(turn < products, [&] { multiply_turn(product, first, turn); });
-      if_(turn < finishings, [&] { finish_rows(before, turn); });
+      if_(turn < products, [&] { multiply_turn(product, corner, turn); });
+      if_(turn < finishings, [&] { finish_rows(rows, earlier_columns, before / down * down, finished + turn); });
     });
-    if_(multiplies, [&] { product.store(select(concludes, buffer, totals)); });
+    if_(multiplies,
+        [&] { product.store(select(concludes, workspace() + memory_.tile + number % 2 * tile_bytes, totals)); });
   });
 }
 

@@ -49,11 +49,11 @@ Index Prefetcher::next_panel(const Block& tile) const {
 
 /// The tiles down one panel share out the next.
 void Prefetcher::next_columns(const Block& tile, const Index& number, int length) const {
-  const Index in_tier =
-      rows.extent.constant() ? ceil_div(std::min(s.row_block, rows.longest), s.tile_rows) : rows.pieces(s.tile_rows);
-  const Index shares = in_tier * ceil_div(std::min(s.tier_block, tiers.longest), s.tile_tiers);
+  const Index shares = s.has_band()             ? s.count_tiles()
+                       : rows.extent.constant() ? ceil_div(std::min(s.row_block, rows.longest), s.tile_rows)
+                                                : rows.pieces(s.tile_rows);
   const Index share =
-      (tile[s.tiers].origin - tiers.begin) / s.tile_tiers * in_tier + (tile[s.rows].origin - rows.begin) / s.tile_rows;
+      ((tile[s.tiers].origin - tiers.begin) * s.tier_pitch + tile[s.rows].origin - rows.begin) / s.tile_rows;
   const int64_t panel = std::min<int64_t>(b.panel(target()), s.tile_columns);
   const int64_t for_turn = bytes_of(b, panel, length);
   const Index first =

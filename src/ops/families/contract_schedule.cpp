@@ -11,6 +11,7 @@
 #include "tile/dot.hpp"
 
 namespace kiln::ops {
+int64_t knob(const char*, int64_t); //KNOB
 namespace {
 
 /// More rows than this, each a stream of its own, would fight over a cache set when their stride is a power of two.
@@ -223,6 +224,7 @@ void block_for_matrices(ContractSchedule& s, const Space& space, const Target& t
   s.depth_block = depth_block_for(s, space, s.by_panels ? in_l1 : target.l2_bytes / 16 / step_bytes / s.tile_columns,
                                   ir::matrix_side);
   s.column_block = std::min<int64_t>(1024, target.l2_bytes / (s.packs_rows ? 4 : 6) / step_bytes / s.depth_block);
+ s.column_block = knob("CB", s.column_block); s.by_panels = knob("BP", s.by_panels); //KNOB
 }
 
 void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
@@ -312,9 +314,8 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
     s.prefetches_squares =
         is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
-    s.keeps_rows = !s.by_panels || s.row_block <= s.tile_rows;
-    s.keeps_columns = !s.prefetches_squares;
     s.prefetches_results = results_leave && bits >= 8 && !s.streams_results;
+ s.prefetches_results = knob("MPR", s.prefetches_results); s.prefetches_squares = knob("MPS", s.prefetches_squares); s.prefetches_columns = knob("MPC", s.prefetches_columns); //KNOB
   }
 
   const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);

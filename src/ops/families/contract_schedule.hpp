@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "core/target.hpp"
 #include "ops/families/band.hpp"
 
@@ -34,8 +35,9 @@ struct ContractSchedule {
   int tile_rows = 1, tile_columns = 1;  ///< The accumulators; they and their operands fill the register file.
   int depth_step = 1;                   ///< One turn of the innermost loop.
   int depth_unit = 1;                   ///< The depth is padded with zeros to a multiple of this.
-  int tile_tiers = 1;                   ///< Only matrix registers take more, half of them in each square,
-  int tier_pitch = 0;                   ///< whose rows are this far apart from one tier to the next.
+  /// Tiles count a block's rows as if each tier had this many. Those of matrix registers run on from one tier to the
+  /// next, through the band's halo, unless it is a multiple of their squares.
+  int64_t tier_pitch = 0;
   int64_t row_block = 0, tier_block = 1;
   int64_t column_block = 0, depth_block = 0;  ///< A block of `b` of this size, and the next, stay in L2.
   bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
@@ -52,9 +54,8 @@ struct ContractSchedule {
   int64_t lookahead = 0;             ///< Or `b`'s panels, this many bytes ahead of their use,
   bool looks_ahead_into_l2 = false;  ///< and no nearer than that.
 
-  bool keeps_rows = false, keeps_columns = false;  ///< Matrix registers' operands are worth a place in L1.
-  bool prefetches_squares = false;                 ///< Each turn on them brings the next one's `b` from L2,
-  bool prefetches_results = false;                 ///< and the next tile's lines of the destination from beyond it.
+  bool prefetches_squares = false;  ///< Each turn on matrix registers brings the next one's `b` from L2,
+  bool prefetches_results = false;  ///< and the next tile's lines of the destination from beyond it.
 
   /// Stores go around the caches, if the destination starts on a line.
   bool streams_results = false;
@@ -64,6 +65,8 @@ struct ContractSchedule {
   int groups_per_thread = 1;  ///< As in `Launch`.
 
   Feed feed(const Space& space, int slot) const;
+  /// Down a whole block.
+  int64_t count_tiles() const { return ceil_div((tier_block - 1) * tier_pitch + row_block, tile_rows); }
   bool has_band() const { return !band.axes.empty(); }
 };
 

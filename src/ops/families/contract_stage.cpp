@@ -37,7 +37,7 @@ Workspace::Workspace(const ContractSchedule& s) : strip_stride(s.depth_block + 1
   row_sums = after(s.has_band() ? s.band.steps : s.packs_rows ? s.row_strip * strip_stride : 0);
   column_sums = after(corrects ? s.row_strip * s.tier_block : 0);
   tile = after(corrects ? s.column_block : 0);
-  totals = after(s.arithmetic.on_matrices ? most_squares * ir::matrix_side * s.tile_columns : 0);
+  totals = after(s.arithmetic.on_matrices ? 2 * most_squares * ir::matrix_side * s.tile_columns : 0);
 }
 
 Stage::Stage(const Space& space, const ContractSchedule& schedule, const Finish& finish, const Region& piece,
@@ -110,8 +110,10 @@ void Stage::prepare_rows(const Sweep& rows) {
   const View sums = View(workspace() + memory_.row_sums, s32, {{s_.rows, 0, 1}, {s_.tiers, 0, s_.row_strip}})
                         .placed_at(s_.rows, rows.begin)
                         .placed_at(s_.tiers, tiers_.begin);
-  for_each_block(batch_, tiers_,
-                 [&](const Block& tier) { sum_lines(a_, tier, s_.has_band() ? rows : lines, s_.depth, sums); });
+  for_each_block(batch_, tiers_, [&](const Block& tier) {
+    sum_lines(a_, tier, s_.has_band() ? rows.with_step(arithmetic().on_matrices ? rows.step / 2 : rows.step) : lines,
+              s_.depth, sums);
+  });
   a_.line_sums = sums;
 }
 

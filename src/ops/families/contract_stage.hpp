@@ -5,6 +5,7 @@
 #include "kiln/tile/control.hpp"
 #include "ops/families/contract.hpp"
 #include "ops/families/contract_prefetch.hpp"
+#include "tile/fold.hpp"
 #include "tile/matrices.hpp"
 
 namespace kiln::ops {
@@ -31,6 +32,7 @@ class Stage {
     std::optional<tile::View> line_sums;  ///< Over this stage, if the other side has a zero point to correct for.
 
     tile::Tile read(const tile::Block& at) const { return copy ? copy->load(at) : feed.read(at); }
+    tile::View view() const { return copy ? *copy : feed.view(); }
   };
 
   const Arithmetic& arithmetic() const { return s_.arithmetic; }
@@ -51,16 +53,15 @@ class Stage {
   // The two main loops, each in a file of its own.
   void run_on_vectors(const tile::Sweep& rows);
   tile::Tile multiply(const tile::Block& tile) const;
+  tile::Tile accumulate_taps(tile::Folding folding, const tile::Block& tile, const tile::Sweep& depth,
+                             const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& update) const;
   tile::Block unmasked(const tile::Block& tile) const;
   void run_on_matrices(const tile::Sweep& rows);
-  /// One tile of matrix registers.
-  struct Place {
-    tile::Sweep tiers, rows, columns;
-  };
-  tile::Squares squares(const Side& side, const tile::Block& corner, const tile::Sweep& lines, int64_t length) const;
+  tile::Block at_row(const tile::Block& block, const tile::Sweep& rows, const tile::Index& number) const;
+  tile::Squares squares(const Side& side, const std::array<tile::Block, 2>& corners, tile::Condition has_second) const;
   void multiply_turn(const tile::MatrixProduct& product, const tile::Block& corner, const tile::Index& turn) const;
-  int64_t finishing_height() const;
-  void finish_rows(const Place& place, const tile::Index& number) const;
+  void finish_rows(const tile::Sweep& rows, const tile::Sweep& columns, const tile::Index& first_tile,
+                   const tile::Index& number) const;
 
   // What becomes of the sums.
   bool needs_correction(const Side& side) const;

@@ -42,6 +42,24 @@ Block Stage::unmasked(const Block& tile) const {
   return tile.with(s_.columns, range);
 }
 
+Tile Stage::accumulate_taps(Folding folding, const Block& tile, const Sweep& depth,
+                            const std::function<Tile(const Tile&, const Block&)>& update) const {
+  const int rows = tile[s_.rows].size;
+  Tile sums = Tile::constant(folding.type, 0).broadcast(tile.layout());
+  folding.is_flat = true;
+  // Padding that holds a zero point must be multiplied, since it is corrected for.
+  for (const auto& [taps, first, count] :
+       needs_correction(a_) ? std::vector<Band::Stretch>{{band_.taps(), 0, rows}} : band_.taps_inside(tile)) {
+    const Tile before = sums.slice(s_.rows, first, count);
+    folding.first = &before;
+    std::vector parts{accumulate(folding, tile.slice(s_.rows, first, count), followed_by(taps, depth), update)};
+    if (first > 0) parts.insert(parts.begin(), sums.slice(s_.rows, 0, first));
+    if (first + count < rows) parts.push_back(sums.slice(s_.rows, first + count, rows - first - count));
+    sums = concat(s_.rows, parts);
+  }
+  return sums;
+}
+
 /// One tile's sums.
 Tile Stage::multiply(const Block& tile) const {
   const DotAxes axes{s_.rows, s_.columns, s_.depth};
@@ -84,15 +102,16 @@ Tile Stage::multiply(const Block& tile) const {
     return total;
   };
 
-  const Folding folding{.type = arithmetic().accumulator(), .grain = grain, .chains = chains, .is_flat = s_.has_band()};
-  // Padding that holds a zero point must be multiplied, since it is corrected for.
-  const std::vector<Sweep> sweeps = followed_by(needs_correction(a_) ? band_.taps() : band_.taps_inside(tile), depth);
-  const Tile sums = accumulate(folding, unmasked(tile), sweeps, [&](const Tile& total, const Block& numbered) {
+  const auto multiply_turn = [&](const Tile& total, const Block& numbered) {
     const Block at = band_.at_taps(numbered);
     const Index done = at[s_.depth].origin - depth.begin;
-    if ((done % depth.step).is(0)) prefetcher().turn(at, done / depth.step, depth.step, is_edge);
+    if ((done % depth.step).is(0))
+      prefetcher().turn(at.with(s_.rows, tile[s_.rows]), done / depth.step, depth.step, is_edge);
     return multiply_word(total, at);
-  });
+  };
+  const Folding folding{.type = arithmetic().accumulator(), .grain = grain, .chains = chains};
+  const Tile sums = s_.has_band() ? accumulate_taps(folding, unmasked(tile), depth, multiply_turn)
+                                  : accumulate(folding, unmasked(tile), {&depth, 1}, multiply_turn);
   return sums_lanes() ? reduce_lanes_into(Reducer::sum, sums, s_.result_axis) : sums;
 }
 

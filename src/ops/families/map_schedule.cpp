@@ -151,7 +151,10 @@ MapSchedule schedule_words(const Space& space, const Target& target, const MapWo
   const std::vector<int> order = space.axes_by_stride(words.slot == slot::dst ? schedule.lead : slot::dst);
   // Where each lane has a row of the other tensor, few rows should be open at once: they may share a cache set.
   const bool lanes_are_rows = order.back() == words.within;
-  const int vectors = lanes_are_rows ? 1 : std::clamp(target.vector_registers / 2 / words.count, 1, 2);
+  // If it is contiguous along a third axis, as a convolution's weights are along their taps, blocks are transposed.
+  const bool has_third = !lanes_are_rows && order.back() != words.across;
+  if (has_third) schedule.steps[order.back()] = static_cast<int>(even_piece(space.length(order.back()), target.lanes));
+  const int vectors = lanes_are_rows || has_third ? 1 : std::clamp(target.vector_registers / 2 / words.count, 1, 2);
   schedule.steps[words.across] = vectors * target.lanes;
   plan_traffic(schedule, space, target, work, fills_lines(space, target, words.across, schedule.steps[words.across]));
 
