@@ -11,10 +11,6 @@
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = getenv(name);
-  return v ? atoll(v) : usual;
-}  // KNOB
 namespace {
 
 constexpr int side = ir::matrix_side;
@@ -44,9 +40,8 @@ double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& 
   const int room = target.vector_registers - (instruction.accumulator == s32 && instruction.rate < 2 ? 2 : 1);
   double best = std::numeric_limits<double>::infinity();
   for (int64_t width = 1; width <= std::min<int64_t>(vectors, room / 3); ++width) {
-    if (knob("WIDTH", width) != width) continue;  // KNOB
     const int64_t fitting = std::max((room - width) / width, std::min(width - 1, room / (width + 1)));
-    const int64_t height = even_piece(rows, std::min<int64_t>(knob("HEIGHT", fitting), 16));
+    const int64_t height = even_piece(rows, std::min<int64_t>(fitting, 16));
     const auto across = [&](int64_t own) {
       return real(vectors / width) * cycles_of_step(own, width, instruction, target) +
              (vectors % width != 0 ? 1.02 * cycles_of_step(own, vectors % width, instruction, target) : 0);
@@ -59,8 +54,7 @@ double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& 
     s.tile_columns = static_cast<int>(width) * target.lanes;
   }
   const int64_t steps = steps_of(s, space);
-  s.depth_step =
-      static_cast<int>(steps <= 4 ? steps : knob("STEP", s.tile_rows * s.tile_columns > 16 * target.lanes ? 2 : 4));
+  s.depth_step = static_cast<int>(steps <= 4 ? steps : s.tile_rows * s.tile_columns > 16 * target.lanes ? 2 : 4);
   return best;
 }
 
@@ -80,7 +74,7 @@ double shape_matrix_tile(ContractSchedule& s, const Space& space) {
   // A square's loads and its instructions take as long however few rows it has.
   const auto cycles_with = [&](int64_t square) {
     s.tile_rows = static_cast<int>(2 * square);
-    return real(ceil_div((tiers - 1) * tier_pitch(s, rows) + rows, square)) * real(square + knob("FIX", 24)) / 2;
+    return real(ceil_div((tiers - 1) * tier_pitch(s, rows) + rows, square)) * real(square + side) * 0.625;
   };
   const int64_t even = even_piece(rows, side);
   const double cycles = cycles_with(cycles_with(even) <= cycles_with(side) ? even : side);
@@ -235,11 +229,11 @@ class Division {
     s_.groups_per_thread = groups_per_thread(results * cycles_, pieces, s_.threads);
   }
 
-  /// Whether all the weights stay in a core's cache.
-  bool weights_stay() const {
+  /// Whether the weights stay in the caches of so many cores.
+  bool weights_stay(int64_t cores = 1) const {
     double bytes = real(steps_of(s_, space_) * step_bytes) * real(s_.band.all_taps()) * real(length(s_.columns));
     for (const int axis : s_.batches) bytes *= space_.stride(s_.b_slot, axis) != 0 ? real(length(axis)) : 1;
-    return bytes <= real(target_.l2_bytes) / 2;
+    return bytes <= real(cores * target_.l2_bytes) / 2;
   }
 
  private:
@@ -255,7 +249,7 @@ class Division {
     // Each panel of the weights passes over the block's results too.
     const double steps =
         std::max(band_slots(s_, tiers, rows) * real(s_.depth_block), real(tiers * rows * s_.tile_columns));
-    return steps * step_bytes <= real(target_.l2_bytes) / real(knob("BAND", 4));
+    return steps * step_bytes <= real(target_.l2_bytes) / 4;
   }
 
   void consider(int64_t tiers, int64_t rows, int64_t columns) {
@@ -272,9 +266,9 @@ class Division {
     const double bytes = width * depth_ * step_bytes;
     const double uses = bytes <= real(target_.l2_bytes) / 3 ? std::min(boxes, turns) : 1;
     const double fetching = bytes / (weights_stay() ? 64 : 12) / uses + (s_.packs ? bytes / 16 : 0);
-    // Cores differ in speed, and the faster can only take over whole pieces.
-    const double time =
-        (turns + (s_.threads > 1 ? 0.01 * knob("UNEVEN", 10) : 0)) * (products + copying + fetching + 500);
+    const double cycles = products + copying + fetching + 500;
+    // Cores differ in speed, and the faster can take over pieces, if those are long enough to be worth it.
+    const double time = turns * cycles + (s_.threads > 1 ? std::max(cycles, 1e5) / 10 : 0);
     if (time < best_time_) std::tie(best_time_, best_) = std::pair(time, std::tuple(tiers, rows, columns));
   }
 
@@ -336,10 +330,10 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
   const double cycles_of_row = shape_tile(s, space, target);
   s.packs = !can_read_in_place(s, space, target);
   s.reads_panels = !s.packs;
-  s.band.copies_by_lanes = space.is_contiguous(s.a_slot, s.depth) ? extent(space, s.depth) <= 3 : true;
+  s.band.copies_by_lanes = !space.is_contiguous(s.a_slot, s.depth) || extent(space, s.depth) <= 3;
 
   // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
-  const int64_t deepest = std::min<int64_t>(knob("DEEP", 3072), target.l2_bytes / 4 / step_bytes / s.tile_columns);
+  const int64_t deepest = std::min<int64_t>(3072, target.l2_bytes / 4 / step_bytes / s.tile_columns);
   const double slots =
       band_slots(s, std::min<int64_t>(extent(space, s.tiers), 4), std::min<int64_t>(extent(space, s.rows), 32));
   const int64_t limit = std::min(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()),
@@ -352,12 +346,8 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
   order_cuts(s, space, division.weights_stay());
   lay_out_band(s, target);
 
-  s.prefetches_columns = knob("PC", s.reads_panels && !division.weights_stay());
-  if (getenv("SHOW"))
-    fprintf(stderr, "tile %dx%dx%d step %d fold %d block %ldx%ldx%ld depth %ld packs %d threads %d x %d band %ld\n",
-            (int)s.tier_pitch, s.tile_rows, s.tile_columns, s.depth_step, s.band.taps_per_turn, s.tier_block,
-            s.row_block, s.column_block, s.depth_block, s.packs, s.threads, s.groups_per_thread,
-            s.band.steps * 4);  // KNOB
+  const int64_t sharing = std::min<int64_t>(s.threads, ceil_div(extent(space, s.columns), s.column_block));
+  s.prefetches_columns = s.reads_panels && !division.weights_stay(sharing);
   return s;
 }
 

@@ -11,7 +11,6 @@
 #include "tile/dot.hpp"
 
 namespace kiln::ops {
-int64_t knob(const char*, int64_t); //KNOB
 namespace {
 
 /// More rows than this, each a stream of its own, would fight over a cache set when their stride is a power of two.
@@ -224,7 +223,6 @@ void block_for_matrices(ContractSchedule& s, const Space& space, const Target& t
   s.depth_block = depth_block_for(s, space, s.by_panels ? in_l1 : target.l2_bytes / 16 / step_bytes / s.tile_columns,
                                   ir::matrix_side);
   s.column_block = std::min<int64_t>(1024, target.l2_bytes / (s.packs_rows ? 4 : 6) / step_bytes / s.depth_block);
- s.column_block = knob("CB", s.column_block); s.by_panels = knob("BP", s.by_panels); //KNOB
 }
 
 void block_for_caches(ContractSchedule& s, const Space& space, const Target& target) {
@@ -311,11 +309,14 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
                       s.tile_columns * step_bytes % target.cache_line == 0 &&
                       space.rows_start_on(target.cache_line, slot::dst, s.columns);
   if (s.arithmetic.on_matrices) {
+    // Asking for lines that are in L2 already slows the matrix registers' own loads.
+    const int64_t sharing = std::min<int64_t>(s.threads, ceil_div(extent(space, s.columns), s.column_block));
+    if (!s.packs && stays_in_cache(area(s, space, s.columns) / static_cast<double>(sharing), target))
+      s.prefetches_columns = false;
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
     s.prefetches_squares =
         is_dense && !s.by_panels && area(s, space, s.columns) * step_bytes > static_cast<double>(target.l1_bytes);
     s.prefetches_results = results_leave && bits >= 8 && !s.streams_results;
- s.prefetches_results = knob("MPR", s.prefetches_results); s.prefetches_squares = knob("MPS", s.prefetches_squares); s.prefetches_columns = knob("MPC", s.prefetches_columns); //KNOB
   }
 
   const double a_steps = static_cast<double>(space.volume(s.batches)) * area(s, space, s.rows);
