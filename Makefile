@@ -20,7 +20,7 @@ BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-
 TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1
 # It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
-DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa
+DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
 CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
 VENV = $(BUILD)/venv
 PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*

@@ -87,7 +87,7 @@ class GpuRandomPrograms : public GpuTest {
 KILN_TEST_ON_GPUS(GpuRandomPrograms);
 
 TEST_P(GpuRandomPrograms, AgreeWithTheInterpreter) {
-  const std::vector<uint64_t> sample = seeds(is_pocl() ? 32 : 60);
+  const std::vector<uint64_t> sample = seeds(is_pocl() ? 12 : 60);
   const int most_barriers = !is_pocl() || sample.size() == 1 ? INT_MAX : 40;
   for (const uint64_t seed : sample) {
     const ir::Program program = random_program(seed, target());

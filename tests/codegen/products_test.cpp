@@ -32,17 +32,19 @@ ir::Program dot_program(const Target& target, const DotInstruction& dot) {
 }
 
 /// Adds the product of two squares of the input to a third.
-ir::Program matrix_program(const Target& target, const DotInstruction& dot) {
+ir::Program matrix_program(const Target& target, const DotInstruction& dot, int rows = 16, int depth = 16) {
   return trace("matrices", target, [&] {
     const auto square = [](const Index& address, DataType type) {
       return Squares{{address, address}, Index(0) != 0, 64, 0, type, type != s8};
     };
     const MatrixProduct product{square(parameter(0), dot.a), square(parameter(0) + 1024, dot.b)};
-    with_matrices([&] {
-      product.load(parameter(0) + 2048);
-      product.add(0);
-      product.store(parameter(1));
-    });
+    with_matrices(
+        [&] {
+          product.load(parameter(0) + 2048);
+          product.add(0);
+          product.store(parameter(1));
+        },
+        rows, depth);
   });
 }
 
@@ -66,7 +68,9 @@ std::vector<ir::Program> programs_for(const Target& target) {
   }
   // Matrix registers add floats in an order of their own.
   for (const DotInstruction& dot : target.matrix_dots) {
-    if (dot.accumulator == s32) programs.push_back(matrix_program(target, dot));
+    if (dot.accumulator != s32) continue;
+    programs.push_back(matrix_program(target, dot));
+    programs.push_back(matrix_program(target, dot, 13, 7));
   }
   return programs;
 }

@@ -26,7 +26,10 @@ void for_each_index(const Dims& dims, const Visit& visit) {
   Dims index(dims.size());
   for (int64_t at = 0, count = Tensor{f32, dims}.elements(); at < count; ++at) {
     visit(at, index);
-    for (size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
+    for (size_t axis = dims.size(); axis-- > 0;) {
+      if (++index[axis] < dims[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 
@@ -207,6 +210,7 @@ class Normalize : public testing::TestWithParam<Device> {
     }
   }
 
+ private:
   Stream stream_{GetParam()};
 };
 

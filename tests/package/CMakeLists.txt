@@ -9,7 +9,7 @@ endif()
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
   add_test(NAME package.fetch_content COMMAND ${script} fetched ${PROJECT_SOURCE_DIR})
-  # It compiles the whole library, so it starts first.
+  # It may compile the whole library, so it starts first.
   set_tests_properties(package.fetch_content PROPERTIES COST 1000)
 endif()
 
