@@ -21,10 +21,11 @@ struct Depthwise {
   std::optional<Coefficients> weights_scales, dst_scales;
 };
 
-/// dst[b, o, y...] = post_ops(sum over c and taps t... of src[b, c, where y's tap t reads] * weights[o, c, t...] + bias[o])
+/// dst[b, o, y...] = post_ops(sum over c and taps t... of src[b, c, where y's tap t reads] * weights[o, c, t...] +
+/// bias[o])
 ///
-/// `weights` is outputs x inputs x kernel; or with groups, groups x outputs x inputs x kernel, where the outputs and the
-/// inputs are one group's. Taps in the padding add nothing. The batch may be `run_time`.
+/// `weights` is outputs x inputs x kernel; or with groups, groups x outputs x inputs x kernel, where the outputs and
+/// the inputs are one group's. Taps in the padding add nothing. The batch may be `run_time`.
 struct Convolution {
   enum class Algorithm : uint8_t {
     direct,

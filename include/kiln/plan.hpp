@@ -70,7 +70,21 @@ struct Arguments {
   void* stream = nullptr;
 };
 
-enum class Role : uint8_t { src, weights, bias, dst, src1, condition, statistics, query, key, value, mask, depthwise_weights, depthwise_bias };
+enum class Role : uint8_t {
+  src,
+  weights,
+  bias,
+  dst,
+  src1,
+  condition,
+  statistics,
+  query,
+  key,
+  value,
+  mask,
+  depthwise_weights,
+  depthwise_bias
+};
 enum class Listing : uint8_t { ir, assembly };
 
 /// A compiled primitive. It is immutable, cheap to copy, and can run from many threads at once.

@@ -44,7 +44,8 @@ struct Resampling {
   PostOps post_ops;
 };
 
-/// dst = src * (k + alpha * the sum of the squares within (size - 1) / 2 places / n)^-beta. There may be no spatial axis.
+/// dst = src * (k + alpha * the sum of the squares within (size - 1) / 2 places / n)^-beta. There may be no spatial
+/// axis.
 struct LocalResponseNorm {
   enum class Region : uint8_t {
     across_channels,  ///< n is `size`.

@@ -83,9 +83,9 @@ enum class Op : uint8_t {
   widen_fields,
   lookup,  ///< The lane of a that b names, modulo the lanes. For CPUs.
 
-  // For a CPU's matrix registers, which `immediate` numbers. Each holds `matrix_side` rows of as many words. In memory
-  // the rows start at address a, and are b bytes apart.
-  matrix_begin,  ///< Comes before the others.
+  // For a CPU's matrix registers, which `immediate` numbers. Each holds up to `matrix_side` rows of as many words. In
+  // memory the rows start at address a, and are b bytes apart.
+  matrix_begin,  ///< Comes before the others. `immediate` has the `MatrixShape` of each register.
   matrix_zero,
   matrix_load,  ///< With `Hint::distant` it does not stay in L1.
   matrix_store,
