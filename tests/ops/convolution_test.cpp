@@ -242,6 +242,17 @@ TEST(Convolution, ScratchMemoryIsBoundedWhateverTheBatchAndTheImage) {
       EXPECT_LE(bytes_for(type, 4096, 4096, taps), 4 << 20);
     }
   }
+  for (const bool transposed : {false, true}) {
+    const Dims far(3, (1 << 20) - 1);
+    const Convolution dilated = finished({.src = {f32, {1, 32, 3, 3, 3}},
+                                          .weights = {f32, {20, 32, 3, 3, 3}},
+                                          .geometry = {.dilations = far, .padding = far},
+                                          .transposed = transposed});
+    const Plan plan = make_plan(dilated, Device::cpu(), {.threads = 1});
+    EXPECT_LE(plan.scratch_bytes(), 4 << 20);
+    const Floats ones(dilated.weights.elements(), 1);
+    EXPECT_THAT(result_of(plan, {.src = ones.data(), .weights = ones.data()}), Each(32));
+  }
 }
 
 TEST(Convolution, ANanReachesOnlyTheWindowsThatHoldIt) {
@@ -311,15 +322,20 @@ TEST(Convolution, ADepthwiseOneFollowsWithItsOwnBuffers) {
 
 TEST(Convolution, ADeterministicPlanGivesTheSameBitsOnAnyThreads) {
   const RecordedParts parts(1);
-  const Convolution convolution =
-      finished({.src = {f32, {1, 400, 9, 14}}, .weights = {f32, {70, 400, 3, 3}}, .geometry = {.padding = {1, 1}}});
   if (Device::cpu().isa() == "none") GTEST_SKIP() << "it is too long to interpret";
-  const Floats numbers = noise(convolution.weights.elements());
-  const auto on = [&](int threads) {
-    return result_of(make_plan(convolution, Device::cpu(), {.threads = threads, .deterministic = true}),
-                     {.src = numbers.data(), .weights = numbers.data()});
-  };
-  EXPECT_TRUE(on(1) == on(13));
+  const Floats numbers = noise(400L * 400 * 9);
+  for (const auto& [channels, side, algorithm] :
+       {std::tuple(400, 7, Convolution::Algorithm::direct), {64, 14, Convolution::Algorithm::automatic}}) {
+    const Convolution convolution = finished({.src = {f32, {1, channels, side, side}, channels_last(4)},
+                                              .weights = {f32, {channels, channels, 3, 3}},
+                                              .geometry = {.padding = {1, 1}},
+                                              .algorithm = algorithm});
+    const auto on = [&](int threads) {
+      return result_of(make_plan(convolution, Device::cpu(), {.threads = threads, .deterministic = true}),
+                       {.src = numbers.data(), .weights = numbers.data()});
+    };
+    EXPECT_TRUE(on(1) == on(16)) << channels;
+  }
 }
 
 TEST(Convolution, ErrorsHaveTheNumbersInThem) {

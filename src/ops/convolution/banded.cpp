@@ -60,8 +60,9 @@ void add_contraction(Plan::State& plan, const Problem& problem, const Target& ta
 
   const std::vector<Arithmetic> ranked = band_arithmetics(space, axes, c.numerics, target);
   const ZeroPoint zero_point = ranked.front().corrects_sums() ? zero_point_of(problem, space) : ZeroPoint::fits;
-  const ContractSchedule best = schedule_band(
-      space, axes, zero_point == ZeroPoint::varies ? ranked.back() : ranked.front(), target, problem.thread_limit);
+  const ContractSchedule best =
+      schedule_band(space, axes, zero_point == ZeroPoint::varies ? ranked.back() : ranked.front(), target,
+                    problem.thread_limit, problem.deterministic);
   const Finish finish = finish_of(space, c.post_ops);
   const auto trace_with = [&](const ContractSchedule& schedule) {
     plan.workspace_bytes = std::max(plan.workspace_bytes, contract_workspace(space, schedule));
@@ -69,8 +70,12 @@ void add_contraction(Plan::State& plan, const Problem& problem, const Target& ta
   };
   const auto program = [&] {
     if (zero_point != ZeroPoint::may_fit) return trace_with(best);
-    ContractSchedule wide = schedule_band(space, axes, ranked.back(), target, best.threads);
+    // This branch is seldom taken, so its code is kept short.
+    Target small = target;
+    small.vector_registers = 8;
+    ContractSchedule wide = schedule_band(space, axes, ranked.back(), small, best.threads, true);
     wide.threads = best.threads;
+    wide.band.copies_by_lanes = false;
     const Tile number = Multiplicand(space, slot::src).zero_points(Block(space.rank(), no_axis));
     if_(saturate(number, c.src.type) == number, [&] { trace_with(best); }, [&] { trace_with(wide); });
   };

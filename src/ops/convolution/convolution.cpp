@@ -68,6 +68,7 @@ Problem analyse_depthwise(Plan::State& plan, Problem& first) {
                            first.thread_limit);
   if (!c.dst.layout.strides().empty())
     reject("{}: dst has strides, but it only passes to the depthwise convolution; leave them out", plan.operation);
+  second.deterministic = first.deterministic;
   second.homes = {{slot::src, reserve_scratch(plan, c.dst, Role::src)},
                   {slot::weights, {slot::depthwise_weights}},
                   {slot::bias, {slot::depthwise_bias}},
@@ -102,6 +103,7 @@ std::vector<Candidate> implementations(const Convolution& convolution, const Dev
   Plan::State blank{.operation = operation_of(convolution), .device = device};
   const auto first =
       std::make_shared<Problem>(analyse(blank.operation, convolution, thread_limit(blank.operation, options)));
+  first->deterministic = options.deterministic;
   const Convolution& c = first->convolution;
   blank.tensors = {c.src, with_a_layout(c.weights), c.bias, c.dst};
   const auto second = c.depthwise ? std::make_shared<const Problem>(analyse_depthwise(blank, *first)) : nullptr;

@@ -21,6 +21,7 @@ struct Problem {
   std::vector<Slide> slides;
   int64_t groups, inputs, outputs;  ///< The channels are one group's.
   int thread_limit;
+  bool deterministic = false;  ///< Nothing that changes the order of a sum may depend on `thread_limit`.
   Space::Homes homes;
 
   int spatial_axes() const { return static_cast<int>(slides.size()); }

@@ -34,8 +34,7 @@ Strip strip_for(const Tensor& image, int64_t channels, int margin, const Target&
   const bool along_row = has_contiguous_rows(image);
   int64_t held = int64_t{along_row ? 1 : 4} * target.lanes;
   while (channels % held != 0) held -= target.lanes;
-  const int64_t pixels =
-      target.l1_bytes / 4 / (held * (patch_outputs + margin) * size_of(f32));
+  const int64_t pixels = target.l1_bytes / 4 / (held * (patch_outputs + margin) * size_of(f32));
   const auto patches = static_cast<int>(std::max<int64_t>(1, (pixels - margin) / patch_outputs));
   return {patches, static_cast<int>(held), along_row,
           patches * patch_outputs + margin + (along_row ? target.lanes : 0)};
@@ -176,7 +175,10 @@ bool winograd_pays(const Problem& problem, const Target& target) {
     products *= real(inside);
   }
   const double cycles = products / (0.9 * tile::find_dot(target, f32, f32)->rate * target.lanes);
-  return products > 0 && schedule_winograd(problem, target).cycles < cycles / threads_for(cycles, problem.thread_limit);
+  // The choice changes the bits. With few threads, neither kernel's way of sharing out its work decides it.
+  Problem own = problem;
+  if (problem.deterministic) own.thread_limit = 1;
+  return products > 0 && schedule_winograd(own, target).cycles < cycles / threads_for(cycles, own.thread_limit);
 }
 
 }  // namespace kiln::ops::convolution

@@ -14,6 +14,11 @@ using namespace tile;
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 int64_t modulo(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 
+/// Of a number that shares no factor with the modulus.
+int64_t inverse_modulo(int64_t number, int64_t modulus) {
+  return modulus == 1 ? 0 : (1 + modulus * (number - inverse_modulo(modulus % number, number))) / number % modulus;
+}
+
 /// For a transposed axis: the first position of the source that output q reads, less q.
 int64_t lowest_input(const Slide& s) { return -floor_div(s.span() - 1 - s.before, s.stride); }
 
@@ -37,6 +42,7 @@ int64_t BandAxis::most_taps() const { return ceil_div(slide.taps, tap_period());
 
 int64_t BandAxis::halo() const {
   if (!is_transposed()) return (slide.taps - 1) / planes * (planes * slide.dilation / step);
+  if (planes > 1) return 0;
   return std::max<int64_t>(0, floor_div(slide.stride - 1 + slide.before, slide.stride) - lowest_input(slide));
 }
 
@@ -112,7 +118,7 @@ struct Band::Copier {
     const Slide& s = a.slide;
     const Sweep& outputs = band.piece_[a.axis];
     const Index own_plane = plane % a.planes;
-    const Index first = a.is_transposed() ? outputs.begin + lowest_input(s)
+    const Index first = a.is_transposed() ? outputs.begin + (a.planes > 1 ? band.shift(a, own_plane) : lowest_input(s))
                                           : outputs.begin * s.stride + own_plane * s.dilation - s.before;
     const Index slots = (outputs.end - outputs.begin - 1) * a.spacing() + 1 + a.halo();
     const Index start = address + own_plane * bytes(a.plane_stride);
@@ -132,6 +138,10 @@ View Band::copy(const Packing& packing, const Feed& feed, const Index& address, 
     planes *= a.planes;
     digits.push_back({a.axis, 0, a.spacing() * a.stride});
     if (a.tap_axis == no_axis) continue;
+    if (a.is_transposed() && a.planes > 1) {
+      digits.insert(digits.end(), {{a.tap_axis, a.tap_period(), 0}, {a.tap_axis, 0, a.plane_stride}});
+      continue;
+    }
     if (a.planes > 1) digits.push_back({a.tap_axis, a.planes < a.slide.taps ? a.planes : 0, a.plane_stride});
     if (a.planes < a.slide.taps || a.is_transposed())
       digits.push_back({a.tap_axis, 0, a.planes * a.slide.dilation / a.step * a.stride});
@@ -143,7 +153,7 @@ View Band::copy(const Packing& packing, const Feed& feed, const Index& address, 
                   .placed_at(packing.depth.steps.axis, packing.depth.steps.begin);
   for (const BandAxis& a : shape_.axes) {
     view = view.placed_at(a.axis, piece_[a.axis].begin);
-    if (!a.is_transposed()) continue;
+    if (!a.is_transposed() || a.planes > 1) continue;
     const Slide& s = a.slide;
     const Index reach = phase(a) + s.before - lowest_input(s) * s.stride;
     view = view.following({a.tap_axis, [&a, reach](const Index& tap) {
@@ -172,10 +182,16 @@ Index Band::first_tap(const BandAxis& a) const {
   const Slide& s = a.slide;
   const int64_t period = a.tap_period();
   const int64_t common = s.stride / period;
-  int64_t inverse = 0;
-  while (inverse * (s.dilation / common) % period != 1 % period) ++inverse;
+  const int64_t inverse = inverse_modulo(s.dilation / common % period, period);
   const Index wanted = phase(a) + modulo(s.before, s.stride);
   return select(wanted % common == 0, wanted / common * inverse % period, s.taps);
+}
+
+Index Band::shift(const BandAxis& a, const Index& number) const {
+  const Slide& s = a.slide;
+  const Index tap = first_tap(a) + number * a.tap_period();
+  // The bound is for a tap that the phase lacks.
+  return max(phase(a) + s.before - lowest_input(s) * s.stride - tap * s.dilation, 0) / s.stride + lowest_input(s);
 }
 
 Index Band::count_taps(const BandAxis& a) const {
@@ -199,10 +215,17 @@ std::vector<Band::Stretch> Band::taps_inside(const Block& block) const {
   for (Sweep& sweep : sweeps) {
     const BandAxis& a = *std::ranges::find(shape_.axes, sweep.axis, &BandAxis::tap_axis);
     const Slide& s = a.slide;
-    if (&a == &shape_.axes.back() || a.is_transposed() || !s.leaves_input()) continue;
-    const Index first = block[a.axis].origin * s.stride - s.before;
-    sweep.end = sweep.extent = sweep.padded = min(steps_to(s.input - first, s.dilation), s.taps);
-    sweep.begin = min(steps_to(-first, s.dilation), sweep.end);
+    const Range& range = block[a.axis];
+    // Few taps miss a whole row of a block unless they are far apart, and a loop of known length is cheaper.
+    if (range.size > 1 && s.span() <= range.size * s.stride) continue;
+    if (!a.is_transposed() && !s.leaves_input()) continue;
+    // What the first tap of the first output reads, and of the last. A transposed axis is taken backwards.
+    const Index low =
+        a.is_transposed() ? s.input - range.size - range.origin - shift(a, 0) : range.origin * s.stride - s.before;
+    const Index high = low + (range.size - 1) * (a.is_transposed() ? 1 : s.stride);
+    const int64_t step = a.is_transposed() ? a.tap_period() * s.dilation / s.stride : s.dilation;
+    sweep.end = sweep.extent = sweep.padded = min(steps_to(s.input - low, step), sweep.end);
+    sweep.begin = min(steps_to(-high, step), sweep.end);
   }
 
   const BandAxis& last = shape_.axes.back();
@@ -221,6 +244,7 @@ std::vector<Band::Stretch> Band::taps_inside(const Block& block) const {
     const int count = rows_before(s.input) - first;
     if (stretches.empty() || stretches.back().first_row != first || stretches.back().rows != count) {
       stretches.push_back({sweeps, first, count});
+      stretches.back().taps.back() = Sweep::whole(last.tap_axis, s.taps, s.taps);
       stretches.back().taps.back().begin = tap;
     }
     stretches.back().taps.back().end = tap + 1;

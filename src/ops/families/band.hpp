@@ -17,7 +17,8 @@ struct BandAxis {
   /// Only if it is transposed. Then position q of `axis`, at phase r, is output q * stride + r.
   int phase_axis = tile::no_axis;
 
-  /// Tap t reads plane t % `planes`, whose slots hold every `step`th position of the source.
+  /// Tap t reads plane t % `planes`, whose slots hold every `step`th position of the source. If it is transposed there
+  /// is one plane, or one for each of a phase's taps.
   int64_t planes = 1, step = 1;
   int64_t stride = 0, plane_stride = 0;  ///< In steps.
 
@@ -61,7 +62,7 @@ class Band {
     std::vector<tile::Sweep> taps;
     int first_row, rows;
   };
-  /// All that need be multiplied, for a block that is one position long on all but the last axis.
+  /// All that need be multiplied.
   std::vector<Stretch> taps_inside(const tile::Block& block) const;
   tile::Block at_taps(tile::Block block) const;
   tile::Index tap_count() const;
@@ -73,6 +74,8 @@ class Band {
 
   tile::Index phase(const BandAxis& a) const { return batch_[a.phase_axis].origin; }
   tile::Index first_tap(const BandAxis& a) const;
+  /// For a transposed axis: the position of the source that output q reads with that tap of the phase, less q.
+  tile::Index shift(const BandAxis& a, const tile::Index& number) const;
   tile::Index count_taps(const BandAxis& a) const;
 
   const BandShape& shape_;

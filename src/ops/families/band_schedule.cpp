@@ -32,14 +32,14 @@ double cycles_of_step(int64_t rows, int64_t vectors, const DotInstruction& instr
 }
 
 /// Returns the cycles for one step of a whole row of results.
-double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& target) {
+double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& target, int widest) {
   const DotInstruction& instruction = s.arithmetic.instruction;
   const int64_t rows = extent(space, s.rows);
   const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
   // An instruction that does not add needs a register for its products.
   const int room = target.vector_registers - (instruction.accumulator == s32 && instruction.rate < 2 ? 2 : 1);
   double best = std::numeric_limits<double>::infinity();
-  for (int64_t width = 1; width <= std::min<int64_t>(vectors, room / 3); ++width) {
+  for (int64_t width = 1; width <= std::min<int64_t>(vectors, std::min(room / 3, widest)); ++width) {
     const int64_t fitting = std::max((room - width) / width, std::min(width - 1, room / (width + 1)));
     const int64_t height = even_piece(rows, std::min<int64_t>(fitting, 16));
     const auto across = [&](int64_t own) {
@@ -90,15 +90,15 @@ double count_slots(const BandAxis& a, int64_t outputs) { return real(a.planes) *
 
 /// The axis with the planes that make the fewest slots for so many outputs.
 BandAxis with_planes(const BandAxis& a, int64_t outputs) {
-  if (a.is_transposed()) return a;
   const auto with = [&](int64_t planes, int64_t step) {
     BandAxis own = a;
     std::tie(own.planes, own.step) = std::pair(planes, step);
     return own;
   };
   const Slide& s = a.slide;
-  const BandAxis phases = with(std::min(s.taps, s.stride / std::gcd(s.stride, s.dilation)), s.stride);
-  const BandAxis taps = with(s.taps, s.stride);
+  const BandAxis phases =
+      a.is_transposed() ? with(1, 1) : with(std::min(s.taps, s.stride / std::gcd(s.stride, s.dilation)), s.stride);
+  const BandAxis taps = with(a.most_taps(), a.is_transposed() ? 1 : s.stride);
   return count_slots(taps, outputs) < count_slots(phases, outputs) ? taps : phases;
 }
 
@@ -113,7 +113,7 @@ double band_slots(const ContractSchedule& s, int64_t tiers, int64_t rows) {
 }
 
 /// Everything that does not depend on the caches. Returns the cycles for one step and one tap of a row of results.
-double shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
+double shape_tile(ContractSchedule& s, const Space& space, const Target& target, int most_vectors) {
   // A plain copy of each row is worth more slots, and many more if the positions are neighbours.
   BandAxis& last = s.band.axes.back();
   const int64_t rows = std::min<int64_t>(extent(space, s.rows), 128);
@@ -121,7 +121,7 @@ double shape_tile(ContractSchedule& s, const Space& space, const Target& target)
   if (count_slots(parted, rows) < (space.is_contiguous(slot::src, s.rows) ? 0.2 : 0.6) * count_slots(last, rows))
     last = parted;
   s.depth_unit = s.feed(space, s.b_slot).steps_per_word();
-  return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target);
+  return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target, most_vectors);
 }
 
 ContractSchedule with_roles(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic) {
@@ -184,7 +184,8 @@ class Division {
     for (const int axis : s.batches) batches_ *= real(counted(axis));
   }
 
-  void run(int thread_limit) {
+  /// Returns the cycles that the slowest thread should take.
+  double run(int thread_limit) {
     const double results = batches_ * real(length(s_.tiers)) * real(length(s_.rows)) * real(length(s_.columns));
     s_.threads = space_.is_known() ? threads_for(results * cycles_, thread_limit) : thread_limit;
     const int64_t extra = std::min(s_.threads, 32);
@@ -227,6 +228,7 @@ class Division {
         count_boxes(s_.tier_block, s_.row_block) * real(ceil_div(length(s_.columns), s_.column_block));
     if (space_.is_known()) s_.threads = static_cast<int>(std::clamp<double>(pieces, 1, s_.threads));
     s_.groups_per_thread = groups_per_thread(results * cycles_, pieces, s_.threads);
+    return best_time_;
   }
 
   /// Whether the weights stay in the caches of so many cores.
@@ -299,6 +301,32 @@ void order_cuts(ContractSchedule& s, const Space& space, bool weights_stay) {
   });
 }
 
+/// Everything but the roles. Returns its cycles.
+double complete(ContractSchedule& s, const Space& space, const Target& target, int thread_limit, int most_vectors) {
+  const double cycles_of_row = shape_tile(s, space, target, most_vectors);
+  s.packs = !can_read_in_place(s, space, target);
+  s.reads_panels = !s.packs;
+  s.band.copies_by_lanes = !space.is_contiguous(s.a_slot, s.depth) || extent(space, s.depth) <= 3;
+
+  // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
+  const int64_t deepest = std::min<int64_t>(3072, target.l2_bytes / 4 / step_bytes / s.tile_columns);
+  const double slots =
+      band_slots(s, std::min<int64_t>(extent(space, s.tiers), 4), std::min<int64_t>(extent(space, s.rows), 32));
+  const int64_t limit = std::min(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()),
+                                 static_cast<int64_t>(real(target.l2_bytes) / 4 / step_bytes / slots));
+  const int64_t steps = steps_of(s, space);
+  s.depth_block = steps <= std::max<int64_t>(limit, side) ? steps : even_piece(steps, limit, side);
+
+  Division division(s, space, target, cycles_of_row);
+  const double cycles = division.run(thread_limit);
+  order_cuts(s, space, division.weights_stay());
+  lay_out_band(s, target);
+
+  const int64_t sharing = std::min<int64_t>(s.threads, ceil_div(extent(space, s.columns), s.column_block));
+  s.prefetches_columns = s.reads_panels && !division.weights_stay(sharing);
+  return cycles;
+}
+
 }  // namespace
 
 std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const BandAxis> axes, const Numerics& numerics,
@@ -306,7 +334,7 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
   return arithmetics(space, numerics, chip, [&](const Arithmetic& arithmetic) {
     const Target target = in_values_of(arithmetic.words(), chip);
     ContractSchedule s = with_roles(space, {axes.begin(), axes.end()}, arithmetic);
-    const double of_row = shape_tile(s, space, target);
+    const double of_row = shape_tile(s, space, target, target.vector_registers);
     const double steps = real(steps_of(s, space)) * real(s.band.most_taps());
     const double rows = real(extent(space, s.rows));
     const double tiers = real(extent(space, s.tiers));
@@ -324,31 +352,15 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
 }
 
 ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic,
-                               const Target& chip, int thread_limit) {
+                               const Target& chip, int thread_limit, bool deterministic) {
   const Target target = in_values_of(arithmetic.words(), chip);
-  ContractSchedule s = with_roles(space, std::move(axes), arithmetic);
-  const double cycles_of_row = shape_tile(s, space, target);
-  s.packs = !can_read_in_place(s, space, target);
-  s.reads_panels = !s.packs;
-  s.band.copies_by_lanes = !space.is_contiguous(s.a_slot, s.depth) || extent(space, s.depth) <= 3;
-
-  // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
-  const int64_t deepest = std::min<int64_t>(3072, target.l2_bytes / 4 / step_bytes / s.tile_columns);
-  const double slots =
-      band_slots(s, std::min<int64_t>(extent(space, s.tiers), 4), std::min<int64_t>(extent(space, s.rows), 32));
-  const int64_t limit = std::min(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()),
-                                 static_cast<int64_t>(real(target.l2_bytes) / 4 / step_bytes / slots));
-  const int64_t steps = steps_of(s, space);
-  s.depth_block = steps <= std::max<int64_t>(limit, side) ? steps : even_piece(steps, limit, side);
-
-  Division division(s, space, target, cycles_of_row);
-  division.run(thread_limit);
-  order_cuts(s, space, division.weights_stay());
-  lay_out_band(s, target);
-
-  const int64_t sharing = std::min<int64_t>(s.threads, ceil_div(extent(space, s.columns), s.column_block));
-  s.prefetches_columns = s.reads_panels && !division.weights_stay(sharing);
-  return s;
+  ContractSchedule best = with_roles(space, std::move(axes), arithmetic);
+  ContractSchedule narrower = best;
+  const double cycles = complete(best, space, target, thread_limit, target.vector_registers);
+  // A tile that is a little slower may divide better among the threads.
+  const int vectors = best.tile_columns / target.lanes;
+  if (deterministic || best.threads == 1 || vectors <= 2) return best;
+  return complete(narrower, space, target, thread_limit, vectors - 1) < cycles ? narrower : best;
 }
 
 std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t depth, const Target& target) {

@@ -28,11 +28,17 @@ int finishing_height(const Space& space, const ContractSchedule& s, int64_t step
 
 }  // namespace
 
+/// Where `a` is read in place, a last square that would stick out of it starts this many rows early.
+Index Stage::overlap(const Index& row) const {
+  const int64_t rest = a_.copy ? 0 : rows_.extent.constant().value_or(0) % ir::matrix_side;
+  return rest == 0 ? 0 : select(row >= rows_.extent - rest, ir::matrix_side - rest, 0);
+}
+
 /// The block, at that row of those that the tiles count.
 Block Stage::at_row(const Block& block, const Sweep& rows, const Index& number) const {
   const Index tier = tiers_.longest > 1 ? number / s_.tier_pitch : 0;
-  return block.with(s_.tiers, {.origin = tiers_.begin + tier})
-      .with(s_.rows, {.origin = rows.begin + number - tier * s_.tier_pitch});
+  const Index row = rows.begin + number - tier * s_.tier_pitch;
+  return block.with(s_.tiers, {.origin = tiers_.begin + tier}).with(s_.rows, {.origin = row - overlap(row)});
 }
 
 /// Both operands can be read in whole squares, whatever their tails.
@@ -75,7 +81,8 @@ void Stage::finish_rows(const Sweep& rows, const Sweep& columns, const Index& fi
   const Index within = tiers_.longest > 1 ? number % rows.pieces(height) : number;
 
   // The last two tiles are kept, since a stretch may begin in one and end in the next.
-  const View sums = View(workspace() + memory_.tile, arithmetic().instruction.accumulator,
+  const View sums = View(workspace() + memory_.tile + overlap(rows.begin + within * height) * (tile_side * step_bytes),
+                         arithmetic().instruction.accumulator,
                          {{s_.rows, s_.tile_rows / most_squares, tile_side},
                           {s_.rows, int64_t{2} * most_squares, ir::matrix_side * tile_side},
                           {s_.rows, 0, 0},

@@ -195,8 +195,9 @@ double area(const ContractSchedule& s, const Space& space, int axis) {
 /// Whether `a` must be copied before its words can be broadcast, or its squares loaded.
 bool must_copy_rows(const ContractSchedule& s, const Space& space) {
   const Feed a = s.feed(space, s.a_slot);
-  const bool whole_squares = space[s.rows].extent.is_multiple_of(ir::matrix_side) &&
-                             space.digits(s.a_slot, s.rows).size() == 1 && space.digits(s.a_slot, s.depth).size() == 1;
+  const bool whole_squares =
+      (space[s.rows].extent.is_multiple_of(ir::matrix_side) || space[s.rows].extent.known() > ir::matrix_side) &&
+      space.digits(s.a_slot, s.rows).size() == 1 && space.digits(s.a_slot, s.depth).size() == 1;
   return !a.is_native() || s.feed(space, s.b_slot).interleaves() ||
          !a.is_padded_to(int64_t{s.depth_unit} * s.arithmetic.depth()) || (s.arithmetic.on_matrices && !whole_squares);
 }

@@ -57,6 +57,7 @@ class Stage {
                              const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& update) const;
   tile::Block unmasked(const tile::Block& tile) const;
   void run_on_matrices(const tile::Sweep& rows);
+  tile::Index overlap(const tile::Index& row) const;
   tile::Block at_row(const tile::Block& block, const tile::Sweep& rows, const tile::Index& number) const;
   tile::Squares squares(const Side& side, const std::array<tile::Block, 2>& corners, tile::Condition has_second) const;
   void multiply_turn(const tile::MatrixProduct& product, const tile::Block& corner, const tile::Index& turn) const;

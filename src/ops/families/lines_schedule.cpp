@@ -157,6 +157,16 @@ void plan_traffic(LineSchedule& s, const Space& space, const LineWork& work, con
   s.prefetches_dst = !s.streams && work.cycles >= 1 && space.is_contiguous(slot::dst, lanes);
 }
 
+/// Whether a line's weights and biases take longer to come through L1 than the line does from memory and back, so that
+/// two lines should share them.
+bool has_heavy_coefficients(const LineSchedule& s, const Space& space) {
+  int bits = 0;
+  for (const int slot : {slot::weights, slot::bias}) {
+    if (space.has(slot) && space.is_contiguous(slot, s.spread.lane_axis())) bits += size_in_bits(space.type(slot));
+  }
+  return bits > 2 * size_in_bits(space.type(slot::src)) && !lanes_cross_lines(s, space);
+}
+
 bool hold_in_registers(LineSchedule& s, const Space& space, const Target& target) {
   if (s.reduced.size() > 1 || space.has_padding()) return false;
   const int axis = s.reduced.front();
@@ -164,7 +174,7 @@ bool hold_in_registers(LineSchedule& s, const Space& space, const Target& target
   const int64_t values = ceil_div(space.extent(axis), unit) * s.spread.registers() * real_bytes(s) / size_of(f32);
   const int64_t members = 2 * values <= 3 * lane_values ? 1 : ceil_div(values, lane_values);
   // A larger team would leave a processor too few blocks to take turns at memory.
-  if (members > (target.has_warps ? 4 : 1)) return false;
+  if (members > (!target.has_warps ? 1 : has_heavy_coefficients(s, space) ? 3 : 4)) return false;
   s.share = {axis, round_up(ceil_div(space.extent(axis), members), unit)};
   s.members = static_cast<int>(ceil_div(space.extent(axis), s.share.length));
   s.steps[axis] = static_cast<int>(s.share.length);
@@ -178,6 +188,12 @@ bool hold_in_registers(LineSchedule& s, const Space& space, const Target& target
 void hold_in_shared_memory(LineSchedule& s, const Space& space, const Target& target) {
   const DataType type = size_in_bits(space.type(slot::src)) < 8 ? f32 : space.type(slot::src);
   const int axis = *std::ranges::max_element(s.reduced, {}, [&](int own) { return space.extent(own) / s.steps[own]; });
+  const bool pairs = has_heavy_coefficients(s, space) && count_blocks(s, space) > 8 * int64_t{target.processors} &&
+                     8 * space.volume(s.reduced) * size_of(type) <= target.shared_bytes;
+  if (pairs) {
+    s.steps[s.kept.back()] *= 2;
+    s.steps[axis] = static_cast<int>(round_up(ceil_div(s.steps[axis], 2), s.spread.unit(axis)));
+  }
   const int64_t bytes = block_lines(s) * space.volume(s.reduced) * size_of(type);
   const int64_t steps = ceil_div(space.extent(axis), s.steps[axis]);
   // Each member reads a statistic from every other, which it has few registers for.
@@ -188,7 +204,8 @@ void hold_in_shared_memory(LineSchedule& s, const Space& space, const Target& ta
     s.cluster = std::bit_floor<unsigned>(at_most(8, std::min(wanted, most / 4)));
   }
   const int64_t in_block = s.cluster > 1 && 2 * bytes / s.cluster <= target.shared_bytes ? 8 : 32;
-  s.members = s.cluster * at_most(std::min(in_block, most / s.cluster), ceil_div(bytes / s.cluster, 4096));
+  s.members = s.cluster * at_most(std::min(in_block, most / s.cluster),
+                                  pairs ? std::max<int64_t>(4, bytes / 8192) : ceil_div(bytes / s.cluster, 4096));
   s.share = {axis, ceil_div(steps, s.members) * s.steps[axis]};
   make_room(s, space, type);
   const int64_t for_member = target.shared_bytes / (s.members / s.cluster) - most_folds * s.exchange_bytes();

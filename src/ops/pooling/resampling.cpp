@@ -165,8 +165,9 @@ void add_kernel(Plan::State& plan, const Problem& problem, std::vector<Scale> sc
   Space space = target.is_gpu() ? problem.without_padding(plan, target) : problem.space;
   const DataType type = space.type(slot::src);
   const bool only_moves = !is_linear && problem.post_ops.empty() && type == space.type(slot::dst);
-  if (only_moves && size_in_bits(type) >= 8 && size_in_bits(type) < 32 && space.extent(channel_axis) > 1 &&
-      space.axes_by_stride(slot::dst).back() == channel_axis)
+  // A GPU's words would have to be aligned, and its lanes move whole runs anyway.
+  if (!target.is_gpu() && only_moves && size_in_bits(type) >= 8 && size_in_bits(type) < 32 &&
+      space.extent(channel_axis) > 1 && space.axes_by_stride(slot::dst).back() == channel_axis)
     space.join_into_words();
   const bool is_wide = is_linear ? problem.floats() == Type::f64 : ir::is_wide(register_type(type));
   const int threads =
