@@ -13,7 +13,7 @@ using namespace tile;
 constexpr int tile_side = most_squares * ir::matrix_side;
 
 bool transposes_results(const Space& space, const ContractSchedule& s) {
-  return space.is_contiguous(slot::dst, s.rows) && !space.is_contiguous(slot::dst, s.columns);
+  return space.stride(slot::dst, s.rows) <= 4 && space.stride(slot::dst, s.columns) > space.stride(slot::dst, s.rows);
 }
 
 /// How many rows of a tier are finished in each turn: few enough to spread the work, and a divisor of a square's.
