@@ -190,10 +190,7 @@ void hold_in_shared_memory(LineSchedule& s, const Space& space, const Target& ta
   const int axis = *std::ranges::max_element(s.reduced, {}, [&](int own) { return space.extent(own) / s.steps[own]; });
   const bool pairs = has_heavy_coefficients(s, space) && count_blocks(s, space) > 8 * int64_t{target.processors} &&
                      8 * space.volume(s.reduced) * size_of(type) <= target.shared_bytes;
-  if (pairs) {
-    s.steps[s.kept.back()] *= 2;
-    s.steps[axis] = static_cast<int>(round_up(ceil_div(s.steps[axis], 2), s.spread.unit(axis)));
-  }
+  if (pairs) s.steps[s.kept.back()] *= 2;
   const int64_t bytes = block_lines(s) * space.volume(s.reduced) * size_of(type);
   const int64_t steps = ceil_div(space.extent(axis), s.steps[axis]);
   // Each member reads a statistic from every other, which it has few registers for.
