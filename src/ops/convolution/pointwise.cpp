@@ -34,14 +34,14 @@ std::string why_not(const Problem& problem, const Target& target) {
              : "";
 }
 
-bool has_pixels_in_order(const Tensor& image) {
-  return image.layout.blocks().empty() && fastest_dimension(image) > 1;
-}
+bool has_pixels_in_order(const Tensor& image) { return image.layout.blocks().empty() && fastest_dimension(image) > 1; }
 
 Layout weights_layout(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
-  // Where the pixels are neighbours they take the lanes, and the weights are the rows of the product.
-  if (!target.is_gpu() && problem.pixels() >= target.lanes && has_pixels_in_order(c.src) && has_pixels_in_order(c.dst))
+  // Where the pixels are neighbours they take the lanes, and the weights are the rows of the product. A few words are
+  // cheaper to transpose than the lanes that they would leave empty.
+  const int64_t enough = std::max<int64_t>(target.lanes, size_in_bits(c.src.type) < 32 ? 0 : problem.outputs);
+  if (!target.is_gpu() && problem.pixels() >= enough && has_pixels_in_order(c.src) && has_pixels_in_order(c.dst))
     return problem.weights_layout();
   Matmul product{.src = {c.src.type, {problem.pixels(), problem.inputs}},
                  .weights = {c.weights.type, {problem.inputs, problem.outputs}},
