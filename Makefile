@@ -27,7 +27,7 @@ PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*
 
 # clang-tidy borrows GCC's omp.h, since installing Clang's own would remove that of any other Clang version. The macro
 # hides the one attribute in it that Clang lacks. Most of the time goes to the standard library's templates, so only
-# those that are used are parsed.
+# those that are used are parsed; and huge pages save a tenth of the rest.
 TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-arg=-D__malloc__(free)=__malloc__' \
              -extra-arg=-fdelayed-template-parsing -extra-arg=-Wno-delayed-template-parsing-in-cxx20
 
@@ -61,7 +61,7 @@ test-full: export KILN_TEST_FULL = 1
 lint: configure lint-python
 	@tools/install-packages clang-format-19 clang-tidy-19
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
-	run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS) -source-filter '(?!.*/_deps/)'
+	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS) -source-filter '(?!.*/_deps/)'
 
 lint-python: $(VENV)/bin/mypy
 	$(VENV)/bin/ruff check --no-cache .

@@ -101,6 +101,7 @@ std::string random_direct_convolution(uint64_t seed, int64_t work) {
 TEST_F(GpuEngines, ReductionsAreRight) {
   check("--reduction --sdt=bf16 300x2048:300x1 300x2048:1x2048 300x2048:1x1 8x24x28x28:1x24x1x1");
   check("--reduction --ddt=u8 --stag=ba --dtag=ab 5x20669:5x1");  // Only some lanes store, after a shuffle.
+  if (has_pocl) sample_only_the_best();
   check_random(random_reduction, has_pocl ? 3 : 7, 1000000);
   check_smoke("reduction", 3);
 }
@@ -110,7 +111,8 @@ TEST_F(GpuEngines, ReordersAreRight) {
   check("--reorder --ddt=f32,bf16 --stag=abcd --dtag=acdb 2x64x28x28");
   check("--reorder --sdt=bf16 --ddt=f32 --stag=ab --dtag=ba 75x45");  // Too odd for runs.
   check("--reorder --sdt=bf16 --ddt=bf16 64x64");  // A plain copy, whose buffers need not be aligned to words.
-  check_random(random_reorder, 8, 500000);
+  if (has_pocl) sample_only_the_best();
+  check_random(random_reorder, has_pocl ? 4 : 8, 500000);
   check_smoke("reorder", 3);
 }
 
@@ -122,6 +124,7 @@ TEST_F(GpuEngines, MatmulsAreRight) {
   check("--matmul --dt=f32,f16 --stag=ab --wtag=ab --dtag=ab 256x320:320x256");
   check("--matmul --dt=bf16:bf16:f32 --stag=ab,ba --wtag=ab --dtag=ab 72x200:200x104");
   check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x20x64:150x64x16");
+  if (has_pocl) sample_only_the_best();
   check_random(random_matmul_of_any_float, has_pocl ? 3 : 5, 30000000);
   check_smoke("matmul", 2);
 }

@@ -69,12 +69,7 @@ TEST_F(Suite, ReorderSmoke) {
   expect_generated_passes(result, 648);
 }
 
-TEST_F(Suite, MatmulSmoke) {
-  if (!exists(smoke_file("matmul"))) GTEST_SKIP() << "no ../shared";
-  const Transcript result = run_bench("--matmul --batch=" + smoke_file("matmul"));
-  EXPECT_THAT(result.out, HasSubstr("tests:208 passed:208 "));
-  expect_generated_passes(result, 208);
-}
+TEST_F(Suite, MatmulSmoke) { expect_forward_passes("matmul", 208, 208, 7); }
 
 TEST_F(Suite, InnerProductSmokeForward) {
   if (!exists(smoke_file("ip"))) GTEST_SKIP() << "no ../shared";

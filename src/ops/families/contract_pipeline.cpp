@@ -75,8 +75,8 @@ double cycles_for(const Space& space, const PipelineShape& shape, const Pipeline
   // at a convolution lose more than that by waiting for the other block.
   const bool saves_power = shape.is_paired && !(shape.take_turns && has_taps(feed));
   const double start = shape.is_paired ? 1000 : 0;
-  const double multiplying = steps * (std::max(products, fetches) + std::min(products, fetches) / 16) *
-                             (saves_power ? 0.98 : 1);
+  const double multiplying =
+      steps * (std::max(products, fetches) + std::min(products, fetches) / 16) * (saves_power ? 0.98 : 1);
 
   // Stores that the copy engine does not make are worth many instructions, and most if they are scattered.
   const int boxed =
