@@ -161,6 +161,7 @@ TEST_F(GpuEngines, SoftmaxesAreRight) {
 TEST_F(GpuEngines, NormalizationsAreRight) {
   sample_only_the_best();
   check("--lnorm --dt=bf16 --flags=CH 70x768");
+  if (!has_pocl) check("--lnorm --dt=bf16 --flags=CH 2101x9001");  // Pairs of lines share their weights.
   check_random(random_normalization, 1, 200000);
 }
 
@@ -185,6 +186,7 @@ TEST_F(GpuEngines, ConvolutionsAreRight) {
 
 TEST_F(GpuEngines, PoolingsAreRight) {
   sample_only_the_best();
+  check("--resampling --sdt=bf16 --ddt=bf16 --tag=axb mb3ic16ih3oh5");  // Its buffers need not be aligned to words.
   check_random(random_pooling, has_pocl ? 1 : 10, 200000);
 }
 

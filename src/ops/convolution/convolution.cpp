@@ -42,7 +42,7 @@ void add_buffers(Plan::State& plan, Problem problem) {
   for (const Tensor* input : post_op_inputs(c.post_ops)) plan.post_op_inputs.push_back(laid_out_like(*input, c.dst));
 }
 
-Tensor with_a_layout(Tensor tensor) { return laid_out_like(tensor, {tensor.type, tensor.dims}); }
+Tensor with_a_layout(const Tensor& tensor) { return laid_out_like(tensor, {tensor.type, tensor.dims}); }
 
 /// The depthwise convolution that reads what `first` writes, which this moves to the plan's scratch memory.
 Problem analyse_depthwise(Plan::State& plan, Problem& first) {
