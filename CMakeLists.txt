@@ -31,6 +31,7 @@ include(cmake/dependencies.cmake)
 # interpreter and the oracles must round where their source says, whatever the compiler and chip.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
+include(cmake/unity.cmake)
 include(cmake/library.cmake)
 
 if(KILN_BUILD_BENCH)

@@ -21,6 +21,10 @@ set_target_properties(kiln PROPERTIES
 set(kiln_codegen_needs xbyak::xbyak)
 set(kiln_runtime_needs OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
+# The encoder takes the registers' names from Xbyak. The families would make one long unit, which the build waits for.
+set(kiln_codegen_apart x64/encode)
+set(kiln_ops_apart "families/(contract|band|feed|gpu_feed|multiplicand|packing)")
+
 # src/ is on no floor's include path. Each floor has a folder that holds one link, to its own sources, and sees only
 # that folder and those of the floors below: including a higher floor's header is a missing file.
 set(visible_folders ${PROJECT_SOURCE_DIR}/include)
@@ -33,6 +37,7 @@ foreach(floor IN LISTS kiln_floors)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${floor}/*.cpp)
   if(sources)
     add_library(kiln_${floor} OBJECT ${sources})
+    kiln_group_sources(kiln_${floor} ${kiln_${floor}_apart})
     target_include_directories(kiln_${floor} PRIVATE ${visible_folders})
     target_compile_options(kiln_${floor} PRIVATE -fno-semantic-interposition)
     target_link_libraries(kiln_${floor} PRIVATE kiln_fmt ${kiln_${floor}_needs})

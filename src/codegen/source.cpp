@@ -13,24 +13,26 @@ namespace {
 
 using ir::Op;
 
-using Kind = Source::Argument::Kind;
+using ArgumentKind = Source::Argument::Kind;
 
-std::optional<Kind> argument_read_by(const ir::Node& node) {
+std::optional<ArgumentKind> argument_read_by(const ir::Node& node) {
   switch (node.op) {
-    case Op::buffer: return Kind::buffer;
+    case Op::buffer: return ArgumentKind::buffer;
     case Op::parameter:
-      if (node.type == ir::Type::f64) return Kind::f64;
-      return node.type == ir::Type::f32 ? Kind::f32 : node.type == ir::Type::s32 ? Kind::s32 : Kind::index;
-    case Op::load_texel: return Kind::image_to_read;
-    case Op::store_texel: return Kind::image_to_write;
+      if (node.type == ir::Type::f64) return ArgumentKind::f64;
+      return node.type == ir::Type::f32   ? ArgumentKind::f32
+             : node.type == ir::Type::s32 ? ArgumentKind::s32
+                                          : ArgumentKind::index;
+    case Op::load_texel: return ArgumentKind::image_to_read;
+    case Op::store_texel: return ArgumentKind::image_to_write;
     default: return std::nullopt;
   }
 }
 
 std::vector<Source::Argument> arguments_of(const ir::Program& program, Names& names) {
-  std::map<int, Kind> slots;
+  std::map<int, ArgumentKind> slots;
   for (const ir::Node& node : program.nodes) {
-    const std::optional<Kind> kind = argument_read_by(node);
+    const std::optional<ArgumentKind> kind = argument_read_by(node);
     if (kind && slots.emplace(node.immediate, *kind).first->second != kind) {
       reject("kernel {} reads slot {} as two kinds of argument; on a GPU it must be one or the other", program.name,
              node.immediate);
@@ -43,7 +45,7 @@ std::vector<Source::Argument> arguments_of(const ir::Program& program, Names& na
     arguments.push_back({slot, kind,
                          given != program.slot_names.end()
                              ? names.unique(given->second)
-                             : fmt::format("{}{}", kind == Kind::buffer ? "buffer" : "parameter", slot)});
+                             : fmt::format("{}{}", kind == ArgumentKind::buffer ? "buffer" : "parameter", slot)});
   }
   return arguments;
 }

@@ -4,10 +4,16 @@
 
 namespace kiln {
 
+inline constexpr int64_t kib = 1024;
+
 // For non-negative `a` and positive `b`.
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int64_t round_down(int64_t a, int64_t b) { return a / b * b; }
+
+// For any `a` and positive `b`.
+constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+constexpr int64_t modulo(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 
 /// The smallest multiple of `unit` that cuts `total` into as few pieces as `limit` does: even pieces, no runt.
 constexpr int64_t even_piece(int64_t total, int64_t limit, int64_t unit = 1) {

@@ -1,11 +1,10 @@
 #include <array>
 
+#include "core/arithmetic.hpp"
 #include "core/target.hpp"
 
 namespace kiln {
 namespace {
-
-constexpr int64_t kib = 1024;
 
 /// Each is 32 bytes deep, and f32 stands for tf32.
 constexpr DotInstruction tensor_core(DataType a, DataType b, DataType sums, int depth) {

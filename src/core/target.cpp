@@ -3,12 +3,12 @@
 #include <array>
 #include <string>
 
+#include "core/arithmetic.hpp"
 #include "core/check.hpp"
 
 namespace kiln {
 namespace {
 
-constexpr int64_t kib = 1024;
 constexpr DotInstruction fused{.a = f32, .b = f32, .accumulator = f32, .depth = 1, .chains = 10};
 constexpr DotInstruction multiply_and_add{.a = s32, .b = s32, .accumulator = s32, .depth = 1, .chains = 2, .rate = 0.5};
 constexpr DotInstruction halves{.a = s16, .b = s16, .accumulator = s32, .depth = 2, .chains = 4, .rate = 1};

@@ -19,7 +19,8 @@ std::shared_ptr<void> allocate_on_host(int64_t bytes) {
   return {memory, std::free};
 }
 
-void check_copy(std::string_view operation, const Buffer& buffer, size_t bytes, const Stream& stream, int64_t offset) {
+void check_buffer_copy(std::string_view operation, const Buffer& buffer, size_t bytes, const Stream& stream,
+                       int64_t offset) {
   if (offset < 0 || offset > buffer.bytes() || bytes > static_cast<size_t>(buffer.bytes() - offset)) {
     reject("Buffer::{}: {} bytes at offset {} do not fit in the buffer's {}", operation, bytes, offset, buffer.bytes());
   }
@@ -56,14 +57,14 @@ Buffer::Buffer(const Device& device, int64_t bytes) : device_(device), bytes_(by
 }
 
 void Buffer::write(std::span<const std::byte> from, const Stream& stream, int64_t offset) const {
-  check_copy("write", *this, from.size(), stream, offset);
+  check_buffer_copy("write", *this, from.size(), stream, offset);
   if (from.empty()) return stream.wait();
   if (Gpu* const gpu = device_.driver()) return gpu->write(handle(), offset, from, stream.handle());
   std::memcpy(static_cast<std::byte*>(handle()) + offset, from.data(), from.size());
 }
 
 void Buffer::read(std::span<std::byte> to, const Stream& stream, int64_t offset) const {
-  check_copy("read", *this, to.size(), stream, offset);
+  check_buffer_copy("read", *this, to.size(), stream, offset);
   if (to.empty()) return stream.wait();
   if (Gpu* const gpu = device_.driver()) return gpu->read(handle(), offset, to, stream.handle());
   std::memcpy(to.data(), static_cast<const std::byte*>(handle()) + offset, to.size());

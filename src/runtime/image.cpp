@@ -17,7 +17,7 @@ Images& images_of(const Device& device) {
   return *images;
 }
 
-void check_copy(std::string_view operation, const Image& image, size_t bytes, const Stream& stream) {
+void check_image_copy(std::string_view operation, const Image& image, size_t bytes, const Stream& stream) {
   if (std::cmp_not_equal(bytes, image.matrix().bytes())) {
     reject("Image::{}: {} bytes are given, but the image has {}", operation, bytes, image.matrix().bytes());
   }
@@ -42,12 +42,12 @@ Image::Image(const Device& device, Tensor matrix) : device_(device), matrix_(std
 }
 
 void Image::write(std::span<const std::byte> from, const Stream& stream) const {
-  check_copy("write", *this, from.size(), stream);
+  check_image_copy("write", *this, from.size(), stream);
   images_of(device_).write_image(handle(), matrix_, from.data(), stream.handle());
 }
 
 void Image::read(std::span<std::byte> to, const Stream& stream) const {
-  check_copy("read", *this, to.size(), stream);
+  check_image_copy("read", *this, to.size(), stream);
   images_of(device_).read_image(handle(), matrix_, to.data(), stream.handle());
 }
 

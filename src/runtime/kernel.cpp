@@ -17,9 +17,9 @@ namespace kiln::tile {
 namespace {
 
 /// One launch on the CPU. Threads take runs of groups as they become free.
-class Job {
+class KernelJob {
  public:
-  Job(const CompiledKernel& kernel, std::span<const int64_t> parameters, int64_t groups, int64_t workspace_bytes)
+  KernelJob(const CompiledKernel& kernel, std::span<const int64_t> parameters, int64_t groups, int64_t workspace_bytes)
       : kernel_(kernel),
         parameters_(parameters),
         groups_(groups),
@@ -31,7 +31,7 @@ class Job {
 
   void run() {
     if (threads_ == 1) return run(0);
-    current_executor().run(threads_, [](void* job, int thread) { static_cast<Job*>(job)->run(thread); }, this);
+    current_executor().run(threads_, [](void* job, int thread) { static_cast<KernelJob*>(job)->run(thread); }, this);
   }
 
  private:
@@ -110,7 +110,7 @@ void Kernel::launch(Grid grid, const std::vector<Argument>& arguments, const Str
   if (*groups == 0) return;
   if (kernel.device().driver() != nullptr) return kernel.launch_blocks(parameters.data(), counts, stream.handle());
   std::ranges::copy(counts, parameters.begin() + Signature::grid_slot);
-  Job(kernel, parameters, *groups, state_->signature.group_bytes).run();
+  KernelJob(kernel, parameters, *groups, state_->signature.group_bytes).run();
 }
 
 std::string Kernel::listing(Listing kind) const { return state_->compiled->listing(kind); }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "tile/math_internal.hpp"
 #include "tile/shuffles.hpp"
 #include "tile/trace.hpp"
 #include "tile/wide_numbers.hpp"
@@ -14,13 +15,10 @@ namespace {
 
 using Limits = std::numeric_limits<int32_t>;
 
-constexpr int fraction_bits = 23;  // Of f32.
 constexpr int exponent_mask = 0x7f800000;
-constexpr double sign_mask = 0x80000000;
 constexpr double upper_half = 0xffff0000;
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
-int32_t bits_of(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
+int32_t float_bits(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
 
 /// A float with a sign, subnormals, and a narrower range than f32's.
 struct SmallFloat {
@@ -35,7 +33,9 @@ struct SmallFloat {
   double least_normal() const { return std::ldexp(1, 1 - bias()); }
   int dropped() const { return fraction_bits - fraction; }
   /// The bits of the power of two that starts a magnitude's run of evenly spaced values.
-  Tile binade(const Tile& magnitude) const { return max(bitcast(magnitude) & exponent_mask, bits_of(least_normal())); }
+  Tile binade(const Tile& magnitude) const {
+    return max(bitcast(magnitude) & exponent_mask, float_bits(least_normal()));
+  }
 };
 
 bool is_small_float(DataType type) { return type == f8_e5m2 || type == f8_e4m3 || type == f4_e2m1; }
@@ -56,7 +56,7 @@ Tile magnitude_of(const Tile& bits, DataType type) {
 Tile from_small_float(const Tile& bits, DataType type) {
   const int sign = SmallFloat::of(type).sign();
   const auto with_sign = [&](const Tile& magnitude, const Tile& code) {
-    return bitcast(bitcast(magnitude) | ((code << (31 - sign)) & sign_mask));
+    return bitcast(bitcast(magnitude) | ((code << (31 - sign)) & sign_bit));
   };
   if (target().is_gpu() || target().lanes < 1 << sign) return with_sign(magnitude_of(bits, type), bits);
   // A vector holds every magnitude, or every value. It is worked out once, outside the loops.
@@ -70,10 +70,10 @@ Tile to_small_float(const Tile& value, DataType type) {
   const Tile number = type == f4_e2m1 ? select(is_nan(value), 0, value) : value;
   Tile magnitude = min(abs(number), largest_value(type));
   // NaN becomes the number that its code would otherwise stand for.
-  if (type != f4_e2m1) magnitude = bitcast(min(bitcast(magnitude), bits_of(type == f8_e4m3 ? 480 : 0x1.8p16)));
+  if (type != f4_e2m1) magnitude = bitcast(min(bitcast(magnitude), float_bits(type == f8_e4m3 ? 480 : 0x1.8p16)));
   // In a sum with this, the magnitude is rounded into the lowest bits, where its exponent is waiting.
   const Tile binade = format.binade(magnitude);
-  const int offset = (format.dropped() << fraction_bits) - (bits_of(format.least_normal()) >> format.dropped());
+  const int offset = (format.dropped() << fraction_bits) - (float_bits(format.least_normal()) >> format.dropped());
   const Tile shifter = bitcast(binade + (binade >> format.dropped()) + offset);
   const int sign = 1 << format.sign();
   return (bitcast(magnitude + shifter) & (sign - 1)) | ((bitcast(number) >> (31 - format.sign())) & sign);
@@ -95,7 +95,7 @@ Tile with_rounded_upper_half(const Tile& number) {
 }
 
 Tile from_e8m0(const Tile& bits) {
-  return select(bits == 255, not_a_number, bitcast(max(bits << fraction_bits, bits_of(0x1p-127))));
+  return select(bits == 255, not_a_number, bitcast(max(bits << fraction_bits, float_bits(0x1p-127))));
 }
 
 Tile to_e8m0(const Tile& value) { return min(bitcast(min(abs(value), 0x1p127)) >> fraction_bits, 255); }
@@ -203,15 +203,15 @@ Tile round_stochastically(const Tile& value, DataType storage, const Tile& noise
     // These are the upper bits of an f32, but that e8m0 has 2^-127 in the place of 0.
     const int dropped = storage == bf16 ? 16 : fraction_bits;
     Tile bits = bitcast(storage == bf16 ? number : abs(number));
-    if (storage == e8m0) bits = bits - clamp(bits_of(0x1p-126) - bits, 0, bits);
+    if (storage == e8m0) bits = bits - clamp(float_bits(0x1p-126) - bits, 0, bits);
     const Tile carried = bits + shift_right_unsigned(noise, 32 - dropped);
     return select(is_nan(number), number, bitcast(carried & -(1 << dropped)));
   }
   const SmallFloat format = SmallFloat::of(storage);
   const Tile magnitude = min(abs(number), 2 * largest_value(storage));
   const Tile spacing = format.binade(magnitude) - (format.fraction << fraction_bits);
-  const Tile steps = to_either_integer(magnitude * bitcast(2 * bits_of(1) - spacing), noise);
-  return bitcast(bitcast(steps * bitcast(spacing)) | (bitcast(number) & sign_mask));
+  const Tile steps = to_either_integer(magnitude * bitcast(2 * float_bits(1) - spacing), noise);
+  return bitcast(bitcast(steps * bitcast(spacing)) | (bitcast(number) & sign_bit));
 }
 
 Tile to_bf16_bits(const Tile& value) {

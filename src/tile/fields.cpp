@@ -15,7 +15,7 @@ Tile top_field(const Tile& word, DataType type) {
 }
 
 /// The word that the fields were only just taken out of, if there is one.
-std::optional<ir::Id> source_of(std::span<const Tile> fields, size_t reg, DataType type) {
+std::optional<ir::Id> source_word_of(std::span<const Tile> fields, size_t reg, DataType type) {
   const ir::Node top = builder()[fields.back().values()[reg]];
   if (top.op != (extends_sign(type) ? ir::Op::shift_right_signed : ir::Op::shift_right)) return std::nullopt;
   for (int which = 0; which < std::ssize(fields); ++which) {
@@ -75,7 +75,7 @@ Tile word_of_fields(std::span<const Tile> fields, DataType type) {
   Tile joined = join_fields(fields, size_in_bits(type));
   std::vector<ir::Id> words(joined.values().begin(), joined.values().end());
   if (std::ssize(fields) * size_in_bits(type) < 32) return joined;
-  for (size_t reg = 0; reg < words.size(); ++reg) words[reg] = source_of(fields, reg, type).value_or(words[reg]);
+  for (size_t reg = 0; reg < words.size(); ++reg) words[reg] = source_word_of(fields, reg, type).value_or(words[reg]);
   return {joined.layout(), std::move(words)};
 }
 

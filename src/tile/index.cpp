@@ -85,7 +85,7 @@ Index extreme(Op op, const Index& a, const Index& b) {
   });
 }
 
-Condition combine(Op op, Condition a, Condition b) {
+Condition combine_conditions(Op op, Condition a, Condition b) {
   return test_within(scope_of(a, b), [&] { return builder().apply(op, a.value, b.value); });
 }
 
@@ -135,9 +135,9 @@ Condition operator==(const Index& a, const Index& b) { return compare(Op::equal,
 Condition operator!=(const Index& a, const Index& b) { return compare(Op::not_equal, a, b); }
 Condition operator<(const Index& a, const Index& b) { return compare(Op::less, a, b); }
 Condition operator<=(const Index& a, const Index& b) { return compare(Op::less_equal, a, b); }
-Condition operator&&(Condition a, Condition b) { return combine(Op::bit_and, a, b); }
-Condition operator||(Condition a, Condition b) { return combine(Op::bit_or, a, b); }
-Condition operator!(Condition a) { return combine(Op::bit_xor, a, Index(0) == 0); }
+Condition operator&&(Condition a, Condition b) { return combine_conditions(Op::bit_and, a, b); }
+Condition operator||(Condition a, Condition b) { return combine_conditions(Op::bit_or, a, b); }
+Condition operator!(Condition a) { return combine_conditions(Op::bit_xor, a, Index(0) == 0); }
 
 Index select(Condition condition, const Index& if_true, const Index& if_false) {
   return within(joint(scope_of(condition), scope_of(if_true, if_false)), [&] {

@@ -21,7 +21,6 @@ using std::numbers::ln2;
 using std::numbers::log2e;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 constexpr int exponent_bias = 127;
 
 // exp(r) on |r| <= ln(2) / 2, with a relative error of 3.1e-9.
@@ -52,11 +51,6 @@ constexpr std::array erf_tail_series{-1.62805247,  -0.917311192,   -0.15165019,
                                      0.0328910239, -0.00459773419, 0.000303887733};
 
 bool is_f64(const Tile& x) { return x.type() == Type::f64; }
-
-/// The operand of a function that takes both kinds of float.
-Tile floats_of(std::string_view function, const Operand& x) {
-  return tile_of(function, x.tile != nullptr && x.tile->type(x.where) == Type::f64 ? Type::f64 : Type::f32, x);
-}
 
 Tile minus_abs(const Tile& x) { return bitcast(bitcast(x) | sign_bit); }
 
@@ -115,13 +109,13 @@ constexpr double exp_overflows = 128 * ln2;
 constexpr double exp_swamps_one = 20;
 
 /// x = 2^exponent * (1 + excess), with 1 + excess from sqrt(1/2) to sqrt(2).
-struct Split {
+struct Binade {
   Tile exponent;
   Tile excess;
 };
 
 /// `x` must be positive and finite for the parts to mean anything, but they are always finite.
-Split split(const Tile& x) {
+Binade split(const Tile& x) {
   constexpr int root_half = 0x3f3504f3;
   constexpr int smallest_normal = 1 << fraction_bits;
   const Tile bits = bitcast(x);

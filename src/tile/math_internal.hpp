@@ -1,6 +1,7 @@
 // What Kiln's own maths is built from, and users do not see. Tiles are f32 or f64, and constants are for f32.
 #pragma once
 
+#include <limits>
 #include <span>
 
 #include "kiln/tile/tile.hpp"
@@ -9,6 +10,7 @@ namespace kiln::tile {
 
 inline constexpr int fraction_bits = 23;
 inline constexpr double sign_bit = 0x80000000;
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum.
 inline constexpr double rounder = 0x1.8p23;
 

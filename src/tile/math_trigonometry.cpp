@@ -19,7 +19,7 @@ constexpr std::array sin_series{-0.166666493, 0.00833182596, -0.000194710607};
 constexpr std::array cos_series{1.0, -0.5, 0.0416666344, -0.00138867961, 2.43769318e-05};
 
 /// An angle as n * pi / 2 + rest. The choice of n may be a little off, so |rest| reaches 0.84.
-struct Reduced {
+struct ReducedAngle {
   Tile rounded;  // The low bits of n are its low bits.
   Tile rest;
 };
@@ -27,7 +27,7 @@ struct Reduced {
 constexpr int first_huge_exponent = 20;
 
 /// For angles from 0 to 2^20. A step that cancels is exact, so the rest keeps its digits even next to a zero.
-Reduced reduce_ordinary(const Tile& angle) {
+ReducedAngle reduce_ordinary(const Tile& angle) {
   constexpr std::array half_pi{0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
   const Tile rounded = fma(angle, 2 / pi, rounder);
   const Tile n = rounded - rounder;
@@ -50,7 +50,7 @@ constexpr std::array<std::array<double, 4>, 6> unit_angles{{
 }};
 
 /// For angles from 2^20 up. Infinity gives NaN.
-Reduced reduce_huge(const Tile& angle) {
+ReducedAngle reduce_huge(const Tile& angle) {
   // The parts are divided by their unit here, which would underflow if the angle did not lend them a factor.
   constexpr int lent_exponent = 64;
   const auto part = [&](int which) {
@@ -77,8 +77,8 @@ Reduced reduce_huge(const Tile& angle) {
 
 /// sin(angle + quarter_turns * pi / 2), for an angle that is not negative.
 Tile shifted_sine(const Tile& angle, int quarter_turns) {
-  const Reduced ordinary = reduce_ordinary(angle);
-  const Reduced huge = reduce_huge(angle);
+  const ReducedAngle ordinary = reduce_ordinary(angle);
+  const ReducedAngle huge = reduce_huge(angle);
   const Tile is_ordinary = angle < std::ldexp(1.0, first_huge_exponent);
   const Tile rest = select(is_ordinary, ordinary.rest, huge.rest);
   const Tile quadrant = bitcast(select(is_ordinary, ordinary.rounded, huge.rounded)) + quarter_turns;

@@ -7,6 +7,7 @@
 #include "tile/atomics.hpp"
 #include "tile/fields.hpp"
 #include "tile/shuffles.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -15,7 +16,6 @@ using ir::Id;
 using ir::none;
 using ir::Op;
 
-Tile as_tile(Id value) { return {{}, {value}}; }
 Id id_of(const Tile& tile) { return tile.values()[0]; }
 
 Tile load_one(DataType storage, const Index& address, ir::Hint hint = ir::Hint::normal) {

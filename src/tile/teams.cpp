@@ -18,10 +18,10 @@ using ir::Op;
 
 constexpr int bytes_per_barrier = 8;
 
-Id low_word(const Index& index) { return to_tile(index).values()[0]; }
+Id low_word_of(const Index& index) { return to_tile(index).values()[0]; }
 
-Id words_of(const Coordinates& at) {
-  return join_words(std::array{low_word(at[0]), low_word(at[1]), low_word(at[2]), low_word(at[3])});
+Id coordinate_words(const Coordinates& at) {
+  return join_words(std::array{low_word_of(at[0]), low_word_of(at[1]), low_word_of(at[2]), low_word_of(at[3])});
 }
 
 Block box_block(const DotAxes& axes, const TileLayout& spread, DataType type) {
@@ -49,14 +49,14 @@ void wait_for(const Index& barrier, const Index& parity) {
 }
 
 void load_box(int map, const Coordinates& from, const Index& to, const Index& barrier) {
-  const Id words = words_of(from);
+  const Id words = coordinate_words(from);
   perform(Op::load_box, map, to.value(), barrier.value(), words);
 }
 
 void load_taps(int map, const Taps& from, const Index& to, const Index& barrier) {
-  const Id window = words_of({from.window[0], from.window[1], from.window[2], from.image});
-  const Id tap = words_of({from.tap[0], from.tap[1], from.tap[2], from.channel});
-  perform(Op::load_taps, map, join_words(std::array{low_word(to), low_word(barrier)}), window, tap);
+  const Id window = coordinate_words({from.window[0], from.window[1], from.window[2], from.image});
+  const Id tap = coordinate_words({from.tap[0], from.tap[1], from.tap[2], from.channel});
+  perform(Op::load_taps, map, join_words(std::array{low_word_of(to), low_word_of(barrier)}), window, tap);
 }
 
 Id descriptor(const Index& offset, int64_t panel_bytes) {
@@ -130,7 +130,7 @@ void ResultBoxes::store(int map, const Coordinates& to, const Tile& results, Dat
   if (number == 0 || number >= count_) perform(Op::boxes_read, number == 0 ? 0 : count_ - 1);
   const Index memory = box(number % count_);
   fill(memory, results, type);
-  perform(Op::store_box, map, memory.value(), words_of(to));
+  perform(Op::store_box, map, memory.value(), coordinate_words(to));
 }
 
 Tile ResultBoxes::regroup(const Tile& results, DataType type) const {

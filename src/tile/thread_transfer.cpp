@@ -5,6 +5,7 @@
 
 #include "tile/convert.hpp"
 #include "tile/fields.hpp"
+#include "tile/trace.hpp"
 
 namespace kiln::tile {
 namespace {
@@ -13,8 +14,6 @@ using ir::Id;
 using ir::Op;
 
 constexpr int widest_access = 128;  // In bits.
-
-Tile as_tile(Id value) { return {{}, {value}}; }
 
 Id unpack(Id word, const Index& which, DataType type) { return field_of(as_tile(word), which, type).values()[0]; }
 
@@ -67,7 +66,7 @@ Id join_words(std::span<const Id> words) {
   return builder().apply(Op::join, low, join_words(words.last(words.size() / 2)));
 }
 
-Id word_of(Id words, int which) {
+Id word_at(Id words, int which) {
   if (builder()[words].type == Type::s32) return words;
   return builder().add(
       {.op = Op::word, .type = Type::s32, .arguments = {words, ir::none, ir::none}, .immediate = which});
@@ -177,11 +176,11 @@ std::vector<Id> ThreadTransfer::load(Type type) const {
     if (is_new) words->second = access({.op = Op::load_own, .type = loaded, .storage = storage(width)}, reg, mask);
     for (int which = 0; which < width; ++which) {
       if (bits_ == 64) {
-        const Id low = word_of(words->second, 2 * which);
-        values[reg + which * stride] = ir.pack(type, low, word_of(words->second, 2 * which + 1));
+        const Id low = word_at(words->second, 2 * which);
+        values[reg + which * stride] = ir.pack(type, low, word_at(words->second, 2 * which + 1));
         continue;
       }
-      Id value = word_of(words->second, which / per_word);
+      Id value = word_at(words->second, which / per_word);
       if (bits_ < 8 || (width > 1 && bits_ < 32)) value = unpack(value, phases_[reg] + which % per_word, view_.type());
       if (type == Type::f32) value = ir.apply(bits_ == 32 ? Op::bitcast : Op::from_f16, value);
       values[reg + which * stride] = value;

@@ -128,10 +128,6 @@ Tile on_integers(std::string_view name, Tile (*function)(const Tile&, const Tile
 
 bool holds_integers(const Operand& a) { return allows(Takes::integers, type_of(a, Type::f32)); }
 
-Tile floats_of(std::string_view operation, const Operand& a) {
-  return tile_of(operation, type_of(a, Type::f32) == Type::f64 ? Type::f64 : Type::f32, a);
-}
-
 /// The integer that has only the sign bit of that float.
 Tile sign_bit_of(const Tile& x) {
   return x.type() == Type::f64 ? Tile::constant(Type::s64, -0x1p63) : Tile::constant(Type::s32, -0x1p31);
@@ -147,6 +143,10 @@ Id scalar_of(std::string_view operation, Type type, const Tile& tile, Where wher
 }
 
 }  // namespace
+
+Tile floats_of(std::string_view operation, const Operand& a) {
+  return tile_of(operation, type_of(a, Type::f32) == Type::f64 ? Type::f64 : Type::f32, a);
+}
 
 Tile tile_of(std::string_view operation, Type type, const Operand& operand) {
   if (operand.tile == nullptr) return Tile::constant(type, operand.number, operand.where);

@@ -73,5 +73,10 @@ void require_in_scope(const Index& index, Where where);
 
 /// The operand of `operation`, which must be a tile of that type in scope, or a number.
 Tile tile_of(std::string_view operation, Type type, const Operand& operand);
+/// The same, for an operation that takes both kinds of float.
+Tile floats_of(std::string_view operation, const Operand& a);
+
+/// One value, as a tile with no axes.
+inline Tile as_tile(ir::Id value) { return {{}, {value}}; }
 
 }  // namespace kiln::tile

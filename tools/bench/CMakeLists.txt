@@ -1,15 +1,21 @@
 # kiln-bench. All but main() is a library, so that tests can run it in their own process.
 
-file(GLOB sources CONFIGURE_DEPENDS data/*.cpp drivers/*.cpp input/*.cpp oracle/*.cpp peers/*.cpp report/*.cpp run/*.cpp)
-add_library(kiln_bench STATIC bench.cpp help.cpp problem.cpp text.cpp ${sources})
-target_include_directories(kiln_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kiln_bench
-  PUBLIC kiln::kiln kiln_fmt OpenMP::OpenMP_CXX
-  PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+# Parsing and printing take much longer to optimise than to run. A file with options of its own would join no unit,
+# so these have a target.
+file(GLOB sources CONFIGURE_DEPENDS input/*.cpp report/*.cpp)
+add_library(kiln_bench_text OBJECT bench.cpp help.cpp ${sources})
+target_compile_options(kiln_bench_text PRIVATE $<$<CONFIG:Release>:-O0>)
 
-# Parsing and printing take much longer to optimise than to run.
-file(GLOB text_sources input/*.cpp report/*.cpp)
-set_source_files_properties(bench.cpp help.cpp ${text_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O0>)
+file(GLOB sources CONFIGURE_DEPENDS data/*.cpp drivers/*.cpp oracle/*.cpp peers/*.cpp run/*.cpp)
+add_library(kiln_bench STATIC problem.cpp text.cpp ${sources} $<TARGET_OBJECTS:kiln_bench_text>)
+
+foreach(target IN ITEMS kiln_bench_text kiln_bench)
+  kiln_group_sources(${target})
+  target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target}
+    PUBLIC kiln::kiln kiln_fmt OpenMP::OpenMP_CXX
+    PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+endforeach()
 
 add_executable(kiln-bench main.cpp)
 target_link_libraries(kiln-bench PRIVATE kiln_bench)
@@ -25,6 +31,7 @@ file(GLOB onednn_library CONFIGURE_DEPENDS ${KILN_PEERS_DIR}/lib/libdnnl.so)
 if(onednn_library)
   file(GLOB sources CONFIGURE_DEPENDS peers/onednn/*.cpp)
   add_library(kiln-peer-onednn MODULE ${sources})
+  kiln_group_sources(kiln-peer-onednn)
   target_include_directories(kiln-peer-onednn PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_include_directories(kiln-peer-onednn SYSTEM PRIVATE ${KILN_PEERS_DIR}/include)
   target_link_libraries(kiln-peer-onednn PRIVATE kiln::kiln OpenMP::OpenMP_CXX ${onednn_library})

@@ -11,7 +11,7 @@ using ir::Op;
 using ir::Type;
 
 /// The opcode of an operation that is one instruction on its arguments, in their order.
-std::string opcode_of(Op op, Type operands) {
+std::string wide_opcode_of(Op op, Type operands) {
   const bool is_float = operands == Type::f64;
   const auto number = [&](std::string_view name) { return fmt::format("{}.{}", name, name_of(operands)); };
   switch (op) {
@@ -40,13 +40,13 @@ std::string opcode_of(Op op, Type operands) {
   }
 }
 
-Operand plain(Writer& out, const Node& node) {
+Operand plain_wide(Writer& out, const Node& node) {
   std::string sources;
   for (const Id argument : node.arguments) {
     if (argument != ir::none) sources += (sources.empty() ? "" : ", ") + out.operand(argument);
   }
   if (info(node.op).has_immediate) sources += fmt::format(", {}", node.immediate);
-  return out.compute(node.type, opcode_of(node.op, out[node.arguments[0]].type), sources);
+  return out.compute(node.type, wide_opcode_of(node.op, out[node.arguments[0]].type), sources);
 }
 
 /// The instructions for f64 would drop a NaN.
@@ -67,7 +67,7 @@ Operand emit_wide_value(Writer& out, const Node& node) {
     case Op::parameter:
     case Op::result: return emit_value(out, node);
     case Op::min:
-    case Op::max: return node.type == Type::f64 ? float_extreme(out, node) : plain(out, node);
+    case Op::max: return node.type == Type::f64 ? float_extreme(out, node) : plain_wide(out, node);
     case Op::select:
       return out.compute(node.type, fmt::format("selp.{}", name_of(node.type)), out.operand(b), out.operand(c),
                          out.operand(a));
@@ -80,7 +80,7 @@ Operand emit_wide_value(Writer& out, const Node& node) {
       out.line("mov.b64 {{{}, {}}}, {};", words[0], words[1], out.in_register(a));
       return words[node.immediate];
     }
-    default: return plain(out, node);
+    default: return plain_wide(out, node);
   }
 }
 

@@ -17,8 +17,6 @@ using enum Opcode;
 // Predicates of vcmpps. None of them signals.
 constexpr int unordered = 3;
 constexpr int ordered = 7;
-/// To nearest even, with no inexact exception.
-constexpr int nearest = 8;
 
 Operand binary(Selector& s, Opcode opcode, Type type, Id a, Id b, bool commutes) {
   if (commutes && s.prefers_memory(a) && !s.prefers_memory(b)) std::swap(a, b);

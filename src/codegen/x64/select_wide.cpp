@@ -16,9 +16,6 @@ using ir::Op;
 using ir::Type;
 using enum Opcode;
 
-/// To nearest even, with no inexact exception.
-constexpr int nearest = 8;
-
 /// The instructions for one half of a node's lanes.
 class Half {
  public:

@@ -9,7 +9,7 @@ using namespace tile;
 
 constexpr std::array forms{CpuForm::rows, CpuForm::blocks};
 
-void add_kernels(Plan::State& plan, const Problem& problem, CpuForm form, const Target& target) {
+void add_cpu_kernels(Plan::State& plan, const Problem& problem, CpuForm form, const Target& target) {
   const CpuSchedule schedule = schedule_for_cpu(problem, form, target);
   std::optional<Parts> parts;
   if (schedule.parts > 1) parts.emplace(plan, problem, schedule.parts);
@@ -39,7 +39,7 @@ std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, con
   offers.reserve(forms.size());
   for (const CpuForm form : forms) {
     offers.push_back({why_not(*problem, form, target),
-                      [=, &target](Plan::State& plan) { add_kernels(plan, *problem, form, target); }});
+                      [=, &target](Plan::State& plan) { add_cpu_kernels(plan, *problem, form, target); }});
   }
   return offers;
 }

@@ -9,18 +9,18 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kernels{"pipeline", "tensor", "direct"};
 /// In the same order.
-enum class Kernel : uint8_t { pipeline, tensor, direct };
+enum class GpuForm : uint8_t { pipeline, tensor, direct };
 
 std::string why_not_tensor_cores(const Problem& problem, const Target& target) {
   if (target.dots.empty()) return fmt::format("{} has no tensor cores", target.name);
   return factor_type(problem) ? "" : "neither f16 nor bf16 holds all of query, key and value, or dst is f64";
 }
 
-void add_kernels(Plan::State& plan, Kernel kernel, const Problem& problem, const Target& target) {
+void add_gpu_kernels(Plan::State& plan, GpuForm form, const Problem& problem, const Target& target) {
   // Warps also stand in for the pipeline, when a call's buffers are not aligned.
-  WarpSchedule warps = schedule_warps(problem, kernel == Kernel::direct ? std::nullopt : factor_type(problem), target);
+  WarpSchedule warps = schedule_warps(problem, form == GpuForm::direct ? std::nullopt : factor_type(problem), target);
   PipelineSchedule pipeline;
-  if (kernel == Kernel::pipeline) {
+  if (form == GpuForm::pipeline) {
     pipeline = schedule_pipeline(problem, target);
     warps.parts = pipeline.parts;
   }
@@ -35,7 +35,7 @@ void add_kernels(Plan::State& plan, Kernel kernel, const Problem& problem, const
                          [&] { warp_program(problem, warps, to); }};
   const Program by_pipeline{"pipeline", pipeline.blocks * pipeline.groups(),
                             [&] { pipeline_program(problem, pipeline, to); }};
-  plan.launches.push_back(make_launch(plan, target, kernel == Kernel::pipeline ? by_pipeline : by_warps, by_warps));
+  plan.launches.push_back(make_launch(plan, target, form == GpuForm::pipeline ? by_pipeline : by_warps, by_warps));
   if (parts) parts->add_combining(plan, target);
 }
 
@@ -44,11 +44,12 @@ void add_kernels(Plan::State& plan, Kernel kernel, const Problem& problem, const
 std::span<const std::string_view> gpu_kernels() { return kernels; }
 
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target) {
-  const auto offer = [&](Kernel kernel, std::string why_not) {
-    return Offer{std::move(why_not), [=, &target](Plan::State& plan) { add_kernels(plan, kernel, *problem, target); }};
+  const auto offer = [&](GpuForm form, std::string why_not) {
+    return Offer{std::move(why_not),
+                 [=, &target](Plan::State& plan) { add_gpu_kernels(plan, form, *problem, target); }};
   };
-  return {offer(Kernel::pipeline, why_not_pipeline(*problem, target)),
-          offer(Kernel::tensor, why_not_tensor_cores(*problem, target)), offer(Kernel::direct, "")};
+  return {offer(GpuForm::pipeline, why_not_pipeline(*problem, target)),
+          offer(GpuForm::tensor, why_not_tensor_cores(*problem, target)), offer(GpuForm::direct, "")};
 }
 
 }  // namespace kiln::ops::attention

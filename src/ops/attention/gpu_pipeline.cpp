@@ -84,9 +84,9 @@ int64_t all_heads(const Problem& problem) {
   return problem.space.extent(axis::batch) * problem.space.extent(axis::head);
 }
 
-class Kernel {
+class PipelineKernel {
  public:
-  Kernel(const Problem& problem, const PipelineSchedule& schedule, const Parts* parts)
+  PipelineKernel(const Problem& problem, const PipelineSchedule& schedule, const Parts* parts)
       : problem_(problem),
         schedule_(schedule),
         parts_(parts),
@@ -371,7 +371,7 @@ PipelineSchedule schedule_pipeline(const Problem& problem, const Target& target)
 }
 
 void pipeline_program(const Problem& problem, const PipelineSchedule& schedule, const Parts* parts) {
-  Kernel(problem, schedule, parts).run();
+  PipelineKernel(problem, schedule, parts).run();
 }
 
 }  // namespace kiln::ops::attention

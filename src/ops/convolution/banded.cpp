@@ -83,21 +83,21 @@ void add_contraction(Plan::State& plan, const Problem& problem, const Target& ta
   plan.launches.back().groups_per_thread = best.groups_per_thread;
 }
 
-Layout weights_layout(const Problem& problem, const Target& target) {
+Layout layout_for_banded(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   return problem.weights_layout(band_weights_blocks(c.src.type, c.weights.type, problem.inputs, target));
 }
 
 /// Where a filter's taps are neighbours, a panel of one tap would be gathered number by number. A reorder of all the
 /// taps at once is several times faster.
-void add(Plan::State& plan, const Problem& problem, const Target& target) {
+void add_banded(Plan::State& plan, const Problem& problem, const Target& target) {
   Problem own = problem;
   Tensor& weights = own.convolution.weights;
   const bool has_taps_in_order = problem.taps() > 1 && weights.layout.blocks().empty() &&
                                  fastest_dimension(weights) >= weights.rank() - problem.spatial_axes();
   if (has_taps_in_order && problem.inputs > 0) {
     const matmul::Placed given{weights, own.homes.try_emplace(slot::weights, Space::Home{slot::weights}).first->second};
-    weights.layout = weights_layout(problem, target);
+    weights.layout = layout_for_banded(problem, target);
     own.homes[slot::weights] = reserve_scratch(plan, weights, Role::weights);
     matmul::Steps{&target, problem.thread_limit}.copy(given, {weights, own.homes[slot::weights]}, Role::weights)(plan);
   }
@@ -106,6 +106,7 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Kernel banded{"banded", [](const Problem&, const Target&) { return std::string(); }, weights_layout, add};
+const Kernel banded{"banded", [](const Problem&, const Target&) { return std::string(); }, layout_for_banded,
+                    add_banded};
 
 }  // namespace kiln::ops::convolution

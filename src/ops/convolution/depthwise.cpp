@@ -29,7 +29,7 @@ std::optional<Space> with_all_channels(const Problem& problem) {
   return space;
 }
 
-std::string why_not(const Problem& problem, const Target& target) {
+std::string why_not_depthwise(const Problem& problem, const Target& target) {
   if (problem.inputs == 0 || problem.outputs == 0) return "there are no channels";
   if (problem.groups == 1 && problem.inputs * problem.outputs > 1) return "there is one group";
   if (std::max(problem.inputs, problem.outputs) > most_channels)
@@ -47,7 +47,7 @@ std::string why_not(const Problem& problem, const Target& target) {
 }
 
 /// The channels are fastest.
-Layout weights_layout(const Problem& problem, const Target& /*target*/) {
+Layout layout_for_depthwise(const Problem& problem, const Target& /*target*/) {
   std::vector<int> order = first_axes(problem.convolution.weights.rank());
   std::ranges::rotate(order, order.begin() + (problem.names_groups() ? 2 : 1));
   return Layout::blocked(order);
@@ -101,7 +101,7 @@ void load_whole_groups(Stencil& stencil, const Problem& problem, const Target& t
   };
 }
 
-void add(Plan::State& plan, const Problem& problem, const Target& target) {
+void add_depthwise(Plan::State& plan, const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   Stencil stencil(with_all_channels(problem).value(), axis::group);
   Space& space = stencil.space;
@@ -133,6 +133,6 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Kernel depthwise{"depthwise", why_not, weights_layout, add};
+const Kernel depthwise{"depthwise", why_not_depthwise, layout_for_depthwise, add_depthwise};
 
 }  // namespace kiln::ops::convolution

@@ -13,9 +13,6 @@ namespace {
 
 using namespace tile;
 
-int64_t modulo(int64_t a, int64_t b) { return (a % b + b) % b; }
-int64_t floor_div(int64_t a, int64_t b) { return (a - modulo(a, b)) / b; }
-
 /// The number whose product with `a` is 1 more than a multiple of `b`. Those two have no common factor.
 int64_t inverse_of(int64_t a, int64_t b) {
   const int64_t rest = a % b;

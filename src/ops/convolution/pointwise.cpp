@@ -19,7 +19,7 @@ bool may_copy_src(Space space, const Numerics& numerics, const Target& target) {
          (target.has_pipeline && matmul::needs_copy(product, slot::src));
 }
 
-std::string why_not(const Problem& problem, const Target& target) {
+std::string why_not_pointwise(const Problem& problem, const Target& target) {
   if (problem.taps() > 1) return "the kernel has several taps";
   const auto moves = [](const Slide& s) {
     return s.before != 0 || s.output != s.input || (s.stride > 1 && s.input > 1);
@@ -36,7 +36,7 @@ std::string why_not(const Problem& problem, const Target& target) {
 
 bool has_pixels_in_order(const Tensor& image) { return image.layout.blocks().empty() && fastest_dimension(image) > 1; }
 
-Layout weights_layout(const Problem& problem, const Target& target) {
+Layout layout_for_pointwise(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   // Where the pixels are neighbours they take the lanes, and the weights are the rows of the product. A few words are
   // cheaper to transpose than the lanes that they would leave empty.
@@ -52,7 +52,7 @@ Layout weights_layout(const Problem& problem, const Target& target) {
   return problem.weights_layout(std::move(blocks));
 }
 
-void add(Plan::State& plan, const Problem& problem, const Target& target) {
+void add_pointwise(Plan::State& plan, const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   matmul::Problem product{{.post_ops = c.post_ops, .numerics = c.numerics}, problem.thread_limit, problem.space()};
   product.space.simplify();
@@ -62,6 +62,6 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Kernel pointwise{"pointwise", why_not, weights_layout, add};
+const Kernel pointwise{"pointwise", why_not_pointwise, layout_for_pointwise, add_pointwise};
 
 }  // namespace kiln::ops::convolution

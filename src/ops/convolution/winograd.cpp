@@ -443,7 +443,7 @@ class Tracer {
   int64_t sums_start_ = weights_start_ + s_.held_weights * bytes_of_points(s_.stage * s_.panel);
 };
 
-std::string why_not(const Problem& problem, const Target& target) {
+std::string why_not_winograd(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
   if (c.algorithm == Convolution::Algorithm::direct) return "the algorithm is direct";
   if (c.src.type != f32 || c.weights.type != f32)
@@ -458,12 +458,12 @@ std::string why_not(const Problem& problem, const Target& target) {
 }
 
 /// A stage of a panel is one stretch of memory.
-Layout weights_layout(const Problem& problem, const Target& target) {
+Layout layout_for_winograd(const Problem& problem, const Target& target) {
   return Layout::blocked(first_axes(problem.convolution.weights.rank()),
                          {{problem.names_groups() ? 1 : 0, winograd_panel(problem, target)}});
 }
 
-void add(Plan::State& plan, const Problem& problem, const Target& target) {
+void add_winograd(Plan::State& plan, const Problem& problem, const Target& target) {
   const Space space = problem.space();
   const WinogradSchedule schedule = schedule_winograd(problem, target);
   const auto program = [&] {
@@ -477,6 +477,6 @@ void add(Plan::State& plan, const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Kernel winograd{"winograd", why_not, weights_layout, add};
+const Kernel winograd{"winograd", why_not_winograd, layout_for_winograd, add_winograd};
 
 }  // namespace kiln::ops::convolution

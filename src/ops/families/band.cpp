@@ -11,9 +11,6 @@ namespace {
 
 using namespace tile;
 
-int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
-int64_t modulo(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
-
 /// Of a number that shares no factor with the modulus.
 int64_t inverse_modulo(int64_t number, int64_t modulus) {
   return modulus == 1 ? 0 : (1 + modulus * (number - inverse_modulo(modulus % number, number))) / number % modulus;

@@ -16,12 +16,6 @@ namespace {
 constexpr int side = ir::matrix_side;
 
 double real(int64_t number) { return static_cast<double>(number); }
-int64_t extent(const Space& space, int axis) {
-  return axis < space.rank() ? std::max<int64_t>(1, space.extent(axis)) : 1;
-}
-int64_t steps_of(const ContractSchedule& s, const Space& space) {
-  return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
-}
 
 /// What one step of a tile takes, by whichever binds: its products, their latency, its loads, or the panel's way from
 /// L2.
@@ -113,7 +107,7 @@ double band_slots(const ContractSchedule& s, int64_t tiers, int64_t rows) {
 }
 
 /// Everything that does not depend on the caches. Returns the cycles for one step and one tap of a row of results.
-double shape_tile(ContractSchedule& s, const Space& space, const Target& target, int most_vectors) {
+double shape_band_tile(ContractSchedule& s, const Space& space, const Target& target, int most_vectors) {
   // A plain copy of each row is worth more slots, and many more if the positions are neighbours.
   BandAxis& last = s.band.axes.back();
   const int64_t rows = std::min<int64_t>(extent(space, s.rows), 128);
@@ -124,7 +118,7 @@ double shape_tile(ContractSchedule& s, const Space& space, const Target& target,
   return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target, most_vectors);
 }
 
-ContractSchedule with_roles(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic) {
+ContractSchedule band_with_roles(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic) {
   ContractSchedule s{.arithmetic = arithmetic,
                      .a_slot = slot::src,
                      .b_slot = slot::weights,
@@ -143,7 +137,7 @@ ContractSchedule with_roles(const Space& space, std::vector<BandAxis> axes, cons
   return s;
 }
 
-bool can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
+bool band_can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
   if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps()) return false;
   if (!s.arithmetic.on_matrices) return s.tile_columns % b.panel(target) == 0 || b.panel(target) % s.tile_columns == 0;
@@ -303,8 +297,8 @@ void order_cuts(ContractSchedule& s, const Space& space, bool weights_stay) {
 
 /// Everything but the roles. Returns its cycles.
 double complete(ContractSchedule& s, const Space& space, const Target& target, int thread_limit, int most_vectors) {
-  const double cycles_of_row = shape_tile(s, space, target, most_vectors);
-  s.packs = !can_read_in_place(s, space, target);
+  const double cycles_of_row = shape_band_tile(s, space, target, most_vectors);
+  s.packs = !band_can_read_in_place(s, space, target);
   s.reads_panels = !s.packs;
   s.band.copies_by_lanes = !space.is_contiguous(s.a_slot, s.depth) || extent(space, s.depth) <= 3;
 
@@ -333,8 +327,8 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
                                          const Target& chip) {
   return arithmetics(space, numerics, chip, [&](const Arithmetic& arithmetic) {
     const Target target = in_values_of(arithmetic.words(), chip);
-    ContractSchedule s = with_roles(space, {axes.begin(), axes.end()}, arithmetic);
-    const double of_row = shape_tile(s, space, target, target.vector_registers);
+    ContractSchedule s = band_with_roles(space, {axes.begin(), axes.end()}, arithmetic);
+    const double of_row = shape_band_tile(s, space, target, target.vector_registers);
     const double steps = real(steps_of(s, space)) * real(s.band.most_taps());
     const double rows = real(extent(space, s.rows));
     const double tiers = real(extent(space, s.tiers));
@@ -354,7 +348,7 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
 ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic,
                                const Target& chip, int thread_limit, bool deterministic) {
   const Target target = in_values_of(arithmetic.words(), chip);
-  ContractSchedule best = with_roles(space, std::move(axes), arithmetic);
+  ContractSchedule best = band_with_roles(space, std::move(axes), arithmetic);
   ContractSchedule narrower = best;
   const double cycles = complete(best, space, target, thread_limit, target.vector_registers);
   // A tile that is a little slower may divide better among the threads.

@@ -59,8 +59,8 @@ double cycles_per_line(const Matrices& operand) {
 }
 
 /// What the busiest block takes, in cycles. The constants are fitted to an H200.
-double cycles_for(const Space& space, const PipelineShape& shape, const PipelineFeed& feed, const Target& target,
-                  int finishing) {
+double busiest_block_cycles(const Space& space, const PipelineShape& shape, const PipelineFeed& feed,
+                            const Target& target, int finishing) {
   const std::array per_line{cycles_per_line(feed.src), cycles_per_line(feed.weights)};
   // For each stage. A narrow product waits for its rows to come from shared memory.
   const auto rows = static_cast<double>(std::min<int64_t>(shape.rows, space.extent(dot_axes(space).rows)));
@@ -202,7 +202,7 @@ PipelineSchedule schedule_pipeline(const Space& space, const GpuArithmetic& arit
       if (shape.stages(feed.src, target) < 3) continue;
       for (const bool is_paired : {false, true}) {
         shape.is_paired = is_paired;
-        const double cycles = cycles_for(space, shape, feed, target, finishing);
+        const double cycles = busiest_block_cycles(space, shape, feed, target, finishing);
         // Each block of a pair fetches whole patterns of lines, and a box starts at a multiple of 16 bytes.
         const bool is_valid = shape.columns % (8 * shape.cluster()) == 0 &&
                               shape.columns * size_of(space.type(slot::dst)) % wide_alignment == 0;

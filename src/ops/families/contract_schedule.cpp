@@ -28,12 +28,6 @@ int panel_vectors(const Target& target) { return target.vector_registers / 8; }
 /// The longest side that a tile can have when its other side, which is held in registers, is `held`.
 int longest_side(const Target& target, int held) { return (target.vector_registers - held - 1) / held; }
 
-int64_t extent(const Space& space, int axis) { return std::max<int64_t>(1, space.extent(axis)); }
-
-int64_t steps_of(const ContractSchedule& s, const Space& space) {
-  return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
-}
-
 ContractSchedule with_roles(const Space& space, const Arithmetic& arithmetic, bool weights_are_columns) {
   ContractSchedule schedule{.arithmetic = arithmetic,
                             .a_slot = slot::src,
@@ -337,7 +331,7 @@ double matrix_cycles(const ContractSchedule& s, const Space& space) {
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
-void divide(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
+void divide_result(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
   const int64_t rows = extent(space, s.rows);
   const int64_t columns = extent(space, s.columns);
   const int64_t depth = steps_of(s, space);
@@ -483,7 +477,7 @@ ContractSchedule schedule_contract(const Space& space, const Numerics& numerics,
   if (!schedule.arithmetic.on_matrices) schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
   if (form != ContractForm::dot) block_for_caches(schedule, space, target);
-  divide(schedule, space, target, thread_limit);
+  divide_result(schedule, space, target, thread_limit);
   if (form != ContractForm::dot) choose_prefetches(schedule, space, target);
   return schedule;
 }

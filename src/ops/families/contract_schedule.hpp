@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -69,6 +70,16 @@ struct ContractSchedule {
   int64_t count_tiles() const { return ceil_div((tier_block - 1) * tier_pitch + row_block, tile_rows); }
   bool has_band() const { return !band.axes.empty(); }
 };
+
+/// At least 1, even for an axis that the space lacks.
+inline int64_t extent(const Space& space, int axis) {
+  return axis < space.rank() ? std::max<int64_t>(1, space.extent(axis)) : 1;
+}
+
+/// Along the whole depth, with its padding.
+inline int64_t steps_of(const ContractSchedule& s, const Space& space) {
+  return round_up(ceil_div(extent(space, s.depth), s.arithmetic.depth()), s.depth_unit);
+}
 
 /// The chip as values of that many words see it: there is room for fewer of them.
 Target in_values_of(int words, Target target);

@@ -133,7 +133,7 @@ void make_room(LineSchedule& s, const Space& space, DataType type) {
 }
 
 /// Sets how a CPU's passes use its caches, once the cuts are known.
-void plan_traffic(LineSchedule& s, const Space& space, const LineWork& work, const Target& target) {
+void plan_line_traffic(LineSchedule& s, const Space& space, const LineWork& work, const Target& target) {
   const int lanes = s.spread.lane_axis();
   const bool is_in_order = space.is_contiguous(slot::src, lanes);
   const DataType type = space.type(slot::src);
@@ -245,7 +245,7 @@ LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, cons
   }
   s.threads = space.is_known() ? threads_for_lines(space.elements(), space.type(slot::src), work) : work.thread_limit;
   s.cuts = share_out(space, s.kept, std::vector<int64_t>(s.steps.begin(), s.steps.end()), s.threads).cuts;
-  plan_traffic(s, space, work, target);
+  plan_line_traffic(s, space, work, target);
   // Scratch memory is bounded, so what does not fit is made again.
   if (s.room_bytes() > 2 * target.l2_bytes) {
     s.room.clear();
@@ -303,7 +303,7 @@ LineSchedule schedule_line_parts(const Space& space, const LineWork& work, const
     return s;
   }
   s.threads = threads_for_lines(space.elements(), space.type(slot::src), work);
-  plan_traffic(s, space, work, target);
+  plan_line_traffic(s, space, work, target);
   // The next piece, rather than the next block, so that memory is asked for in order.
   const auto next = std::find_if(s.cuts.rbegin(), s.cuts.rend(),
                                  [&](const tile::Cut& cut) { return cut.length < space.extent(cut.axis); });

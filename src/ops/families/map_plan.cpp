@@ -72,8 +72,8 @@ MapWork work_of(const MapProblem& problem, const Target& target, double elements
   return work;
 }
 
-std::string why_not_transpose(const Space& space, const Target& target) {
-  std::string reason = ops::why_not_transpose(space);
+std::string why_not_transpose_on(const Space& space, const Target& target) {
+  std::string reason = why_not_transpose(space);
   if (reason.empty() && is_too_small_to_transpose(space, target)) return "the axes to exchange hardly fill a vector";
   return reason;
 }
@@ -90,7 +90,7 @@ struct ScheduledPart {
 ScheduledPart schedule_part(const MapPart& part, Space space, const Target& target, MapWork work, bool transposes) {
   // Words are fewer than the elements that they hold.
   work.bits *= part.space.elements() / space.elements();
-  const bool turns = transposes && why_not_transpose(space, target).empty();
+  const bool turns = transposes && why_not_transpose_on(space, target).empty();
   if (!turns) space = with_full_vectors(std::move(space), target);
   if (!turns && part.raw.empty()) space = with_pairs(std::move(space), target);
   MapSchedule schedule = (turns ? schedule_transpose : schedule_copy)(space, target, work);
@@ -242,7 +242,7 @@ std::vector<Candidate> rank_map(MapProblem problem) {
     };
     std::string why_not = "dst is empty";
     for (const MapPart& part : shared->parts) {
-      if (!why_not.empty()) why_not = why_not_transpose(moved_as_words(part, target, true), target);
+      if (!why_not.empty()) why_not = why_not_transpose_on(moved_as_words(part, target, true), target);
     }
     return {shared->state, {{why_not, adder(kernels[0])}, {"", adder(kernels[1])}}};
   });

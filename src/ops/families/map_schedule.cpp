@@ -59,7 +59,7 @@ int64_t per_line(const Space& space, int slot, const Target& target) {
 }
 
 /// Sets the threads, and whether to stream, for a destination that is or is not written in whole lines.
-void plan_traffic(MapSchedule& schedule, const Space& space, const Target& target, MapWork work, bool fills_lines) {
+void plan_map_traffic(MapSchedule& schedule, const Space& space, const Target& target, MapWork work, bool fills_lines) {
   if (work.bits == 0) work.bits = bits_per_element(space);
   schedule.threads = space.is_known() ? work.threads(space.elements() / work.share) : work.thread_limit;
   const double most = most_cached_elements(space.type(slot::dst), work.bits, target, schedule.threads);
@@ -77,7 +77,7 @@ bool fills_lines(const Space& space, const Target& target, int axis, int64_t run
 }
 
 /// Cuts the axes, in the order given, for the threads; then into `blocks`, where those are longer than the steps.
-void divide(MapSchedule& schedule, const Space& space, std::span<const int> order, std::span<const int64_t> blocks) {
+void cut_axes(MapSchedule& schedule, const Space& space, std::span<const int> order, std::span<const int64_t> blocks) {
   schedule.cuts = share_out(space, order, blocks, schedule.threads).cuts;
   schedule.shared_cuts = static_cast<int>(schedule.cuts.size());
   const auto is_blocked = [&](int axis) {
@@ -108,7 +108,7 @@ void plan_rows(MapSchedule& schedule, const Space& space, const Target& target, 
     return digit.axis == lanes || digit.stride == 1 ||
            digit.stride.is_multiple_of(target.lanes * std::max<int64_t>(1, space.stride(slot::dst, lanes)));
   });
-  plan_traffic(schedule, space, target, work, has_whole_lines || (is_sequential(slot::dst) && is_aligned));
+  plan_map_traffic(schedule, space, target, work, has_whole_lines || (is_sequential(slot::dst) && is_aligned));
 
   // Stores miss sooner than loads. From memory, the chip's own prefetchers do better, as long as the tensors are few.
   const double bits = space.elements() / work.share * (work.bits > 0 ? work.bits : bits_per_element(space));
@@ -118,7 +118,7 @@ void plan_rows(MapSchedule& schedule, const Space& space, const Target& target, 
     const bool misses = operand.slot == slot::dst ? caches_filled > 0.5 : fetches_inputs;
     if (misses && is_sequential(slot::dst) && is_sequential(operand.slot)) schedule.prefetched.push_back(operand.slot);
   }
-  divide(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  cut_axes(schedule, space, schedule.order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
 }
 
 /// A tensor in which a few neighbours along one axis fill a 32-bit word, and the words follow another.
@@ -156,7 +156,8 @@ MapSchedule schedule_words(const Space& space, const Target& target, const MapWo
   if (has_third) schedule.steps[order.back()] = static_cast<int>(even_piece(space.length(order.back()), target.lanes));
   const int vectors = lanes_are_rows || has_third ? 1 : std::clamp(target.vector_registers / 2 / words.count, 1, 2);
   schedule.steps[words.across] = vectors * target.lanes;
-  plan_traffic(schedule, space, target, work, fills_lines(space, target, words.across, schedule.steps[words.across]));
+  plan_map_traffic(schedule, space, target, work,
+                   fills_lines(space, target, words.across, schedule.steps[words.across]));
 
   constexpr int64_t longest_side = 64;
   std::vector<int64_t> patch(space.rank());
@@ -224,7 +225,7 @@ MapSchedule schedule_rows(const Space& space, const Target& target, const MapWor
 
 /// On a GPU each lane reads a run along `read` and writes one along `written`. Where those differ it holds a small
 /// square, and transposes it in its own registers; or, if alignment allows only short runs, in shared memory.
-MapSchedule schedule_warps(const Space& space, const Target& target, int read, int written) {
+MapSchedule schedule_map_warps(const Space& space, const Target& target, int read, int written) {
   MapSchedule schedule = blank_schedule(space, slot::dst);
   // A warp reads whole cache lines, and its neighbours complete those that it writes.
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
@@ -325,7 +326,7 @@ bool is_too_small_to_transpose(const Space& space, const Target& target) {
 
 MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work) {
   if (target.is_gpu())
-    return schedule_warps(space, target, fastest_axis(space, slot::dst), fastest_axis(space, slot::dst));
+    return schedule_map_warps(space, target, fastest_axis(space, slot::dst), fastest_axis(space, slot::dst));
   const std::optional<WordLayout> words = find_word_layout(space);
   if (!words || why_not_transpose(space).empty()) return schedule_rows(space, target, work);
   const auto follows_on = [&](int slot) { return space.stride(slot, words->across) == words->count; };
@@ -345,7 +346,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, const M
   MapSchedule schedule = blank_schedule(space, slot::dst);
   const int read = fastest_axis(space, schedule.lead);
   const int written = fastest_axis(space, slot::dst);
-  if (target.is_gpu()) return schedule_warps(space, target, read, written);
+  if (target.is_gpu()) return schedule_map_warps(space, target, read, written);
   if (const std::optional<WordLayout> words = find_word_layout(space))
     return schedule_words(space, target, work, *words);
   std::erase_if(schedule.order, [&](int axis) { return axis == read || axis == written; });
@@ -365,7 +366,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, const M
     break;
   }
   const int lanes = schedule.spread.lane_axis();
-  plan_traffic(schedule, space, target, work, fills_lines(space, target, lanes, schedule.steps[lanes]));
+  plan_map_traffic(schedule, space, target, work, fills_lines(space, target, lanes, schedule.steps[lanes]));
 
   std::vector<int64_t> blocks(schedule.steps.begin(), schedule.steps.end());
   std::vector<int> block_order = schedule.order;
@@ -391,7 +392,7 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, const M
     if (rows_are_apart && space.elements() * bits_per_element(space) / 8 > static_cast<double>(target.l1_bytes))
       schedule.prefetch_bytes = ahead;
   }
-  divide(schedule, space, block_order, blocks);
+  cut_axes(schedule, space, block_order, blocks);
   return schedule;
 }
 

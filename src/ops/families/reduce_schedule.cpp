@@ -88,7 +88,8 @@ void choose_slabs(ReduceSchedule& schedule, const Space& space) {
 
 /// On a GPU the lanes follow the source's memory over as many axes as they need, and each warp makes one block of
 /// results, or one part of it.
-ReduceSchedule schedule_warps(ReduceSchedule schedule, const Space& space, ReduceLanes lanes, const Target& target) {
+ReduceSchedule schedule_reduce_warps(ReduceSchedule schedule, const Space& space, ReduceLanes lanes,
+                                     const Target& target) {
   std::vector<int> axes = space.axes_by_stride(slot::src);
   if (lanes == ReduceLanes::columns) std::ranges::rotate(axes, std::ranges::find(axes, schedule.kept.back()) + 1);
   Spread spread(target);
@@ -197,7 +198,7 @@ ReduceSchedule schedule_reduce(const Space& space, ReduceLanes lanes, const Targ
   ReduceSchedule schedule{.steps = std::vector(space.rank(), 1),
                           .kept = space.axes_by_stride(slot::src, false),
                           .reduced = space.axes_by_stride(slot::src, true)};
-  if (target.is_gpu()) return schedule_warps(std::move(schedule), space, lanes, target);
+  if (target.is_gpu()) return schedule_reduce_warps(std::move(schedule), space, lanes, target);
   schedule.results = schedule.results.with_lanes(schedule.kept.back(), target.lanes);
   (lanes == ReduceLanes::rows ? shape_rows : shape_columns)(schedule, space, target);
 

@@ -12,8 +12,6 @@ using namespace tile;
 
 namespace {
 
-int64_t floor_div(int64_t a, int64_t b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
-
 /// The word of `count` fields whose first is position `first` of the tile along the axis. Those outside it are 0.
 Tile word_from(const Tile& numbers, int axis, int size, int first, int count, int bits, bool may_be_negative) {
   if (count == 4 && first >= 0 && first + count <= size && !may_be_negative) {

@@ -27,14 +27,14 @@ using namespace tile;
 using matmul::Composition;
 using matmul::Problem;
 
-constexpr std::string_view operation = "grouped matmul";
+constexpr std::string_view grouped_operation = "grouped matmul";
 constexpr int64_t unbounded = std::numeric_limits<int64_t>::max();
 
-void check(const GroupedMatmul& grouped) {
+void check_grouped(const GroupedMatmul& grouped) {
   const auto& [src, weights, bias, dst, post_ops, quantization, numerics] = grouped;
-  check_tensor(operation, "src", src);
-  check_tensor(operation, "weights", weights);
-  check_tensor(operation, "dst", dst);
+  check_tensor(grouped_operation, "src", src);
+  check_tensor(grouped_operation, "weights", weights);
+  check_tensor(grouped_operation, "dst", dst);
   if (src.rank() != 2 || weights.rank() != 3 || src.dims[1] != weights.dims[1]) {
     reject("grouped matmul: src is {} and weights is {}; they must be MxK and GxKxN", to_string(src.dims),
            to_string(weights.dims));
@@ -47,16 +47,17 @@ void check(const GroupedMatmul& grouped) {
     reject("grouped matmul: dst is {}, but src is {} and weights is {}; it must be {}", to_string(dst.dims),
            to_string(src.dims), to_string(weights.dims), to_string(expected));
   }
-  check_no_self_overlap(operation, "dst", dst);
+  check_no_self_overlap(grouped_operation, "dst", dst);
   if (bias) {
-    check_tensor(operation, "bias", *bias);
+    check_tensor(grouped_operation, "bias", *bias);
     const Dims full{weights.dims[0], weights.dims[2]};
     if (!std::ranges::equal(bias->dims, full, [](int64_t own, int64_t all) { return own == all || own == 1; })) {
       reject("grouped matmul: bias is {}, but weights is {}; it must be {}, with 1 for any axis that shares one value",
              to_string(bias->dims), to_string(weights.dims), to_string(full));
     }
   }
-  matmul::check_attributes(operation, {src, weights, {}, dst, post_ops, quantization, numerics}, 1, std::array{1});
+  matmul::check_attributes(grouped_operation, {src, weights, {}, dst, post_ops, quantization, numerics}, 1,
+                           std::array{1});
   if (quantization.dst_scale_rule != ScaleRule::given) {
     const Layout& layout = quantization.dst_scales.value().tensor.layout;
     if (block_product(layout, 0) > 1) {
@@ -193,7 +194,7 @@ std::vector<Offer> expert_offers(Problem problem, int64_t experts, const Target&
 }
 
 /// As if the rows were spread evenly, which reads the most weights.
-Workload workload(const Dims& weights, int64_t rows, const Target& target, int thread_limit) {
+Workload grouped_workload(const Dims& weights, int64_t rows, const Target& target, int thread_limit) {
   const int64_t busy = std::min(weights[0], rows);
   if (busy == 0) return {};
   const int64_t each = rows / busy;
@@ -212,24 +213,24 @@ Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& tar
     return expert_offers(std::move(problem), grouped.weights.dims[0], chip);
   });
   Plan::State& plan = offers.plan;
-  plan.operation = operation;
+  plan.operation = grouped_operation;
   plan.buffers |= 1U << slot::group_ends;
   plan.tensors = {grouped.src, grouped.weights, grouped.bias, grouped.dst};
   plan.post_op_inputs = std::move(post_op_inputs);
   if (!plan.bind_dims) {
-    plan.workload = workload(grouped.weights.dims, grouped.src.dims[0], target, thread_limit);
+    plan.workload = grouped_workload(grouped.weights.dims, grouped.src.dims[0], target, thread_limit);
     return offers;
   }
   plan.bind_dims = [src = grouped.src, dst = grouped.dst, weights = grouped.weights.dims,
                     quantization = grouped.quantization, &target,
                     thread_limit](const Arguments& call, Parameters& parameters) {
-    const int64_t rows = bind_dims(operation, Role::src, src, call.src_dims, parameters)[0];
+    const int64_t rows = bind_dims(grouped_operation, Role::src, src, call.src_dims, parameters)[0];
     parameters[slot::dim(Role::dst, 0)] = rows;
     const std::array dst_dims{rows, weights[2]};
-    Quantized::of(slot::src, quantization).check_groups(operation, std::array{rows, weights[1]});
-    Quantized::of(slot::dst, quantization).check_groups(operation, dst_dims);
-    check_bound_dst(operation, dst, dst_dims);
-    return workload(weights, rows, target, thread_limit);
+    Quantized::of(slot::src, quantization).check_groups(grouped_operation, std::array{rows, weights[1]});
+    Quantized::of(slot::dst, quantization).check_groups(grouped_operation, dst_dims);
+    check_bound_dst(grouped_operation, dst, dst_dims);
+    return grouped_workload(weights, rows, target, thread_limit);
   };
   return offers;
 }
@@ -237,8 +238,8 @@ Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& tar
 }  // namespace
 
 std::vector<Candidate> implementations(const GroupedMatmul& matmul, const Device& device, const PlanOptions& options) {
-  check(matmul);
-  const int threads = thread_limit(operation, options);
+  check_grouped(matmul);
+  const int threads = thread_limit(grouped_operation, options);
   return rank(ops::matmul::kernels_of(device), device,
               [&](const Target& target) { return offers_for(matmul, device, target, threads); });
 }

@@ -17,12 +17,12 @@ namespace {
 using namespace ops;
 using namespace tile;
 
-constexpr std::string_view operation = "concat";
+constexpr std::string_view concat_operation = "concat";
 
-int check(const Concat& concat) {
-  check_sources(operation, concat.sources, concat.scales);
-  check_tensor(operation, "dst", concat.dst);
-  const int axis = check_axis(operation, concat.axis, "dst", concat.dst);
+int check_concat(const Concat& concat) {
+  check_sources(concat_operation, concat.sources, concat.scales);
+  check_tensor(concat_operation, "dst", concat.dst);
+  const int axis = check_axis(concat_operation, concat.axis, "dst", concat.dst);
   const Dims& whole = concat.dst.dims;
   if (concat.dst.has_run_time_dims() || std::ranges::any_of(concat.sources, &Tensor::has_run_time_dims))
     fail(Error::Kind::unimplemented, "concat: a tensor has run-time dimensions; they must all be known");
@@ -148,10 +148,10 @@ std::optional<Space> woven_space(Space space, std::span<const Stretch> stretches
 }  // namespace
 
 std::vector<Candidate> implementations(const Concat& concat, const Device& device, const PlanOptions& options) {
-  const int axis = check(concat);
+  const int axis = check_concat(concat);
   Concat chosen = concat;
   choose_layouts(chosen.dst, addresses_of(chosen.sources), axis);
-  MapProblem problem(operation, chosen.dst, concat.post_ops, device, options);
+  MapProblem problem(concat_operation, chosen.dst, concat.post_ops, device, options);
   problem.state.sources = chosen.sources;
 
   const std::vector<Stretch> stretches = stretches_of(chosen, axis);

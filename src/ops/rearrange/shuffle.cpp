@@ -12,13 +12,13 @@ namespace {
 
 using namespace ops;
 
-constexpr std::string_view operation = "shuffle";
+constexpr std::string_view shuffle_operation = "shuffle";
 
-int check(const Shuffle& shuffle) {
-  check_tensor(operation, "src", shuffle.src);
-  check_tensor(operation, "dst", shuffle.dst);
-  check_same_dims(operation, shuffle.src, shuffle.dst);
-  const int axis = check_axis(operation, shuffle.axis, "src", shuffle.src);
+int check_shuffle(const Shuffle& shuffle) {
+  check_tensor(shuffle_operation, "src", shuffle.src);
+  check_tensor(shuffle_operation, "dst", shuffle.dst);
+  check_same_dims(shuffle_operation, shuffle.src, shuffle.dst);
+  const int axis = check_axis(shuffle_operation, shuffle.axis, "src", shuffle.src);
   const Dims& dims = shuffle.src.dims;
   if (shuffle.src.has_run_time_dims())
     fail(Error::Kind::unimplemented, "shuffle: src is {}; its dimensions must be known", to_string(dims));
@@ -58,11 +58,11 @@ std::vector<Space> as_gathers(Space whole, int axis, int64_t group_size, int64_t
 }  // namespace
 
 std::vector<Candidate> implementations(const Shuffle& shuffle, const Device& device, const PlanOptions& options) {
-  const int axis = check(shuffle);
+  const int axis = check_shuffle(shuffle);
   Tensor src = shuffle.src;
   Tensor dst = shuffle.dst;
   choose_layouts(dst, std::array{&src});
-  MapProblem problem(operation, dst, shuffle.post_ops, device, options);
+  MapProblem problem(shuffle_operation, dst, shuffle.post_ops, device, options);
   problem.add_input(Role::src, slot::src, src);
 
   const Space& whole = problem.space;

@@ -31,7 +31,7 @@ std::string parse_scale(std::string_view text) {
 
 std::string parse_lengths(std::string_view text) { return text == "none" ? "none" : parse_each<parse_length>(text); }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
+std::string_view why_invalid_attention(const Case& bench_case, std::string_view /*engine*/) {
   const std::vector<Dims>& dims = bench_case.descriptor().tensors;
   const size_t rank = dims[0].size();
   if (rank < 4) return "a rank below 4";
@@ -241,7 +241,7 @@ double count_operations(const Attention& attention, const Cache& cache) {
          (static_cast<double>(dims[3]) + static_cast<double>(attention.value.dims[3]));
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_attention(const Case& bench_case, Purpose purpose) {
   require_forward(bench_case, "attention");
   require_defaults(bench_case, "attr-scales");
   if (bench_case.descriptor().tensors[0].size() > 4)
@@ -298,8 +298,8 @@ Driver attention_driver() {
                {"page-size", "0",
                 [](std::string_view text) { return std::to_string(parse_integer(text, 0, INT32_MAX)); }}}),
           .csv_columns = "%dir%,%dt%,%dtag%",
-          .why_invalid = why_invalid,
-          .describe = describe,
+          .why_invalid = why_invalid_attention,
+          .describe = describe_attention,
           .oracle = attention_results};
 }
 

@@ -17,14 +17,14 @@ namespace {
 constexpr std::string_view depthwise_prefix = "attr_post_op_dw_";
 
 template <Mapping mapping>
-std::string parse_algorithm(std::string_view text) {
+std::string parse_convolution_algorithm(std::string_view text) {
   const std::string word = lower_case(text);
   if (mapping == Mapping::deconvolution) return parse_word(without_prefix(word, "deconvolution_"), "direct wino");
   return parse_word(without_prefix(word, "convolution_"), "direct wino auto");
 }
 
 template <bool has_groups>
-uint32_t mask_of(const QuantizationEntry& entry, int /*rank*/) {
+uint32_t convolution_mask(const QuantizationEntry& entry, int /*rank*/) {
   if (entry.argument != "wei" || entry.policy.empty() || entry.mask == 0) return entry.mask;
   if (entry.policy == "per_oc") return has_groups ? 3 : 1;
   throw UsageError(fmt::format("a convolution's weights have no policy {}; say per_oc or a mask", entry.policy));
@@ -112,7 +112,7 @@ Depthwise add_depthwise(Problem& problem, const Convolution& first, const Case& 
   if (first.bias) problem.operands.push_back({Slot::depthwise_bias, *first.bias, operand_fill(first.bias->type)});
 
   Problem alone{.operands = {{Slot::weights, depthwise.weights}, {Slot::dst, dst}}};
-  const Quantization quantization = add_quantization(alone, bench_case, mask_of<true>, {.dst = withheld});
+  const Quantization quantization = add_quantization(alone, bench_case, convolution_mask<true>, {.dst = withheld});
   if (alone.scale_rule != ScaleRule::given)
     throw Error(Error::Kind::unimplemented, "Kiln computes no scales for this primitive");
   depthwise.weights_scales = quantization.weights_scales;
@@ -129,7 +129,7 @@ std::string bias_type(const Case& bench_case) {
   return bench_case.field("dt", 0) == "f64" ? "f64" : "f32";
 }
 
-Problem describe(Mapping mapping, const Case& whole, Purpose purpose) {
+Problem describe_convolution(Mapping mapping, const Case& whole, Purpose purpose) {
   const bool transposed = mapping == Mapping::deconvolution;
   require_forward(whole, transposed ? "deconvolution" : "convolution");
   const Stages stages(whole);
@@ -155,17 +155,17 @@ Problem describe(Mapping mapping, const Case& whole, Purpose purpose) {
   const auto withheld = static_cast<uint32_t>(parse_integer(bench_case["runtime-dim-mask"]));
 
   Problem problem{.operands = {{Slot::src, src}, {Slot::weights, weights}}};
-  Convolution convolution{
-      .src = withhold_dims(src, withheld),
-      .weights = weights,
-      .dst = withhold_dims(dst, withheld),
-      .geometry = geometry_of(descriptor, mapping),
-      .transposed = transposed,
-      .algorithm = enumerator<Convolution::Algorithm>(bench_case["alg"], "direct wino auto"),
-      .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld),
-      .quantization = add_quantization(problem, bench_case, has_groups ? mask_of<true> : mask_of<false>,
-                                       {.src = withheld, .dst = withheld}),
-      .numerics = add_numerics(problem, bench_case)};
+  Convolution convolution{.src = withhold_dims(src, withheld),
+                          .weights = weights,
+                          .dst = withhold_dims(dst, withheld),
+                          .geometry = geometry_of(descriptor, mapping),
+                          .transposed = transposed,
+                          .algorithm = enumerator<Convolution::Algorithm>(bench_case["alg"], "direct wino auto"),
+                          .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld),
+                          .quantization = add_quantization(
+                              problem, bench_case, has_groups ? convolution_mask<true> : convolution_mask<false>,
+                              {.src = withheld, .dst = withheld}),
+                          .numerics = add_numerics(problem, bench_case)};
   if (const std::string type = bias_type(bench_case); type != "undef") {
     convolution.bias = make_tensor(type, {dst_dims[1]}, "a");
     problem.operands.push_back({Slot::bias, *convolution.bias, operand_fill(convolution.bias->type)});
@@ -192,11 +192,12 @@ Driver driver_for(std::string_view name) {
                {"wtag", "any", parse_tag},
                {"dtag", "any", parse_tag},
                {.name = "strides", .default_value = "::", .parse = parse_stride_lists<3>, .replaces = "stag:wtag:dtag"},
-               {"alg", "direct", parse_algorithm<mapping>}},
+               {"alg", "direct", parse_convolution_algorithm<mapping>}},
               {batch_option(), run_time_option()}),
           .csv_columns = "%dir%,%sdt%,%stag%,%wtag%,%dtag%,%alg%",
           .why_invalid = never_invalid,
-          .describe = [](const Case& bench_case, Purpose purpose) { return describe(mapping, bench_case, purpose); },
+          .describe = [](const Case& bench_case,
+                         Purpose purpose) { return describe_convolution(mapping, bench_case, purpose); },
           .oracle = convolution_results,
           .parse_descriptor = [](std::string_view text,
                                  std::string_view form) { return parse_images(text, form, mapping); }};

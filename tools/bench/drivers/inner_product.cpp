@@ -10,7 +10,7 @@ namespace kiln::bench {
 namespace {
 
 /// The descriptor's tensors are the source and the weights.
-Descriptor parse_descriptor(std::string_view text, std::string_view form) {
+Descriptor parse_inner_product_descriptor(std::string_view text, std::string_view form) {
   Descriptor descriptor = parse_keyed(text, form);
   Dims weights = descriptor.tensors[0];
   weights[0] = parse_integer(descriptor.keys["oc"]);
@@ -18,13 +18,13 @@ Descriptor parse_descriptor(std::string_view text, std::string_view form) {
   return descriptor;
 }
 
-uint32_t mask_of(const QuantizationEntry& entry, int /*rank*/) {
+uint32_t inner_product_mask(const QuantizationEntry& entry, int /*rank*/) {
   if (entry.argument != "wei" || entry.policy.empty() || entry.mask == 0) return entry.mask;
   if (entry.policy == "per_oc") return 1;
   throw UsageError(fmt::format("an inner product's weights have no policy {}; say per_oc or a mask", entry.policy));
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_inner_product(const Case& bench_case, Purpose purpose) {
   require_forward(bench_case, "inner product");
   const Dims src_dims = source_dims(bench_case);
   const Dims& weights_dims = bench_case.descriptor().tensors[1];
@@ -34,7 +34,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
 
   Problem problem{.operands = {{Slot::src, layer.src}, {Slot::weights, layer.weights}}};
   layer.post_ops = add_outputs(problem, bench_case, purpose, layer.dst);
-  layer.quantization = add_quantization(problem, bench_case, mask_of);
+  layer.quantization = add_quantization(problem, bench_case, inner_product_mask);
   layer.numerics = add_numerics(problem, bench_case);
   if (const std::string type = bench_case["dir"] == "FWD_B" ? "f32" : bench_case["bia-dt"]; type != "undef") {
     layer.bias = make_tensor(type, {weights_dims[0]}, "a");
@@ -61,9 +61,9 @@ Driver inner_product_driver() {
                                          {batch_option()}),
           .csv_columns = "%dir%,%sdt%,%stag%,%wtag%,%dtag%",
           .why_invalid = never_invalid,
-          .describe = describe,
+          .describe = describe_inner_product,
           .oracle = product_results,
-          .parse_descriptor = parse_descriptor};
+          .parse_descriptor = parse_inner_product_descriptor};
 }
 
 }  // namespace kiln::bench

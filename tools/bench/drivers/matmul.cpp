@@ -2,6 +2,7 @@
 #include <array>
 #include <numeric>
 
+#include "drivers/common.hpp"
 #include "drivers/driver.hpp"
 #include "drivers/product_data.hpp"
 #include "drivers/quantization.hpp"
@@ -13,7 +14,6 @@
 namespace kiln::bench {
 namespace {
 
-std::string parse_types(std::string_view text) { return parse_fields(text, 3, parse_type_name, true); }
 std::string parse_stride_triple(std::string_view text) { return parse_fields(text, 3, parse_strides); }
 std::string parse_mask_pair(std::string_view text) { return parse_fields(text, 2, parse_bit_mask, true); }
 
@@ -40,7 +40,7 @@ std::string parse_groups(std::string_view text) {
 std::string parse_optional_type(std::string_view text) { return text.empty() ? "undef" : parse_type_name(text); }
 
 /// The weights of a grouped matmul have one dimension more than its source.
-Descriptor parse_descriptor(std::string_view text, std::string_view form) {
+Descriptor parse_matmul_descriptor(std::string_view text, std::string_view form) {
   const std::vector<std::string> lists = split(text.substr(0, text.find('n')), ':');
   const bool is_grouped =
       lists.size() == 2 && std::ranges::count(lists[0], 'x') == 1 && std::ranges::count(lists[1], 'x') == 2;
@@ -66,7 +66,7 @@ Withheld withheld_by(const Case& bench_case) {
   return {mask(0), mask(1), (mask(0) & ~bits.column) | (mask(1) & ~bits.row)};
 }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
+std::string_view why_invalid_matmul(const Case& bench_case, std::string_view /*engine*/) {
   const Withheld withheld = withheld_by(bench_case);
   const auto [column, row] = MatrixBits(bench_case.descriptor().tensors[0].size());
   const bool agree = ((withheld.src ^ withheld.weights) & (row - 1)) == 0 &&
@@ -81,7 +81,7 @@ std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/
   return "";
 }
 
-uint32_t mask_of(const QuantizationEntry& entry, int rank) {
+uint32_t matmul_mask(const QuantizationEntry& entry, int rank) {
   const auto [column, row] = MatrixBits(rank);
   if (is_one_of(entry.policy, "per_oc per_dim_1")) return column;
   if (entry.policy == "per_ocic") return column | row;
@@ -117,7 +117,7 @@ Operand group_ends(const Case& bench_case, int64_t rows, int64_t matrices) {
   return {Slot::group_ends, {s32, {matrices}}, [ends](int64_t position, Random&) { return ends[position]; }};
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_matmul(const Case& bench_case, Purpose purpose) {
   require_defaults(bench_case, "encoding");
   const bool is_grouped = !bench_case.is_default("grouped");
   if (is_grouped && parse_integer(bench_case.field("grouped", 0)) != 0) {
@@ -139,7 +139,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
                 .weights = withhold_dims(weights, withheld.weights),
                 .dst = withhold_dims(dst, withheld.dst),
                 .post_ops = add_outputs(problem, bench_case, purpose, dst, withheld.dst),
-                .quantization = add_quantization(problem, bench_case, mask_of, withheld),
+                .quantization = add_quantization(problem, bench_case, matmul_mask, withheld),
                 .numerics = add_numerics(problem, bench_case)};
   if (!bench_case.is_default("quantize-src")) matmul.quantization.quantize_src = type_named(bench_case["quantize-src"]);
   if (!bench_case.is_default("bia-dt")) {
@@ -163,7 +163,7 @@ Driver matmul_driver() {
   return {.name = "matmul",
           .form = "[Bx]MxK:[Bx]KxN",
           .options = with_common_options(
-              {{"dt", "f32:f32:f32", parse_types},
+              {{"dt", "f32:f32:f32", parse_types<3>},
                {"stag", "any", parse_tag},
                {"wtag", "any", parse_tag},
                {"dtag", "any", parse_tag},
@@ -175,10 +175,10 @@ Driver matmul_driver() {
                {.name = "bia_mask", .default_value = "2", .parse = parse_bit_mask, .needs = "bia-dt"},
                {"quantize-src", "undef", parse_optional_type}}),
           .csv_columns = "%sdt%,%stag%,%wtag%,%dtag%",
-          .why_invalid = why_invalid,
-          .describe = describe,
+          .why_invalid = why_invalid_matmul,
+          .describe = describe_matmul,
           .oracle = product_results,
-          .parse_descriptor = parse_descriptor};
+          .parse_descriptor = parse_matmul_descriptor};
 }
 
 }  // namespace kiln::bench

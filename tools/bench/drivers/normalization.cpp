@@ -66,7 +66,7 @@ Cloud cloud_of(int64_t set, const Format& format, Purpose purpose) {
 }
 
 /// The first and last elements of a set stand out, so that dropping either shows.
-Fill source_fill(DataType type, const Sets& sets, Purpose purpose) {
+Fill normalization_source_fill(DataType type, const Sets& sets, Purpose purpose) {
   if (purpose == Purpose::timing) return timing_fill(type);
   return [=, format = format_of(type)](int64_t position, Random& random) {
     const int64_t set = sets.set_of(position);
@@ -103,7 +103,7 @@ std::string part_of(const Case& bench_case, std::string_view option, size_t whic
   return parts[std::min(which, parts.size() - 1)];
 }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
+std::string_view why_invalid_normalization(const Case& bench_case, std::string_view /*engine*/) {
   return why_not_in_place(bench_case, part_of(bench_case, "dt", 0), part_of(bench_case, "dt", 1),
                           part_of(bench_case, "tag", 0), part_of(bench_case, "tag", 1));
 }
@@ -162,7 +162,7 @@ Problem describe_as(Kind kind, const Case& bench_case, Purpose purpose) {
 
   Problem problem;
   const Ends ends = add_ends(problem, with_plain_post_ops(bench_case, kind), purpose,
-                             {Slot::src, src, source_fill(src.type, sets, purpose)}, tensor(1));
+                             {Slot::src, src, normalization_source_fill(src.type, sets, purpose)}, tensor(1));
   const Quantization scales = add_scales(problem, bench_case, "src dst", ends);
   Normalization norm{.kind = kind,
                      .src = ends.src,
@@ -243,7 +243,7 @@ Bounds normalised(double x, const Moments& moments, double epsilon, double weigh
       scaled, [&](double y) { return around(y + bias, (10 * std::abs(y) + 2 * std::abs(bias)) * precision.unit()); }));
 }
 
-std::vector<Bounds> oracle(const Inputs& inputs) {
+std::vector<Bounds> normalization_oracle(const Inputs& inputs) {
   const auto& norm = std::get<Normalization>(inputs.problem().description);
   const Precision precision = precision_of(inputs.problem());
   const Array& src = inputs[Slot::src];
@@ -298,12 +298,12 @@ Driver layer_norm_driver() {
                                       {"flags", "", [](std::string_view text) { return parse_flags(text, "GCHM"); }}},
                                      {in_place_option(), run_time_option()}),
       .csv_columns = "%dir%,%dt%,%tag%,%stat_tag%,%flags%",
-      .why_invalid = why_invalid,
+      .why_invalid = why_invalid_normalization,
       .describe =
           [](const Case& bench_case, Purpose purpose) {
             return describe_as(has_flag(bench_case, 'M') ? Kind::rms : Kind::layer, bench_case, purpose);
           },
-      .oracle = oracle,
+      .oracle = normalization_oracle,
       .side_oracle = statistics_oracle};
 }
 
@@ -320,9 +320,9 @@ Driver group_norm_driver() {
            batch_option()},
           {in_place_option()}),
       .csv_columns = "%dir%,%dt%,%tag%,%flags%",
-      .why_invalid = why_invalid,
+      .why_invalid = why_invalid_normalization,
       .describe = [](const Case& bench_case, Purpose purpose) { return describe_as(Kind::group, bench_case, purpose); },
-      .oracle = oracle,
+      .oracle = normalization_oracle,
       .parse_descriptor = parse_keyed,
       .side_oracle = statistics_oracle};
 }
@@ -339,9 +339,9 @@ Driver batch_norm_driver() {
                                       batch_option()},
                                      {in_place_option()}),
       .csv_columns = "%dir%,%dt%,%tag%,%flags%",
-      .why_invalid = why_invalid,
+      .why_invalid = why_invalid_normalization,
       .describe = [](const Case& bench_case, Purpose purpose) { return describe_as(Kind::batch, bench_case, purpose); },
-      .oracle = oracle,
+      .oracle = normalization_oracle,
       .parse_descriptor = parse_keyed,
       .side_oracle = statistics_oracle};
 }

@@ -112,7 +112,7 @@ struct Depths {
   int64_t count, run = 1, group = INT64_MAX;
 };
 
-Fill element_fill(const Side& side, const Depths& depths) {
+Fill factor_element_fill(const Side& side, const Depths& depths) {
   return [=, format = side.format, wide = side.wide, narrow = side.narrow, quantum = side.element_quantum,
           parity = side.factor.elements->slot == Slot::src ? 0 : 1](int64_t position, Random& random) {
     const double amplitude = depths.of(position) % 2 == parity ? wide : narrow;
@@ -186,7 +186,7 @@ void choose_product_data(Problem& problem, Purpose purpose) {
   for (const Side* side : {&src, &weights}) {
     const bool is_unquantized = side == &src && product.described.quantization.quantize_src;
     set(side->factor.elements,
-        is_unquantized ? unquantized_fill(src, depth) : element_fill(*side, {problem, side->factor, depth}));
+        is_unquantized ? unquantized_fill(src, depth) : factor_element_fill(*side, {problem, side->factor, depth}));
     if (is_made_up(side->factor.scales)) set(side->factor.scales, fitted_scale_fill(*side));
   }
 }

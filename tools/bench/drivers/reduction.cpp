@@ -18,14 +18,16 @@ using Algorithm = Reduction::Algorithm;
 constexpr int64_t many_results = 16;
 
 // In the order of the enumeration.
-constexpr std::string_view algorithm_names =
+constexpr std::string_view reduction_algorithms =
     "sum mean mul max min norm_lp_max norm_lp_sum norm_lp_power_p_max norm_lp_power_p_sum";
 
-std::string parse_algorithm(std::string_view text) {
-  return parse_word(without_prefix(lower_case(text), "reduction_"), algorithm_names);
+std::string parse_reduction_algorithm(std::string_view text) {
+  return parse_word(without_prefix(lower_case(text), "reduction_"), reduction_algorithms);
 }
 
-Algorithm algorithm_of(const Case& bench_case) { return enumerator<Algorithm>(bench_case["alg"], algorithm_names); }
+Algorithm algorithm_of(const Case& bench_case) {
+  return enumerator<Algorithm>(bench_case["alg"], reduction_algorithms);
+}
 
 bool is_norm(Algorithm algorithm) { return algorithm >= Algorithm::norm_lp_max; }
 bool is_extreme(Algorithm algorithm) { return algorithm == Algorithm::max || algorithm == Algorithm::min; }
@@ -46,7 +48,7 @@ bool stays_integer(const Reduction& reduction) {
 }
 
 /// What the fills need to know.
-struct Shape {
+struct FillFacts {
   const Reduction& reduction;
   Format src = format_of(reduction.src.type);
   Format dst = format_of(reduction.dst.type);
@@ -59,25 +61,25 @@ struct Shape {
 
 /// Multiples of a power of two, whose sums are exact in any order. They are as large and as dense as they can be while
 /// the destination still resolves a single one, so that a dropped or repeated element shows.
-Fill sum_fill(const Shape& shape) {
-  const Reduction& reduction = shape.reduction;
+Fill sum_fill(const FillFacts& facts) {
+  const Reduction& reduction = facts.reduction;
   const double power = is_norm(reduction.algorithm) ? std::min(reduction.p, 2.0F) : 1;
-  const bool cancels = shape.is_signed && !is_norm(reduction.algorithm);
-  const double exact_limit = shape.wide ? 0x1p30 : f32_whole_range;
-  const double resolved = std::min(exact_limit, shape.dst.whole_range());
+  const bool cancels = facts.is_signed && !is_norm(reduction.algorithm);
+  const double exact_limit = facts.wide ? 0x1p30 : f32_whole_range;
+  const double resolved = std::min(exact_limit, facts.dst.whole_range());
 
-  const double dense_terms = std::min({shape.terms, exact_limit, cancels ? resolved * resolved / 4 : resolved / 4});
+  const double dense_terms = std::min({facts.terms, exact_limit, cancels ? resolved * resolved / 4 : resolved / 4});
   const double growth = cancels ? std::sqrt(dense_terms) : dense_terms;
   const double boldness = count_of(reduction.dst.dims) < many_results ? 0.6 : 1.25;
   const double largest_term = std::min(exact_limit / dense_terms, boldness * resolved / growth);
-  const double amplitude = std::clamp(std::floor(std::pow(largest_term, 1 / power)), 1.0, shape.src.whole_range());
+  const double amplitude = std::clamp(std::floor(std::pow(largest_term, 1 / power)), 1.0, facts.src.whole_range());
 
   const double typical = amplitude * std::pow(growth, 1 / power) / 2;
-  const double divisor = reduction.algorithm == Algorithm::mean ? shape.terms : 1;
+  const double divisor = reduction.algorithm == Algorithm::mean ? facts.terms : 1;
   const double wanted = power_of_two_below(telling_magnitude(reduction.dst.type) * divisor / typical);
-  const double quantum = shape.src.is_integer() ? 1 : std::clamp(wanted, 0x1p-14, 1.0);
+  const double quantum = facts.src.is_integer() ? 1 : std::clamp(wanted, 0x1p-14, 1.0);
 
-  return [=, density = dense_terms / shape.terms, is_signed = shape.is_signed, last = shape.last_position](
+  return [=, density = dense_terms / facts.terms, is_signed = facts.is_signed, last = facts.last_position](
              int64_t position, Random& random) {
     const bool at_an_end = position == 0 || static_cast<double>(position) == last;
     if (!random.chance(density) && !at_an_end) return 0.0;
@@ -86,66 +88,66 @@ Fill sum_fill(const Shape& shape) {
 }
 
 /// An integer mean of noise is always the same number, so each result gets a level of its own.
-Fill integer_mean_fill(const Shape& shape) {
-  return [outputs = IndexMap::broadcast(shape.reduction.src.dims, shape.reduction.dst.dims),
-          least = shape.is_signed ? -60 : 0](int64_t position, Random& random) {
+Fill integer_mean_fill(const FillFacts& facts) {
+  return [outputs = IndexMap::broadcast(facts.reduction.src.dims, facts.reduction.dst.dims),
+          least = facts.is_signed ? -60 : 0](int64_t position, Random& random) {
     return Random(outputs.offset_of(position)).whole(least, least + 60) + random.whole(0, 60);
   };
 }
 
 /// Mostly ones, whose signs all count, and a few other factors in each product.
-Fill product_fill(const Shape& shape) {
+Fill product_fill(const FillFacts& facts) {
   return
-      [chance = 3 / shape.terms, whole = shape.src.is_integer(), is_signed = shape.is_signed](int64_t, Random& random) {
+      [chance = 3 / facts.terms, whole = facts.src.is_integer(), is_signed = facts.is_signed](int64_t, Random& random) {
         constexpr std::array factors = {2.0, 3.0, 0.5, 1.25, 0.75};
         return (random.chance(chance) ? factors[random.below(whole ? 2 : 5)] : 1) * (is_signed ? random.sign() : 1);
       };
 }
 
 /// A floor on the losing side of zero, so that padding would win, with a few peaks. The last element is the highest.
-Fill extreme_fill(const Shape& shape) {
-  const bool is_max = shape.reduction.algorithm == Algorithm::max;
-  const double step = shape.wide ? 0x1p23 : shape.dst.is_integer() || shape.src.is_integer() ? 0.75 : 0x1p-4;
-  const double offset = shape.is_signed ? 0 : is_max ? 122 : 45;
-  return [=, chance = 3 / shape.terms, last = shape.last_position](int64_t position, Random& random) {
+Fill extreme_fill(const FillFacts& facts) {
+  const bool is_max = facts.reduction.algorithm == Algorithm::max;
+  const double step = facts.wide ? 0x1p23 : facts.dst.is_integer() || facts.src.is_integer() ? 0.75 : 0x1p-4;
+  const double offset = facts.is_signed ? 0 : is_max ? 122 : 45;
+  return [=, chance = 3 / facts.terms, last = facts.last_position](int64_t position, Random& random) {
     double height = random.chance(chance) ? random.real(-64, 20) : random.real(-120, -64);
     if (static_cast<double>(position) == last) height = random.real(22, 40);
     return ((is_max ? height : -height) + offset) * step;
   };
 }
 
-Fill source_fill(const Reduction& reduction, Purpose purpose) {
+Fill reduction_source_fill(const Reduction& reduction, Purpose purpose) {
   const Algorithm algorithm = reduction.algorithm;
   if (purpose == Purpose::timing) {
     if (algorithm != Algorithm::mul) return timing_fill(reduction.src.type);
     // Other factors would send a long product through the subnormal numbers, which are slow.
     return [](int64_t, Random& random) { return std::exp(random.real(-0x1p-10, 0x1p-10)); };
   }
-  Shape shape{reduction};
-  shape.wide =
+  FillFacts facts{reduction};
+  facts.wide =
       purpose == Purpose::check && stays_integer(reduction) && reduction.src.type == s32 && reduction.dst.type == s32;
-  shape.terms = std::max(static_cast<double>(count_of(reduced_dims(reduction))), 1.0);
-  shape.last_position = static_cast<double>(count_of(reduction.src.dims) - 1);
+  facts.terms = std::max(static_cast<double>(count_of(reduced_dims(reduction))), 1.0);
+  facts.last_position = static_cast<double>(count_of(reduction.src.dims) - 1);
 
-  Fill fill = sum_fill(shape);
-  if (algorithm == Algorithm::mean && shape.dst.is_integer()) fill = integer_mean_fill(shape);
-  if (algorithm == Algorithm::mul) fill = product_fill(shape);
-  if (is_extreme(algorithm)) fill = extreme_fill(shape);
-  if (purpose != Purpose::check || shape.src.is_integer() || count_of(reduction.dst.dims) < many_results) return fill;
+  Fill fill = sum_fill(facts);
+  if (algorithm == Algorithm::mean && facts.dst.is_integer()) fill = integer_mean_fill(facts);
+  if (algorithm == Algorithm::mul) fill = product_fill(facts);
+  if (is_extreme(algorithm)) fill = extreme_fill(facts);
+  if (purpose != Purpose::check || facts.src.is_integer() || count_of(reduction.dst.dims) < many_results) return fill;
   // About one result in 32 meets a NaN or an infinity.
-  return [fill, chance = 1 / (32 * shape.terms)](int64_t position, Random& random) {
+  return [fill, chance = 1 / (32 * facts.terms)](int64_t position, Random& random) {
     if (!random.chance(chance)) return fill(position, random);
     return random.chance(0.5) ? NAN : HUGE_VAL * random.sign();
   };
 }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
+std::string_view why_invalid_reduction(const Case& bench_case, std::string_view /*engine*/) {
   if (!is_norm(algorithm_of(bench_case))) return "";
   if (is_integer_type_name(bench_case["sdt"])) return "a norm of integers";
   return parse_real(bench_case["p"]) < 1 ? "a norm with p below 1" : "";
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_reduction(const Case& bench_case, Purpose purpose) {
   const std::vector<Dims>& dims = bench_case.descriptor().tensors;
   Reduction reduction{.src = make_tensor(bench_case["sdt"], dims[0], bench_case["stag"]),
                       .dst = make_tensor(bench_case["ddt"], dims[1], bench_case["dtag"]),
@@ -156,7 +158,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   require_full_precision(bench_case);
   Problem problem;
   reduction.post_ops = add_outputs(problem, bench_case, purpose, reduction.dst);
-  problem.operands.push_back({Slot::src, reduction.src, source_fill(reduction, purpose)});
+  problem.operands.push_back({Slot::src, reduction.src, reduction_source_fill(reduction, purpose)});
   problem.description = reduction;
   return problem;
 }
@@ -242,7 +244,7 @@ Bounds reduce(const Terms& terms, const Reduction& reduction, double quantum) {
   }
 }
 
-std::vector<Bounds> oracle(const Inputs& inputs) {
+std::vector<Bounds> reduction_oracle(const Inputs& inputs) {
   const auto& reduction = std::get<Reduction>(inputs.problem().description);
   const Array& src = inputs[Slot::src];
   const double quantum = quantum_of(src.values);
@@ -267,13 +269,13 @@ Driver reduction_driver() {
                                           {"ddt", "f32", parse_type_name},
                                           {"stag", "abx", parse_tag},
                                           {"dtag", "any", parse_tag},
-                                          {"alg", "sum", parse_algorithm},
+                                          {"alg", "sum", parse_reduction_algorithm},
                                           {"p", "1", parse_number},
                                           {"eps", "0", parse_number}}),
           .csv_columns = "%sdt%,%ddt%,%stag%,%dtag%,%alg%",
-          .why_invalid = why_invalid,
-          .describe = describe,
-          .oracle = oracle};
+          .why_invalid = why_invalid_reduction,
+          .describe = describe_reduction,
+          .oracle = reduction_oracle};
 }
 
 }  // namespace kiln::bench

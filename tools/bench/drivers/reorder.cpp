@@ -38,7 +38,7 @@ double tie_of(const Format& format, Random& random) {
 }
 
 /// Ties, values that saturate, and full mantissas over many binades; in checks, every edge of every conversion too.
-Fill source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
+Fill reorder_source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
   if (purpose == Purpose::timing) return timing_fill(src_type);
   static constexpr auto edges = std::to_array<double>(
       {NAN,        HUGE_VAL,       0,       0.5,       127.5,       128.5,         255.5,  65504,   65519,
@@ -61,7 +61,7 @@ Fill source_fill(DataType src_type, DataType dst_type, Purpose purpose) {
   };
 }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
+std::string_view why_invalid_reorder(const Case& bench_case, std::string_view engine) {
   if (!bench_case.is_default("cross-engine")) {
     if (engine == "cpu") throw UsageError("--cross-engine needs --engine=gpu");
     return "a copy between engines, which in Kiln is not a reorder";
@@ -75,7 +75,7 @@ std::string_view why_invalid(const Case& bench_case, std::string_view engine) {
   return "";
 }
 
-uint32_t mask_of(const QuantizationEntry& entry, int /*rank*/) { return entry.mask; }
+uint32_t reorder_mask(const QuantizationEntry& entry, int /*rank*/) { return entry.mask; }
 
 void add_compensation(Problem& problem, Reorder& reorder, const std::string& flags, uint32_t withheld) {
   if (flags.empty()) return;
@@ -91,7 +91,7 @@ void add_compensation(Problem& problem, Reorder& reorder, const std::string& fla
   }
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_reorder(const Case& bench_case, Purpose purpose) {
   const Dims& dims = bench_case.descriptor().tensors[0];
   const Tensor src = make_tensor(bench_case["sdt"], dims, bench_case["stag"], bench_case.field("strides", 0));
   const Tensor dst = make_tensor(bench_case["ddt"], dims, bench_case["dtag"], bench_case.field("strides", 1));
@@ -103,9 +103,10 @@ Problem describe(const Case& bench_case, Purpose purpose) {
       throw Error(Error::Kind::unimplemented, "Kiln's reorder computes no scales");
   }
 
-  Problem problem{.operands = {{Slot::src, src, source_fill(src.type, dst.type, purpose)}}};
+  Problem problem{.operands = {{Slot::src, src, reorder_source_fill(src.type, dst.type, purpose)}}};
   const PostOps post_ops = add_outputs(problem, bench_case, purpose, dst, withheld);
-  const Quantization quantization = add_quantization(problem, bench_case, mask_of, {.src = withheld, .dst = withheld});
+  const Quantization quantization =
+      add_quantization(problem, bench_case, reorder_mask, {.src = withheld, .dst = withheld});
   Reorder reorder{.src = withhold_dims(src, withheld),
                   .dst = withhold_dims(dst, withheld),
                   .src_scales = quantization.src_scales,
@@ -119,7 +120,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   return problem;
 }
 
-std::vector<Bounds> oracle(const Inputs& inputs) {
+std::vector<Bounds> reorder_oracle(const Inputs& inputs) {
   const Problem& problem = inputs.problem();
   const auto& reorder = std::get<Reorder>(problem.description);
   const std::vector<double>& src = inputs[Slot::src].values;
@@ -153,9 +154,9 @@ Driver reorder_driver() {
                                           {"cross-engine", "none", parse_crossing}},
                                          {run_time_option()}),
           .csv_columns = "%sdt%,%ddt%,%stag%,%dtag%,%flags%",
-          .why_invalid = why_invalid,
-          .describe = describe,
-          .oracle = oracle};
+          .why_invalid = why_invalid_reorder,
+          .describe = describe_reorder,
+          .oracle = reorder_oracle};
 }
 
 }  // namespace kiln::bench

@@ -11,20 +11,18 @@
 namespace kiln::bench {
 namespace {
 
-using Algorithm = Softmax::Algorithm;
-
 // In the order of the enumeration.
-constexpr std::string_view algorithm_names = "softmax logsoftmax softmax_inf_as_zero";
+constexpr std::string_view softmax_algorithms = "softmax logsoftmax softmax_inf_as_zero";
 
-std::string parse_algorithm(std::string_view text) {
+std::string parse_softmax_algorithm(std::string_view text) {
   const std::string name = lower_case(text);
   if (name == "softmax_accurate") return "softmax";
   if (name == "softmax_log") return "logsoftmax";
-  return name == "softmax_accurate_inf_as_zero" ? "softmax_inf_as_zero" : parse_word(text, algorithm_names);
+  return name == "softmax_accurate_inf_as_zero" ? "softmax_inf_as_zero" : parse_word(text, softmax_algorithms);
 }
 
 /// Lines take these shapes in turn.
-enum class Shape : uint8_t {
+enum class LineShape : uint8_t {
   ends,    ///< Flat, but for the first and last elements, which weigh as much as the rest: dropping either shows.
   peak,    ///< One element has most of the weight, so an integer result is not 0.
   wide,    ///< Spans the exponential's range.
@@ -33,20 +31,21 @@ enum class Shape : uint8_t {
   count
 };
 
-double height_in(Shape shape, const Lines& lines, int64_t index, Random line, Random& random) {
+double height_in(LineShape shape, const Lines& lines, int64_t index, Random line, Random& random) {
   const auto length = static_cast<double>(lines.length);
   const double heavy = std::log(length);
   switch (shape) {
-    case Shape::ends: return random.real(-2, 0) + (index == 0 || index == lines.length - 1 ? heavy : 0);
-    case Shape::peak: return random.real(-4, 0) + (index == static_cast<int64_t>(line.below(length)) ? heavy + 3 : 0);
-    case Shape::wide: return random.chance(0.1) ? random.real(-110, 0) : random.real(-12, 0);
-    case Shape::masked: return index < static_cast<int64_t>(line.below(length)) ? -HUGE_VAL : random.real(-3, 0);
+    case LineShape::ends: return random.real(-2, 0) + (index == 0 || index == lines.length - 1 ? heavy : 0);
+    case LineShape::peak:
+      return random.real(-4, 0) + (index == static_cast<int64_t>(line.below(length)) ? heavy + 3 : 0);
+    case LineShape::wide: return random.chance(0.1) ? random.real(-110, 0) : random.real(-12, 0);
+    case LineShape::masked: return index < static_cast<int64_t>(line.below(length)) ? -HUGE_VAL : random.real(-3, 0);
     default: return random.real(-1, 0) + 12 * static_cast<double>(index) / length;
   }
 }
 
 /// Each line has a level of its own. At some exp(x) overflows, and at others a zero from beyond the line would win.
-Fill source_fill(const Tensor& src, int axis, Purpose purpose) {
+Fill softmax_source_fill(const Tensor& src, int axis, Purpose purpose) {
   if (purpose == Purpose::timing) {
     return is_integer(src.type) ? timing_fill(src.type) : [](int64_t, Random& random) { return random.real(-4, 4); };
   }
@@ -64,38 +63,43 @@ Fill source_fill(const Tensor& src, int axis, Purpose purpose) {
         return kind == 2 ? double{NAN} : HUGE_VAL;
     }
     const double level = format.is_signed() ? far * line.whole(-1, 1) : far;
-    const auto shape = static_cast<Shape>(number % static_cast<int>(Shape::count));
+    const auto shape = static_cast<LineShape>(number % static_cast<int>(LineShape::count));
     return level +
            std::max(height_in(shape, lines, index, line, random), is_check && !format.is_integer() ? -HUGE_VAL : -30);
   };
 }
 
-std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/) {
+std::string_view why_invalid_softmax(const Case& bench_case, std::string_view /*engine*/) {
   return why_not_in_place(bench_case, bench_case["sdt"], bench_case["ddt"], bench_case["stag"], bench_case["dtag"]);
 }
 
-Problem describe(const Case& bench_case, Purpose purpose) {
+Problem describe_softmax(const Case& bench_case, Purpose purpose) {
   require_forward(bench_case, "softmax");
   const Dims dims = source_dims(bench_case);
   const Tensor src = make_tensor(bench_case["sdt"], dims, bench_case["stag"], bench_case.field("strides", 0));
   const Tensor dst = make_tensor(bench_case["ddt"], dims, bench_case["dtag"], bench_case.field("strides", 1));
   const int axis = axis_of(bench_case);
   Problem problem;
-  const Ends ends = add_ends(problem, bench_case, purpose, {Slot::src, src, source_fill(src, axis, purpose)}, dst);
+  const Ends ends =
+      add_ends(problem, bench_case, purpose, {Slot::src, src, softmax_source_fill(src, axis, purpose)}, dst);
   const Quantization scales = add_scales(problem, bench_case, "src dst", ends);
-  problem.description = Softmax{
-      ends.src,          ends.dst,          axis,         enumerator<Algorithm>(bench_case["alg"], algorithm_names),
-      scales.src_scales, scales.dst_scales, ends.post_ops};
+  problem.description = Softmax{ends.src,
+                                ends.dst,
+                                axis,
+                                enumerator<Softmax::Algorithm>(bench_case["alg"], softmax_algorithms),
+                                scales.src_scales,
+                                scales.dst_scales,
+                                ends.post_ops};
   return problem;
 }
 
-std::vector<Bounds> softmax_of(std::span<const double> line, Algorithm algorithm, const Precision& precision) {
+std::vector<Bounds> softmax_of(std::span<const double> line, Softmax::Algorithm algorithm, const Precision& precision) {
   // The parts of a line may each have their own maximum at first.
   constexpr double factors = 2;
   const double top = *std::ranges::max_element(line);
   const bool has_nan = std::ranges::any_of(line, [](double x) { return std::isnan(x); });
   if (has_nan || std::isinf(top)) {
-    const bool gives_zeros = !has_nan && top < 0 && algorithm == Algorithm::softmax_or_zero;
+    const bool gives_zeros = !has_nan && top < 0 && algorithm == Softmax::Algorithm::softmax_or_zero;
     return {line.size(), exactly(gives_zeros ? 0 : NAN)};
   }
 
@@ -113,7 +117,7 @@ std::vector<Bounds> softmax_of(std::span<const double> line, Algorithm algorithm
   std::vector<Bounds> results;
   for (const double x : line) {
     const double difference = x - top;
-    if (algorithm == Algorithm::log_softmax) {
+    if (algorithm == Softmax::Algorithm::log_softmax) {
       // The logarithm is within 2 ULP, and there are two subtractions.
       const double log_sum = std::log(sum);
       results.push_back(around(difference - log_sum, sum_error + (5 * log_sum - 2 * difference) * unit));
@@ -131,7 +135,7 @@ std::vector<Bounds> softmax_of(std::span<const double> line, Algorithm algorithm
   return results;
 }
 
-std::vector<Bounds> oracle(const Inputs& inputs) {
+std::vector<Bounds> softmax_oracle(const Inputs& inputs) {
   const auto& softmax = std::get<Softmax>(inputs.problem().description);
   const Precision precision = precision_of(inputs.problem());
   const Array& src = inputs[Slot::src];
@@ -161,14 +165,14 @@ Driver softmax_driver() {
                                           {"stag", "abx", parse_tag},
                                           {"dtag", "any", parse_tag},
                                           strides_option("stag:dtag"),
-                                          {"alg", "softmax", parse_algorithm},
+                                          {"alg", "softmax", parse_softmax_algorithm},
                                           axis_option(),
                                           batch_option()},
                                          {in_place_option(), run_time_option()}),
           .csv_columns = "%dir%,%sdt%,%ddt%,%stag%,%dtag%,%alg%,%axis%",
-          .why_invalid = why_invalid,
-          .describe = describe,
-          .oracle = oracle};
+          .why_invalid = why_invalid_softmax,
+          .describe = describe_softmax,
+          .oracle = softmax_oracle};
 }
 
 }  // namespace kiln::bench

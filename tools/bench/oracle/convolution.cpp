@@ -20,7 +20,7 @@ namespace {
 constexpr double winograd_error = 0x1p-14;
 
 /// The source is batch x groups x inputs x pixels, the weights groups x outputs x inputs x taps.
-struct Sizes {
+struct ConvolutionSizes {
   int64_t batch, groups, inputs, outputs;
 };
 
@@ -36,7 +36,8 @@ class Patch {
   }
 
   /// `weights` is inputs x taps x `sizes.outputs`, of which this takes `width`.
-  void compute(const double* src, const double* weights, const Sizes& sizes, int64_t width, double* dst) const {
+  void compute(const double* src, const double* weights, const ConvolutionSizes& sizes, int64_t width,
+               double* dst) const {
     const int64_t plane = windows_.inputs;
     const int64_t filter = windows_.taps * sizes.outputs;
     std::array<double, most_pixels * most_outputs> all;
@@ -79,7 +80,7 @@ class Patch {
 
 /// The bare sums, batch x groups x outputs x pixels.
 std::vector<double> convolve(const std::vector<double>& src, const std::vector<double>& weights, const Windows& windows,
-                             const Sizes& sizes) {
+                             const ConvolutionSizes& sizes) {
   std::vector<double> dst(sizes.batch * sizes.groups * sizes.outputs * windows.outputs);
   if (src.empty()) return dst;
   const int64_t depth = sizes.inputs * windows.taps;
@@ -108,9 +109,10 @@ std::vector<double> convolve(const std::vector<double>& src, const std::vector<d
 double finite_size(double value) { return std::isfinite(value) ? std::abs(value) : 0; }
 
 /// Two bounds on the sum of |src * weights| over a window, neither of which costs a second convolution.
-class Reach {
+class WindowReach {
  public:
-  Reach(const std::vector<double>& src, const std::vector<double>& weights, const Windows& windows, const Sizes& sizes)
+  WindowReach(const std::vector<double>& src, const std::vector<double>& weights, const Windows& windows,
+              const ConvolutionSizes& sizes)
       : peaks_(sizes.groups * sizes.outputs), filter_squares_(peaks_.size()) {
     std::vector<double> src_peaks(sizes.groups * sizes.inputs);
     std::vector<double> pixel_squares(sizes.batch * sizes.groups * windows.inputs);
@@ -151,7 +153,7 @@ class Reach {
 
 /// How far the sums may be out, if each element of the source may be by its `radii`.
 std::vector<double> doubts_of(std::vector<double> radii, std::vector<double> weights, const Inputs& inputs,
-                              const Factor& src, const Windows& windows, const Sizes& sizes) {
+                              const Factor& src, const Windows& windows, const ConvolutionSizes& sizes) {
   if (src.has_inner_scales) {
     const Array& scales = inputs[Slot::src_scales];
     IndexMap::broadcast(src.elements->tensor.dims, scales.dims).for_each([&](int64_t position, int64_t offset) {
@@ -173,7 +175,7 @@ std::vector<Bounds> results_of_one(const Inputs& inputs, const std::vector<doubl
 
   const Dims& filters = convolution.weights.dims;
   const auto kernel = filters.end() - (std::ssize(dims) - 2);
-  const Sizes sizes{dims[0], dims[1] / kernel[-2], kernel[-1], kernel[-2]};
+  const ConvolutionSizes sizes{dims[0], dims[1] / kernel[-2], kernel[-1], kernel[-2]};
   const Windows windows(src_dims, dims, {kernel, filters.end()}, convolution.geometry, convolution.transposed);
   const Product product = *product_of(problem);
   const Summation summation(inputs, product);
@@ -181,7 +183,7 @@ std::vector<Bounds> results_of_one(const Inputs& inputs, const std::vector<doubl
   const std::vector<double> totals = convolve(summation.src.values, weights, windows, sizes);
   const std::vector<double> doubts =
       radii.empty() ? radii : doubts_of(radii, weights, inputs, product.src, windows, sizes);
-  const Reach reach(summation.src.values, weights, windows, sizes);
+  const WindowReach reach(summation.src.values, weights, windows, sizes);
   const Array* bias = inputs.find(Slot::bias);
 
 #pragma omp parallel for if (results.size() > 1 << 14)

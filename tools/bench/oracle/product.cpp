@@ -16,14 +16,14 @@ namespace {
 constexpr int64_t fp8_terms = 128;
 constexpr double fp8_resolution = 0x1p-13;
 
-struct Sizes {
+struct ProductSizes {
   int64_t rows;
   int64_t depth;
   int64_t columns;
 };
 
 /// One product of row-major matrices, in blocks that stay in cache.
-std::vector<double> multiply(const double* src, const double* weights, const Sizes& sizes) {
+std::vector<double> multiply(const double* src, const double* weights, const ProductSizes& sizes) {
   constexpr int64_t row_block = 16;
   constexpr int64_t column_block = 128;
   std::vector<double> dst(sizes.rows * sizes.columns);
@@ -48,9 +48,10 @@ std::vector<double> multiply(const double* src, const double* weights, const Siz
 }
 
 /// Two bounds on the sum over k of |src * weights|, neither of which costs a second product.
-class Reach {
+class ProductReach {
  public:
-  Reach(const double* src, const double* weights, const Sizes& sizes) : rows_(sizes.rows), columns_(sizes.columns) {
+  ProductReach(const double* src, const double* weights, const ProductSizes& sizes)
+      : rows_(sizes.rows), columns_(sizes.columns) {
     std::vector<double> src_peaks(sizes.depth);
     for (int64_t m = 0; m < sizes.rows; ++m) {
       for (int64_t k = 0; k < sizes.depth; ++k) take(src[m * sizes.depth + k], rows_[m], src_peaks[k]);
@@ -158,11 +159,11 @@ class Oracle {
   }
 
   void add(const Piece& piece, std::vector<Bounds>& results) const {
-    const Sizes sizes{piece.rows, product_.depth, dims_.back()};
+    const ProductSizes sizes{piece.rows, product_.depth, dims_.back()};
     const double* left = summation_.src.values.data() + piece.src_row * sizes.depth;
     const double* right = summation_.weights.values.data() + piece.matrix * sizes.depth * sizes.columns;
     const std::vector<double> totals = multiply(left, right, sizes);
-    const Reach reach(left, right, sizes);
+    const ProductReach reach(left, right, sizes);
 #pragma omp parallel for if (totals.size() > 1 << 14)
     for (int64_t m = 0; m < sizes.rows; ++m) {
       const int64_t row = piece.src_row + m;
