@@ -12,13 +12,18 @@ target_compile_options(kiln_test_settings INTERFACE $<$<CONFIG:Release>:-O1>)
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 if(support_sources)
   add_library(kiln_test_support OBJECT ${support_sources})
+  kiln_group_sources(kiln_test_support)
   target_link_libraries(kiln_test_support PRIVATE kiln_test_settings)
 endif()
+
+# One unit would be so long that the build waited for it.
+set(ops_tests_apart "/(attention|convolution|normalize|pooling|winograd)_" "/(cpu_formats|elementwise|eltwise|formats)_")
 
 foreach(floor IN LISTS kiln_floors ITEMS writer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${floor}/*.cpp)
   if(sources)
     add_executable(kiln_${floor}_tests ${sources})
+    kiln_group_sources(kiln_${floor}_tests ${${floor}_tests_apart})
     target_link_libraries(kiln_${floor}_tests PRIVATE kiln_test_settings)
     if(support_sources)
       target_link_libraries(kiln_${floor}_tests PRIVATE kiln_test_support)

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(kiln_bench_tests ${sources})
+kiln_group_sources(kiln_bench_tests)
 target_link_libraries(kiln_bench_tests PRIVATE kiln_bench GTest::gtest_main GTest::gmock)
 target_compile_definitions(kiln_bench_tests PRIVATE KILN_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
 # The work is done in kiln_bench, and assertion macros are slow to optimise.

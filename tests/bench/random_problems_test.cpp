@@ -14,7 +14,7 @@ using Generator = std::string (*)(uint64_t seed, int64_t work);
 /// The interpreter sits out problems with more work than this.
 constexpr int64_t most_interpreted = 20000;
 
-void check(const std::string& command) {
+void expect_right(const std::string& command) {
   const Transcript transcript = run_bench("--summary=no-impl+no-failures " + command);
   EXPECT_TRUE(transcript.is_right()) << "kiln-bench " << command << '\n' << transcript.out << transcript.err;
 }
@@ -27,7 +27,7 @@ void check_sample(Generator generator, int count, int64_t least, int64_t most) {
     const auto work = static_cast<int64_t>(std::exp(random.uniform(std::log(least), std::log(most))));
     std::string command = generator(random.bits(), work);
     command.insert(command.find(' '), work > most_interpreted ? " --impl=all --skip-impl=simple" : " --impl=all");
-    check(command);
+    expect_right(command);
   }
 }
 

@@ -122,8 +122,8 @@ std::vector<std::string> convolution_types(Command& command) {
 
 /// Scales and zero points, which may vary along the first `axes` of each tensor. A source's zero point may lie outside
 /// its type's range.
-void quantization(Command& command, const std::vector<std::string>& types, const std::array<size_t, 3>& axes,
-                  bool has_depthwise) {
+void convolution_quantization(Command& command, const std::vector<std::string>& types,
+                              const std::array<size_t, 3>& axes, bool has_depthwise) {
   kiln::Random& random = command.random;
   const auto entry = [&](const std::string& argument, size_t rank, const char* common, const char* type) {
     const int mask = random.one_in(4) ? command.mask(rank) : 0;
@@ -293,7 +293,8 @@ std::string random_convolution(uint64_t seed, int64_t work) {
   command.option("alg", is_winograd ? "wino" : !transposed && random.one_in(3) ? "auto" : "direct");
   if (random.one_in(10)) command.option("attr-fpmath", random.pick({"tf32", "bf16", "f16", "any"}));
   const bool has_depthwise = dst[1] > 0 && random.one_in(8);
-  quantization(command, types, {2, weights.size() - axes.size(), has_depthwise ? 2 : dst.size()}, has_depthwise);
+  convolution_quantization(command, types, {2, weights.size() - axes.size(), has_depthwise ? 2 : dst.size()},
+                           has_depthwise);
   if (has_depthwise) {
     dst = add_depthwise(command, dst, types[2]);
   } else {

@@ -13,16 +13,10 @@
 namespace kiln::bench {
 namespace {
 
-using testing::DoubleNear;
 using testing::Each;
 using testing::IsEmpty;
-using testing::Pointwise;
 
 using Values = std::vector<double>;
-
-void expect_values(const Trial& trial, const Values& values, Slot output = Slot::dst) {
-  EXPECT_THAT(trial.middles(output), Pointwise(DoubleNear(1e-4), values));
-}
 
 /// Whether the bounds of `right` exclude a number among the results of `wrong`.
 bool catches(const Trial& right, const Trial& wrong) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <numeric>
 #include <string>
@@ -50,5 +52,9 @@ class Trial {
   Problem problem_;
   std::vector<Array> arrays_;
 };
+
+inline void expect_values(const Trial& trial, const std::vector<double>& values, Slot output = Slot::dst) {
+  EXPECT_THAT(trial.middles(output), testing::Pointwise(testing::NanSensitiveDoubleNear(1e-4), values));
+}
 
 }  // namespace kiln::bench

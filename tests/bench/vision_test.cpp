@@ -12,13 +12,7 @@
 namespace kiln::bench {
 namespace {
 
-using testing::Pointwise;
-
 using Values = std::vector<double>;
-
-void expect_values(const Trial& trial, const Values& values) {
-  EXPECT_THAT(trial.middles(), Pointwise(testing::NanSensitiveDoubleNear(1e-4), values));
-}
 
 /// The case `text`, with these values for its source and weights.
 Trial trial_with(const std::string& text, const Values& src, const Values& weights = {}) {

@@ -16,7 +16,7 @@ namespace {
 using ir::Type;
 using Slot = ProgramMemory::Slot;
 
-constexpr int groups = 4;  // A whole block on every target.
+constexpr int block_of_groups = 4;  // A whole block on every target.
 constexpr std::array buffer_slots{Slot::floats,      Slot::scratch,      Slot::f32_results,
                                   Slot::f16_results, Slot::bf16_results, Slot::integer_results};
 
@@ -60,7 +60,7 @@ class GpuRandomPrograms : public GpuTest {
   ProgramMemory::Snapshot interpret(const ir::Program& program, uint64_t inputs, int group) {
     std::vector<int64_t> parameters = reset(inputs);
     for (const Slot slot : buffer_slots) parameters[slot] -= offset_of(group);
-    ir::Interpreter(program).run({.parameters = parameters.data(), .group = group, .groups = groups});
+    ir::Interpreter(program).run({.parameters = parameters.data(), .group = group, .groups = block_of_groups});
     return memory_.snapshot();
   }
 
@@ -68,12 +68,13 @@ class GpuRandomPrograms : public GpuTest {
     std::vector<int64_t> parameters = reset(inputs);
     std::map<Slot, Buffer> buffers;
     for (const Slot slot : buffer_slots) {
-      const Buffer& buffer = buffers.try_emplace(slot, GetParam(), offset_of(groups)).first->second;
-      for (int group = 0; group < groups; ++group) buffer.write(memory_.bytes(slot), stream(), offset_of(group));
+      const Buffer& buffer = buffers.try_emplace(slot, GetParam(), offset_of(block_of_groups)).first->second;
+      for (int group = 0; group < block_of_groups; ++group)
+        buffer.write(memory_.bytes(slot), stream(), offset_of(group));
       parameters[slot] = address_of(buffer.handle());
     }
-    kernel.launch(parameters.data(), groups, stream().handle());
-    for (int group = 0; group < groups; ++group) {
+    kernel.launch(parameters.data(), block_of_groups, stream().handle());
+    for (int group = 0; group < block_of_groups; ++group) {
       const ProgramMemory::Snapshot expected = interpret(kernel.program(), inputs, group);
       for (const auto& [slot, buffer] : buffers) buffer.read(memory_.bytes(slot), stream(), offset_of(group));
       const std::string difference = ProgramMemory::difference(expected, memory_.snapshot());

@@ -11,7 +11,7 @@ namespace kiln::tile {
 namespace {
 
 using ir::Op;
-using Words = std::vector<int32_t>;
+using SignedWords = std::vector<int32_t>;
 
 /// Applies the node to as many vectors of the input as it takes, and writes one.
 ir::Program lane_program(const Target& target, ir::Node node, std::initializer_list<Type> arguments) {
@@ -75,10 +75,10 @@ std::vector<ir::Program> programs_for(const Target& target) {
   return programs;
 }
 
-Words run(const ir::Program& program, Target target, BackEnd back_end, Words input) {
+SignedWords run(const ir::Program& program, Target target, BackEnd back_end, SignedWords input) {
   target.back_end = back_end;
   input.resize(1024);
-  Words output(512);
+  SignedWords output(512);
   const std::array parameters{address_of(input.data()), address_of(output.data())};
   CompiledKernel(program, target).run({parameters.data()});
   return output;
@@ -86,7 +86,7 @@ Words run(const ir::Program& program, Target target, BackEnd back_end, Words inp
 
 int32_t first_lane_of_dot(DataType a, DataType b, uint32_t left, uint32_t right, int32_t sum) {
   const Target& target = target_named("avx512_bf16");
-  Words input(48);
+  SignedWords input(48);
   std::tie(input[0], input[16], input[32]) = std::tuple(left, right, sum);
   return run(dot_program(target, {a, b, a == bf16 ? f32 : s32, 2, 1}), target, BackEnd::interpreter, input)[0];
 }
@@ -117,7 +117,7 @@ TEST(Products, TheHostsInstructionsAgreeWithTheInterpreter) {
         // Where the words are floats, none is a NaN, whose bits are the chip's to choose.
         const bool has_floats =
             count_of(program, Op::to_bf16) > 0 || std::ranges::count(program.nodes, bf16, &ir::Node::storage) > 0;
-        Words input(1024);
+        SignedWords input(1024);
         for (int32_t& word : input) word = static_cast<int32_t>(random.bits() & (has_floats ? 0xbfffbfff : 0xffffffff));
         ASSERT_EQ(run(program, target, target.back_end, input), run(program, target, BackEnd::interpreter, input))
             << target.name << '\n'

@@ -10,20 +10,12 @@
 #include "kiln/buffer.hpp"
 #include "support/formats.hpp"
 #include "support/guarded_pages.hpp"
+#include "support/tensors.hpp"
 
 namespace kiln {
 namespace {
 
 using Causal = Attention::Causal;
-
-void for_each_index(const Dims& dims, const std::function<void(const Dims&)>& visit) {
-  if (std::ranges::count(dims, 0) > 0) return;
-  Dims index(dims.size());
-  for (size_t axis = dims.size(); axis > 0;) {
-    visit(index);
-    for (axis = dims.size(); axis > 0 && ++index[axis - 1] == dims[axis - 1]; --axis) index[axis - 1] = 0;
-  }
-}
 
 Layout random_layout(const Dims& dims, Random& random) {
   if (random.one_in(2)) return random.one_in(3) ? Layout::tag("acbd") : Layout();

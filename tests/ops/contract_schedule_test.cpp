@@ -14,7 +14,7 @@
 namespace kiln::ops {
 namespace {
 
-Space product(int64_t m, int64_t k, int64_t n, const Layout& weights) {
+Space product_space(int64_t m, int64_t k, int64_t n, const Layout& weights) {
   Space space;
   const int rows = space.add_axis(Size::of(m, slot::dim(Role::dst, 0)), false, 'm');
   const int columns = space.add_axis(n, false, 'n');
@@ -32,7 +32,7 @@ void for_each_form(std::initializer_list<std::array<int64_t, 3>> sizes,
   for (const Target& target : known_targets().first(known_targets().size() - 1)) {
     for (const auto& [m, k, n] : sizes) {
       for (const Layout& weights : {Layout(), Layout::tag("ba"), packed_weights_layout({f32, {k, n}}, f32, target)}) {
-        const Space space = product(m, k, n, weights);
+        const Space space = product_space(m, k, n, weights);
         for (const ContractForm form : {ContractForm::dot, ContractForm::direct, ContractForm::packed}) {
           SCOPED_TRACE(fmt::format("{}, form {} of {}, weights {}", target.name, static_cast<int>(form),
                                    to_string(Dims{m, k, n}), to_string(weights)));

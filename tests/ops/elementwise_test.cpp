@@ -12,6 +12,7 @@
 #include "support/gpus.hpp"
 #include "support/guarded_pages.hpp"
 #include "support/plans.hpp"
+#include "support/tensors.hpp"
 
 namespace kiln {
 namespace {
@@ -26,17 +27,6 @@ using Operation = Binary::Operation;
 using Number = long double;
 using Numbers = std::vector<Number>;
 using Bytes = std::vector<std::byte>;
-
-/// In row-major order.
-void for_each_index(const Dims& dims, const std::function<void(const Dims&)>& visit) {
-  if (std::ranges::count(dims, 0) > 0) return;
-  for (Dims index(dims.size());;) {
-    visit(index);
-    auto axis = std::ssize(dims) - 1;
-    for (; axis >= 0 && ++index[axis] == dims[axis]; --axis) index[axis] = 0;
-    if (axis < 0) return;
-  }
-}
 
 /// A tensor and its memory.
 struct Data {
@@ -110,10 +100,6 @@ class Call {
   std::vector<std::unique_ptr<GuardedPages>> pages_;
   std::vector<std::vector<const void*>> lists_;
 };
-
-std::string describe(const Tensor& tensor) {
-  return fmt::format("{} {} {}", name_of(tensor.type), to_string(tensor.dims), to_string(tensor.layout));
-}
 
 /// Gaps must be as they were, and padding must be zero.
 testing::AssertionResult holds(const Data& got, const std::function<Number(const Dims&)>& formula) {

@@ -25,7 +25,7 @@ std::vector<Eltwise> every_function(float alpha, float beta) {
   return all;
 }
 
-std::string describe(const Eltwise& eltwise) {
+std::string describe_function(const Eltwise& eltwise) {
   return fmt::format("function {}, alpha {}, beta {}", static_cast<int>(eltwise.function), eltwise.alpha, eltwise.beta);
 }
 
@@ -79,7 +79,7 @@ TEST_P(EltwiseFunctions, FollowTheirDefinitions) {
     for (const Eltwise& eltwise : every_function(alpha, beta)) {
       const WorstError worst =
           worst_error(compile(eltwise), [&](double x) { return definition(eltwise, x); }, mixed_error, inputs);
-      EXPECT_LE(worst.error, 4e-7) << describe(eltwise) << ": " << worst;
+      EXPECT_LE(worst.error, 4e-7) << describe_function(eltwise) << ": " << worst;
     }
   }
 }
@@ -92,7 +92,7 @@ TEST_P(EltwiseFunctions, PropagateNanExceptToThePowerZero) {
       if (eltwise.function == Function::pow && beta == 0) {
         EXPECT_THAT(results, Each(alpha));
       } else {
-        EXPECT_THAT(results, Each(IsNan())) << describe(eltwise);
+        EXPECT_THAT(results, Each(IsNan())) << describe_function(eltwise);
       }
     }
   }
@@ -104,7 +104,7 @@ TEST_P(EltwiseFunctions, MakeNoNanInsideTheirDomains) {
   for (const float alpha : {0.0F, 1e-45F, -1e-30F, 1.0F, -1.0F, 3e38F}) {
     for (const Eltwise& eltwise : every_function(alpha, 2)) {
       if (eltwise.function == Function::log || eltwise.function == Function::sqrt) continue;
-      EXPECT_THAT(compile(eltwise)(inputs), Each(Not(IsNan()))) << describe(eltwise);
+      EXPECT_THAT(compile(eltwise)(inputs), Each(Not(IsNan()))) << describe_function(eltwise);
     }
   }
 }
@@ -120,7 +120,7 @@ TEST_P(EltwiseFunctions, RectifiersGoToZeroAndInfinity) {
                                                                {Function::swish, 1e-42F},
                                                                {Function::soft_relu, 2},
                                                                {Function::hardswish, 0.2F, 0.5F}}) {
-    EXPECT_THAT(at_infinities(eltwise), ElementsAre(0, INFINITY)) << describe(eltwise);
+    EXPECT_THAT(at_infinities(eltwise), ElementsAre(0, INFINITY)) << describe_function(eltwise);
   }
 }
 

@@ -14,6 +14,7 @@
 #include "support/guarded_pages.hpp"
 #include "support/paper_gpu.hpp"
 #include "support/plans.hpp"
+#include "support/tensors.hpp"
 
 namespace kiln {
 namespace {
@@ -105,10 +106,6 @@ testing::AssertionResult same_numbers(const Values& got, DataType type, const Va
                                                       got[at], name_of(type), converted(type, from[at]));
   }
   return testing::AssertionSuccess();
-}
-
-std::string describe(const Tensor& tensor) {
-  return fmt::format("{} {} {}", name_of(tensor.type), to_string(tensor.dims), to_string(tensor.layout));
 }
 
 /// Bytes on a device. On the CPU, one end of them touches a page that faults.

@@ -15,13 +15,13 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-Matmul product(DataType type, int64_t m, int64_t k, int64_t n, std::string_view weights_tag = "ba") {
+Matmul product_in(DataType type, int64_t m, int64_t k, int64_t n, std::string_view weights_tag = "ba") {
   return {.src = {type, {m, k}}, .weights = {type, {k, n}, Layout::tag(weights_tag)}, .dst = {type, {m, n}}};
 }
 
 /// bf16 by packed weights of `type`, with a scale for each 128 of a column.
 Matmul weight_only(DataType type, int64_t m, int64_t k, int64_t n) {
-  Matmul matmul = product(bf16, m, k, n);
+  Matmul matmul = product_in(bf16, m, k, n);
   matmul.weights = {type, {k, n}, Layout::any()};
   matmul.quantization.weights_scales = {{bf16, {k / 128, n}}, {128, 1}};
   return matmul;
@@ -61,25 +61,25 @@ class GpuPlans : public testing::Test {
 };
 
 TEST_F(GpuPlans, EachTargetTakesItsBestMainLoop) {
-  EXPECT_THAT(launches(hopper, product(bf16, 2048, 512, 2048)), ElementsAre("kiln_pipeline"));
-  EXPECT_THAT(launches(hopper, product(f16, 1, 512, 8192)), ElementsAre("kiln_pipeline"));
-  EXPECT_THAT(launches(hopper, product(f32, 2048, 512, 2048)), ElementsAre("kiln_staged"));
-  EXPECT_THAT(launches(ampere, product(bf16, 2048, 512, 2048)), ElementsAre("kiln_staged"));
-  EXPECT_THAT(launches(ampere, product(bf16, 8, 256, 32768)), ElementsAre("kiln_tensor"));
-  EXPECT_THAT(launches(opencl, product(bf16, 1, 512, 32768)), ElementsAre("kiln_direct"));
+  EXPECT_THAT(launches(hopper, product_in(bf16, 2048, 512, 2048)), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product_in(f16, 1, 512, 8192)), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product_in(f32, 2048, 512, 2048)), ElementsAre("kiln_staged"));
+  EXPECT_THAT(launches(ampere, product_in(bf16, 2048, 512, 2048)), ElementsAre("kiln_staged"));
+  EXPECT_THAT(launches(ampere, product_in(bf16, 8, 256, 32768)), ElementsAre("kiln_tensor"));
+  EXPECT_THAT(launches(opencl, product_in(bf16, 1, 512, 32768)), ElementsAre("kiln_direct"));
 }
 
 TEST_F(GpuPlans, OnlyOperandsThatTheCopyEngineCannotAddressAreCopied) {
-  EXPECT_THAT(launches(hopper, product(bf16, 1000, 512, 1003, "ba")), ElementsAre("kiln_pipeline"));
-  EXPECT_THAT(launches(hopper, product(bf16, 1000, 512, 1003, "ab")), ElementsAre("kiln_align", "kiln_pipeline"));
-  EXPECT_THAT(launches(hopper, product(bf16, 1000, 511, 1003, "ba")),
+  EXPECT_THAT(launches(hopper, product_in(bf16, 1000, 512, 1003, "ba")), ElementsAre("kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product_in(bf16, 1000, 512, 1003, "ab")), ElementsAre("kiln_align", "kiln_pipeline"));
+  EXPECT_THAT(launches(hopper, product_in(bf16, 1000, 511, 1003, "ba")),
               ElementsAre("kiln_align", "kiln_align", "kiln_pipeline"));
-  EXPECT_EQ(make_plan(product(bf16, 4, 511, 1003), Device(hopper)).name(), "jit:tensor:sm_90a");
+  EXPECT_EQ(make_plan(product_in(bf16, 4, 511, 1003), Device(hopper)).name(), "jit:tensor:sm_90a");
 }
 
 TEST_F(GpuPlans, ACopyIsNeverMuchLargerThanItsOperand) {
   for (const int64_t depth : {1, 3, 5, 65, 129}) {
-    const Plan plan = make_plan(product(bf16, 1 << 20, depth, 64, "ab"), Device(hopper));
+    const Plan plan = make_plan(product_in(bf16, 1 << 20, depth, 64, "ab"), Device(hopper));
     EXPECT_LE(plan.scratch_bytes(), 2 * plan.tensor(Role::src).bytes()) << depth;
   }
   const Tensor repeated{bf16, {64, 511, 1001}, Layout::strided({0, 1001, 1})};
@@ -92,7 +92,7 @@ TEST_F(GpuPlans, ACopyIsNeverMuchLargerThanItsOperand) {
 
 TEST_F(GpuPlans, BoxesOfBytesStartAtMultiplesOf16) {
   for (const int64_t columns : {800, 1088, 4096, 4480}) {
-    Matmul matmul = product(bf16, 4096, 1024, columns);
+    Matmul matmul = product_in(bf16, 4096, 1024, columns);
     matmul.dst.type = u8;
     EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_pipeline"));  // Tracing it checks each box.
   }
@@ -100,7 +100,7 @@ TEST_F(GpuPlans, BoxesOfBytesStartAtMultiplesOf16) {
 
 TEST_F(GpuPlans, FewResultsOfALongDepthAreSummedInParts) {
   for (PaperGpu* gpu : {&hopper, &ampere, &opencl}) {
-    const Plan plan = make_plan(product(bf16, 64, 1 << 18, 64), Device(*gpu));
+    const Plan plan = make_plan(product_in(bf16, 64, 1 << 18, 64), Device(*gpu));
     EXPECT_THAT(launches(*gpu, plan), testing::Contains("kiln_sum_parts"));
     // The parts are small beside the operands.
     EXPECT_LT(plan.scratch_bytes(), plan.tensor(Role::src).bytes() / 2);
@@ -108,25 +108,25 @@ TEST_F(GpuPlans, FewResultsOfALongDepthAreSummedInParts) {
 }
 
 TEST_F(GpuPlans, EveryRunTimeRowCountLaunchesOneKernel) {
-  const Plan plan = make_plan(product(bf16, run_time, 512, 1024), Device(ampere));
+  const Plan plan = make_plan(product_in(bf16, run_time, 512, 1024), Device(ampere));
   for (const int64_t rows : {1, 16}) EXPECT_THAT(launches(ampere, plan, {rows, 512}), ElementsAre("kiln_tensor"));
   for (const int64_t rows : {17, 256, 257, 4096, 4097, 1 << 30}) {
     EXPECT_THAT(launches(ampere, plan, {rows, 512}), ElementsAre("kiln_staged")) << rows;
   }
   EXPECT_THAT(launches(ampere, plan, {0, 512}), ElementsAre());
-  EXPECT_THAT(launches(hopper, make_plan(product(bf16, run_time, 512, 1024), Device(hopper)), {300, 512}),
+  EXPECT_THAT(launches(hopper, make_plan(product_in(bf16, run_time, 512, 1024), Device(hopper)), {300, 512}),
               ElementsAre("kiln_pipeline"));
 }
 
 TEST_F(GpuPlans, AnUnalignedBufferKeepsTheCopyEngineOut) {
-  const Plan plan = make_plan(product(bf16, 512, 256, 512), Device(hopper));
+  const Plan plan = make_plan(product_in(bf16, 512, 256, 512), Device(hopper));
   EXPECT_THAT(launches(hopper, plan, {}, 2), ElementsAre("kiln_staged"));
 }
 
 TEST_F(GpuPlans, APipelineFitsSharedMemoryAtAnyShape) {
   for (const int64_t rows : {1, 20, 64, 100, 5000}) {
     for (const int64_t columns : {8, 200, 9000})
-      make_plan(product(f16, rows, 64, columns, rows % 20 == 0 ? "ab" : "ba"), Device(hopper));
+      make_plan(product_in(f16, rows, 64, columns, rows % 20 == 0 ? "ab" : "ba"), Device(hopper));
   }
   EXPECT_THAT(hopper.compiled, Each(testing::Field(&codegen::Source::shared_bytes,
                                                    testing::Le(hopper.description().target.shared_bytes))));
@@ -134,10 +134,10 @@ TEST_F(GpuPlans, APipelineFitsSharedMemoryAtAnyShape) {
 }
 
 TEST_F(GpuPlans, TensorCoresTakeBytesAndWhatTheMathsModeNarrows) {
-  EXPECT_THAT(listing(hopper, product(s8, 512, 512, 512)), HasSubstr("k32.s32.s8.s8 {"));
-  EXPECT_THAT(listing(ampere, product(u8, 64, 128, 64)), HasSubstr("m16n8k32.row.col.s32.u8.u8.s32"));
-  EXPECT_THAT(listing(ampere, product(f8_e4m3, 64, 64, 64)), HasSubstr("m16n8k16.row.col.f32.bf16.bf16.f32"));
-  Matmul matmul = product(f32, 256, 64, 256);
+  EXPECT_THAT(listing(hopper, product_in(s8, 512, 512, 512)), HasSubstr("k32.s32.s8.s8 {"));
+  EXPECT_THAT(listing(ampere, product_in(u8, 64, 128, 64)), HasSubstr("m16n8k32.row.col.s32.u8.u8.s32"));
+  EXPECT_THAT(listing(ampere, product_in(f8_e4m3, 64, 64, 64)), HasSubstr("m16n8k16.row.col.f32.bf16.bf16.f32"));
+  Matmul matmul = product_in(f32, 256, 64, 256);
   EXPECT_THAT(listing(hopper, matmul), Not(HasSubstr("mma")));
   matmul.numerics.math = MathMode::tf32;
   EXPECT_THAT(listing(hopper, matmul), HasSubstr("k8.f32.tf32.tf32 {"));
@@ -147,7 +147,7 @@ TEST_F(GpuPlans, TensorCoresTakeBytesAndWhatTheMathsModeNarrows) {
 
 TEST_F(GpuPlans, SumsOfFp8StartAgainAtEachStageUnlessTheyAreRelaxed) {
   const auto starts_again = HasSubstr(", 0, 1, 1;");
-  Matmul matmul = product(f8_e4m3, 512, 512, 512);
+  Matmul matmul = product_in(f8_e4m3, 512, 512, 512);
   matmul.dst.type = f32;
   EXPECT_THAT(listing(hopper, matmul), AllOf(HasSubstr("k32.f32.e4m3.e4m3 {"), starts_again));
   matmul.numerics.accumulation = Accumulation::relaxed;
@@ -155,7 +155,7 @@ TEST_F(GpuPlans, SumsOfFp8StartAgainAtEachStageUnlessTheyAreRelaxed) {
 }
 
 TEST_F(GpuPlans, BytesKeepTheirTensorCoresWithZeroPointsOrScalesInLongGroups) {
-  Matmul matmul = product(s8, 2048, 256, 2048);
+  Matmul matmul = product_in(s8, 2048, 256, 2048);
   matmul.quantization.src_zero_points = Coefficients{{s32}};
   EXPECT_THAT(launches(hopper, matmul), ElementsAre("kiln_sum_lines", "kiln_pipeline"));
   matmul.quantization = {.src_scales = Coefficients{{f32, {2048, 2}}, {1, 128}},
@@ -179,7 +179,7 @@ TEST_F(GpuPlans, SmallWeightsAreUnpackedForFewRowsAndConvertedForMany) {
 }
 
 TEST_F(GpuPlans, ADecliningKernelSaysWhy) {
-  const std::vector<Candidate> candidates = implementations(product(bf16, 8, 64, 64), Device(ampere));
+  const std::vector<Candidate> candidates = implementations(product_in(bf16, 8, 64, 64), Device(ampere));
   EXPECT_THAT(candidates[0].why_not(), HasSubstr("sm_80 has no asynchronous pipeline"));
   EXPECT_THAT(candidates[1].why_not(), HasSubstr("too few rows or columns"));
   EXPECT_THAT(candidates.back().why_not(), HasSubstr("only on the CPU"));

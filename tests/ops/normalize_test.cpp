@@ -22,7 +22,7 @@ using Kind = Normalization::Kind;
 
 /// Visits the row-major number and the index of each element.
 template <class Visit>
-void for_each_index(const Dims& dims, const Visit& visit) {
+void for_each_element(const Dims& dims, const Visit& visit) {
   Dims index(dims.size());
   for (int64_t at = 0, count = Tensor{f32, dims}.elements(); at < count; ++at) {
     visit(at, index);
@@ -63,13 +63,13 @@ Expected expected_of(const Normalization& norm, const Floats& src, const Floats&
   const int64_t lines = norm.statistics->elements();
   const double length = static_cast<double>(src.size()) / static_cast<double>(lines);
   Expected e{{}, std::vector<double>(lines), std::vector<double>(lines)};
-  for_each_index(dims, [&](int64_t at, const Dims& index) {
+  for_each_element(dims, [&](int64_t at, const Dims& index) {
     e.mean[line(at, index)] += norm.kind == Kind::rms ? 0 : src[at] / length;
   });
-  for_each_index(dims, [&](int64_t at, const Dims& index) {
+  for_each_element(dims, [&](int64_t at, const Dims& index) {
     e.variance[line(at, index)] += std::pow(src[at] - e.mean[line(at, index)], 2) / length;
   });
-  for_each_index(dims, [&](int64_t at, const Dims& index) {
+  for_each_element(dims, [&](int64_t at, const Dims& index) {
     const double weight = channels[norm.kind <= Kind::rms ? index.back() : index[1]];
     e.dst.push_back(
         (src[at] - e.mean[line(at, index)]) / std::sqrt(e.variance[line(at, index)] + norm.epsilon) * weight + weight);
@@ -179,7 +179,7 @@ class Normalize : public testing::TestWithParam<Device> {
     const Floats channels = noise(src.elements(), 2);
     const Expected expected = expected_of(description, values, channels);
     Floats stored(src.bytes() / 4);
-    for_each_index(src.dims, [&](int64_t at, const Dims& index) { stored[src.offset(index)] = values[at]; });
+    for_each_element(src.dims, [&](int64_t at, const Dims& index) { stored[src.offset(index)] = values[at]; });
 
     for (const Plan& plan : plans(description)) {
       SCOPED_TRACE(fmt::format("{} of {} {}", plan.name(), to_string(src.dims), to_string(src.layout)));
@@ -194,7 +194,7 @@ class Normalize : public testing::TestWithParam<Device> {
                 .variance = buffers[4].handle(),
                 .stream = stream_.handle()});
       std::vector<double> wanted(dst.bytes() / 4);  // Padding is zero.
-      for_each_index(src.dims, [&](int64_t at, const Dims& index) { wanted[dst.offset(index)] = expected.dst[at]; });
+      for_each_element(src.dims, [&](int64_t at, const Dims& index) { wanted[dst.offset(index)] = expected.dst[at]; });
       // A norm's error follows its mean over its deviation, which is up to 5 here.
       expect_near(values_of(buffers[2]), wanted, expected.mean.empty() ? 0 : 5);
       expect_near(values_of(buffers[3]), expected.mean, 1);

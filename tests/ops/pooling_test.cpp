@@ -10,6 +10,7 @@
 #include "support/guarded_pages.hpp"
 #include "support/paper_gpu.hpp"
 #include "support/plans.hpp"
+#include "support/tensors.hpp"
 
 namespace kiln {
 namespace {
@@ -20,24 +21,14 @@ using enum LocalResponseNorm::Region;
 using testing::ElementsAre;
 using testing::IsNan;
 
-/// Visits each index of those dimensions, the last fastest.
-void for_each_index(const Dims& dims, const std::function<void(const Dims&)>& visit) {
-  if (std::ranges::count(dims, 0) > 0) return;
-  Dims index(dims.size());
-  for (size_t axis = 1; axis > 0;) {
-    visit(index);
-    for (axis = dims.size(); axis > 0 && ++index[axis - 1] == dims[axis - 1];) index[--axis] = 0;
-  }
-}
-
-struct Data {
+struct WholeNumbers {
   /// Small whole numbers, in the gaps too.
-  explicit Data(Tensor described, uint64_t seed = 1) : tensor(std::move(described)), bytes(tensor.bytes()) {
+  explicit WholeNumbers(Tensor described, uint64_t seed = 1) : tensor(std::move(described)), bytes(tensor.bytes()) {
     Random random(seed);
     for (int64_t element = 0; element < tensor.bytes() * 8 / size_in_bits(tensor.type); ++element)
       set_code(tensor.type, bytes, element, code_of(tensor.type, converted(tensor.type, random.between(-7, 7))));
   }
-  Data(Tensor described, const std::vector<double>& values) : Data(std::move(described)) {
+  WholeNumbers(Tensor described, const std::vector<double>& values) : WholeNumbers(std::move(described)) {
     for (int64_t element = 0; element < std::ssize(values); ++element)
       set_code(tensor.type, bytes, element, code_of(tensor.type, values[element]));
   }
@@ -51,11 +42,11 @@ struct Data {
 };
 
 /// Copies of data on a device. On the CPU each touches an unmapped page, at its end or at its start.
-class Memory {
+class DeviceCopies {
  public:
-  explicit Memory(const Device& device, bool at_end = true) : stream_(device), at_end_(at_end) {}
+  explicit DeviceCopies(const Device& device, bool at_end = true) : stream_(device), at_end_(at_end) {}
 
-  void* add(const Data& data) {
+  void* add(const WholeNumbers& data) {
     if (stream_.device().kind() != Device::Kind::cpu) {
       buffers_.emplace_back(stream_.device(), std::ssize(data.bytes)).write(data.bytes, stream_);
       return buffers_.back().handle();
@@ -66,7 +57,7 @@ class Memory {
     return start;
   }
 
-  Data run(const Plan& plan, Arguments arguments, Data dst) {
+  WholeNumbers run(const Plan& plan, Arguments arguments, WholeNumbers dst) {
     arguments.dst = add(dst);
     arguments.stream = stream_.handle();
     plan.run(arguments);
@@ -83,9 +74,9 @@ class Memory {
 };
 
 /// Each element is what `right` gives, to the error of f32; gaps are as they were, and padding is 0.
-void expect_elements(const Data& dst, const std::function<double(const Dims&)>& right) {
+void expect_elements(const WholeNumbers& dst, const std::function<double(const Dims&)>& right) {
   const DataType type = dst.tensor.type;
-  Data rest(dst.tensor);
+  WholeNumbers rest(dst.tensor);
   for (const Layout::Block& block : dst.tensor.layout.blocks()) {
     const int64_t channels = dst.tensor.dims[1];
     const int64_t padded = dst.tensor.elements() / channels * ((channels + block.size - 1) / block.size * block.size);
@@ -102,7 +93,7 @@ void expect_elements(const Data& dst, const std::function<double(const Dims&)>& 
   EXPECT_TRUE(rest.bytes == dst.bytes) << "gaps or padding are wrong";
 }
 
-double pooled(const Pooling& pooling, const Data& src, const Dims& at) {
+double pooled(const Pooling& pooling, const WholeNumbers& src, const Dims& at) {
   const Geometry& g = pooling.geometry;
   const DataType type = src.tensor.type;
   double top = !is_integer(type) ? -HUGE_VAL : is_signed(type) ? -largest_value(type) - 1 : 0;
@@ -124,7 +115,7 @@ double pooled(const Pooling& pooling, const Data& src, const Dims& at) {
   return pooling.algorithm == max ? top : sum / std::max(count, 1.0);
 }
 
-double resampled(const Resampling& resampling, const Data& src, Dims at, size_t axis = 2) {
+double resampled(const Resampling& resampling, const WholeNumbers& src, Dims at, size_t axis = 2) {
   if (axis == at.size()) return src[at];
   const int64_t length = src.tensor.dims[axis];
   const double position =
@@ -139,7 +130,7 @@ double resampled(const Resampling& resampling, const Data& src, Dims at, size_t 
   return first + (element(low + 1) - first) * (position - low);
 }
 
-double normalised(const LocalResponseNorm& norm, const Data& src, const Dims& at) {
+double normalised(const LocalResponseNorm& norm, const WholeNumbers& src, const Dims& at) {
   const int64_t reach = (norm.size - 1) / 2;
   const size_t first = norm.region == across_channels ? 1 : 2;
   const Dims window(norm.region == across_channels ? 1 : at.size() - 2, 2 * reach + 1);
@@ -155,7 +146,8 @@ double normalised(const LocalResponseNorm& norm, const Data& src, const Dims& at
   return src[at] * std::pow(norm.k + norm.alpha * sum / std::pow(norm.size, window.size()), -norm.beta);
 }
 
-double convolved(const Convolution& c, const Data& src, const Data& weights, double zero_point, const Dims& at) {
+double convolved(const Convolution& c, const WholeNumbers& src, const WholeNumbers& weights, double zero_point,
+                 const Dims& at) {
   const Geometry& g = c.geometry;
   const Dims& shape = weights.tensor.dims;
   double sum = 0;
@@ -241,9 +233,9 @@ class Stencils : public testing::TestWithParam<Device> {
 
   template <class Description>
   static std::vector<double> results(const Description& description, const std::vector<double>& values) {
-    Memory memory(GetParam());
-    const Data dst = memory.run(make_plan(description, GetParam()), {.src = memory.add({description.src, values})},
-                                Data(description.dst));
+    DeviceCopies memory(GetParam());
+    const WholeNumbers dst = memory.run(make_plan(description, GetParam()),
+                                        {.src = memory.add({description.src, values})}, WholeNumbers(description.dst));
     std::vector<double> all;
     for_each_index(dst.tensor.dims, [&](const Dims& index) { all.push_back(dst[index]); });
     return all;
@@ -260,13 +252,14 @@ class Stencils : public testing::TestWithParam<Device> {
 
   /// Sometimes with a run-time batch, and a post-op that adds a number for each channel.
   template <class Description, class Right>
-  static void check(Random& random, Description description, Memory& memory, Arguments arguments, const Right& right) {
+  static void check(Random& random, Description description, DeviceCopies& memory, Arguments arguments,
+                    const Right& right) {
     SCOPED_TRACE(text_of(description.src) + text_of(description.dst));
-    const Data src(description.src, 2);
-    const Data dst(description.dst);
+    const WholeNumbers src(description.src, 2);
+    const WholeNumbers dst(description.dst);
     Dims one(dst.tensor.rank(), 1);
     one[1] = dst.tensor.dims[1];
-    const Data addend({f32, one}, 3);
+    const WholeNumbers addend({f32, one}, 3);
     const std::array<const void*, 1> inputs{memory.add(addend)};
     if (random.one_in(3)) {
       description.post_ops = {add(addend.tensor)};
@@ -297,8 +290,9 @@ TEST_P(Stencils, RandomPoolingsFollowTheDefinition) {
     pooling.dst = random_result(random, random.one_in(4) ? random_type(random) : pooling.src.type, dst_dims(pooling),
                                 pooling.src);
     SCOPED_TRACE("kernel " + to_string(pooling.kernel) + ", " + text_of(pooling.geometry));
-    Memory memory(GetParam(), random.one_in(2));
-    check(random, pooling, memory, {}, [&](const Data& src, const Dims& at) { return pooled(pooling, src, at); });
+    DeviceCopies memory(GetParam(), random.one_in(2));
+    check(random, pooling, memory, {},
+          [&](const WholeNumbers& src, const Dims& at) { return pooled(pooling, src, at); });
   });
 }
 
@@ -312,9 +306,9 @@ TEST_P(Stencils, RandomResamplingsFollowTheDefinition) {
           random.pick<int64_t>({length, 2 * length, (length + 1) / 2, random.between(1, dims.size() == 5 ? 12 : 50)});
     resampling.dst =
         random_result(random, random.one_in(4) ? random_type(random) : resampling.src.type, dims, resampling.src);
-    Memory memory(GetParam(), random.one_in(2));
+    DeviceCopies memory(GetParam(), random.one_in(2));
     check(random, resampling, memory, {},
-          [&](const Data& src, const Dims& at) { return resampled(resampling, src, at); });
+          [&](const WholeNumbers& src, const Dims& at) { return resampled(resampling, src, at); });
   });
 }
 
@@ -330,8 +324,8 @@ TEST_P(Stencils, RandomNormsFollowTheDefinition) {
                                  .alpha = random.pick({1e-4F, 3.0F}),
                                  .beta = random.pick({0.75F, 0.75F, 0.5F, 1.3F}),
                                  .k = random.pick({1.0F, 2.5F})};
-    Memory memory(GetParam(), random.one_in(2));
-    check(random, norm, memory, {}, [&](const Data& x, const Dims& at) { return normalised(norm, x, at); });
+    DeviceCopies memory(GetParam(), random.one_in(2));
+    check(random, norm, memory, {}, [&](const WholeNumbers& x, const Dims& at) { return normalised(norm, x, at); });
   });
 }
 
@@ -351,8 +345,8 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
     c.dst = random_result(random, is_integer(type) ? s32 : type, dst_dims(c), c.src, is_single);
     SCOPED_TRACE(text_of(c.weights) + text_of(c.geometry) + (c.transposed ? ", transposed" : ""));
 
-    Memory memory(GetParam(), random.one_in(2));
-    const Data weights(c.weights, 4);
+    DeviceCopies memory(GetParam(), random.one_in(2));
+    const WholeNumbers weights(c.weights, 4);
     Arguments arguments{.weights = memory.add(weights)};
     // The largest does not fit in the 16 bits of a dot's operands.
     const double zero_point = is_integer(type) ? random.pick({0, 0, 5, -200, 40000}) : 0;
@@ -361,7 +355,7 @@ TEST_P(Stencils, RandomDepthwiseConvolutionsFollowTheDefinition) {
       arguments.src_zero_points = memory.add({{s32, {}}, std::vector{zero_point}});
     }
     check(random, c, memory, arguments,
-          [&](const Data& src, const Dims& at) { return convolved(c, src, weights, zero_point, at); });
+          [&](const WholeNumbers& src, const Dims& at) { return convolved(c, src, weights, zero_point, at); });
   });
 }
 
@@ -369,11 +363,11 @@ TEST_P(Stencils, OneZeroPointServesAllTheTapsOfALoneResult) {
   if (is_slow()) GTEST_SKIP() << "only in the full tests";
   Convolution c{{u8, {1, 2, 3}}, {s8, {2, 1, 1, 3}}, {}, {s32, {1, 2, 1}}};
   c.quantization.src_zero_points = Coefficients{.tensor = {s32, {1, 1, 1}}};
-  Memory memory(GetParam());
+  DeviceCopies memory(GetParam());
   const Arguments arguments{.src = memory.add({c.src, {1, 2, 3, 4, 5, 6}}),
                             .weights = memory.add({c.weights, {1, 1, 1, 1, 0, -2}}),
                             .src_zero_points = memory.add({{s32, {}}, std::vector{3.0}})};
-  expect_elements(memory.run(make_plan(c, GetParam()), arguments, Data(c.dst)),
+  expect_elements(memory.run(make_plan(c, GetParam()), arguments, WholeNumbers(c.dst)),
                   [](const Dims& at) { return at[1] == 0 ? -3 : -5; });
 }
 

@@ -12,9 +12,6 @@ using testing::ElementsAre;
 using testing::FloatEq;
 using testing::IsNan;
 
-constexpr int32_t highest = std::numeric_limits<int32_t>::max();
-constexpr int32_t lowest = std::numeric_limits<int32_t>::min();
-
 TEST(Reduction, EachAlgorithmFollowsItsFormula) {
   const Floats src{3, -4, 1, 0, 0, 0.5};
   const auto expect = [&](Reduction::Algorithm algorithm, float p, float first, float second) {
@@ -35,7 +32,7 @@ TEST(Reduction, EachAlgorithmFollowsItsFormula) {
 TEST(Reduction, AHugeIntegerSumThatCancelsIsExact) {
   std::vector<int32_t> src(1 << 22, 2147450000);
   for (size_t at = src.size() / 2; at < src.size(); at += 2)
-    std::tie(src[at], src[at + 1]) = std::pair(lowest, -2147416352);
+    std::tie(src[at], src[at + 1]) = std::pair(lowest_s32, -2147416352);
   src[5] -= 12345;
   const auto to = [](DataType type) { return Reduction{{s32, {1 << 22}}, {type, {1}}}; };
   expect_result<int32_t>(to(s32), {.src = src.data()}, ElementsAre(-12345), {.filter = is_fast});
@@ -58,7 +55,7 @@ TEST(Reduction, AnEmptyAxisGivesTheIdentityAndNeedsNoSource) {
 
 TEST(Reduction, TheMaximumOfNoIntegersIsTheDestinationsLowestValue) {
   expect_result(Reduction{{u8, {0, 5}}, {f32, {1, 1}}, max}, {}, ElementsAre(-infinity));
-  expect_result<int32_t>(Reduction{{u8, {0, 5}}, {s32, {1, 1}}, max}, {}, ElementsAre(lowest));
+  expect_result<int32_t>(Reduction{{u8, {0, 5}}, {s32, {1, 1}}, max}, {}, ElementsAre(lowest_s32));
 }
 
 TEST(Reduction, SumsManyRowsOfEveryShortLength) {
@@ -107,10 +104,10 @@ TEST(Reduction, TheMeanOfFiftyMillionRowsKeepsItsAccuracy) {
 }
 
 TEST(Reduction, IntegerSumsAreExactBeyondF32AndSaturateBeyondS32) {
-  const std::vector<int32_t> src{1 << 30, 1,       2,       highest, highest, -highest,
-                                 highest, highest, highest, lowest,  lowest,  -1};
+  const std::vector<int32_t> src{1 << 30,     1,           2,           highest_s32, highest_s32, -highest_s32,
+                                 highest_s32, highest_s32, highest_s32, lowest_s32,  lowest_s32,  -1};
   expect_result<int32_t>(Reduction{{s32, {4, 3}}, {s32, {4, 1}}}, {.src = src.data()},
-                         ElementsAre((1 << 30) + 3, highest, highest, lowest));
+                         ElementsAre((1 << 30) + 3, highest_s32, highest_s32, lowest_s32));
   expect_result(Reduction{{s32, {4, 3}}, {f32, {4, 1}}}, {.src = src.data()},
                 ElementsAre(0x1p30, 0x1p31, 0x3p31, -0x1p32));
 }
@@ -127,7 +124,7 @@ TEST(Reduction, ASumOfBytesMayPassS32) {
 TEST(Reduction, IntegerProductsAreExactOrSaturate) {
   const std::vector<int8_t> src{127, 127, 127, 127, 7, -128, 127, 127, 127, 127, 64, 64, 64, 64, 64};
   expect_result<int32_t>(Reduction{{s8, {3, 5}}, {s32, {3, 1}}, Reduction::Algorithm::mul}, {.src = src.data()},
-                         ElementsAre(127 * 127 * 127 * 127 * 7, lowest, 1 << 30));
+                         ElementsAre(127 * 127 * 127 * 127 * 7, lowest_s32, 1 << 30));
 }
 
 TEST(Reduction, AProductThatOverflowsBeforeItMeetsZeroIsZero) {

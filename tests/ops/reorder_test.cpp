@@ -11,9 +11,6 @@ namespace {
 using testing::ElementsAre;
 using testing::ElementsAreArray;
 
-constexpr int32_t highest = std::numeric_limits<int32_t>::max();
-constexpr int32_t lowest = std::numeric_limits<int32_t>::min();
-
 TEST(Reorder, BlocksAnAxisAndZeroesItsPadding) {
   const Floats src{1, 2, 3, 4, 5, 6};
   expect_result(Reorder{{f32, {3, 2}}, {f32, {3, 2}, Layout::tag("Ab2a")}}, {.src = src.data()},
@@ -34,7 +31,7 @@ TEST(Reorder, LeavesTheGapsBetweenInterleavedStridesUntouched) {
 
 TEST(Reorder, RoundsALargeIntegerOnce) {
   // 2^24 + 2^16 is halfway between two bf16 values, and f32 cannot tell its neighbours from it.
-  const std::vector<int32_t> src{16842753, 16842752, -16842753, 257, lowest};
+  const std::vector<int32_t> src{16842753, 16842752, -16842753, 257, lowest_s32};
   expect_result<uint16_t>(Reorder{{s32, {5}}, {bf16, {5}}}, {.src = src.data()},
                           ElementsAre(0x4b81, 0x4b80, 0xcb81, 0x4380, 0xcf00));
   const int32_t zero_point = 16842752;
@@ -47,7 +44,7 @@ TEST(Reorder, RoundsTiesToEvenSaturatesAndTurnsNanIntoZero) {
   const auto to = [](DataType type) { return Reorder{{f32, {8}}, {type, {8}}}; };
   expect_result<int8_t>(to(s8), {.src = src.data()}, ElementsAre(0, 2, -2, 127, -128, 127, -128, 0));
   expect_result<uint8_t>(to(u8), {.src = src.data()}, ElementsAre(0, 2, 0, 255, 0, 255, 0, 0));
-  expect_result<int32_t>(to(s32), {.src = src.data()}, ElementsAre(0, 2, -2, 300, -300, highest, lowest, 0));
+  expect_result<int32_t>(to(s32), {.src = src.data()}, ElementsAre(0, 2, -2, 300, -300, highest_s32, lowest_s32, 0));
 }
 
 TEST(Reorder, KeepsEveryBitWhenTheTypeStaysTheSame) {
@@ -63,7 +60,7 @@ TEST(Reorder, KeepsEveryBitWhenTheTypeStaysTheSame) {
 }
 
 TEST(Reorder, ShiftsLargeIntegersExactly) {
-  const std::vector<int32_t> src{(1 << 30) + 1, highest - 1, lowest};
+  const std::vector<int32_t> src{(1 << 30) + 1, highest_s32 - 1, lowest_s32};
   const int32_t from = 4;
   const int32_t to = 7;
   const Reorder shift{.src = {s32, {3}},
@@ -71,7 +68,7 @@ TEST(Reorder, ShiftsLargeIntegersExactly) {
                       .src_zero_points = Coefficients{{s32}},
                       .dst_zero_points = Coefficients{{s32}}};
   expect_result<int32_t>(shift, {.src = src.data(), .src_zero_points = &from, .dst_zero_points = &to},
-                         ElementsAre((1 << 30) + 4, highest, lowest + 3));
+                         ElementsAre((1 << 30) + 4, highest_s32, lowest_s32 + 3));
 }
 
 TEST(Reorder, AppliesScalesZeroPointsAndPostOpsInTheDocumentedOrder) {

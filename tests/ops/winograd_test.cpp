@@ -37,9 +37,9 @@ struct Case {
 };
 
 /// Noise in row-major order, and laid out between guard pages, against one of them.
-class Data {
+class GuardedNoise {
  public:
-  Data(Tensor tensor, int64_t batch, uint64_t seed, bool at_end)
+  GuardedNoise(Tensor tensor, int64_t batch, uint64_t seed, bool at_end)
       : tensor_(with_batch(std::move(tensor), batch)),
         plain_(noise(tensor_.elements(), seed)),
         pages_(tensor_.bytes() + 1) {
@@ -110,10 +110,10 @@ void check(const Case& c, bool interprets = false) {
   bool at_end = c.height % 2 == 0;
   for (const Plan& plan : all_plans(c.describe(), {.threads = c.threads, .filter = filter})) {
     at_end = !at_end;
-    const Data src(plan.tensor(Role::src), c.batch, 1, at_end);
-    const Data weights(plan.tensor(Role::weights), 0, 2, at_end);
-    const Data dst(plan.tensor(Role::dst), c.batch, 3, at_end);
-    const Data bias({f32, {c.groups * c.outputs}}, 0, 4, at_end);
+    const GuardedNoise src(plan.tensor(Role::src), c.batch, 1, at_end);
+    const GuardedNoise weights(plan.tensor(Role::weights), 0, 2, at_end);
+    const GuardedNoise dst(plan.tensor(Role::dst), c.batch, 3, at_end);
+    const GuardedNoise bias({f32, {c.groups * c.outputs}}, 0, 4, at_end);
     const GuardedPages scratch(plan.scratch_bytes());
     std::ranges::fill(scratch.bytes(), std::byte{0xFF});
     Arguments arguments{.src = src.data(), .weights = weights.data(), .bias = bias.data(), .dst = dst.data()};

@@ -17,6 +17,8 @@ using Floats = std::vector<float>;
 
 inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr int32_t highest_s32 = std::numeric_limits<int32_t>::max();
+inline constexpr int32_t lowest_s32 = std::numeric_limits<int32_t>::min();
 
 /// A plan for each implementation that applies and passes the filter.
 template <class Description>

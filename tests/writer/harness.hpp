@@ -239,6 +239,9 @@ class DeviceTest : public testing::TestWithParam<Device> {
   int compiled_ = 0;
 };
 
+/// Whole numbers from -3 to 3.
+inline double small(int row, int column) { return (row * 5 + column * 3) % 7 - 3; }
+
 #define KILN_TEST_ON_DEVICES(Suite) \
   INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(every_device()), name_of_instance)
 

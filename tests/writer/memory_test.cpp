@@ -10,10 +10,10 @@ namespace {
 using Tensors = DeviceTest;
 KILN_TEST_ON_DEVICES(Tensors);
 
-double numbered(int row, int column) { return 10 * row + column + 1; }
+double numbered_in_tens(int row, int column) { return 10 * row + column + 1; }
 
 TEST_P(Tensors, BordersFillOrClampAlongEachAxis) {
-  const Memory x(stream(), f32, tabulate({2, 2}, numbered));
+  const Memory x(stream(), f32, tabulate({2, 2}, numbered_in_tens));
   const Memory y(stream(), f32, Numbers(16));
   compile([] {
     const TensorView in = input("x", {f32, {2, 2}}).with_fill(-1);
@@ -161,7 +161,7 @@ TEST_P(Tensors, RandomWindowsLoadAndStoreWhatTheirBordersSay) {
                                name_of(tensor.type), to_string(tensor.dims), to_string(tensor.layout)));
       access.move(random);
       const Memory x(stream(), tensor.type, before, turn % 2 == 0 ? Memory::Guard::after : Memory::Guard::before);
-      const Memory seen(stream(), f32, tabulate(shape, numbered));
+      const Memory seen(stream(), f32, tabulate(shape, numbered_in_tens));
       const Memory rows(stream(), s32, access.rows);
       std::vector<Argument> arguments{{x.handle(), tensor.dims, tensor.layout.strides()}, seen.handle(), rows.handle()};
       for (const Access::Axis& axis : access.axes) arguments.emplace_back(axis.origin);
@@ -213,7 +213,7 @@ TEST_P(Tensors, ARowOfPositionsGathersFromAnInputWithARepeatingStride) {
 }
 
 TEST_P(Tensors, AMembersAccessesKeepTheirOrder) {
-  Numbers numbers = tabulate({1, 48}, numbered);
+  Numbers numbers = tabulate({1, 48}, numbered_in_tens);
   const Memory x(stream(), f32, numbers);
   compile([] {
     const TensorView view = output("x", {f32, {48}});
@@ -287,7 +287,7 @@ TEST_P(Tensors, ImagesOfEachTypeKeepTheBorderRules) {
   for (const DataType type : {f32, f16, s32, s8, u8}) {
     const Image x(device(), {type, {3, 8}});
     const Image y(device(), {type, {2, 12}});
-    x.write(bytes_of(type, tabulate({3, 8}, numbered)), stream());
+    x.write(bytes_of(type, tabulate({3, 8}, numbered_in_tens)), stream());
     const Kernel kernel = compile([&] {
       const TensorView in = input_image("x", {type, {run_time, run_time}}).with_fill(99).with_border(1, Border::clamp);
       const TensorView out = output_image("y", {type, {2, 12}});
@@ -308,7 +308,8 @@ TEST_P(Tensors, ImagesOfEachTypeKeepTheBorderRules) {
                      if (r < 0 || r >= 2 || c < 0 || c >= 12) return 5.0;
                      const int from = shift + 2 * r;
                      const double value =
-                         (from < 0 || from >= 3 ? 99 : numbered(from, std::clamp(shift - 1 + c, 0, 7))) * 3 - 10;
+                         (from < 0 || from >= 3 ? 99 : numbered_in_tens(from, std::clamp(shift - 1 + c, 0, 7))) * 3 -
+                         10;
                      return type == u8 ? std::clamp(value, 0.0, 255.0) : type == s8 ? std::min(value, 127.0) : value;
                    })))
           << name_of(type) << ", " << shift;

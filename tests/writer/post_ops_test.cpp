@@ -9,7 +9,6 @@ namespace {
 using CustomPostOps = DeviceTest;
 KILN_TEST_ON_DEVICES(CustomPostOps);
 
-double small(int row, int column) { return (row * 5 + column * 3) % 7 - 3; }
 double by_column(int, int column) { return column % 5 - 1; }
 double by_row(int row, int) { return row % 3 + 1; }
 

@@ -13,7 +13,6 @@ KILN_TEST_ON_DEVICES(Tiles);
 constexpr std::array widths{1, 3, 8, 33, 64};
 
 double numbered(int row, int column) { return 100 * row + column + 1; }
-double small(int row, int column) { return (row * 5 + column * 3) % 7 - 3; }
 double wrapped(int64_t number) { return static_cast<int32_t>(number); }
 
 Numbers mapped(Numbers numbers, const std::function<double(double)>& function) {

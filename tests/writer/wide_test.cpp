@@ -13,7 +13,7 @@ namespace kiln::tile {
 namespace {
 
 using Codes = std::vector<uint64_t>;
-using Tiles = std::vector<Tile>;
+using TileList = std::vector<Tile>;
 
 /// Not a whole number of vectors, nor of half ones.
 constexpr int columns = 1237;
@@ -84,7 +84,7 @@ class Wide : public DeviceTest {
   }
 
   /// Compares the bits of the tiles that `compute` makes of three operands with those that `wanted` lists.
-  void expect_results(DataType type, const Codes& given, const std::function<Tiles(Tile, Tile, Tile)>& compute,
+  void expect_results(DataType type, const Codes& given, const std::function<TileList(Tile, Tile, Tile)>& compute,
                       const std::function<Codes(uint64_t, uint64_t, uint64_t)>& wanted) {
     const int64_t rows = std::ssize(wanted(0, 0, 0));
     std::vector<bool> is_real(rows);
@@ -93,7 +93,7 @@ class Wide : public DeviceTest {
       const TensorView out = output("out", {s64, {rows, columns}});
       loop(columns / step + 1, [&](const Index& turn) {
         const Tile all = in.load({0, turn * step}, {3, step});
-        Tiles results = compute(all.row(0), all.row(1), all.row(2));
+        TileList results = compute(all.row(0), all.row(1), all.row(2));
         for (size_t row = 0; row < results.size(); ++row) {
           is_real.at(row) = results[row].type() == Type::f64;
           results[row] = is_real[row] ? bitcast(results[row]) : cast(results[row], s64);
@@ -118,7 +118,7 @@ class Wide : public DeviceTest {
   void expect_integers(DataType type) {
     expect_results(
         type, integer_operands(),
-        [](const Tile& a, const Tile& b, const Tile& c) -> Tiles {
+        [](const Tile& a, const Tile& b, const Tile& c) -> TileList {
           return {a + b,
                   a - b,
                   a * b,
@@ -182,7 +182,7 @@ KILN_TEST_ON_DEVICES(Wide);
 TEST_P(Wide, DoublesComputeAsTheHostDoes) {
   expect_results(
       f64, real_operands(),
-      [](const Tile& a, const Tile& b, const Tile& c) -> Tiles {
+      [](const Tile& a, const Tile& b, const Tile& c) -> TileList {
         return {a + b,
                 a - b,
                 a * b,
@@ -265,7 +265,7 @@ TEST_P(Wide, ScalarsVariablesPartsAndProductsKeepEveryBit) {
       before = last;
       count = count + 3;
     });
-    out.store({0, 0}, concat(Along::rows, Tiles{total.get(), broadcast(cast(count - 0x1p60, f64), {1, side})}));
+    out.store({0, 0}, concat(Along::rows, TileList{total.get(), broadcast(cast(count - 0x1p60, f64), {1, side})}));
   });
 
   Codes total = given;
