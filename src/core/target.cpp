@@ -1,5 +1,6 @@
 #include "core/target.hpp"
 
+#include <algorithm>
 #include <array>
 #include <string>
 
@@ -59,6 +60,45 @@ constexpr Target x64(std::string_view name, int lanes, std::span<const DotInstru
           .l3_bytes = (is_wide ? 32768 : 16384) * kib};
 }
 
+constexpr DotInstruction byte_dot(DataType a, DataType b) {
+  return {.a = a, .b = b, .accumulator = s32, .depth = 4, .chains = 8};
+}
+
+constexpr DotInstruction squared(DotInstruction dot) {
+  dot.depth *= 2;
+  dot.side = 2;
+  return dot;
+}
+
+// Neoverse cores have 256 or 512 bits of multipliers, and each instruction below runs on all of them.
+constexpr DotInstruction f16_pairs{.a = f16, .b = f16, .accumulator = f16, .depth = 2, .chains = 10};
+constexpr std::array arm_dots =
+    with(f16_pairs, byte_dot(s8, s8), byte_dot(u8, u8), byte_dot(u8, s8), byte_dot(s8, u8), squared(byte_dot(s8, s8)),
+         squared(byte_dot(u8, u8)), squared(byte_dot(u8, s8)), bf16_pairs, squared(bf16_pairs));
+
+/// Each extension has the rows of those before it, and adds some.
+constexpr size_t on_neon = single_products.size();
+constexpr size_t with_fp16 = on_neon + 1;
+constexpr size_t with_dotprod = with_fp16 + 2;
+constexpr size_t with_i8mm = with_dotprod + 5;
+
+/// SVE's permutes work across the whole vector.
+constexpr Target a64(std::string_view name, size_t dots, int sve_bits = 0) {
+  const int lanes = std::max(4, sve_bits / 32);
+  return {.name = name,
+          .back_end = BackEnd::a64,
+          .lanes = lanes,
+          .lane_group = lanes,
+          .vector_registers = 32,
+          .mask_registers = sve_bits > 0 ? 7 : 0,
+          .stores_bf16 = dots == arm_dots.size(),
+          .divides_slowly = true,
+          .dots = std::span(arm_dots).first(dots),
+          .l1_bytes = (dots == on_neon ? 32 : 64) * kib,
+          .l2_bytes = (dots == on_neon ? 512 : 1024) * kib,
+          .l3_bytes = 32768 * kib};
+}
+
 constexpr std::array targets{
     x64("amx", 16, with_bf16, amx_dots),
     x64("avx512_bf16", 16, with_bf16),
@@ -66,6 +106,14 @@ constexpr std::array targets{
     x64("avx512", 16, without_vnni),
     x64("avx2_vnni", 8, with_vnni),
     x64("avx2", 8, without_vnni),
+    a64("sve512", arm_dots.size(), 512),
+    a64("sve256", arm_dots.size(), 256),
+    a64("sve128", arm_dots.size(), 128),
+    a64("neon_bf16", arm_dots.size()),
+    a64("neon_i8mm", with_i8mm),
+    a64("neon_dot", with_dotprod),
+    a64("neon_fp16", with_fp16),
+    a64("neon", on_neon),
     Target{.name = "any",
            .back_end = BackEnd::interpreter,
            .lanes = 16,

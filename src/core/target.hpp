@@ -9,9 +9,10 @@
 namespace kiln {
 
 /// The code generator that serves a target.
-enum class BackEnd : uint8_t { interpreter, x64, ptx, opencl };
+enum class BackEnd : uint8_t { interpreter, x64, a64, ptx, opencl };
 
-/// A multiply-accumulate instruction: each lane of the accumulator gains `depth` products.
+/// A multiply-accumulate instruction: each lane of the accumulator gains `depth` products. One that sums in f16 keeps a
+/// sum in each half of the lane.
 struct DotInstruction {
   DataType a, b, accumulator;
   int depth;
@@ -19,6 +20,8 @@ struct DotInstruction {
   int chains;
   /// How many a core starts in a cycle.
   double rate = 2;
+  /// If 2, it takes two words of depth from each of two rows and two columns, in each four lanes: `Op::dot_square`.
+  int side = 1;
 };
 
 /// A chip as plain data. Schedules are formulas over these numbers.
@@ -57,8 +60,8 @@ struct Target {
   bool l3_is_far = false;
 };
 
-/// Every CPU target, best first, with typical cache sizes and no optional feature. The last is the interpreter's,
-/// "any".
+/// Every CPU target, with typical cache sizes: x86-64's, then AArch64's, each best first. The last is the
+/// interpreter's, "any".
 std::span<const Target> known_targets();
 /// "sm_90a", "sm_80" and "opencl", with a typical count of processors.
 std::span<const Target> gpu_targets();

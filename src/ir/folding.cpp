@@ -63,7 +63,25 @@ Folded fold_identities(const Program& program, const Node& node, int64_t bits) {
   }
 }
 
+/// The value whose lanes a shuffle of shuffles puts back where they were, if there is one.
+Id restored_by(const Program& program, const Node& node) {
+  Id whole = none;
+  for (int lane = 0; lane < program.lanes; ++lane) {
+    const int source = program.patterns[node.immediate][lane];
+    if (source == any_lane) continue;
+    const Node& inner = program[node.arguments[source / program.lanes]];
+    if (inner.op != Op::shuffle) return none;
+    const int origin = program.patterns[inner.immediate][source % program.lanes];
+    if (origin == any_lane) continue;
+    const Id from = inner.arguments[origin / program.lanes];
+    if (origin % program.lanes != lane || (whole != none && whole != from)) return none;
+    whole = from;
+  }
+  return whole;
+}
+
 Folded fold_shuffle(const Program& program, const Node& node) {
+  if (const Id whole = restored_by(program, node); whole != none) return whole;
   const Pattern& pattern = program.patterns[node.immediate];
   for (int which = 0; which < 2; ++which) {
     const bool uniform = program[node.arguments[which]].op == Op::constant;

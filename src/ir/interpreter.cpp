@@ -17,23 +17,6 @@ namespace {
 
 using Value = std::array<Bits, max_lanes>;
 
-float from_f16(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = std::ldexp(exponent == 0 ? fraction : 1024 + fraction, std::max(exponent, 1) - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-uint16_t to_f16(float value) {
-  const int sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return sign | 0x7e00;
-  if (std::fabs(value) >= 65520) return sign | 0x7c00;
-  const int exponent = std::max(std::ilogb(value), -14);
-  // Rounding up out of the fraction carries into the exponent, as it should.
-  return sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(std::fabs(value), 10 - exponent)));
-}
-
 template <class Element>
 Element read(int64_t address) {
   Element element;
@@ -178,7 +161,16 @@ class Execution {
         return;
       case Op::to_bf16:
       case Op::dot:
+      case Op::fma_halves:
+      case Op::from_f16:
+      case Op::top:
       case Op::widen_fields: return fill([&](int lane) { return evaluate_fields(node, a[lane], b[lane], c[lane]); });
+      case Op::dot_square:
+        return fill([&](int lane) {
+          const int row = lane / 2 * 2;
+          const int column = lane / 4 * 4 + lane % 2 * 2;
+          return evaluate_fields(node, a[row + 1], b[column + 1], evaluate_fields(node, a[row], b[column], c[lane]));
+        });
       case Op::lookup: return fill([&](int lane) { return a[b[lane] & (lanes - 1)]; });
       case Op::compare_exchange:
         return out.fill((node.storage == u8 ? compare_exchange<uint8_t> : compare_exchange<int32_t>)(a[0], b[0], c[0]));

@@ -1,5 +1,6 @@
 #include "ir/products.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/check.hpp"
@@ -29,7 +30,30 @@ Bits dot(DataType a_type, DataType b_type, Bits a, Bits b, Bits sum) {
 
 Bits join_halves(Bits low, Bits high) { return static_cast<int32_t>((low & 0xffff) | (high & 0xffff) << 16); }
 
+/// A double holds the exact result wherever that could change the rounding.
+Bits fma_half(Bits a, Bits b, Bits c, int which) {
+  const auto half = [&](Bits word) -> double { return from_f16(static_cast<uint16_t>(word >> 16 * which)); };
+  return to_f16(half(a) * half(b) + half(c));
+}
+
 }  // namespace
+
+float from_f16(uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const auto fraction = static_cast<float>(bits & 1023);
+  float magnitude = std::ldexp(exponent == 0 ? fraction : 1024 + fraction, std::max(exponent, 1) - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+uint16_t to_f16(double value) {
+  const int sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (std::fabs(value) >= 65520) return sign | 0x7c00;
+  const int exponent = std::max(std::ilogb(value), -14);
+  // Rounding up out of the fraction carries into the exponent, as it should.
+  return sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(std::fabs(value), 10 - exponent)));
+}
 
 uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(flushed(value));
@@ -44,7 +68,11 @@ uint16_t nibble_as_bf16(DataType type, Bits nibble) {
 
 Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c) {
   if (node.op == Op::to_bf16) return join_halves(to_bf16(as_float(a)), to_bf16(as_float(b)));
-  if (node.op == Op::dot) return dot(node.storage, static_cast<DataType>(node.immediate), a, b, c);
+  if (node.op == Op::dot || node.op == Op::dot_square)
+    return dot(node.storage, static_cast<DataType>(node.immediate), a, b, c);
+  if (node.op == Op::fma_halves) return join_halves(fma_half(a, b, c, 0), fma_half(a, b, c, 1));
+  if (node.op == Op::from_f16) return bits_of(from_f16(static_cast<uint16_t>(a)));
+  if (node.op == Op::top) return as_float(a) < as_float(b) ? b : a;
   if (size_in_bits(node.storage) == 4) {
     const auto nibble = [&](int64_t which) {
       return nibble_as_bf16(node.storage, field(a, static_cast<int>(which), 4, false));

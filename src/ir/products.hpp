@@ -6,12 +6,14 @@
 
 namespace kiln::ir {
 
-/// As the instructions do it: subnormals become zero.
+float from_f16(uint16_t bits);
+uint16_t to_f16(double value);
+/// As x86-64 does it: subnormals become zero.
 uint16_t to_bf16(float value);
 
 uint16_t nibble_as_bf16(DataType type, Bits nibble);
 
-/// One lane of `to_bf16`, `dot` or `widen_fields`.
+/// One lane of an operation from `to_bf16` to `widen_fields`. For `dot_square`, one word of its depth.
 Bits evaluate_fields(const Node& node, Bits a, Bits b, Bits c);
 
 /// The rows of a matrix register, and the words of each.

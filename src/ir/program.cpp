@@ -66,6 +66,10 @@ constexpr std::array table{
     OpInfo{"exit", "", "-", Effect::writes},
     OpInfo{"to_bf16", "ff", "s"},
     numbered("dot", "sst", "fs"),
+    numbered("dot_square", "sst", "fs"),
+    OpInfo{"fma_halves", "ttt", "s"},
+    OpInfo{"from_f16", "s", "f"},
+    OpInfo{"top", "tt", "f"},
     numbered("widen_fields", "t", "s"),
     OpInfo{"lookup", "ts", "fs"},
     OpInfo{"matrix_begin", "", "-", Effect::writes},
@@ -80,13 +84,10 @@ constexpr std::array table{
     numbered("atomic", "imt", "fs", Effect::writes),
     OpInfo{"join", "ww", "pq"},
     numbered("word", "w", "s"),
-    OpInfo{"from_f16", "s", "f"},
     OpInfo{"to_f16", "f", "s"},
 
     OpInfo{"pack_f16", "ff", "s"},
-    symmetric("top", "tt", "f"),
     OpInfo{"exp2", "t", "f"},
-    OpInfo{"fma_halves", "ttt", "s"},
     numbered("mma", "tpt", "q"),
     numbered("block_position", "", "i"),
     numbered("block_count", "", "i"),
@@ -133,7 +134,7 @@ std::string immediate_text(const Program& program, const Node& node) {
     return text + "]";
   }
   if (node.op == Op::comment || node.op == Op::print) return as_comment(program.texts[node.immediate]);
-  if (node.op == Op::dot || node.op == Op::mma)
+  if (node.op == Op::dot || node.op == Op::dot_square || node.op == Op::mma)
     return fmt::format("by {}", name_of(static_cast<DataType>(node.immediate)));
   if (node.op == Op::matrix_dot) {
     const auto [sums, a, b, a_type, b_type] = std::bit_cast<MatrixDot>(node.immediate);

@@ -30,8 +30,8 @@ enum class Op : uint8_t {
   mul,
   div,  ///< For indices, a must not be negative and b must be positive.
   rem,  ///< Likewise.
-  min,  ///< NaN if either is; else a < b ? a : b.
-  max,  ///< NaN if either is; else a > b ? a : b.
+  min,  ///< NaN if either is; else a < b ? a : b. A target may put -0 below +0.
+  max,  ///< Likewise, with a > b.
   fma,  ///< a * b + c, rounded once.
   sqrt,
   round,
@@ -76,8 +76,16 @@ enum class Op : uint8_t {
   // For the targets that say so.
   to_bf16,  ///< Two f32, rounded, as the low and the high half of an s32.
   /// c plus the products of the fields of the words a and b, which hold `storage` and `DataType(immediate)`. The target
-  /// lists the instruction. Products of bf16 are added high first, and subnormals count as zero.
+  /// lists the instruction. Sums of bf16 round the target's own way, and subnormals count as zero.
   dot,
+  /// For CPUs. The same, where each four lanes of a and of b are two lines of two words. Lane 2i + j of the four gains
+  /// the products of a's line i and b's line j.
+  dot_square,
+  /// a * b + c on each half of the words, which hold f16 or bf16 as `storage` says. For CUDA, and for CPUs that list a
+  /// dot that sums in f16.
+  fma_halves,
+  from_f16,  ///< The low 16 bits of an s32, as f32. For those targets, and OpenCL.
+  top,       ///< The larger of two f32; either, if they are equal or one is NaN.
   /// For CPUs. Field `immediate` of each half of a word of `storage`, widened to that half: a byte as an integer, and 4
   /// bits as bf16, where the target has `to_bf16`.
   widen_fields,
@@ -102,16 +110,12 @@ enum class Op : uint8_t {
   /// Each lane in the optional mask b combines c with the element at its own a, as `Atomic(immediate)` says. Its value
   /// is what was there.
   atomic,
-  join,      ///< Two s32 as a pair, or two pairs as a quad.
-  word,      ///< Word `immediate` of a pair or a quad.
-  from_f16,  ///< The low 16 bits of an s32, as f32.
-  to_f16,    ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
+  join,    ///< Two s32 as a pair, or two pairs as a quad.
+  word,    ///< Word `immediate` of a pair or a quad.
+  to_f16,  ///< An f32, rounded, as the low 16 bits of an s32 whose others are zero.
 
   pack_f16,  ///< Two f32, rounded, as the low and the high half of an s32. For CUDA.
-  top,       ///< The larger of two f32; either, if they are equal or one is NaN.
   exp2,      ///< 2^a within 2 ULP, or 0 where that is subnormal. For targets that say so.
-  /// a * b + c on each half of the words, which hold f16 or bf16 as `storage` says.
-  fma_halves,
   /// c + a x b on tensor cores, for a quad of 16 rows of `storage`, a pair of 8 columns of `DataType(immediate)`, each
   /// 32 bytes deep, and a 16x8 quad of sums. They are spread over the lanes as PTX's mma.m16n8 has them. f32 stands for
   /// tf32, and integers have s32 sums.
@@ -288,8 +292,8 @@ inline bool has_address(Op op) {
   return (op >= Op::load && op <= Op::prefetch) || op == Op::load_own || op == Op::store_own;
 }
 inline bool has_storage(Op op) {
-  return (has_address(op) && op != Op::prefetch) || op == Op::compare_exchange || op == Op::dot ||
-         op == Op::widen_fields || op == Op::fma_halves || op == Op::mma || op == Op::team_mma ||
+  return (has_address(op) && op != Op::prefetch) || op == Op::compare_exchange ||
+         (op >= Op::dot && op <= Op::fma_halves) || op == Op::widen_fields || op == Op::mma || op == Op::team_mma ||
          op == Op::load_texel || op == Op::store_texel;
 }
 inline bool is_optional(Op op) { return op >= Op::to_bf16 && op <= Op::matrix_end; }

@@ -91,8 +91,7 @@ Tile combine(Reducer reducer, const Tile& a, const Tile& b) {
     case Reducer::product: return a * b;
     case Reducer::maximum: return max(a, b);
     case Reducer::top:
-      if (target().is_gpu() && a.type() == Type::f32)
-        return for_each_register({.op = ir::Op::top, .type = Type::f32}, {a, b});
+      if (a.type() == Type::f32) return for_each_register({.op = ir::Op::top, .type = Type::f32}, {a, b});
       return select(a < b, b, a);
     default: return min(a, b);
   }

@@ -113,6 +113,7 @@ Operand select_product(Selector& s, const Node& node) {
   switch (node.op) {
     case Op::to_bf16: return to_bf16(s, node);
     case Op::dot: return dot(s, node);
+    case Op::top: return s.compute(vmaxps, node.type, {s.reg(node.arguments[1]), s.reg_or_memory(node.arguments[0])});
     case Op::widen_fields: return (size_in_bits(node.storage) == 4 ? widen_nibbles : widen_bytes)(s, node);
     case Op::lookup:
       return s.compute(vpermps, node.type, {s.reg(node.arguments[1]), s.reg_or_memory(node.arguments[0])});
