@@ -27,9 +27,11 @@ PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*
 
 # clang-tidy borrows GCC's omp.h, since installing Clang's own would remove that of any other Clang version. The macro
 # hides the one attribute in it that Clang lacks. Most of the time goes to the standard library's templates, so only
-# those that are used are parsed; and huge pages save a tenth of the rest.
+# those that are used are parsed; and huge pages save a tenth of the rest. The units are in the build folder, which may
+# be anywhere, so the configuration is named.
 TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-arg=-D__malloc__(free)=__malloc__' \
-             -extra-arg=-fdelayed-template-parsing -extra-arg=-Wno-delayed-template-parsing-in-cxx20
+             -extra-arg=-fdelayed-template-parsing -extra-arg=-Wno-delayed-template-parsing-in-cxx20 \
+             -extra-arg=-Wno-unknown-warning-option -config-file=$(CURDIR)/.clang-tidy
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:

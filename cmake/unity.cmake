@@ -8,6 +8,9 @@ endif()
 set(kiln_unity_build ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)
 
+# A unit includes its files, and Clang reports an unused constant only in the file that it is given.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wunused-const-variable=2>)
+
 # kiln_group_sources(<target> [<pattern>...])
 # The files of a folder whose paths match a pattern form a unit of their own.
 function(kiln_group_sources target)
