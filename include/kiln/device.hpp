@@ -16,9 +16,15 @@ class Device {
 
   /// This machine's processor, with the best instruction set that it has and `KILN_MAX_ISA` allows.
   static Device cpu();
-  /// The same, capped further: "amx", "avx512_bf16", "avx512_vnni", "avx512", "avx2_vnni", "avx2", or "none" for no
-  /// generated code.
+  /// The same, capped further at a level of its architecture, or at "none" for no generated code.
+  /// x86-64: "amx", "avx512_bf16", "avx512_vnni", "avx512", "avx2_vnni", "avx2".
+  /// AArch64: "sve512", "sve256", "sve128", "neon_bf16", "neon_i8mm", "neon_dot", "neon_fp16", "neon".
   static Device cpu(std::string_view max_isa);
+
+  /// Makes plans and listings for any of those levels, or for "sm_90a", "sm_80" or "opencl", on any machine. A CPU's
+  /// plans run as machine code if this processor has the level, and otherwise in the interpreter. A GPU's do not run.
+  /// `KILN_MAX_ISA` plays no part.
+  static Device for_target(std::string_view name);
 
   // These throw, with the driver's words, if there is no such device.
   /// It uses the device's primary context, as CUDA's runtime and PyTorch do.
@@ -37,16 +43,19 @@ class Device {
   std::string name() const;
   /// The best target that plans on this device use: "avx2", "sm_90a", "opencl"...
   std::string_view isa() const { return isa_; }
+  /// False if it only stands in for a chip, as `for_target` may give.
+  bool is_present() const { return is_present_; }
 
   // For Kiln's own use. The CPU's driver is null.
   Gpu* driver() const { return gpu_; }
   explicit Device(Gpu& gpu);
 
  private:
-  explicit Device(std::string_view isa, Gpu* gpu = nullptr) : isa_(isa), gpu_(gpu) {}
+  Device(std::string_view isa, Gpu* gpu, bool is_present) : isa_(isa), gpu_(gpu), is_present_(is_present) {}
 
   std::string_view isa_;  // Points at a literal.
   Gpu* gpu_;              // Lives until the process ends.
+  bool is_present_;
 };
 
 }  // namespace kiln

@@ -76,7 +76,7 @@ class Cache {
     for (auto [at, end] = by_hash_.equal_range(hash); at != end; ++at) {
       const Entry& kernel = at->second->kernel;
       if (kernel->target().name != target.name || kernel->device().driver() != device.driver()) continue;
-      if (kernel->program() != program) continue;
+      if (kernel->device().is_present() != device.is_present() || kernel->program() != program) continue;
       by_age_.splice(by_age_.begin(), by_age_, at->second);
       return kernel;
     }

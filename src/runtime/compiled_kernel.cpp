@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/processor.hpp"
 
 namespace kiln {
 
@@ -17,16 +18,25 @@ CompiledKernel::CompiledKernel(ir::Program program, const Target& target, const 
   }
   if (gpu != nullptr) {
     source_ = codegen::emit_source(program_, target);
-    on_gpu_ = load_or_compile(*gpu, source_);
+    on_gpu_ = device.is_present() ? load_or_compile(*gpu, source_) : gpu->compile(source_);
     return;
   }
-  if (target.back_end == BackEnd::interpreter || uses(program_, ir::Op::print)) {
+  if (!has_machine_code()) {
     interpreter_.emplace(program_);
     return;
   }
   const codegen::Binary binary = codegen::compile(program_, target);
   spills_ = binary.spills;
+  if (!device.is_present()) {
+    interpreter_.emplace(program_);
+    return;
+  }
+  expect(target.back_end == host_back_end, "only code of the host's architecture is run");
   entry_ = std::bit_cast<Entry>(static_cast<const uint8_t*>(code_.emplace(binary.bytes).address()) + binary.entry);
+}
+
+bool CompiledKernel::has_machine_code() const {
+  return target_.back_end != BackEnd::interpreter && !uses(program_, ir::Op::print);
 }
 
 void CompiledKernel::launch(const int64_t* parameters, int64_t groups, void* stream) const {
@@ -55,7 +65,7 @@ int64_t CompiledKernel::bytes() const {
 
 std::string CompiledKernel::listing(Listing kind) const {
   if (kind == Listing::assembly && on_gpu_) return source_.text;
-  return kind == Listing::assembly && code_ ? codegen::listing(program_, target_) : to_string(program_);
+  return kind == Listing::assembly && has_machine_code() ? codegen::listing(program_, target_) : to_string(program_);
 }
 
 }  // namespace kiln

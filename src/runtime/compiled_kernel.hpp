@@ -14,7 +14,7 @@
 namespace kiln {
 
 /// A program that is ready to run: as machine code, on a GPU, or in the interpreter if its target has no back end
-/// or it prints.
+/// or it prints. For a CPU that is not present it is compiled, for its spills and its listing, and then interpreted.
 class CompiledKernel {
  public:
   CompiledKernel(ir::Program program, const Target& target, const Device& device = Device::cpu());
@@ -49,6 +49,8 @@ class CompiledKernel {
 
  private:
   using Entry = void (*)(const int64_t* parameters, int64_t group, int64_t groups, void* workspace);
+
+  bool has_machine_code() const;
 
   Entry entry_ = nullptr;
   ir::Program program_;

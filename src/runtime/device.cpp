@@ -1,11 +1,11 @@
-// Choosing and naming devices. `Device::cpu` is with the rest of the host's detection.
+// Choosing and naming devices. `Device::cpu` and `Device::for_target` are with the rest of the host's detection.
 #include "kiln/device.hpp"
 
 #include <array>
-#include <fstream>
 
 #include "core/check.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/processor.hpp"
 
 namespace kiln {
 namespace {
@@ -27,18 +27,9 @@ int count_devices(const Driver& driver, std::string& reasons) {
   }
 }
 
-std::string processor_name() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    const size_t separator = line.find(": ");
-    if (line.starts_with("model name") && separator != std::string::npos) return line.substr(separator + 2);
-  }
-  return "CPU";
-}
-
 }  // namespace
 
-Device::Device(Gpu& gpu) : Device(gpu.description().target.name, &gpu) {}
+Device::Device(Gpu& gpu) : Device(gpu.description().target.name, &gpu, gpu.description().is_present) {}
 
 Device Device::cuda(int index) { return Device(cuda_device(index)); }
 Device Device::opencl(int index) { return Device(opencl_device(index)); }
@@ -74,6 +65,10 @@ std::vector<Device> Device::all() {
 }
 
 Device::Kind Device::kind() const { return gpu_ != nullptr ? gpu_->description().kind : Kind::cpu; }
-std::string Device::name() const { return gpu_ != nullptr ? gpu_->description().name : processor_name(); }
+
+std::string Device::name() const {
+  if (gpu_ != nullptr) return gpu_->description().name;
+  return is_present_ ? processor_name() : fmt::format("an interpreted {} processor", isa_);
+}
 
 }  // namespace kiln

@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <cstdint>
 #else
 #include <cfenv>
 #endif
@@ -28,6 +30,21 @@ class DefaultFloatEnvironment {
   static constexpr unsigned flags = _MM_EXCEPT_MASK;
   static constexpr unsigned defaults = _MM_MASK_MASK;
   unsigned callers_ = _mm_getcsr();
+#elif defined(__aarch64__)
+  // FPCR holds the modes, whose defaults are all zero, and FPSR the flags. Writing either may drain the pipeline.
+  DefaultFloatEnvironment() {
+    asm volatile("mrs %0, fpcr; mrs %1, fpsr" : "=r"(modes_), "=r"(flags_) : : "memory");
+    if (modes_ != 0) asm volatile("msr fpcr, xzr" : : : "memory");
+  }
+  ~DefaultFloatEnvironment() {
+    uint64_t flags = 0;
+    asm volatile("mrs %0, fpsr" : "=r"(flags) : : "memory");
+    if (flags != flags_) asm volatile("msr fpsr, %0" : : "r"(flags_) : "memory");
+    if (modes_ != 0) asm volatile("msr fpcr, %0" : : "r"(modes_) : "memory");
+  }
+
+ private:
+  uint64_t modes_ = 0, flags_ = 0;
 #else
   DefaultFloatEnvironment() {
     std::fegetenv(&callers_);

@@ -51,6 +51,7 @@ class Gpu {
     std::string name;
     std::string driver_version;
     Target target;
+    bool is_present = true;
   };
 
   /// A stream's scratch memory. The lock keeps another thread's launches from coming between those that share it.

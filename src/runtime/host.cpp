@@ -1,56 +1,20 @@
 #include "runtime/host.hpp"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <vector>
 
 #include "core/check.hpp"
 #include "kiln/device.hpp"
+#include "runtime/absent_gpu.hpp"
 #include "runtime/executable_memory.hpp"
+#include "runtime/processor.hpp"
 
 namespace kiln {
 namespace {
-
-#if defined(__x86_64__)
-bool can_run(std::string_view name) {
-  if (name == "amx")
-    return can_run("avx512_bf16") && __builtin_cpu_supports("amx-bf16") && __builtin_cpu_supports("amx-int8");
-  if (name == "avx512_bf16") return can_run("avx512_vnni") && __builtin_cpu_supports("avx512bf16");
-  if (name == "avx512_vnni") return can_run("avx512") && __builtin_cpu_supports("avx512vnni");
-  if (name == "avx512") {
-    return can_run("avx2") && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  }
-  if (name == "avx2_vnni") return can_run("avx2") && __builtin_cpu_supports("avxvnni");
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
-}
-#endif
-
-/// Whether the chip and the operating system can run the target's code. Fills in what is particular to the chip.
-bool detect(Target& target) {
-  if (target.back_end == BackEnd::interpreter) return true;
-#if defined(__x86_64__)
-  target.l3_is_far = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512bw");
-  target.divides_slowly = __builtin_cpu_is("intel") && target.mask_registers > 0;
-  if (__builtin_cpu_is("intel") && target.stores_bf16) {
-    // Intel's chips multiply pairs of bf16 at half the rate that they do the same numbers as f32.
-    static const std::vector<DotInstruction> dots = [&] {
-      std::vector<DotInstruction> own(target.dots.begin(), target.dots.end());
-      std::ranges::find(own, bf16, &DotInstruction::a)->rate = 0.5;
-      return own;
-    }();
-    target.dots = dots;
-  }
-  return can_run(target.name);
-#else
-  return false;
-#endif
-}
 
 /// The kernel's figures are per instance of a cache, where `sysconf` may give a whole package's.
 void measure_caches(Target& target) {
@@ -68,60 +32,94 @@ void measure_caches(Target& target) {
   }
 }
 
-std::vector<Target> detect_targets() {
-  std::vector<Target> targets;
-  for (Target target : known_targets()) {
-    if (!detect(target) || (target.back_end != BackEnd::interpreter && !can_map_executable_memory())) continue;
-    measure_caches(target);
-    targets.push_back(target);
-  }
-  return targets;
-}
-
 std::span<const Target> present_targets() {
-  static const std::vector<Target> targets = detect_targets();
+  static const std::vector<Target> targets = [] {
+    std::vector<Target> found = can_map_executable_memory() ? processor_targets() : std::vector<Target>();
+    found.push_back(known_targets().back());
+    std::ranges::for_each(found, measure_caches);
+    return found;
+  }();
   return targets;
 }
 
 std::atomic<bool> matrices_were_refused = false;
 
-/// Linux lends a process the matrix registers only once it has asked. That makes every signal frame larger for good, so
-/// it waits until a device may use them.
+/// Asking has a lasting cost, so it waits until a device may use them.
 bool may_use_matrices() {
-#if defined(__x86_64__)
-  constexpr int request_permission = 0x1023;
-  constexpr int tile_data = 18;
-  static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  static const bool granted = request_matrix_registers();
   matrices_were_refused = !granted;
-#endif
-  return !matrices_were_refused;
+  return granted;
 }
 
 /// Users call the interpreter's level "none".
 std::string_view isa_of(const Target& target) { return target.name == "any" ? "none" : target.name; }
 
-/// The position of an instruction set among the known ones, best first.
+bool can_use(const Target& target) { return target.matrix_dots.empty() || may_use_matrices(); }
+
+/// The end of `present_targets()` that starts with `isa`, or nothing if this process cannot run it.
+std::span<const Target> present_from(std::string_view isa) {
+  const std::span<const Target> present = present_targets();
+  const auto found = std::ranges::find(present, isa, isa_of);
+  return {found != present.end() && can_use(*found) ? found : present.end(), present.end()};
+}
+
+struct TypicalChip {
+  std::vector<Target> ladder;  ///< Of its architecture.
+  std::vector<Target> targets;
+};
+
+/// One whose best instruction set is `isa`.
+const TypicalChip& typical_chip(std::string_view isa) {
+  static const std::map<std::string_view, TypicalChip> chips = [] {
+    std::map<std::string_view, TypicalChip> all;
+    for (const Target& best : known_targets()) {
+      const BackEnd architecture = best.back_end == BackEnd::interpreter ? host_back_end : best.back_end;
+      TypicalChip& chip = all[isa_of(best)];
+      for (const Target& target : known_targets()) {
+        if (target.back_end != architecture && target.back_end != BackEnd::interpreter) continue;
+        chip.ladder.push_back(target);
+        const bool is_sve = target.back_end == BackEnd::a64 && target.mask_registers > 0;  // A chip has one length.
+        if (&target == &best || (&target > &best && !is_sve)) chip.targets.push_back(target);
+      }
+    }
+    return all;
+  }();
+  return chips.at(isa);
+}
+
+/// The position of an instruction set on the host's ladder.
 size_t level_of(std::string_view isa, std::string_view given_as) {
-  const std::span<const Target> known = known_targets();
-  const auto found = std::ranges::find(known, isa, isa_of);
-  if (found != known.end()) return found - known.begin();
+  const std::span<const Target> ladder = ladder_of("none");
+  const auto found = std::ranges::find(ladder, isa, isa_of);
+  if (found != ladder.end()) return found - ladder.begin();
   std::string names;
-  for (const Target& target : known) names += (names.empty() ? "" : ", ") + std::string(isa_of(target));
-  reject("{} is '{}'; it must be one of {}", given_as, isa, names);
+  for (const Target& target : ladder) names += (names.empty() ? "" : ", ") + std::string(isa_of(target));
+  const bool is_foreign = std::ranges::count(known_targets(), isa, isa_of) > 0;
+  reject("{} is '{}'{}; it must be one of {}", given_as, isa, is_foreign ? ", a level of another architecture" : "",
+         names);
+}
+
+/// The present targets from that position down.
+std::span<const Target> present_from_level(size_t level) {
+  std::span<const Target> targets = present_targets();
+  while (level_of(isa_of(targets.front()), "a target") < level || !can_use(targets.front()))
+    targets = targets.subspan(1);
+  return targets;
 }
 
 }  // namespace
 
-std::span<const Target> host_targets() { return host_targets_from(isa_of(known_targets().front())); }
+std::span<const Target> host_targets() { return present_from_level(0); }
 
 std::span<const Target> host_targets_from(std::string_view isa) {
-  const size_t level = level_of(isa, "max_isa");
-  std::span<const Target> targets = present_targets();
-  while (level_of(isa_of(targets.front()), "a target") < level) targets = targets.subspan(1);
-  return targets.front().matrix_dots.empty() || may_use_matrices() ? targets : targets.subspan(1);
+  const std::span<const Target> present = present_from(isa);
+  return present.empty() ? typical_chip(isa).targets : present;
 }
 
+std::span<const Target> ladder_of(std::string_view isa) { return typical_chip(isa).ladder; }
+
 std::string why_unavailable(const Target& target, std::string_view isa) {
+  if (present_from(isa).empty()) return fmt::format("the device is for {}", isa);
   if (std::ranges::count(present_targets(), target.name, &Target::name) == 0) {
     return can_map_executable_memory() ? fmt::format("this processor has no {}", target.name)
                                        : "this process may not map executable memory";
@@ -130,13 +128,18 @@ std::string why_unavailable(const Target& target, std::string_view isa) {
   return fmt::format("the instruction set is capped at {}", isa);
 }
 
-Device Device::cpu() { return cpu(isa_of(known_targets().front())); }
+Device Device::cpu() { return cpu(isa_of(ladder_of("none").front())); }
 
 Device Device::cpu(std::string_view max_isa) {
   const char* const variable = std::getenv("KILN_MAX_ISA");  // NOLINT(concurrency-mt-unsafe)
   const size_t cap = variable != nullptr && *variable != '\0' ? level_of(variable, "KILN_MAX_ISA") : 0;
-  const size_t level = std::max(cap, level_of(max_isa, "max_isa"));
-  return Device(isa_of(host_targets_from(isa_of(known_targets()[level])).front()));
+  return {isa_of(present_from_level(std::max(cap, level_of(max_isa, "max_isa"))).front()), nullptr, true};
+}
+
+Device Device::for_target(std::string_view name) {
+  const Target& target = target_named(name == "none" ? "any" : name);
+  if (target.is_gpu()) return Device(absent_gpu(target.name));
+  return {isa_of(target), nullptr, !present_from(isa_of(target)).empty()};
 }
 
 }  // namespace kiln

@@ -11,12 +11,17 @@
 #include <sstream>
 
 #include "codegen/source.hpp"
+#include "runtime/processor.hpp"
 
 namespace kiln {
 
+const char* lowest_isa() {
+  return host_back_end == BackEnd::x64 ? "avx2" : host_back_end == BackEnd::a64 ? "neon" : "none";
+}
+
 std::vector<Device> every_device() {
   std::vector<Device> found = Device::all();
-  for (const char* const isa : {"avx2", "none"}) {
+  for (const char* const isa : {lowest_isa(), "none"}) {
     const Device cpu = Device::cpu(isa);
     if (std::ranges::find(found, cpu.isa(), &Device::isa) == found.end()) found.push_back(cpu);
   }

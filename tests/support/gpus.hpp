@@ -18,7 +18,10 @@ inline void PrintTo(const Device& device, std::ostream* out) { *out << device.na
 /// "avx2", "cuda_0", "opencl_1".
 std::string name_of_instance(const testing::TestParamInfo<Device>& instance);
 
-/// `Device::all()`, and the CPU with AVX2 and with the interpreter.
+/// The lowest level of the host's architecture that has generated code.
+const char* lowest_isa();
+
+/// `Device::all()`, and the CPU at that level and with the interpreter.
 std::vector<Device> every_device();
 
 /// The base of a suite that runs once for each CUDA or OpenCL device. It keeps kernels out of the user's disk cache.

@@ -121,7 +121,9 @@ class CommandLine {
   }
 
   void reject_what_needs_the_cpu() const {
-    if (settings_.engine == "cpu" || (settings_.peer.empty() && !settings_.roofline)) return;
+    if (settings_.engine == "cpu") return;
+    if (!settings_.target.empty()) throw UsageError("--target picks the device, so --engine cannot go with it");
+    if (settings_.peer.empty() && !settings_.roofline) return;
     throw UsageError(fmt::format("{} needs --engine=cpu; for a GPU, use benchmarks/versus_pytorch.py",
                                  settings_.roofline ? "--roofline" : "--vs"));
   }
@@ -129,11 +131,15 @@ class CommandLine {
   /// Listing cases needs no device.
   const Engine& engine() {
     const std::string name = settings_.mode == Mode::list ? "cpu" : settings_.engine;
-    if (!engine_ || engine_->name != name) {
-      const std::string place = std::exchange(place_, "");  // A missing device is not the problem's fault.
-      engine_.emplace(name);
-      place_ = place;
+    const std::string place = std::exchange(place_, "");  // A missing device is not the problem's fault.
+    if (!engine_ || engine_->name != name || engine_->target != settings_.target)
+      engine_.emplace(name, settings_.target);
+    if (settings_.is_timed() && !engine_->device.is_present()) {
+      throw UsageError(
+          fmt::format("--target={} only stands in for that chip here, so it cannot be timed; use --mode={}",
+                      settings_.target, engine_->is_gpu() ? "I" : "C or --mode=I"));
     }
+    place_ = place;
     return *engine_;
   }
 

@@ -23,6 +23,7 @@ Examples:
   kiln-bench --reorder --stag=ab --dtag=ba --list-impls --impl=all 32x32
   kiln-bench --engine=cuda --matmul --dt=bf16 --mode=P 4096x4096:4096x4096
   kiln-bench --matmul --mode=I --dump=asm 8x8:8x8
+  kiln-bench --target=sve256 --matmul --dump=asm 8x8:8x8
   kiln-bench --matmul --input=src:a.npy+wei:b.npy --output=dst:c.npy 2x3:3x4
 
 Drivers, with their problems and their options' defaults:
@@ -47,6 +48,8 @@ Global options:
   --mode=C                     C checks results, P times, F times briefly, S times one call, B checks that runs
                                repeat bit for bit, R runs unchecked, I only creates plans, L lists the cases
   --engine=cpu                 The device: cpu, cuda[:N], opencl[:N], or gpu[:N], which counts CUDA's devices first
+  --target=NAME                Plan for any instruction set or GPU, such as sve256, amx or sm_90a. A CPU that this
+                               machine lacks is interpreted and cannot be timed; a GPU's plans do not run
   --list-devices               Show the devices, and stop
   --vs=onednn                  Compare times (mode P) or results (mode C) with oneDNN; needs `make peers`
   --roofline                   Show each timed case's share of the FMA peak or of the bandwidth

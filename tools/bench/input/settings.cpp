@@ -112,6 +112,7 @@ constexpr auto global_options = std::to_array<GlobalOption>({
     {"mode", "C", set_mode, reproduced},
     {"mode-modifier", "", set_modifiers, reproduced},
     {"engine", "cpu", set_engine, reproduced},
+    {"target", "", [](Settings& s, Text text) { s.target = text; }, reproduced},
     {"global-impl", "", [](Settings& s, Text text) { s.filter = ImplementationFilter::parse(text, false); }},
     {"global-skip-impl", "", [](Settings& s, Text text) { s.filter = ImplementationFilter::parse(text, true); }},
     {"start", "0", [](Settings& s, Text text) { s.start = parse_integer(text); }},

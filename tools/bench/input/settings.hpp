@@ -57,6 +57,7 @@ struct Settings {
   Mode mode = Mode::check;
   std::string modifiers;
   std::string engine = "cpu";
+  std::string target;
   ImplementationFilter filter;
   int64_t start = 0;
   int64_t verbosity = 0;

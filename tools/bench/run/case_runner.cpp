@@ -112,6 +112,10 @@ class CaseRunner {
       outcome_.status = Status::initialized;
       return;
     }
+    if (job_.engine.is_gpu() && !job_.engine.device.is_present()) {
+      skip("Target does not run", "a GPU's --target only makes plans; --engine runs them");
+      return;
+    }
     const bool whole = settings_.mode == Mode::check || settings_.mode == Mode::bitwise || !settings_.outputs.empty();
     if (settings_.check_memory && memory_needed(whole) > 0.8 * static_cast<double>(physical_memory_bytes())) {
       skip("Not enough RAM", fmt::format("it needs about {:.1f} GB", memory_needed(whole) / 1e9));

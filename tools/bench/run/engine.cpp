@@ -19,8 +19,13 @@ Device device_named(std::string_view name) {
 
 }  // namespace
 
-Engine::Engine(std::string_view name) try : name(name), device(device_named(name)), stream(device) {
+Engine::Engine(std::string_view name, std::string_view target) try
+    : name(name),
+      target(target),
+      device(target.empty() ? device_named(name) : Device::for_target(target)),
+      stream(device) {
 } catch (const Error& error) {
+  if (!target.empty()) throw UsageError(fmt::format("cannot use --target={}: {}", target, error.what()));
   throw UsageError(fmt::format("cannot use --engine={}: {}; see --list-devices", name, error.what()));
 }
 

@@ -9,14 +9,15 @@
 
 namespace kiln::bench {
 
-/// The device that --engine names, and the stream that all its cases run on.
+/// The device that --engine or --target names, and the stream that all its cases run on.
 struct Engine {
-  /// `name` is "cpu", "cuda", "opencl" or "gpu", perhaps with ":INDEX". Throws UsageError if there is no such device.
-  explicit Engine(std::string_view name);
+  /// `name` is "cpu", "cuda", "opencl" or "gpu", perhaps with ":INDEX"; a `target` overrides it. Throws UsageError if
+  /// there is no such device.
+  explicit Engine(std::string_view name, std::string_view target = "");
 
   bool is_gpu() const { return device.kind() != Device::Kind::cpu; }
 
-  std::string name;
+  std::string name, target;
   Device device;
   Stream stream;
 };
