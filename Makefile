@@ -16,8 +16,8 @@ export CMAKE_GENERATOR ?= Ninja
 
 BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
                   libgtest-dev libgmock-dev librapidcheck-dev
-# PoCL runs the GPU kernels on the CPU.
-TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1
+# PoCL runs the GPU kernels on the CPU, and GNU's assembler checks AArch64's encodings.
+TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
 # It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv

@@ -35,7 +35,7 @@ struct Operand {
   DataType element = s64;  ///< How the instruction reads the bits.
   uint8_t bytes = 8;       ///< How much of the register or memory the instruction names.
   uint8_t offset = 0;      ///< The first element that it uses.
-  bool broadcast = false;  ///< One element of memory stands for a whole vector.
+  bool broadcast = false;  ///< One element stands for a whole vector.
   int32_t id = no_value;
   int64_t number = 0;
 
@@ -44,6 +44,9 @@ struct Operand {
 };
 
 inline Operand immediate(int64_t number) { return {.kind = Operand::Kind::immediate, .number = number}; }
+
+/// What a branch or a conditional instruction asks of the last comparison of indices.
+enum class Test : uint8_t { equal, not_equal, less, less_equal };
 
 /// What the allocator understands. Every other instruction is `native`, and means something to its target alone.
 enum class Form : uint8_t {
@@ -54,7 +57,7 @@ enum class Form : uint8_t {
   /// there may be no turn at all.
   loop,
   end_loop,
-  if_,  ///< Tests the condition flags; operand 0 is the target's code for the condition.
+  if_,  ///< Tests the condition flags; operand 0 is a `Test`.
   else_,
   end_if,
 };

@@ -57,8 +57,8 @@ enum class Op : uint8_t {
   shuffle,   ///< Lane i is lane `patterns[immediate][i]` of a followed by b. Its lanes have 32 bits.
 
   // Memory is at address a + `immediate`, and holds `storage`. An f32 value converts to and from f16, and to bf16
-  // where the target says so. An s32 value widens and saturates, and treats a 16-bit float as unsigned bits. A 64-bit
-  // value moves as it is.
+  // where the target says so; that may flush subnormals. An s32 value widens and saturates, and treats a 16-bit float
+  // as unsigned bits. A 64-bit value moves as it is.
   load,        ///< Consecutive elements. Lanes outside the optional mask b touch no memory, and are zero.
   load_splat,  ///< One element, in every lane.
   store,       ///< Writes c, in the lanes of the optional mask b.
@@ -74,12 +74,12 @@ enum class Op : uint8_t {
   exit,  ///< Ends the group.
 
   // For the targets that say so.
-  to_bf16,  ///< Two f32, rounded, as the low and the high half of an s32.
+  to_bf16,  ///< Two f32, rounded, as the low and the high half of an s32. Subnormals may become zero.
   /// c plus the products of the fields of the words a and b, which hold `storage` and `DataType(immediate)`. The target
   /// lists the instruction. Sums of bf16 round the target's own way, and subnormals count as zero.
   dot,
   /// For CPUs. The same, where each four lanes of a and of b are two lines of two words. Lane 2i + j of the four gains
-  /// the products of a's line i and b's line j.
+  /// the products of a's line i and b's line j. If the bytes differ in sign, a has the unsigned ones.
   dot_square,
   /// a * b + c on each half of the words, which hold f16 or bf16 as `storage` says. For CUDA, and for CPUs that list a
   /// dot that sums in f16.

@@ -35,12 +35,14 @@ ir::Pattern awkward_pattern(Random& random, const Target& target) {
   const int group = target.lane_group;
   const int sources = random.between(1, 2);
   const int amount = random.between(0, lanes - 1);
-  const int kind = random.between(0, 9);
+  const int kind = random.between(0, 12);
   std::array<int, ir::max_lanes> draws{};
   for (int& draw : draws) draw = random.between(0, sources * lanes - 1);
   const auto source = [&](int lane) {
     const int start = lane / group * group;
     const int within = lane % group;
+    const int run = 1 + amount % 2;
+    const int odd = amount / 2 % 2;
     const auto in_own_group = [&](int draw) { return draw / lanes * lanes + start + draw % group; };
     switch (kind) {
       case 0: return lane + draws[lane] % 2 * lanes;                                  // A blend.
@@ -52,6 +54,9 @@ ir::Pattern awkward_pattern(Random& random, const Target& target) {
       case 6: return draws[start] % lanes / group * group + within + lane * 2 / lanes * lanes;  // Half from each.
       case 7: return amount % 2 == 0 ? lane ^ (amount / 2 + 1) % lanes : (lane + amount) % (sources * lanes);
       case 8: return amount % 2 == 0 ? draws[0] : draws[lane / 2] / 2 * 2 + lane % 2;  // One lane, or pairs.
+      case 9: return (2 * (lane / run) + odd) * run + lane % run;                      // The even or the odd runs.
+      case 10: return lane / run % 2 * lanes + (lane / run / 2 * 2 + odd) * run + lane % run;  // Each in its place.
+      case 11: return lane == amount ? draws[0] : lane;                                        // One lane replaced.
       default: return draws[lane];
     }
   };

@@ -5,6 +5,7 @@
 #include "codegen/compile.hpp"
 #include "support/programs.hpp"
 #include "support/random.hpp"
+#include "tile/block.hpp"
 #include "tile/matrices.hpp"
 
 namespace kiln::tile {
@@ -27,8 +28,37 @@ ir::Program lane_program(const Target& target, ir::Node node, std::initializer_l
 
 ir::Program dot_program(const Target& target, const DotInstruction& dot) {
   const Type sums = dot.accumulator == f32 ? Type::f32 : Type::s32;
-  return lane_program(target, {.op = Op::dot, .type = sums, .storage = dot.a, .immediate = static_cast<int>(dot.b)},
+  const Op op = dot.accumulator == f16 ? Op::fma_halves : dot.side == 2 ? Op::dot_square : Op::dot;
+  return lane_program(target, {.op = op, .type = sums, .storage = dot.a, .immediate = static_cast<int>(dot.b)},
                       {Type::s32, Type::s32, sums});
+}
+
+/// The same, where one factor is a word that is broadcast.
+ir::Program broadcast_dot_program(const Target& target, const DotInstruction& dot, int broadcast) {
+  ir::Program program = dot_program(target, dot);
+  const ir::Node& node = *std::ranges::find(program.nodes, Op::dot, &ir::Node::op);
+  program.nodes[node.arguments[broadcast]].op = Op::load_splat;
+  return program;
+}
+
+/// Repeats neighbouring words along the lanes, as the rows of `dot_square` are. Only `wanted` lanes matter.
+ir::Program neighbours_program(const Target& target, int words, int wanted) {
+  return trace("neighbours", target, [&] {
+    std::vector<ir::Id> splats;
+    for (int word = 0; word < words; ++word)
+      splats.push_back(
+          access({.op = Op::load_splat, .type = Type::s32, .storage = s32}, parameter(0) + 4 * (3 + word)));
+    const auto blend = [&](ir::Id a, ir::Id b, int bit) {
+      ir::Pattern pattern;
+      pattern.fill(ir::any_lane);
+      for (int lane = 0; lane < wanted; ++lane)
+        pattern[lane] = static_cast<int8_t>(lane + (lane & bit ? target.lanes : 0));
+      return builder().shuffle(a, b, pattern);
+    };
+    const ir::Id pair = blend(splats[0], splats[1], 1);
+    const ir::Id all = words == 2 ? pair : blend(pair, blend(splats[2], splats[3], 1), 2);
+    access({.op = Op::store, .storage = s32, .arguments = {ir::none, first_lanes(wanted), all}}, parameter(1));
+  });
 }
 
 /// Adds the product of two squares of the input to a third.
@@ -64,7 +94,15 @@ std::vector<ir::Program> programs_for(const Target& target) {
           target, {.op = Op::widen_fields, .type = Type::s32, .storage = type, .immediate = which}, {Type::s32}));
   }
   for (const DotInstruction& dot : target.dots) {
-    if (dot.depth > 1) programs.push_back(dot_program(target, dot));
+    if (dot.depth == 1 || (dot.side == 2 && dot.a == s8 && dot.b == u8)) continue;
+    programs.push_back(dot_program(target, dot));
+    if (dot.accumulator == f16)
+      programs.push_back(lane_program(target, {.op = Op::from_f16, .type = Type::f32}, {Type::s32}));
+    for (int which = 0; which < 2 && count_of(programs.back(), Op::dot) > 0; ++which)
+      programs.push_back(broadcast_dot_program(target, dot, which));
+  }
+  for (const int words : {2, 4}) {
+    for (const int wanted : {words, target.lanes}) programs.push_back(neighbours_program(target, words, wanted));
   }
   // Matrix registers add floats in an order of their own.
   for (const DotInstruction& dot : target.matrix_dots) {
@@ -99,6 +137,28 @@ TEST(Dot, AddsTheProductsOfAWordsFields) {
   EXPECT_EQ(first_lane_of_dot(bf16, bf16, 0x40004040, 0xbfc03f00, 0x3f800000), std::bit_cast<int32_t>(-0.5F));
 }
 
+TEST(Dot, ASquareHasTwoLinesOfEachFactor) {
+  const Target& target = target_named("neon_i8mm");
+  SignedWords input(48);
+  std::ranges::copy(std::array{1, 2, 3, 4}, input.begin());
+  std::ranges::copy(std::array{5, 6, 7, 8}, input.begin() + 16);
+  input[33] = 100;
+  const SignedWords sums = run(dot_program(target, {s8, s8, s32, 8, 1, 2, 2}), target, BackEnd::interpreter, input);
+  EXPECT_THAT(std::span(sums).first(4), testing::ElementsAre(5 + 12, 107 + 16, 15 + 24, 21 + 32));
+}
+
+/// Where the words are floats, none is a NaN, whose bits are the chip's to choose. Arm's chips round sums of bf16
+/// their own way and keep subnormals, so there the numbers are short, and their sums exact.
+uint32_t word_for(const ir::Program& program, const Target& target, Random& random) {
+  const auto bits = static_cast<uint32_t>(random.bits());
+  const bool has_bf16 =
+      count_of(program, Op::to_bf16) > 0 || std::ranges::count(program.nodes, bf16, &ir::Node::storage) > 0;
+  if (has_bf16 && target.back_end == BackEnd::a64) {
+    return count_of(program, Op::to_bf16) > 0 ? (bits & 0xbfffffff) | 0x00800000 : (bits & 0x80708070) | 0x3f803f80;
+  }
+  return has_bf16 || count_of(program, Op::fma_halves) + count_of(program, Op::from_f16) > 0 ? bits & 0xbfffbfff : bits;
+}
+
 TEST(Products, EveryTargetEncodesAndListsItsOwn) {
   for (const Target& target : known_targets().first(known_targets().size() - 1)) {
     for (const ir::Program& program : programs_for(target))
@@ -114,11 +174,8 @@ TEST(Products, TheHostsInstructionsAgreeWithTheInterpreter) {
   for (const Target& target : host_targets().first(host_targets().size() - 1)) {
     for (const ir::Program& program : programs_for(target)) {
       for (int turn = 0; turn < 50; ++turn) {
-        // Where the words are floats, none is a NaN, whose bits are the chip's to choose.
-        const bool has_floats =
-            count_of(program, Op::to_bf16) > 0 || std::ranges::count(program.nodes, bf16, &ir::Node::storage) > 0;
         SignedWords input(1024);
-        for (int32_t& word : input) word = static_cast<int32_t>(random.bits() & (has_floats ? 0xbfffbfff : 0xffffffff));
+        for (int32_t& word : input) word = static_cast<int32_t>(word_for(program, target, random));
         ASSERT_EQ(run(program, target, target.back_end, input), run(program, target, BackEnd::interpreter, input))
             << target.name << '\n'
             << to_string(program);

@@ -218,7 +218,12 @@ class Source {
       case 5: return on_operands(random.pick({Op::round, Op::sqrt}), type, 1);
       case 6:
       case 7: return on_operands(Op::fma, type, 3);
-      default: return on_operands(random.pick({Op::add, Op::sub, Op::mul, Op::div, Op::min, Op::max}), type, 2);
+      default: {
+        const Op op = random.pick({Op::add, Op::sub, Op::mul, Op::div, Op::min, Op::max});
+        const Id result = on_operands(op, type, 2);
+        // Adding zero hides which of -0 and +0 was chosen.
+        return (op == Op::min || op == Op::max) && target.back_end == BackEnd::a64 ? with(Op::add, result, 0) : result;
+      }
     }
   }
 
@@ -376,6 +381,10 @@ class Source {
   void store(Id value) {
     const bool is_float = type_of(value) == Type::f32;
     const DataType storage = storage_for(type_of(value));
+    if (is_float && storage == bf16 && target.back_end == BackEnd::a64) {
+      const Id is_subnormal = with(Op::less, absolute(value), ir::bits_of(0x1p-126F));
+      value = apply(Op::select, is_subnormal, builder.constant(Type::f32, 0), value);
+    }
     if (random.one_in(2)) {
       const Id defined = without_nan(value);
       access_memory(Op::store, Type::nothing, storage, in_scratch(storage), defined);

@@ -50,9 +50,6 @@ enum class Opcode : uint8_t {
 #undef KILN_ENUMERATOR
 };
 
-/// What `if_`, `cmov` and `set` test after a `cmp`.
-enum class Test : uint8_t { equal, not_equal, less, less_equal };
-
 /// The rounding immediate: to nearest even, with no inexact exception.
 inline constexpr int nearest = 8;
 

@@ -16,8 +16,6 @@ using ir::Node;
 using ir::Op;
 using ir::Type;
 
-Operand as(const Operand& operand, DataType type) { return part(operand, operand.bytes, type); }
-
 Operand dot(Selector& s, const Node& node) {
   auto [a, b, sum] = node.arguments;
   DataType a_type = node.storage;
