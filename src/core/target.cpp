@@ -72,15 +72,15 @@ constexpr DotInstruction squared(DotInstruction dot) {
 
 // Neoverse cores have 256 or 512 bits of multipliers, and each instruction below runs on all of them.
 constexpr DotInstruction f16_pairs{.a = f16, .b = f16, .accumulator = f16, .depth = 2, .chains = 10};
-constexpr std::array arm_dots =
-    with(f16_pairs, byte_dot(s8, s8), byte_dot(u8, u8), byte_dot(u8, s8), byte_dot(s8, u8), squared(byte_dot(s8, s8)),
-         squared(byte_dot(u8, u8)), squared(byte_dot(u8, s8)), bf16_pairs, squared(bf16_pairs));
+constexpr std::array arm_dots = with(f16_pairs, byte_dot(s8, s8), byte_dot(u8, u8), byte_dot(u8, s8), byte_dot(s8, u8),
+                                     squared(byte_dot(s8, s8)), squared(byte_dot(u8, u8)), squared(byte_dot(u8, s8)),
+                                     squared(byte_dot(s8, u8)), bf16_pairs, squared(bf16_pairs));
 
 /// Each extension has the rows of those before it, and adds some.
 constexpr size_t on_neon = single_products.size();
 constexpr size_t with_fp16 = on_neon + 1;
 constexpr size_t with_dotprod = with_fp16 + 2;
-constexpr size_t with_i8mm = with_dotprod + 5;
+constexpr size_t with_i8mm = with_dotprod + 6;
 
 /// SVE's permutes work across the whole vector.
 constexpr Target a64(std::string_view name, size_t dots, int sve_bits = 0) {

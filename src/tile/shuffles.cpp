@@ -126,6 +126,33 @@ void combine_lanes(std::span<Id> rows, int count, int spacing, const Combine& co
   }
 }
 
+std::array<Id, 2> zip_lanes(Id a, Id b, int run) {
+  const int lanes = builder().lanes();
+  const auto from = [&](int first) {
+    return shuffle(a, b,
+                   [&](int lane) { return lane / run % 2 * lanes + first + lane / (2 * run) * run + lane % run; });
+  };
+  return {from(0), from(lanes / 2)};
+}
+
+std::array<Id, 2> unzip_lanes(Id low, Id high, int run) {
+  const auto from = [&](int first) {
+    return shuffle(low, high, [&](int lane) { return first + lane / run * 2 * run + lane % run; });
+  };
+  return {from(0), from(run)};
+}
+
+// Where words are neighbours in memory, a back end can make one load of a pair, or of all four.
+Id repeat_words(const std::array<Id, 4>& words) {
+  const int lanes = builder().lanes();
+  const auto pair = [&](int first) {
+    return shuffle(words[first], words[first + 1],
+                   [&](int lane) { return lane % 4 < 2 ? lane % 2 * lanes + lane : any_lane; });
+  };
+  const Id low = pair(0);
+  return shuffle(low, pair(2), [&](int lane) { return lane % 4 < 2 ? lane : lanes + lane - 2; });
+}
+
 Id combine_neighbours(Id a, Id b, const Combine& combine) {
   const Id even = unzip(a, b, 1, 0);
   const Id both = combine(even, unzip(a, b, 1, 1));

@@ -2,6 +2,7 @@
 // groups, where hardware has one cheap instruction for each.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <span>
 #include <vector>
@@ -19,6 +20,13 @@ using Combine = std::function<ir::Id(ir::Id, ir::Id)>;
 ir::Id combine_rows(std::span<const ir::Id> rows, const Combine& combine);
 /// In each row, combines each `count` lanes that are `spacing` apart, into all of them.
 void combine_lanes(std::span<ir::Id> rows, int count, int spacing, const Combine& combine);
+
+/// Takes `run` lanes from `a` and from `b` in turn: from their first halves, and then from their second.
+std::array<ir::Id, 2> zip_lanes(ir::Id a, ir::Id b, int run);
+/// The reverse.
+std::array<ir::Id, 2> unzip_lanes(ir::Id low, ir::Id high, int run);
+/// The four words, each of which is the same in every lane, over and over.
+ir::Id repeat_words(const std::array<ir::Id, 4>& words);
 
 /// Combines lanes 2i and 2i + 1, of `a` followed by `b`, into lane i.
 ir::Id combine_neighbours(ir::Id a, ir::Id b, const Combine& combine);

@@ -21,6 +21,10 @@ bool is_valid(const Arithmetic& arithmetic, const Space& space, const Numerics& 
       return target.stores_bf16 && arithmetic.sums == tile::Type::f32 &&
              Multiplicand(space, slot).may_narrow_to(bf16, numerics.math);
     }
+    if (instruction.accumulator == f16) {
+      const bool may_round = numerics.accumulation == Accumulation::f16 || numerics.accumulation == Accumulation::any;
+      return may_round && arithmetic.sums == tile::Type::f32 && type == f16 && Multiplicand(space, slot).is_plain();
+    }
     // Only sums that stay integers may wrap. Those of a group of bytes cannot.
     const bool cannot_wrap =
         size_in_bits(type) <= 8 && common_group(space) <= 8192 && numerics.accumulation != Accumulation::f32;
@@ -35,10 +39,10 @@ double cycles_for(const Arithmetic& arithmetic, const Space& space, const Target
   const auto padded = [&](char name, int64_t unit) {
     return static_cast<double>(round_up(std::max<int64_t>(1, space.extent(space.axis_named(name))), unit));
   };
-  const double m = padded('m', side);
+  const double m = padded('m', side * arithmetic.side());
   const double n = padded('n', side);
   const double k = padded('k', arithmetic.instruction.depth);
-  const double products = m * n * k / arithmetic.products_per_cycle(target);
+  const double products = m * n * k / arithmetic.products_per_cycle();
 
   // In vectors. Operands in another type are converted, and matrix registers are filled and emptied through memory.
   const auto preparing = [&](int slot, double lines) {
@@ -78,10 +82,6 @@ int Arithmetic::offset(const Multiplicand& operand) const {
   return stored == s8 && taken == u8 ? 128 : stored == u8 && taken == s8 ? -128 : 0;
 }
 
-double Arithmetic::products_per_cycle(const Target& target) const {
-  return instruction.rate * instruction.depth * target.lanes;
-}
-
 std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics, const Target& target) {
   return arithmetics(space, numerics, target, [&](const Arithmetic& own) { return cycles_for(own, space, target); });
 }
@@ -92,7 +92,7 @@ std::vector<Arithmetic> arithmetics(const Space& space, const Numerics& numerics
   const tile::Type sums = sum_type(space, numerics.accumulation);
   for (const bool on_matrices : {false, true}) {
     for (const DotInstruction& instruction : on_matrices ? target.matrix_dots : target.dots) {
-      const Arithmetic arithmetic{instruction, on_matrices, sums};
+      const Arithmetic arithmetic{instruction, on_matrices, sums, target.lanes};
       if (is_valid(arithmetic, space, numerics, target)) timed.emplace_back(cycles(arithmetic), arithmetic);
     }
   }

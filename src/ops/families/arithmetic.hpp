@@ -15,9 +15,12 @@ struct Arithmetic {
   DotInstruction instruction{};  ///< Its `a` is for the source, and its `b` for the weights.
   bool on_matrices = false;
   tile::Type sums = tile::Type::f32;  ///< As `sum_type` says. The instruction's own may still be s32.
+  int lanes = 0;
 
   DataType type(int slot) const;
   int depth() const { return std::max(1, 32 / size_in_bits(instruction.a)); }
+  /// How many steps, and how many rows, one instruction takes.
+  int side() const { return instruction.side; }
   int words() const { return std::max(1, size_in_bits(instruction.a) / 32); }
   DataType step_type() const { return depth() == 1 ? instruction.a : s32; }
   tile::Type accumulator() const { return tile::register_type(instruction.accumulator); }
@@ -29,7 +32,7 @@ struct Arithmetic {
   /// What is added to each element so that the instruction can take it. It counts as part of the zero point.
   int offset(const Multiplicand& operand) const;
   /// For a core that never waits for memory.
-  double products_per_cycle(const Target& target) const;
+  double products_per_cycle() const { return instruction.rate * instruction.depth * lanes; }
 };
 
 /// The target's ways to multiply the space's operands, fastest first. The last has one number to a word.

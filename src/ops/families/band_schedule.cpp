@@ -20,8 +20,13 @@ double real(int64_t number) { return static_cast<double>(number); }
 /// What one step of a tile takes, by whichever binds: its products, their latency, its loads, or the panel's way from
 /// L2.
 double cycles_of_step(int64_t rows, int64_t vectors, const DotInstruction& instruction, const Target& target) {
-  return std::max({real(rows * vectors) / instruction.rate, 0.9 * instruction.chains / instruction.rate,
-                   0.6 * real(rows + vectors), real(vectors * target.lanes * step_bytes) / 20}) +
+  // Squares take two steps at once, and one more instruction to join each pair of rows.
+  const int64_t at_once = instruction.side;
+  const double instructions =
+      real(round_up(rows, at_once) * vectors + (at_once - 1) * ceil_div(rows, 2)) / real(at_once);
+  return std::max({instructions / instruction.rate, 0.9 * instruction.chains / instruction.rate / real(at_once),
+                   0.6 * real(rows + at_once * vectors) / real(at_once),
+                   real(vectors * target.lanes * step_bytes) / 20}) +
          0.02 * real(rows + 3 * vectors);
 }
 
@@ -31,11 +36,12 @@ double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& 
   const int64_t rows = extent(space, s.rows);
   const int64_t vectors = ceil_div(extent(space, s.columns), target.lanes);
   // An instruction that does not add needs a register for its products.
-  const int room = target.vector_registers - (instruction.accumulator == s32 && instruction.rate < 2 ? 2 : 1);
+  const int room = target.vector_registers - (instruction.accumulator == s32 && instruction.rate < 2 ? 2 : 1) -
+                   2 * (instruction.side - 1);
   double best = std::numeric_limits<double>::infinity();
   for (int64_t width = 1; width <= std::min<int64_t>(vectors, std::min(room / 3, widest)); ++width) {
     const int64_t fitting = std::max((room - width) / width, std::min(width - 1, room / (width + 1)));
-    const int64_t height = even_piece(rows, std::min<int64_t>(fitting, 16));
+    const int64_t height = std::min(rows, even_piece(rows, std::min<int64_t>(fitting, 16), instruction.side));
     const auto across = [&](int64_t own) {
       return real(vectors / width) * cycles_of_step(own, width, instruction, target) +
              (vectors % width != 0 ? 1.02 * cycles_of_step(own, vectors % width, instruction, target) : 0);
@@ -114,7 +120,7 @@ double shape_band_tile(ContractSchedule& s, const Space& space, const Target& ta
   const BandAxis parted = with_planes(last, rows);
   if (count_slots(parted, rows) < (space.is_contiguous(slot::src, s.rows) ? 0.2 : 0.6) * count_slots(last, rows))
     last = parted;
-  s.depth_unit = s.feed(space, s.b_slot).steps_per_word();
+  s.depth_unit = std::max(s.arithmetic.side(), s.feed(space, s.b_slot).steps_per_word());
   return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target, most_vectors);
 }
 
@@ -139,7 +145,8 @@ ContractSchedule band_with_roles(const Space& space, std::vector<BandAxis> axes,
 
 bool band_can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
-  if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps()) return false;
+  if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps() || b.is_paired() != (s.arithmetic.side() == 2))
+    return false;
   if (!s.arithmetic.on_matrices) return s.tile_columns % b.panel(target) == 0 || b.panel(target) % s.tile_columns == 0;
   const int tap_axis = s.band.axes.back().tap_axis;
   const bool taps_follow_on = s.band.taps_per_turn == 1 || (space.digits(s.b_slot, tap_axis).size() == 1 &&
@@ -334,7 +341,8 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
     const double tiers = real(extent(space, s.tiers));
     const double vectors = real(ceil_div(extent(space, s.columns), target.lanes));
     // Weights in another form are copied, and matrix registers are emptied through memory.
-    const double packing = s.feed(space, s.b_slot).is_native() ? 0 : 2 * steps * vectors;
+    const Feed b = s.feed(space, s.b_slot);
+    const double packing = b.is_native() && b.is_paired() == (arithmetic.side() == 2) ? 0 : 2 * steps * vectors;
     const bool sums_rows = arithmetic.offset({space, s.b_slot}) != 0;
     const bool sums_columns = arithmetic.offset({space, s.a_slot}) != 0;
     const double correcting =
@@ -363,7 +371,7 @@ std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, i
   const int bits = size_in_bits(weights);
   const bool has_instruction = weights == bf16 || (is_integer(weights) && is_integer(src) && bits == 8);
   if (bits >= 8 && !has_instruction) return blocks;
-  blocks.push_back({1, 32 / bits});
+  blocks.push_back({1, depth > 32 / bits ? run_of_weights(src, weights, target) : 32 / bits});
   if (!target.matrix_dots.empty() && bits >= 8 && ceil_div(depth, 32 / bits) > side)
     blocks.insert(blocks.begin(), {1, side});
   return blocks;

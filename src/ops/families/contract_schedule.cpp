@@ -63,11 +63,19 @@ ContractSchedule choose_roles(const Space& space, const Arithmetic& arithmetic, 
 /// The roles, with the fastest arithmetic that the form can feed.
 ContractSchedule start(const Space& space, const Numerics& numerics, ContractForm form, const Target& target) {
   ContractSchedule s;
-  for (const Arithmetic& arithmetic : arithmetics(space, numerics, target)) {
+  const std::vector<Arithmetic> ranked = arithmetics(space, numerics, target);
+  const auto has_other_side = [&](const Arithmetic& own) {
+    return std::any_of(&own + 1, ranked.data() + ranked.size(),
+                       [&](const Arithmetic& later) { return later.side() != own.side(); });
+  };
+  for (const Arithmetic& arithmetic : ranked) {
     if (form != ContractForm::dot) {
       s = choose_roles(space, arithmetic, target);
       s.packs = form == ContractForm::packed;
-      s.depth_unit = arithmetic.on_matrices ? ir::matrix_side : s.feed(space, s.b_slot).steps_per_word();
+      const Feed b = s.feed(space, s.b_slot);
+      s.depth_unit = arithmetic.on_matrices ? ir::matrix_side : std::max(arithmetic.side(), b.steps_per_word());
+      // Pairs of words serve squares alone, and nothing else serves those.
+      if (!s.packs && b.is_paired() != (arithmetic.side() == 2) && has_other_side(arithmetic)) continue;
       // With so few rows, a copy of the columns costs more than a deeper instruction saves.
       if (s.packs || s.feed(space, s.b_slot).is_readable() || extent(space, s.rows) > 2) break;
       continue;
@@ -77,7 +85,7 @@ ContractSchedule start(const Space& space, const Numerics& numerics, ContractFor
     s.lane_axis = s.depth;
     const bool groups_fit =
         !arithmetic.corrects_sums() || common_group(space) % (int64_t{16} * arithmetic.depth()) == 0;
-    if (!arithmetic.on_matrices && s.feed(space, s.a_slot).is_readable() && groups_fit) break;
+    if (!arithmetic.on_matrices && arithmetic.side() == 1 && s.feed(space, s.a_slot).is_readable() && groups_fit) break;
   }
   return s;
 }
@@ -140,8 +148,10 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   const int spare = !converts || b.operand().type() == f16                                   ? 1
                     : is_integer(b.operand().type()) || size_in_bits(b.operand().type()) > 8 ? 3
                                                                                              : 5;
+  const int side = s.arithmetic.side();
   const auto fits = [&](int rows, int vectors) {
-    return (rows + for_vector) * vectors + std::min(rows, vectors) + spare <= target.vector_registers;
+    return (round_up(rows, side) + for_vector) * vectors + std::min(rows, vectors) + spare + 2 * (side - 1) <=
+           target.vector_registers;
   };
 
   const int64_t rows = extent(space, s.rows);
@@ -149,7 +159,7 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
   const int panel = static_cast<int>(std::min<int64_t>(panel_vectors(target), vectors));
   int tallest = most_rows;
   while (tallest > 1 && !fits(tallest, panel)) --tallest;
-  s.tile_rows = static_cast<int>(even_piece(rows, tallest));
+  s.tile_rows = static_cast<int>(std::min(rows, even_piece(rows, tallest, side)));
   // Few rows leave room for several panels, and each is one more stream from memory.
   int width = panel;
   const bool are_panels_narrow =
@@ -167,6 +177,7 @@ bool can_read_in_place(const ContractSchedule& s, const Space& space, const Targ
     return b.is_native() && b.panel(target) > 0 && b.panel(target) % s.tile_columns == 0 && b.has_even_steps() &&
            b.is_padded_to(s.arithmetic.instruction.depth);
   }
+  if (b.is_paired() != (s.arithmetic.side() == 2)) return false;
   const bool waits = b.operand().is_plain() || s.scales_sums || s.arithmetic.corrects_sums();
   return b.access() == Feed::Access::elements
              ? b.is_readable()
@@ -233,6 +244,12 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   s.by_panels = s.packs && is_in_panels && rows <= 128;
   if (s.by_panels) s.scales_sums = copy_leaves_scales(s, space);
   s.packs_rows = must_copy_rows(s, space);
+  // Joining two rows in registers takes a turn of the multipliers for each tile. Their sums need them apart.
+  const Multiplicand& columns = b.operand();
+  s.pairs_rows = s.arithmetic.side() == 2 && rows > 1 && extent(space, s.columns) >= int64_t{4} * s.tile_columns &&
+                 s.feed(space, s.a_slot).access() == Feed::Access::words && !b.interleaves() &&
+                 !(s.arithmetic.corrects_sums() && (columns.has_zero_points() || s.arithmetic.offset(columns) != 0));
+  s.packs_rows = s.packs_rows || s.pairs_rows;
   if (s.packs_rows || s.arithmetic.corrects_sums()) s.row_strip = s.tile_rows;
   const int64_t unit = std::max(target.lanes, s.depth_unit);
   if (!s.packs && !s.reads_panels && !b_stays && is_wide) {
@@ -400,6 +417,12 @@ Feed ContractSchedule::feed(const Space& space, int slot) const {
           is_b && lane_axis == columns};
 }
 
+int64_t run_of_weights(DataType src, DataType weights, const Target& target) {
+  const bool are_squares = std::ranges::any_of(
+      target.dots, [&](const DotInstruction& dot) { return dot.side == 2 && dot.a == src && dot.b == weights; });
+  return (are_squares ? 64 : 32) / size_in_bits(weights);
+}
+
 Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& chip) {
   const Target target = in_values_of(std::max({32, size_in_bits(src), size_in_bits(weights.type)}) / 32, chip);
   const int columns = weights.rank() - 1;
@@ -420,7 +443,8 @@ Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& 
     return Layout::blocked(order, {{columns, (suits_matrices ? 2 : vectors) * target.lanes}});
   }
   if (target.matrix_dots.empty() || src == f32 || src == f16)
-    return Layout::blocked(order, {{columns, vectors * target.lanes}, {depth, 32 / bits}});
+    return Layout::blocked(order,
+                           {{columns, vectors * target.lanes}, {depth, run_of_weights(src, weights.type, target)}});
   return Layout::blocked(
       order, {{depth, bits >= 8 ? ir::matrix_side : 1}, {columns, 2 * ir::matrix_side}, {depth, 32 / bits}});
 }
@@ -437,7 +461,7 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
     if (extent(space, s.columns) > widest_dot) return "neither M nor N is thin";
     if (!lies_along_depth(s, space, s.a_slot, target)) return "the larger operand is not contiguous along K";
     const ContractSchedule other = start(space, numerics, ContractForm::packed, target);
-    const bool is_slower = s.arithmetic.products_per_cycle(target) < other.arithmetic.products_per_cycle(target);
+    const bool is_slower = s.arithmetic.products_per_cycle() < other.arithmetic.products_per_cycle();
     if (is_slower && extent(space, s.columns) > (s.arithmetic.instruction.a == s32 ? 2 : 4))
       return "a copy would allow a faster instruction";
     // Each tile of columns converts the larger operand again.
@@ -454,8 +478,8 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
     return steps_of(s, space) < target.lanes ? "K does not fill a vector" : "";
   }
   const Feed b = s.feed(space, s.b_slot);
-  const int64_t run = b.access() == Feed::Access::elements ? 1 : 32 / size_in_bits(b.operand().type());
-  if (space.stride(s.b_slot, s.columns) != run && extent(space, s.columns) > 1) return "the columns are not contiguous";
+  if (space.stride(s.b_slot, s.columns) != b.run() && extent(space, s.columns) > 1)
+    return "the columns are not contiguous";
   shape_tile(s, space, target);
   if (!can_read_in_place(s, space, target)) return "the columns are not stored as the instruction takes them";
   // One conversion in registers costs less than a copy, and a cheap one still does when it is repeated a few times.
@@ -474,7 +498,9 @@ ContractSchedule schedule_contract(const Space& space, const Numerics& numerics,
   ContractSchedule schedule = start(space, numerics, form, chip);
   const Target target = in_values_of(schedule.arithmetic.words(), chip);
   (form == ContractForm::dot ? shape_dot : shape_tile)(schedule, space, target);
-  if (!schedule.arithmetic.on_matrices) schedule.tile_rows = std::max(1, schedule.tile_rows - fewer_rows);
+  const int side = schedule.arithmetic.side();
+  if (!schedule.arithmetic.on_matrices && schedule.tile_rows > side)
+    schedule.tile_rows = std::max(side, schedule.tile_rows - fewer_rows * side);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
   if (form != ContractForm::dot) block_for_caches(schedule, space, target);
   divide_result(schedule, space, target, thread_limit);

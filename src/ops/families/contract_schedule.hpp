@@ -44,7 +44,8 @@ struct ContractSchedule {
   bool packs = false;                         ///< Each block of `b` is copied into the order that it is read in.
   bool reads_panels = false;                  ///< `b` lies that way already, in padded panels of whole vectors.
   int64_t row_strip = 0;                      ///< If not 0, `a` is taken this many rows at a time,
-  bool packs_rows = false;                    ///< and copied.
+  bool packs_rows = false;                    ///< and copied;
+  bool pairs_rows = false;                    ///< two lines together, for an instruction of squares.
   /// The strip is all the block's rows, and `b` is taken a panel at a time, which stays in L1 while they pass.
   bool by_panels = false;
   /// Each block of depth lies within one of `b`'s groups, whose scales are applied to its sums.
@@ -83,6 +84,9 @@ inline int64_t steps_of(const ContractSchedule& s, const Space& space) {
 
 /// The chip as values of that many words see it: there is room for fewer of them.
 Target in_values_of(int words, Target target);
+
+/// Of weights that share words: how many of one column are best kept together.
+int64_t run_of_weights(DataType src, DataType weights, const Target& target);
 
 /// The layout for such weights that Kiln may choose, for products with a source of that type. No M is better served
 /// by another.

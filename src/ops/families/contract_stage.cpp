@@ -34,7 +34,9 @@ Workspace::Workspace(const ContractSchedule& s) : strip_stride(s.depth_block + 1
   const auto after = [&](int64_t words) { return used += round_up(words, 16) * step_bytes * s.arithmetic.words(); };
   const bool corrects = s.arithmetic.corrects_sums();
   strip = after(s.packs ? (s.by_panels ? s.tile_columns : s.column_block) * s.depth_block * s.band.all_taps() : 0);
-  row_sums = after(s.has_band() ? s.band.steps : s.packs_rows ? s.row_strip * strip_stride : 0);
+  row_sums = after(s.has_band()   ? s.band.steps
+                   : s.packs_rows ? round_up(s.row_strip, s.arithmetic.side()) * strip_stride
+                                  : 0);
   column_sums = after(corrects ? s.row_strip * s.tier_block : 0);
   tile = after(corrects ? s.column_block : 0);
   totals = after(s.arithmetic.on_matrices ? 2 * most_squares * ir::matrix_side * s.tile_columns : 0);
@@ -72,7 +74,9 @@ void Stage::prepare_columns(const Sweep& columns, const Predicate& is_first) {
     b_.copy = packing().lines(b_.feed, columns, workspace(), s_.depth_block);
   } else if (s_.packs) {
     const int64_t width = s_.tile_columns;
-    std::vector<Digit> digits{{s_.columns, width, 1}, {s_.depth, 0, width}};
+    const int side = arithmetic().side();
+    std::vector<Digit> digits{{s_.columns, width, side}, {s_.depth, 0, width * side}};
+    if (side > 1) digits.insert(digits.begin(), {s_.depth, side, 1});
     int64_t stride = width * s_.depth_block;
     for (const BandAxis& a : s_.band.axes | std::views::reverse) {
       if (a.tap_axis != no_axis) digits.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
@@ -103,6 +107,8 @@ void Stage::prepare_rows(const Sweep& rows) {
   const int interleave = b_.feed.interleaves() ? b_.feed.steps_per_word() : 1;
   if (s_.has_band()) {
     a_.copy = band_.copy(packing(), a_.feed, workspace() + memory_.strip, interleave);
+  } else if (s_.pairs_rows) {
+    a_.copy = packing().line_pairs(a_.feed, rows, workspace() + memory_.strip, memory_.strip_stride);
   } else if (s_.packs_rows) {
     a_.copy = packing().lines(a_.feed, lines, workspace() + memory_.strip, memory_.strip_stride, interleave);
   }
@@ -120,13 +126,14 @@ void Stage::prepare_rows(const Sweep& rows) {
 /// Multiplies the side by ones.
 void Stage::sum_lines(const Side& side, const Block& at, Sweep across, int lane_axis, const View& sums) const {
   const DataType type = arithmetic().type(side.feed.operand().slot());
-  const DotInstruction* const instruction = find_dot(target(), type == s16 ? s16 : type == s8 ? u8 : s8, type);
+  const DotInstruction* instruction = find_dot(target(), type, type);
+  if (instruction == nullptr) instruction = find_dot(target(), type == s8 ? u8 : s8, type);
   const DotAxes axes{across.axis == s_.rows ? s_.columns : s_.rows, across.axis, s_.depth};
   const DotOperand ones = [&](const Block&) {
     return Tile::constant(Type::s32, type == s16 ? 0x00010001 : 0x01010101);
   };
   const DotOperand own = [&](const Block& part) { return zeroed(side.read(part), part, s_.depth); };
-  const int grain = side.copy ? 1 : side.feed.steps_per_word();
+  const int grain = lane_axis == s_.depth ? 1 : this->grain();
   const Sweep steps = depth_.steps.with_step(lane_axis == s_.depth ? depth_.run : std::max(grain, 2));
   across.padded = across.extent;
   for_each_block(at.without_padding().with_lane_axis(lane_axis), across, [&](const Block& lines) {

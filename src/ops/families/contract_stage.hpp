@@ -5,7 +5,7 @@
 #include "kiln/tile/control.hpp"
 #include "ops/families/contract.hpp"
 #include "ops/families/contract_prefetch.hpp"
-#include "tile/fold.hpp"
+#include "tile/dot.hpp"
 #include "tile/matrices.hpp"
 
 namespace kiln::ops {
@@ -37,6 +37,8 @@ class Stage {
 
   const Arithmetic& arithmetic() const { return s_.arithmetic; }
   bool sums_lanes() const { return s_.lane_axis == s_.depth; }
+  /// The steps of `b` that are read together.
+  int grain() const { return std::max(arithmetic().side(), b_.copy ? 1 : b_.feed.steps_per_word()); }
   Packing packing() const { return {space_, arithmetic(), batch_, depth_}; }
   Prefetcher prefetcher() const { return {s_, a_.feed, b_.feed, tiers_, rows_, columns_, depth_.steps}; }
   /// The block, for loading the scales and zero points that the whole stage shares.
@@ -52,6 +54,8 @@ class Stage {
 
   // The two main loops, each in a file of its own.
   void run_on_vectors(const tile::Sweep& rows);
+  DotInstruction instruction() const;
+  tile::DotAxes axes() const { return {s_.rows, s_.columns, s_.depth}; }
   tile::Tile multiply(const tile::Block& tile) const;
   tile::Tile accumulate_taps(tile::Folding folding, const tile::Block& tile, const tile::Sweep& depth,
                              const std::function<tile::Tile(const tile::Tile&, const tile::Block&)>& update) const;

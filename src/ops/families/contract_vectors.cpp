@@ -52,7 +52,8 @@ Tile Stage::accumulate_taps(Folding folding, const Block& tile, const Sweep& dep
        needs_correction(a_) ? std::vector<Band::Stretch>{{band_.taps(), 0, rows}} : band_.taps_inside(tile)) {
     const Tile before = sums.slice(s_.rows, first, count);
     folding.first = &before;
-    std::vector parts{accumulate(folding, tile.slice(s_.rows, first, count), followed_by(taps, depth), update)};
+    std::vector parts{accumulate_products(folding, tile.slice(s_.rows, first, count), followed_by(taps, depth), axes(),
+                                          instruction(), update)};
     if (first > 0) parts.insert(parts.begin(), sums.slice(s_.rows, 0, first));
     if (first + count < rows) parts.push_back(sums.slice(s_.rows, first + count, rows - first - count));
     sums = concat(s_.rows, parts);
@@ -60,21 +61,28 @@ Tile Stage::accumulate_taps(Folding folding, const Block& tile, const Sweep& dep
   return sums;
 }
 
-/// One tile's sums.
-Tile Stage::multiply(const Block& tile) const {
-  const DotAxes axes{s_.rows, s_.columns, s_.depth};
+/// With its types in the order of `a` and `b`.
+DotInstruction Stage::instruction() const {
   DotInstruction instruction = arithmetic().instruction;
   if (s_.a_slot != slot::src) std::swap(instruction.a, instruction.b);
+  return instruction;
+}
+
+/// One tile's sums.
+Tile Stage::multiply(const Block& tile) const {
+  const DotInstruction instruction = this->instruction();
 
   // A small tile gets several sets of accumulators, so that there are always enough to hide the latency.
   const int unit = tile.unit(s_.depth);
-  const int grain = b_.copy ? 1 : b_.feed.steps_per_word();
-  const int wanted = instruction.chains / tile.layout().registers();
+  const int grain = this->grain();
+  const int side = instruction.side;
+  const int rows = tile[s_.rows].size;
+  const int wanted = instruction.chains / (tile.layout().registers() / rows * static_cast<int>(round_up(rows, side)));
   const int chains = static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted, 1, s_.depth_step / unit / grain)));
   // Tiles at the edges take little of the time, and are not worth the code of a longer turn.
   const bool is_edge = !tile[s_.rows].count.is(s_.tile_rows) || !tile[s_.columns].count.is(s_.tile_columns);
-  const Sweep depth = depth_.steps.with_step(is_edge && grain == 1 ? std::min(s_.depth_step, std::max(chains, 2) * unit)
-                                                                   : s_.depth_step);
+  const Sweep depth = depth_.steps.with_step(
+      is_edge && grain == side ? std::min(s_.depth_step, std::max(chains * side, 2) * unit) : s_.depth_step);
 
   // Where `b` is converted in registers, its zero points stay there too, and its scales wait for the sums.
   const bool converts = !b_.copy && s_.scales_sums;
@@ -88,16 +96,16 @@ Tile Stage::multiply(const Block& tile) const {
   const DotOperand a = [&](const Block& part) { return zeroed(a_.read(part), part, s_.depth); };
   const auto multiply_word = [&](Tile total, const Block& at) {
     std::optional<Tile> fetched;
-    for (int step = 0; step < grain; ++step) {
-      const Block own = at.slice(s_.depth, step);
-      if (grain > 1 && step % b_.feed.steps_per_fetch() == 0) fetched = b_.feed.fetch(at.slice(s_.depth, 0), step);
+    for (int step = 0; step < grain; step += side) {
+      const Block own = at.slice(s_.depth, step, side);
+      if (grain > side && step % b_.feed.steps_per_fetch() == 0) fetched = b_.feed.fetch(at.slice(s_.depth, 0), step);
       const auto b = [&](const Block& part) {
         if (!fetched && !converts) return zeroed(b_.read(part), part, s_.depth);
         const Tile steps = fetched ? b_.feed.extract(columns_for(*fetched, own, part, s_.columns), step)
                                    : to_float(stored.view().load(part));
         return converts && stored.has_zero_points() ? steps - columns_for(zero_points, own, part, s_.columns) : steps;
       };
-      total = dot(total, a, b, own, axes, &instruction);
+      total = dot(total, a, b, own, axes(), &instruction);
     }
     return total;
   };
@@ -110,8 +118,9 @@ Tile Stage::multiply(const Block& tile) const {
     return multiply_word(total, at);
   };
   const Folding folding{.type = arithmetic().accumulator(), .grain = grain, .chains = chains};
-  const Tile sums = s_.has_band() ? accumulate_taps(folding, unmasked(tile), depth, multiply_turn)
-                                  : accumulate(folding, unmasked(tile), {&depth, 1}, multiply_turn);
+  const Tile sums = s_.has_band()
+                        ? accumulate_taps(folding, unmasked(tile), depth, multiply_turn)
+                        : accumulate_products(folding, unmasked(tile), {&depth, 1}, axes(), instruction, multiply_turn);
   return sums_lanes() ? reduce_lanes_into(Reducer::sum, sums, s_.result_axis) : sums;
 }
 

@@ -36,8 +36,9 @@ Feed::Feed(const Space& space, const Multiplicand& operand, const Arithmetic& ar
   const DataType type = operand_.type();
   const bool keeps_bits = arithmetic.corrects_sums() || (type == arithmetic.type(slot) && operand_.is_plain());
   if (per_word_ == depth_ && keeps_bits) access_ = Access::words;
-  // The other operand is interleaved within vectors, of which the shortest has 8 lanes.
-  const bool can_interleave = per_word_ <= 8 || !arithmetic.corrects_sums();
+  // The other operand is interleaved a word's worth at a time, and a tail of that must not span two vectors.
+  const bool has_short_tails = per_word_ <= arithmetic.lanes || space[depth_axis_].extent.is_multiple_of(per_word_);
+  const bool can_interleave = !arithmetic.widens_in_place(operand_) || (per_word_ <= 8 && has_short_tails);
   if (per_word_ > depth_ && lanes_cross_lines && space.stride(slot, lines_) == per_word_ && type != f16 &&
       can_interleave)
     access_ = Access::fields;
@@ -70,10 +71,15 @@ bool Feed::is_native() const {
   return operand_.type() == arithmetic_.type(operand_.slot()) && operand_.is_plain();
 }
 
+bool Feed::is_paired() const {
+  const int slot = operand_.slot();
+  return access_ == Access::words && space_->stride(slot, lines_) == int64_t{2} * per_word_ &&
+         space_->digits(slot, depth_axis_).front().extent == int64_t{2} * per_word_;
+}
+
 int64_t Feed::panel(const Target& target) const {
   const int slot = operand_.slot();
-  const int64_t run = access_ == Access::elements ? 1 : per_word_;
-  if (space_->stride(slot, lines_) != run) return 0;
+  if (space_->stride(slot, lines_) != run()) return 0;
   const int64_t width = space_->digits(slot, lines_).front().extent;
   return width % target.lanes == 0 ? width : 0;
 }
@@ -196,7 +202,8 @@ Tile Feed::join(const Tile& numbers, const Block& elements) const {
 }
 
 Tile Feed::steps_of(const Block& elements, int interleave) const {
-  const bool keeps_bits = operand_.type() == bf16 && depth_ > 1 && operand_.is_plain();
+  const bool keeps_bits = depth_ > 1 && !arithmetic_.corrects_sums() &&
+                          operand_.type() == arithmetic_.type(operand_.slot()) && operand_.is_plain();
   Tile loaded = keeps_bits ? operand_.view().bits().load(elements) : numbers(elements);
   const Range& range = elements[depth_axis_];
   if (depth_ == 1) return loaded;

@@ -27,6 +27,11 @@ class Feed {
   int steps_per_word() const { return access_ == Access::fields ? per_word_ / depth_ : 1; }
   /// Step j of a word holds its elements j, j + `steps_per_word`..., so the other operand must be put in that order.
   bool interleaves() const { return access_ == Access::fields && arithmetic_.widens_in_place(operand_); }
+  /// Whether each line has two stored words together, and then the next line's: as an instruction of squares takes
+  /// them.
+  bool is_paired() const;
+  /// How many elements of a line lie together, if the lines are neighbours.
+  int run() const { return access_ == Access::elements ? 1 : is_paired() ? 2 * per_word_ : per_word_; }
   /// The width of the panels that it is stored in; 0 unless they are whole vectors.
   int64_t panel(const Target& target) const;
   /// Whether the memory of this many elements of each line is there, and zero beyond the depth, in whole units.

@@ -19,11 +19,17 @@ Sweep up_to(Sweep sweep, const Index& limit) {
   return sweep;
 }
 
-Tile interleaved(const Tile& tile, int steps, int depth) {
-  std::vector<int> source(target().lanes);
-  for (int lane = 0; lane < std::ssize(source); ++lane) source[lane] = interleaved_from(lane, steps, depth);
+/// The tile has lanes along `axis`, and whole words' worth of positions.
+Tile interleaved(const Tile& tile, int axis, int steps, int depth) {
+  const int lanes = target().lanes;
+  const int together = tile.layout().registers_along(axis);
   std::vector<ir::Id> values;
-  for (const ir::Id& value : tile.values()) values.push_back(rearrange({&value, 1}, source)[0]);
+  std::vector<int> source(lanes);
+  for (int reg = 0; reg < tile.layout().registers(); ++reg) {
+    const int own = reg % together;
+    for (int lane = 0; lane < lanes; ++lane) source[lane] = interleaved_from(own * lanes + lane, steps, depth);
+    values.push_back(rearrange(tile.values().subspan(reg - own, together), source)[0]);
+  }
   return {tile.layout(), std::move(values)};
 }
 
@@ -50,14 +56,15 @@ void store_numbers(const Packing& p, int slot, const Sweep& across, const Index&
   const int lanes = target().lanes;
   const int per_step = p.arithmetic.depth();
   const View elements = copy_of(p, across, address, stride, p.arithmetic.type(slot), per_step);
-  walk(p.batch.without_padding().with_lane_axis(axis), across, p.depth.elements.with_step(lanes),
-       p.space.is_contiguous(slot, axis), [&](const Block& block) {
+  walk(p.batch.without_padding().with_lane_axis(axis), across,
+       p.depth.elements.with_step(std::max(lanes, interleave * per_step)), p.space.is_contiguous(slot, axis),
+       [&](const Block& block) {
          if (per_step == 1) return elements.store(block, numbers_at(block));
          // The zeros after the last element may be interleaved with it. A whole vector is cheapest, if there is room.
-         const int length = stride % lanes == 0 ? lanes : block[axis].size;
+         const int length = stride % lanes == 0 ? block.registers(axis) * lanes : block[axis].size;
          const Tile numbers = select(block.inside(), numbers_at(block), 0).broadcast(block.layout());
          elements.store(block.with(axis, Range::whole(block[axis].origin, length)),
-                        interleave > 1 ? interleaved(numbers, interleave, per_step) : numbers);
+                        interleave > 1 ? interleaved(numbers, axis, interleave, per_step) : numbers);
        });
 }
 
@@ -78,6 +85,25 @@ View Packing::lines(const Feed& feed, Sweep across, const Index& address, int64_
                   [&](const Block& block) { return feed.numbers(in_operand(*this, block)); });
   }
   return words;
+}
+
+View Packing::line_pairs(const Feed& feed, Sweep across, const Index& address, int64_t stride) const {
+  const int axis = depth.steps.axis;
+  const int lanes = target().lanes;
+  across.padded = across.extent;
+  View pairs = View(address, s32, {{axis, 2, 1}, {across.axis, 2, 2}, {axis, 0, 4}, {across.axis, 0, 2 * stride}})
+                   .placed_at(across.axis, across.begin)
+                   .placed_at(axis, depth.steps.begin);
+  Sweep stored = up_to(depth.steps, ceil_div(depth.elements.extent, arithmetic.depth())).with_step(depth.run);
+  stored.padded = depth.steps.extent;
+  walk(batch.without_padding().with_lane_axis(axis), across.with_step(2), stored, true, [&](const Block& block) {
+    // An odd number of steps leaves its zero to the last vector.
+    const Tile words = select(block.inside(), feed.read(block), 0).broadcast(block.layout());
+    const std::array both = zip_lanes(words.values().front(), words.values().back(), 2);
+    const Tile zipped(TileLayout().with_lanes(0, lanes).with_registers(0, 2), {both[0], both[1]});
+    View(pairs.address_of(block), s32, {{0, 0, 1}}).store(Block(1, 0).with(0, Range::whole(0, 2 * lanes)), zipped);
+  });
+  return pairs;
 }
 
 void Packing::lines_by_lanes(const Feed& feed, const Sweep& across, const Index& address, int64_t stride,
@@ -123,19 +149,28 @@ void Packing::panels(const Feed& feed, const Sweep& across, const View& packed,
   const Tile zero = Tile::constant(register_type(packed.type()), 0);
   const Index& length = depth.elements.extent;
   const int per_word = feed.steps_per_word();
+  // Steps that lie in pairs move fastest a pair at a time.
+  const int side = arithmetic.side();
+  const auto store = [&](const Block& block, const Tile& steps) {
+    if (side == 1) return packed.store(block, steps);
+    for (int step = 0; step < block[axis].size; step += side) {
+      const int count = std::min(side, block[axis].size - step);
+      packed.store(block.slice(axis, step, count), steps.broadcast(block.layout()).slice(axis, step, count));
+    }
+  };
   const Index whole_steps = by_elements ? length / per_step : ceil_div(length, per_step * per_word) * per_word;
   const int turn = per_word > 1
                        ? per_word
-                       : std::min(depth.run, std::max(1, (transposes ? lanes : 4) / (by_elements ? per_step : 1)));
+                       : std::min(depth.run, std::max(side, (transposes ? lanes : 4) / (by_elements ? per_step : 1)));
   Sweep whole = up_to(depth.steps, whole_steps).with_step(turn);
   whole.multiple = std::lcm(whole.multiple, per_word);
   walk(first, columns, whole, transposes || is_in_panels, [&](const Block& block) {
     meanwhile(block);
-    if (feed.is_native()) return packed.store(block, feed.read(block));
+    if (feed.is_native()) return store(block, feed.read(block));
     // A vector at a time, to leave registers for the conversion.
     for (int reg = 0; reg < block.registers(across.axis); ++reg) {
       const Block part = block.slice(across.axis, reg);
-      packed.store(part, part.is_padding() ? zero : feed.read(part));
+      store(part, part.is_padding() ? zero : feed.read(part));
     }
   });
   if (whole_steps.is(depth.steps.extent)) return;

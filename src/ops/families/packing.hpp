@@ -24,7 +24,9 @@ struct Packing {
   /// Line after line, `stride` words apart. `interleave` is the other operand's `steps_per_word` if that interleaves.
   tile::View lines(const Feed& feed, tile::Sweep across, const tile::Index& address, int64_t stride,
                    int interleave = 1) const;
-  /// The same, with the lanes across the lines. That is faster where those are neighbours, or very short.
+  /// Pairs of lines, as an instruction of squares takes them. Each of the feed's stored words is a step.
+  tile::View line_pairs(const Feed& feed, tile::Sweep across, const tile::Index& address, int64_t stride) const;
+  /// As `lines`, with the lanes across the lines. That is faster where those are neighbours, or very short.
   void lines_by_lanes(const Feed& feed, const tile::Sweep& across, const tile::Index& address, int64_t stride,
                       int interleave) const;
   /// Lines whose elements are all `number`.

@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.hpp"
 #include "tile/convert.hpp"
+#include "tile/dot.hpp"
 #include "tile/shuffles.hpp"
 
 namespace kiln::ops {
@@ -14,8 +15,9 @@ namespace {
 
 /// The word of `count` fields whose first is position `first` of the tile along the axis. Those outside it are 0.
 Tile word_from(const Tile& numbers, int axis, int size, int first, int count, int bits, bool may_be_negative) {
-  if (count == 4 && first >= 0 && first + count <= size && !may_be_negative) {
-    // A target that has a dot of bytes has one of halves, which shifts and adds at once.
+  if (count == 4 && first >= 0 && first + count <= size && !may_be_negative &&
+      find_dot(target(), s16, s16) != nullptr) {
+    // A dot of halves shifts and adds at once.
     const auto pair = [&](int low) {
       return for_each_register(
           {.op = ir::Op::dot, .type = Type::s32, .storage = s16, .immediate = static_cast<int>(s16)},
