@@ -44,7 +44,7 @@ Tile add_products(const Tile& accumulator, const Fragments& rows, const Fragment
                                  .storage = instruction.a,
                                  .arguments = {left, right, join_words(before)},
                                  .immediate = static_cast<int>(instruction.b)});
-        for (int which = 0; which < held; ++which) sum(which) = as(accumulator.type(), word_of(after, which));
+        for (int which = 0; which < held; ++which) sum(which) = as(accumulator.type(), word_at(after, which));
       }
     }
   }

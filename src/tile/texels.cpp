@@ -27,9 +27,9 @@ Tile load_from_image(int slot, DataType type, const Index& row, const Tile& colu
                                     .storage = type,
                                     .arguments = {place_of((column >> 2).values()[0], row), ir::none, ir::none},
                                     .immediate = slot});
-    Tile element({}, {word_of(texel, 0)});
+    Tile element({}, {word_at(texel, 0)});
     for (int channel = 1; channel < channels; ++channel) {
-      element = select((column & (channels - 1)) == channel, Tile({}, {word_of(texel, channel)}), element);
+      element = select((column & (channels - 1)) == channel, Tile({}, {word_at(texel, channel)}), element);
     }
     values.push_back((is_integer(type) ? element : bitcast(element)).values()[0]);
   }

@@ -62,6 +62,6 @@ std::vector<Tile> unstack(const Tile& tile, int axis);
 ir::Id pack_word(std::span<const ir::Id> elements);
 /// One, two or four words as an s32, a pair or a quad.
 ir::Id join_words(std::span<const ir::Id> words);
-ir::Id word_of(ir::Id words, int which);
+ir::Id word_at(ir::Id words, int which);
 
 }  // namespace kiln::tile

@@ -30,7 +30,7 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
       is_cpu ? host_targets_from(device.isa()) : std::span(&target_of_gpu(device), 1);
   const std::array gpu_ladder{usable.front(), known_targets().back()};
   std::vector<Candidate> candidates;
-  for (const Target& known : is_cpu ? known_targets() : gpu_ladder) {
+  for (const Target& known : is_cpu ? ladder_of(device.isa()) : gpu_ladder) {
     const auto target = std::ranges::find(usable, known.name, &Target::name);
     Offers found = target != usable.end()
                        ? offers(*target)
