@@ -3,6 +3,8 @@
 #   make demo        build the library and kiln-bench, then check and time a few real layers
 #   make test        build everything and run the tests; long suites take a seeded sample
 #   make test-full   the same, with every case
+#   make test-aarch64, make test-aarch64-full
+#                    cross-build for AArch64, and run the tests that depend on the chip on emulated CPUs
 #   make lint        check the C++ with clang-format and clang-tidy, and the Python with ruff and mypy
 #   make format      format the C++ in place
 #   make peers       install oneDNN into .peers/, for kiln-bench --vs=onednn
@@ -20,6 +22,7 @@ BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-
 TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
 # It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
+AARCH64_PACKAGES := g++-aarch64-linux-gnu qemu-user googletest
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
 CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
 VENV = $(BUILD)/venv
@@ -35,7 +38,7 @@ TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
-.PHONY: configure demo test test-full lint lint-python format peers
+.PHONY: configure demo test test-full test-aarch64 test-aarch64-full lint lint-python format peers
 
 configure:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -58,7 +61,16 @@ test test-full: configure
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 test test-full: export KILN_CACHE_DIR =
 test test-full: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
-test-full: export KILN_TEST_FULL = 1
+test-full test-aarch64-full: export KILN_TEST_FULL = 1
+
+# -O1 builds sooner than -O2, but GCC then takes std::optional's value for uninitialised.
+test-aarch64 test-aarch64-full:
+	@tools/install-packages $(BUILD_PACKAGES) $(AARCH64_PACKAGES)
+	cmake -S . -B $(BUILD)/aarch64 --toolchain cmake/aarch64-linux-gnu.cmake \
+	  -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG -Wno-maybe-uninitialized'
+	cmake --build $(BUILD)/aarch64 --parallel $(JOBS) --target kiln_emulated_tests
+	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD)/aarch64/tests/emulated --parallel $(JOBS) --output-on-failure \
+	  --no-tests=error $(if $(filter 1,$(KILN_TEST_FULL)),,--label-exclude full)
 
 lint: configure lint-python
 	@tools/install-packages clang-format-19 clang-tidy-19

@@ -53,8 +53,9 @@ if(KILN_BUILD_TESTS)
     add_subdirectory(${source_dir} ${PROJECT_BINARY_DIR}/googletest EXCLUDE_FROM_ALL)
   endif()
 
+  # A cross build does without the one file that needs it.
   find_package(rapidcheck CONFIG QUIET)
-  if(NOT TARGET rapidcheck)
+  if(NOT TARGET rapidcheck AND NOT CMAKE_CROSSCOMPILING)
     # RapidCheck has no releases.
     kiln_fetch(rapidcheck librapidcheck-dev emil-e/rapidcheck ff6af6fc683159deb51c543b065eba14dfcf329b)
     add_subdirectory(${source_dir} ${PROJECT_BINARY_DIR}/rapidcheck EXCLUDE_FROM_ALL)

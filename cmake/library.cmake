@@ -45,3 +45,5 @@ foreach(floor IN LISTS kiln_floors)
     target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:kiln_${floor}>)
   endif()
 endforeach()
+# Any host encodes x86-64, and Xbyak would take one of another architecture for a 32-bit x86.
+target_compile_definitions(kiln_codegen PRIVATE XBYAK64)

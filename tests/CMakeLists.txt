@@ -5,7 +5,7 @@ include(GoogleTest)
 add_library(kiln_test_settings INTERFACE)
 target_include_directories(kiln_test_settings INTERFACE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kiln_test_settings INTERFACE
-  kiln::kiln kiln_fmt GTest::gtest_main GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
+  kiln::kiln kiln_fmt GTest::gtest_main GTest::gmock OpenMP::OpenMP_CXX)
 # Assertion macros take much longer to optimise than to run.
 target_compile_options(kiln_test_settings INTERFACE $<$<CONFIG:Release>:-O1>)
 
@@ -21,6 +21,9 @@ set(ops_tests_apart "/(attention|convolution|normalize|pooling|winograd)_" "/(cp
 
 foreach(floor IN LISTS kiln_floors ITEMS writer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${floor}/*.cpp)
+  if(NOT TARGET rapidcheck)
+    list(FILTER sources EXCLUDE REGEX "/core/tensor_test\\.cpp$")
+  endif()
   if(sources)
     add_executable(kiln_${floor}_tests ${sources})
     kiln_group_sources(kiln_${floor}_tests ${${floor}_tests_apart})
@@ -31,9 +34,13 @@ foreach(floor IN LISTS kiln_floors ITEMS writer)
     gtest_discover_tests(kiln_${floor}_tests TEST_PREFIX ${floor}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
   endif()
 endforeach()
+target_link_libraries(kiln_core_tests PRIVATE $<TARGET_NAME_IF_EXISTS:rapidcheck>)
 
 if(KILN_BUILD_BENCH)
   add_subdirectory(bench)
+  if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu-aarch64)
+    add_subdirectory(emulated)
+  endif()
 endif()
 
 add_subdirectory(package)

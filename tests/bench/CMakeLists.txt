@@ -13,7 +13,9 @@ endif()
 
 gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench. TEST_FILTER -Suite.* DISCOVERY_MODE PRE_TEST)
 # A suite skips itself on a host that lacks its instruction set.
-foreach(isa avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx)
+set(isas_x86_64 avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx)
+set(isas_aarch64 neon neon_fp16 neon_dot neon_i8mm neon_bf16 sve128 sve256 sve512)
+foreach(isa IN LISTS isas_${CMAKE_SYSTEM_PROCESSOR})
   gtest_discover_tests(kiln_bench_tests TEST_PREFIX bench.${isa}. TEST_FILTER Suite.* DISCOVERY_MODE PRE_TEST
     PROPERTIES ENVIRONMENT KILN_MAX_ISA=${isa})
 endforeach()

@@ -218,9 +218,9 @@ TEST(Implementations, AllRunsEachThatTheListSaysApplies) {
 TEST(Implementations, AssemblyShowsOperandsAsRegisterOffsetAndType) {
   if (Device::cpu().isa() == "none") GTEST_SKIP() << "no generated code on this host";
   const std::string assembly = run_bench("--mode=I --dump=asm --matmul 8x8:8x8").out;
-  EXPECT_THAT(assembly, ContainsRegex("vfmadd[0-9]+ps +[xyz]mm[0-9]+\\.0:f32"));
+  EXPECT_THAT(assembly, ContainsRegex("(vfmadd[0-9]+ps +[xyz]mm|fmla +[vz])[0-9]+\\.0:f32"));
   const std::string ir = run_bench("--mode=I --dump=ir --matmul 8x8:8x8").out;
-  EXPECT_THAT(ir, testing::AllOf(HasSubstr("store"), Not(HasSubstr("vfmadd")), HasSubstr("0:INITIALIZED")));
+  EXPECT_THAT(ir, testing::AllOf(HasSubstr("store"), Not(ContainsRegex("vfmadd|fmla")), HasSubstr("0:INITIALIZED")));
 }
 
 }  // namespace

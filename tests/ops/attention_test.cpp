@@ -10,6 +10,7 @@
 #include "support/errors.hpp"
 #include "support/gpus.hpp"
 #include "support/plans.hpp"
+#include "support/targets.hpp"
 
 namespace kiln {
 namespace {
@@ -163,7 +164,7 @@ TEST_P(AttentionOnTarget, ManyQueriesOfOneHeadShareOutTheirKeys) {
   check({attention, 1}, 4, false);
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, AttentionOnTarget, testing::Range(0, static_cast<int>(known_targets().size())),
+INSTANTIATE_TEST_SUITE_P(Targets, AttentionOnTarget, testing::ValuesIn(sampled_known_targets()),
                          [](const auto& info) { return std::string(known_targets()[info.param].name); });
 
 TEST(Attention, AWhollyMaskedBlockOfKeysGivesNoNaN) {

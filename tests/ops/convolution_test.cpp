@@ -11,6 +11,7 @@
 #include "support/gpus.hpp"
 #include "support/guarded_pages.hpp"
 #include "support/plans.hpp"
+#include "support/targets.hpp"
 
 namespace kiln {
 namespace {
@@ -153,7 +154,7 @@ TEST_P(Banded, RandomGeometriesFollowTheDefinition) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, Banded, testing::Range(0, static_cast<int>(known_targets().size())),
+INSTANTIATE_TEST_SUITE_P(Targets, Banded, testing::ValuesIn(sampled_known_targets()),
                          [](const auto& info) { return std::string(known_targets()[info.param].name); });
 
 class Convolutions : public testing::TestWithParam<Device> {

@@ -11,6 +11,7 @@
 #include "ops/matmul/problem.hpp"
 #include "runtime/host.hpp"
 #include "support/random.hpp"
+#include "support/targets.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -244,7 +245,7 @@ TEST_P(CpuFormats, IntegersWithScalesAlongTheDepthDoNotWrap) {
               -0x1p35F);
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, CpuFormats, testing::Range(0, static_cast<int>(known_targets().size())),
+INSTANTIATE_TEST_SUITE_P(Targets, CpuFormats, testing::ValuesIn(sampled_known_targets()),
                          [](const auto& info) { return std::string(known_targets()[info.param].name); });
 
 }  // namespace

@@ -542,9 +542,8 @@ TEST(MapPlans, AConcatWakesItsThreadsOnce) {
 }
 
 TEST(MapPlans, ShortRowsAreStoredAsWholeVectors) {
-  if (Device::cpu().isa() == "none") GTEST_SKIP() << "there is no generated code";
   const auto expect_whole = [](const auto& description) {
-    const std::string assembly = make_plan(description, Device::cpu("avx2")).listing(Listing::assembly);
+    const std::string assembly = make_plan(description, Device::for_target("avx2")).listing(Listing::assembly);
     EXPECT_THAT(assembly, HasSubstr("ymm"));
     for (const char* partial : {"vextractf128", "vpextrd"}) EXPECT_THAT(assembly, Not(HasSubstr(partial)));
   };

@@ -103,7 +103,7 @@ Exact exact_output(const Case& c, const Floats& src, const Floats& weights, int6
 void check(const Case& c, bool interprets = false) {
   constexpr double factor = 32;
   const auto filter = [&](std::string_view name) {
-    return is_fast(name) ? full_tests() || !(name.ends_with("vnni") || name.ends_with("bf16") || name.ends_with("amx"))
+    return is_fast(name) ? full_tests() || (name.find('_', name.rfind(':')) == name.npos && !name.ends_with("amx"))
                          : interprets;
   };
   std::vector<Exact> exact;

@@ -7,10 +7,6 @@
 #include <cfenv>
 #include <thread>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include "support/errors.hpp"
 #include "support/guarded_pages.hpp"
 #include "support/plans.hpp"
@@ -295,29 +291,42 @@ TEST_F(Plans, TheCallersExceptionFlagsAndTrapsAreLeftAlone) {
     Floats dst(3);
     std::feclearexcept(FE_ALL_EXCEPT);
     std::feraiseexcept(raised);
+    const int before = std::fetestexcept(FE_ALL_EXCEPT);  // Raising an underflow may be inexact too.
     feenableexcept(FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO);
+    const int traps = fegetexcept();  // Most Arm cores cannot trap.
     for (const Plan& plan : all_plans(matmul)) {
       plan.run({.src = values.data(), .weights = factors.data(), .dst = dst.data(), .src_dims = dims});
     }
     const int flags = std::fetestexcept(FE_ALL_EXCEPT);
-    EXPECT_EQ(fedisableexcept(FE_ALL_EXCEPT), FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO);
-    EXPECT_EQ(flags, raised);
+    EXPECT_EQ(fedisableexcept(FE_ALL_EXCEPT), traps);
+    EXPECT_EQ(flags, before);
     EXPECT_THAT(dst, ElementsAre(testing::FloatEq(0.88F), infinity, testing::IsNan()));
   }
 }
 
 #if defined(__x86_64__)
+constexpr unsigned flush_to_zero = 0x8040;
+unsigned& float_modes(std::fenv_t& state) { return state.__mxcsr; }
+#elif defined(__aarch64__)
+constexpr unsigned flush_to_zero = 1U << 24;
+unsigned& float_modes(std::fenv_t& state) { return state.__fpcr; }
+#endif
+
+#if defined(__x86_64__) || defined(__aarch64__)
 TEST_F(Plans, TheCallersFlushToZeroNeitherMattersNorChanges) {
   const Floats subnormals{0x1p-140F, 0x1p-141F};
-  const unsigned usual = _mm_getcsr();
-  const unsigned flushing = usual | 0x8040;
+  std::fenv_t usual;
+  std::fegetenv(&usual);
+  std::fenv_t flushing = usual;
+  float_modes(flushing) |= flush_to_zero;
   for (const Plan& plan : all_plans(Reduction{{f32, {2}}, {f32, {1}}})) {
-    _mm_setcsr(flushing);
+    std::fesetenv(&flushing);
     const Floats sum = result_of(plan, {.src = subnormals.data()});
-    const unsigned after = _mm_getcsr();
-    _mm_setcsr(usual);
+    std::fenv_t after;
+    std::fegetenv(&after);
+    std::fesetenv(&usual);
     EXPECT_THAT(sum, ElementsAre(0x3p-141F)) << plan.name();
-    EXPECT_EQ(after, flushing);
+    EXPECT_EQ(float_modes(after), float_modes(flushing));
   }
 }
 #endif

@@ -86,7 +86,7 @@ TEST_P(Convert, EverySixteenBitFloatDecodesExactly) {
 
 TEST_P(Convert, SixteenBitFloatsRoundToNearestEvenAtEveryBoundary) {
   for (const Format& format : formats) {
-    const bool flushes = format.storage == bf16 && GetParam().stores_bf16;
+    const bool flushes = format.storage == bf16 && GetParam().stores_bf16 && GetParam().back_end == BackEnd::x64;
     std::vector<float> inputs;
     std::vector<int> expected;
     const auto add = [&](float input, int bits) {

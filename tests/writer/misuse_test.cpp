@@ -18,7 +18,7 @@ void expect_misuse(const std::string& words, const Body& statement, Where where)
 
 /// Traces the body for each kind of target.
 void in_kernels(const Body& body) {
-  for (const char* const isa : {"avx2", "none"}) static_cast<void>(Kernel("test", Device::cpu(isa), body));
+  for (const char* const isa : {"avx2", "none"}) static_cast<void>(Kernel("test", Device::for_target(isa), body));
   for (const char* const target : {"opencl", "sm_80"}) source_of("test", target, body);
 }
 

@@ -6,6 +6,7 @@
 #include "codegen/compile.hpp"
 #include "support/errors.hpp"
 #include "support/formats.hpp"
+#include "support/targets.hpp"
 #include "tile/signature.hpp"
 #include "writer/harness.hpp"
 
@@ -60,8 +61,9 @@ class Wide : public DeviceTest {
  protected:
   /// Each kernel is also encoded for every instruction set, whether or not this machine has it.
   Kernel compile_everywhere(const Body& body) {
-    for (const Target& target : known_targets()) {
-      if (target.back_end != BackEnd::x64 || device().isa() != Device::cpu("none").isa()) continue;
+    for (const int place : sampled_known_targets()) {
+      const Target& target = known_targets()[place];
+      if (target.back_end == BackEnd::interpreter || device().isa() != Device::cpu("none").isa()) continue;
       Signature signature;
       EXPECT_FALSE(codegen::compile(trace_kernel("test", target, body, signature), target).bytes.empty());
     }

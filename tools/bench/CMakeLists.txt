@@ -28,7 +28,7 @@ endif()
 # The oneDNN peer, if it is installed. Being a glob, the test is repeated at each build.
 set(KILN_PEERS_DIR ${PROJECT_SOURCE_DIR}/.peers CACHE PATH "Where `make peers` installed oneDNN")
 file(GLOB onednn_library CONFIGURE_DEPENDS ${KILN_PEERS_DIR}/lib/libdnnl.so)
-if(onednn_library)
+if(onednn_library AND NOT CMAKE_CROSSCOMPILING)
   file(GLOB sources CONFIGURE_DEPENDS peers/onednn/*.cpp)
   add_library(kiln-peer-onednn MODULE ${sources})
   kiln_group_sources(kiln-peer-onednn)

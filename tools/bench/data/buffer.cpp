@@ -98,7 +98,8 @@ HostBuffer::HostBuffer(int64_t bytes, Placement placement) : size_(bytes) {
   if (mapping != MAP_FAILED) {
     pages_ = {static_cast<std::byte*>(mapping) + guard_bytes, static_cast<size_t>(usable)};
     data_ = pages_.data() + (placement == Placement::at_end ? usable - bytes : 0);
-    if (mprotect(pages_.data(), usable, PROT_READ | PROT_WRITE) == 0) return;
+    // QEMU refuses to protect no pages.
+    if (usable == 0 || mprotect(pages_.data(), usable, PROT_READ | PROT_WRITE) == 0) return;
   }
   const std::string message = fmt::format("cannot map {} bytes: {}", bytes, std::strerror(errno));
   if (mapping != MAP_FAILED) munmap(mapping, whole);

@@ -2,6 +2,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 #include <unistd.h>
 
@@ -21,7 +23,11 @@ namespace kiln::bench {
 namespace {
 
 // Enough independent chains to cover the latency of an FMA on every port.
+#ifdef __aarch64__
+constexpr int chains = 24;
+#else
 constexpr int chains = 12;
+#endif
 // One stream leaves the prefetchers idle.
 constexpr int streams = 8;
 
@@ -62,6 +68,20 @@ struct Loops {
 
 // A function's target cannot come from a template parameter, so each instruction set has its own multiply-add loop.
 
+#ifdef __aarch64__
+// Neoverse cores do as much arithmetic with NEON as with SVE.
+float multiply_add_baseline(int64_t steps, float factor) {
+  const float32x4_t factors = vdupq_n_f32(factor);
+  float32x4_t sums[chains];
+  for (int i = 0; i < chains; ++i) sums[i] = vdupq_n_f32(static_cast<float>(i));
+  for (int64_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 24
+    for (float32x4_t& sum : sums) sum = vfmaq_f32(sum, factors, factors);
+  }
+  for (const float32x4_t& sum : sums) factor += sum[0];
+  return factor;
+}
+#else
 float multiply_add_baseline(int64_t steps, float factor) {
   Floats<4>::Vector sums[chains] = {};
   for (int i = 0; i < chains; ++i) sums[i] += static_cast<float>(i);
@@ -72,6 +92,7 @@ float multiply_add_baseline(int64_t steps, float factor) {
   for (const auto& sum : sums) factor += sum[0] + sum[1] + sum[2] + sum[3];
   return factor;
 }
+#endif
 
 float read_baseline(const float* data, int64_t count) { return read_streams<4>(data, count); }
 
