@@ -44,7 +44,7 @@ Id PackedRun::read(const Index& count) const {
   }
   // Each lane is given the word that its element is in, which takes no shuffle.
   const int per_word = std::min(lanes, 32 / bits_);
-  Tile words = load_one(per_word * bits_ == 32 ? s32 : u16, address_);
+  Tile words = load_one(per_word * bits_ == 32 ? s32 : per_word * bits_ == 16 ? u16 : u8, address_);
   for (int lane = per_word; lane < lanes; lane += per_word) {
     words = select(as_tile(first_lanes(lane)), words, load_one(s32, address_ + lane / per_byte_));
   }
