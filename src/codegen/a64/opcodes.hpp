@@ -210,6 +210,7 @@
   X(sxtl_h, 0x0f10a400, "", "sxtl v<d>.4s, v<n>.4h") \
   X(uxtl_b, 0x2f08a400, "", "uxtl v<d>.8h, v<n>.8b") \
   X(uxtl_h, 0x2f10a400, "", "uxtl v<d>.4s, v<n>.4h") \
+  X(shll_h, 0x2e613800, "", "shll v<d>.4s, v<n>.4h, #16") \
   X(xtn_s, 0x0e612800, "", "xtn v<d>.4h, v<n>.4s") \
   X(xtn_d, 0x0ea12800, "", "xtn v<d>.2s, v<n>.2d") \
   X(sqxtn_s, 0x0e614800, "", "sqxtn v<d>.4h, v<n>.4s") \

@@ -67,12 +67,12 @@ class Selection : public Walk {
     const Id a = node.arguments[0];
     const Id b = node.arguments[1];
     const Id c = node.arguments[2];
-    const std::optional<int64_t> known = b != ir::none ? s_.constant_in(b) : std::nullopt;
+    const int64_t known = b != ir::none ? s_.constant_in(b).value_or(0) : 0;
     const auto binary = [&](Opcode opcode) { return s_.index(opcode, {s_.reg(a), s_.reg(b)}); };
     const auto shift = [&](Opcode opcode, int64_t bits) { return s_.index(opcode, {s_.reg(a), immediate(bits)}); };
     switch (node.op) {
-      case Op::add: return known ? s_.sum(s_.reg(a), *known) : binary(add_x);
-      case Op::sub: return known && *known > 0 ? s_.sum(s_.reg(a), -*known) : binary(sub_x);
+      case Op::add: return known != 0 ? s_.sum(s_.reg(a), known) : binary(add_x);
+      case Op::sub: return known > 0 ? s_.sum(s_.reg(a), -known) : binary(sub_x);
       case Op::bit_and: return binary(and_x);
       case Op::bit_or: return binary(orr_x);
       case Op::bit_xor: return binary(eor_x);
@@ -80,7 +80,7 @@ class Selection : public Walk {
       case Op::shift_right: return shift(lsr_x, node.immediate);
       case Op::shift_right_signed: return shift(asr_x, node.immediate);
       case Op::mul: {
-        const auto factor = static_cast<uint64_t>(known.value_or(0));
+        const auto factor = static_cast<uint64_t>(known);
         return std::has_single_bit(factor) ? shift(lsl_x, std::countr_zero(factor)) : binary(mul_x);
       }
       case Op::div: return quotient(a, b);

@@ -32,11 +32,12 @@ class Access {
  public:
   Access(Selector& s, const ir::Node& node, Type type, int half) : s_(s), node_(node), type_(type), half_(half) {
     const std::optional<uint64_t> all = mask_ == ir::none ? s.program().all_lanes() : s.constant_in(mask_);
-    if (all) known_ = *all >> half * lanes_ & ((uint64_t{1} << lanes_) - 1);
-    if (known_ && std::has_single_bit(*known_ + 1)) prefix_bytes_ = size_ * std::countr_one(*known_);
+    is_known_ = all.has_value();
+    possible_ = all.value_or(~uint64_t{0}) >> half * lanes_ & ((uint64_t{1} << lanes_) - 1);
+    if (is_known_ && std::has_single_bit(possible_ + 1)) prefix_bytes_ = size_ * std::countr_one(possible_);
   }
 
-  Operand load() {
+  Operand load(Id id) {
     if (prefix_bytes_ == 0) return s_.constant(type_, 0);
     if (takes_sve()) {
       const Opcode opcode = is_plain()            ? z_ldr
@@ -54,6 +55,7 @@ class Access {
       loaded = s_.vector(opcode, node_.storage, {loaded, s_.reached(opcode, place)});
       s_.last().operands[0].offset = static_cast<uint8_t>(position);
     });
+    if (size_ == 2) s_.note_narrow_source(id, loaded);
     return unpacked(s_, loaded, type_);
   }
 
@@ -105,9 +107,9 @@ class Access {
       }
       return;
     }
-    Operand guard = known_ ? Operand{} : s_.bits_of_mask(mask_);
+    Operand guard = is_known_ ? Operand{} : s_.bits_of_mask(mask_);
     for (int lane = 0; lane < lanes_; ++lane) {
-      if (known_ && (*known_ >> lane & 1) == 0) continue;
+      if ((possible_ >> lane & 1) == 0) continue;
       visit(memory(size_, lane * size_), lane);
       guard.offset = static_cast<uint8_t>(16 * (half_ * lanes_ + lane));
       s_.govern(guard);
@@ -138,8 +140,9 @@ class Access {
   Id mask_ = node_.arguments[1];
   int size_ = size_of(node_.storage);
   int lanes_ = s_.target().lanes / (size_ == 8 ? 2 : 1);
-  std::optional<uint64_t> known_;  // This register's lanes of a constant mask.
-  int prefix_bytes_ = -1;          // If those are the first few lanes, or all of them.
+  bool is_known_;          // Whether the mask is a constant.
+  uint64_t possible_;      // This register's lanes that may be in it.
+  int prefix_bytes_ = -1;  // If they are known to be the first few, or all of them.
 };
 
 }  // namespace
@@ -152,7 +155,7 @@ void select_access(Selector& s, Id id) {
     if (node.op == ir::Op::store) {
       access.store();
     } else {
-      half == 0 ? s.bind(id, access.load()) : s.bind(id, half, access.load());
+      s.bind(id, half, access.load(id));
     }
   }
 }

@@ -15,7 +15,7 @@ using ir::Type;
 /// The instructions for one register's worth of a node's arguments.
 class Lanes {
  public:
-  Lanes(Selector& s, const ir::Node& node, int half) : s_(s), node_(node), half_(half) {}
+  Lanes(Selector& s, Id id, int half) : s_(s), id_(id), half_(half) {}
 
   /// From 64-bit numbers, a comparison gives lanes of 64 bits, and `convert` what `joined` takes.
   Operand compute() {
@@ -69,6 +69,10 @@ class Lanes {
                                                                : binary(on_vectors);
   }
   Operand shift(Opcode opcode) {
+    // This is how bf16 becomes f32.
+    if (const std::optional<Operand> halves = s_.narrow_source(node_.arguments[0]);
+        halves && opcode == shl && node_.immediate == 16)
+      return s_.vector(shll_h, s32, {*halves});
     return node_.immediate == 0 ? in(0) : s_.vector(opcode, element_, {in(0), immediate(node_.immediate)});
   }
 
@@ -89,9 +93,9 @@ class Lanes {
     for (const int which : {0, 1}) {
       const Id term = node_.arguments[which];
       const Id other = node_.arguments[1 - which];
-      // A product from outside a loop, which is far from its use, is best left there.
-      const bool is_near = &node_ - &s_[term] <= 2;
-      if (node_.type == Type::s32 && s_[term].op == Op::mul && is_near && is_expendable(term) && is_expendable(other))
+      // A product from outside a loop is best left there.
+      if (node_.type == Type::s32 && s_[term].op == Op::mul && s_.is_unchanged(term, id_) && is_expendable(term) &&
+          is_expendable(other))
         return multiply_add(mla, mla_by, {s_[term].arguments[0], s_[term].arguments[1], other});
     }
     return binary(add);
@@ -147,7 +151,8 @@ class Lanes {
   }
 
   Selector& s_;
-  const ir::Node& node_;
+  Id id_;
+  const ir::Node& node_ = s_[id_];
   int half_;
   DataType element_ = storage_type(node_.type);
   bool floats_ = ir::is_float(node_.type);
@@ -168,12 +173,12 @@ Operand half_of_mask(Selector& s, Id id, int half) {
 
 void select_vector_operation(Selector& s, Id id) {
   const ir::Node& node = s[id];
-  if (!ir::is_wide(s.program(), node)) return s.bind(id, Lanes(s, node, 0).compute());
+  if (!ir::is_wide(s.program(), node)) return s.bind(id, Lanes(s, id, 0).compute());
   if (node.op == Op::unpack) {
     const Id a = node.arguments[0];
     return s.bind(id, s.vector(node.immediate == 0 ? uzp1 : uzp2, s32, {s.reg(a, 0), s.reg(a, 1)}));
   }
-  const std::array halves{Lanes(s, node, 0).compute(), Lanes(s, node, 1).compute()};
+  const std::array halves{Lanes(s, id, 0).compute(), Lanes(s, id, 1).compute()};
   if (!ir::is_wide(node.type)) return s.bind(id, joined(s, node.type, halves[0], halves[1]));
   for (const int half : {0, 1}) s.bind(id, half, halves[half]);
 }

@@ -126,6 +126,11 @@ std::optional<Operand> Selector::element(Id id) const {
   return found == elements_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<Operand> Selector::narrow_source(Id id) const {
+  const auto found = narrow_sources_.find(id);
+  return found == narrow_sources_.end() || uses(id) > 1 ? std::nullopt : std::optional(found->second);
+}
+
 Code Selector::finish() && {
   Code result = std::move(code());
   std::vector<bool> is_used(result.values.size(), false);

@@ -38,8 +38,13 @@ class Selector : public codegen::Selector {
   /// That lane, if it can stand for the value as a factor.
   std::optional<Operand> element(ir::Id id) const;
 
-  /// Whether memory is as it was at `load`, all the way from there to `user`.
-  bool is_unchanged(ir::Id load, ir::Id user) const { return last_write_[user] < load; }
+  /// The node's value is the four 16-bit numbers that `source` starts with, widened.
+  void note_narrow_source(ir::Id id, const Operand& source) { narrow_sources_[id] = source; }
+  /// That source, if the node has one use.
+  std::optional<Operand> narrow_source(ir::Id id) const;
+
+  /// Whether no store, and no start or end of a region, lies between two nodes.
+  bool is_unchanged(ir::Id first, ir::Id user) const { return last_write_[user] < first; }
 
   /// Drops the instructions whose values nothing uses.
   Code finish() &&;
@@ -57,7 +62,7 @@ class Selector : public codegen::Selector {
   Stretch stretch_;
   std::vector<int> factor_uses_;
   std::vector<ir::Id> last_write_;  // Or the last start or end of a region.
-  std::map<ir::Id, Operand> elements_;
+  std::map<ir::Id, Operand> elements_, narrow_sources_;
 };
 
 // Each has a file of its own. Those that give no operand bind the node's value, if there is one.
