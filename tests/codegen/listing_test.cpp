@@ -2,11 +2,10 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <sstream>
-
 #include "codegen/compile.hpp"
 #include "kiln/tile/control.hpp"
 #include "support/errors.hpp"
+#include "support/listings.hpp"
 #include "support/programs.hpp"
 
 namespace kiln::codegen {
@@ -21,20 +20,10 @@ using testing::StartsWith;
 using tile::Index;
 using tile::parameter;
 using tile::Tile;
-using Lines = std::vector<std::string>;
+using Lines = ListingLines;
 
-/// The instructions, without their indentation.
-Lines lines_of(const ir::Program& program, const Target& target) {
-  std::istringstream text(listing(program, target));
-  Lines lines;
-  for (std::string line; std::getline(text >> std::ws, line);) lines.push_back(line);
-  return lines;
-}
-
-Lines only_loop(const Lines& lines) {
-  const auto start = std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with("loop"); });
-  return start == lines.end() ? Lines() : Lines(start + 1, std::find(start, lines.end(), "}"));
-}
+Lines lines_of(const ir::Program& program, const Target& target) { return lines_of_listing(listing(program, target)); }
+Lines only_loop(const Lines& lines) { return innermost_loops(lines).at(0); }
 
 class X64Listing : public TargetTest {
  protected:

@@ -10,6 +10,7 @@
 
 #include "codegen/program_memory.hpp"
 #include "codegen/random_program.hpp"
+#include "kiln/tile/control.hpp"
 #include "support/programs.hpp"
 
 namespace kiln {
@@ -95,6 +96,39 @@ TEST_P(RandomPrograms, SpillEveryTypeAndStillAgree) {
       ASSERT_GT(spills().total, 0) << name_of(type) << ", seed " << seed;
     }
   }
+}
+
+TEST_P(RandomPrograms, KeepTheCallersRegisters) {
+  ProgramMemory memory;
+  for (const Type type : {Type::index, Type::f32}) {
+    const CompiledKernel kernel(crowded_program(1, GetParam(), type), GetParam());
+    const ir::Invocation call = memory.reset(1);
+    // The compiler cannot work these out again after the call, so it keeps what it can in callee-saved registers.
+    volatile double real = 0.5;
+    volatile int64_t whole = 3;
+    const double a = real + 1, b = real + 2, c = real + 3, d = real + 4, e = real + 5, f = real + 6, g = real + 7,
+                 h = real + 8;
+    const int64_t i = whole + 1, j = whole + 2, k = whole + 3, l = whole + 4, m = whole + 5, n = whole + 6;
+    kernel.run(call);
+    EXPECT_EQ(((a * real + b) * real + c) * real + ((d * real + e) * real + f) * real + (g * real + h), 20);
+    EXPECT_EQ(((((i * whole + j) * whole + k) * whole + l) * whole + m) * whole + n, 1635);
+  }
+}
+
+TEST_P(RandomPrograms, JumpsCrossAMegabyteOfCode) {
+  if (!full_tests()) GTEST_SKIP() << "it is slow under emulation";
+  const ir::Program program = tile::trace("long", GetParam(), [] {
+    const tile::Index results = tile::buffer(ProgramMemory::f32_results);
+    tile::loop(3, [&](const tile::Index& turn) {
+      tile::if_(turn != 1, [&] {
+        tile::Tile x = load_registers(tile::buffer(ProgramMemory::floats) + 4 * turn, {}, f32);
+        for (int count = 0; count < 300'000; ++count) x = x + 0.25;
+        store_registers(results + 256 * turn, x, f32);
+      });
+    });
+  });
+  EXPECT_GT(codegen::compile(program, GetParam()).bytes.size(), 1U << 20);
+  EXPECT_TRUE(agrees_with_interpreter(program, 0));
 }
 
 TEST(RandomProgramsForOtherHosts, CompileAndList) {
