@@ -44,13 +44,20 @@ inline testing::AssertionResult same(const Numbers& got, const Numbers& wanted) 
   return testing::AssertionSuccess();
 }
 
+// GCC 12 has one name for it on each architecture.
+#if defined(__aarch64__)
+using Binary16 = __fp16;
+#else
+using Binary16 = _Float16;
+#endif
+
 /// Calls `visit` with a zero of the C++ type that holds an element. That of bf16 holds its bits.
 template <class Visit>
 void with_element(DataType type, const Visit& visit) {
   switch (type) {
     case f32: return visit(float{});
     case bf16: return visit(uint16_t{});
-    case f16: return visit(_Float16{});
+    case f16: return visit(Binary16{});
     case s32: return visit(int32_t{});
     case s8: return visit(int8_t{});
     case u8: return visit(uint8_t{});
