@@ -28,8 +28,9 @@ TEST(ForTarget, EveryCpuLevelPlansListsAndRunsOnAnyHost) {
   }
 }
 
-TEST(ForTarget, AnSveChipHasNoOtherVectorLength) {
+TEST(ForTarget, AnSveChipListsOnlyArmLevelsAndHasNoOtherVectorLength) {
   for (const Candidate& candidate : implementations(small_product, Device::for_target("sve256"))) {
+    EXPECT_THAT(candidate.name(), testing::ContainsRegex(":(sve|neon|any)"));
     if (!candidate.name().starts_with("jit:packed:")) continue;
     EXPECT_EQ(candidate.applies(),
               candidate.name().ends_with("sve256") || candidate.name().find(":neon") != std::string::npos)
