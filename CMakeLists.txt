@@ -4,6 +4,7 @@ project(kiln VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Deep-learning primitives, 
 option(KILN_BUILD_BENCH "Build kiln-bench" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_PYTHON "Build the Python package's extension module, which needs nanobind" OFF)
 option(KILN_INSTALL "Install the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_FETCH_DEPENDENCIES "Download the dependencies that are not installed" ON)
 
@@ -36,6 +37,9 @@ include(cmake/library.cmake)
 
 if(KILN_BUILD_BENCH)
   add_subdirectory(tools/bench)
+endif()
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 if(KILN_BUILD_TESTS)
   add_subdirectory(tests)

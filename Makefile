@@ -24,7 +24,7 @@ TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
 AARCH64_PACKAGES := g++-aarch64-linux-gnu qemu-user googletest
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
-CXX_FILES = $(shell find include src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
+CXX_FILES = $(shell find include python src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
 VENV = $(BUILD)/venv
 PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*
 

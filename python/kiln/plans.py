@@ -1,0 +1,140 @@
+"""Plans: a description, compiled once, and run on arrays that match it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from . import _core
+from ._core import Array, Device
+from .descriptions import Description
+from .dispatch import Prepared, Result, slots_of
+from .functions import reorder
+from .tensor import Tensor, same_memory
+
+_LISTS = ("sources", "post_op_inputs")
+
+
+class Plan:
+    """A compiled primitive. It is immutable, and can run from many threads at once."""
+
+    def __init__(self, compiled: _core.Plan, description: Description, device: Device) -> None:
+        seen: dict[str, int] = defaultdict(int)
+
+        def chosen(name: str, tensor: Tensor) -> Tensor:
+            seen[name] += 1
+            return compiled.tensor(name, seen[name] - 1) if tensor.layout == "any" else tensor
+
+        self._compiled = compiled
+        self.description = description.with_tensors(chosen)
+        """With Kiln's choice in place of each layout of "any"."""
+        self.device = device
+        names = [name for name, _ in self.description.tensors()]
+        self._counts = {name: names.count(name) for name in names}
+        self._names = tuple(name for name in self._counts if name != "dst")
+
+    @property
+    def name(self) -> str:
+        """The implementation: "jit:KERNEL:TARGET" or "simple:any"."""
+        return self._compiled.name
+
+    def listing(self, kind: Literal["assembly", "ir"] = "assembly") -> str:
+        if kind not in ("assembly", "ir"):
+            raise ValueError(f"kind is {kind!r}; it must be 'assembly' or 'ir'")
+        return self._compiled.listing(kind == "ir")
+
+    def pack(self, weights: object) -> Array:
+        """A copy of the weights in the plan's layout and type."""
+        wanted = dict(self.description.tensors()).get("weights")
+        if wanted is None:
+            raise ValueError(f"a {type(self.description).__name__} has no weights")
+        packed = Array.empty(wanted, self.device)
+        reorder(weights, out=packed)
+        return packed
+
+    def run(self, *, dst: object, **arguments: object) -> None:
+        """Takes an array for each tensor of the description, by its field's name. `sources` and `post_op_inputs` are
+        lists, and computed scales go to `computed_scales`."""
+        if arguments.keys() != set(self._names):
+            raise TypeError(f"the plan takes dst, {', '.join(self._names)}; it was given dst, {', '.join(arguments)}")
+        arrays: list[object] = []
+        for name in self._names:
+            given = arguments[name] if name in _LISTS else (arguments[name],)
+            if not isinstance(given, Sequence) or len(given) != self._counts[name]:
+                raise TypeError(f"{name} must be a list of {self._counts[name]} arrays")
+            arrays += given
+        _core.call((Plan._bind, self), None, (), dst, *arrays)
+
+    @staticmethod
+    def _bind(result: Result, plan: "Plan", *tensors: Tensor | None) -> Prepared:
+        if result.device != plan.device and not result.device.kind == plan.device.kind == "cpu":
+            raise ValueError(f"the plan is for {plan.device}, but the arrays are on {result.device}")
+        rest = iter(tensors)
+        given = {name: [next(rest) for _ in range(plan._counts[name])] for name in plan._names}
+        given["dst"] = [result.tensor]
+
+        def checked(name: str, described: Tensor) -> Tensor:
+            own = given[name].pop(0)
+            if own is None:
+                raise TypeError(f"{name} is None; it must be an array")
+            if own.type != described.type:
+                raise TypeError(f"{name} has the type {own.type}, but the plan is for {described.type}")
+            dims = tuple(b if a is None else a for a, b in zip(described.dims, own.dims, strict=False))
+            if len(own.dims) != len(described.dims) or not same_memory(own, replace(described, dims=dims)):
+                raise ValueError(f"{name} is {own}, but the plan is for {described}")
+            return own
+
+        call = plan.description.with_tensors(checked)
+        described, actual = dict(plan.description.tensors()), dict(call.tensors())
+        dims = [actual[n].shape if n in actual and None in described[n].dims else () for n in ("src", "weights")]
+        if any(dims):
+            # This rejects run-time dimensions that disagree.
+            _core.implementations(call, plan.device, 0, False)
+        return Prepared(plan._compiled, slots_of(call), None, None, *dims)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One entry of a primitive's ranked list. Listing it compiles nothing."""
+
+    name: str
+    why_not: str
+    """Empty if it applies."""
+    compile: Callable[[], Plan] = field(repr=False)
+
+    @property
+    def applies(self) -> bool:
+        return not self.why_not
+
+
+def implementations(
+    description: Description, device: Device | None = None, *, threads: int = 0, deterministic: bool = False
+) -> list[Candidate]:
+    """Every implementation, best first. The device is the CPU by default.
+
+    `threads` is the most to use, or 0 for OpenMP's count. `deterministic` gives the same bits for every count.
+    """
+    chosen = device or Device.cpu()
+    ranked = _core.implementations(description, chosen, threads, deterministic)
+    description.check()
+
+    def compiler(candidate: _core.Candidate) -> Callable[[], Plan]:
+        return lambda: Plan(candidate.compile(), description, chosen)
+
+    return [Candidate(each.name, each.why_not, compiler(each)) for each in ranked]
+
+
+def make_plan(
+    description: Description, device: Device | None = None, *, threads: int = 0, deterministic: bool = False
+) -> Plan:
+    """The best of `implementations`, compiled."""
+    chosen = device or Device.cpu()
+    compiled = _core.make_plan(description, chosen, threads, deterministic)
+    description.check()
+    return Plan(compiled, description, chosen)
+
+
+def clear_cache() -> None:
+    """Drops the plans that functions have made, and every kernel that no plan holds."""
+    _core.forget_calls()
+    _core.clear_kernels()

@@ -1,0 +1,229 @@
+// The path of every call on arrays. kiln/dispatch.py works out what to run, once for each recipe and each mix of
+// types, shapes and strides; from then on a call is a lookup.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <memory_resource>
+#include <unordered_map>
+
+#include "arrays.hpp"
+#include "kiln/executor.hpp"
+#include "kiln/plan.hpp"
+
+namespace kiln::python {
+namespace {
+
+/// Where one of a call's arrays goes. Those that are neither read nor written through a member are in a list.
+struct Slot {
+  std::string name;
+  size_t position = 0;
+  const void* Arguments::* read = nullptr;
+  void* Arguments::* written = nullptr;
+  bool must_be_writable = false;
+};
+
+Slot slot_named(const std::string& name, size_t position, bool is_written) {
+#define KILN_SLOT(member) {#member, &Arguments::member}
+  static const std::map<std::string, const void * Arguments::*> read{KILN_SLOT(src),
+                                                                     KILN_SLOT(weights),
+                                                                     KILN_SLOT(bias),
+                                                                     KILN_SLOT(src_scales),
+                                                                     KILN_SLOT(weights_scales),
+                                                                     KILN_SLOT(dst_scales),
+                                                                     KILN_SLOT(src_zero_points),
+                                                                     KILN_SLOT(weights_zero_points),
+                                                                     KILN_SLOT(dst_zero_points),
+                                                                     KILN_SLOT(rounding_seed),
+                                                                     KILN_SLOT(group_ends),
+                                                                     KILN_SLOT(src1),
+                                                                     KILN_SLOT(src1_scales),
+                                                                     KILN_SLOT(condition),
+                                                                     KILN_SLOT(query),
+                                                                     KILN_SLOT(key),
+                                                                     KILN_SLOT(value),
+                                                                     KILN_SLOT(mask),
+                                                                     KILN_SLOT(key_lengths),
+                                                                     KILN_SLOT(block_table),
+                                                                     KILN_SLOT(depthwise_weights),
+                                                                     KILN_SLOT(depthwise_bias),
+                                                                     KILN_SLOT(depthwise_weights_scales),
+                                                                     KILN_SLOT(depthwise_dst_scales),
+                                                                     {"sources", nullptr},
+                                                                     {"post_op_inputs", nullptr}};
+  static const std::map<std::string, void * Arguments::*> written{
+      KILN_SLOT(dst),  KILN_SLOT(computed_scales), KILN_SLOT(s8s8_compensation), KILN_SLOT(zero_point_compensation),
+      KILN_SLOT(mean), KILN_SLOT(variance)};
+#undef KILN_SLOT
+  if (written.contains(name)) return {name, position, nullptr, written.at(name), is_written};
+  return {name, position, read.at(name)};
+}
+
+/// What `dispatch.prepare` gave.
+struct Prepared {
+  std::vector<int64_t> signature;
+  nb::object recipe, type, post_ops, kind;
+
+  Plan plan;
+  std::vector<Slot> slots;
+  nb::object allocate, finish;
+  Dims src_dims, weights_dims;
+};
+
+/// It keeps what has been used since it was last half full.
+class Recent {
+ public:
+  using Entry = std::shared_ptr<const Prepared>;
+
+  Entry find(size_t hash) {
+    if (const auto found = newer_.find(hash); found != newer_.end()) return found->second;
+    const auto found = older_.find(hash);
+    return found != older_.end() ? add(hash, found->second) : nullptr;
+  }
+  Entry add(size_t hash, Entry entry) {
+    // Dropping an entry may run Python code, and so other calls. That waits until the maps are in order.
+    Map dropped;
+    if (newer_.size() >= half) dropped = std::exchange(older_, std::exchange(newer_, {}));
+    const Entry replaced = std::exchange(newer_[hash], entry);
+    return entry;
+  }
+  void clear() { const std::array dropped{std::exchange(newer_, {}), std::exchange(older_, {})}; }
+
+ private:
+  using Map = std::unordered_map<size_t, Entry>;
+  static constexpr size_t half = 1024;
+
+  Map newer_, older_;
+};
+
+Recent& recent_calls() {
+  static auto* const recent = new Recent;  // Python has gone by the time that a static would be destroyed.
+  return *recent;
+}
+
+/// The result comes first, and is None until it is allocated.
+class Call {
+ public:
+  Call(nb::handle recipe, nb::handle type, nb::handle post_ops, nb::handle out, const nb::args& arrays)
+      : recipe_(recipe), type_(type), post_ops_(nb::borrow(post_ops)) {
+    arrays_.reserve(arrays.size() + 1);
+    arrays_.push_back(out);
+    for (const nb::handle array : arrays) arrays_.push_back(array);
+    if (PyObject_Not(post_ops.ptr()) == 0) {
+      static const nb::handle split = from_package("kiln.dispatch", "split_post_ops");
+      split_ = split(post_ops);
+      for (const nb::handle array : split_[1]) arrays_.push_back(array);
+    }
+    post_ops_ = split_.is_valid() ? nb::object(split_[0]) : nb::tuple();
+  }
+
+  nb::object run() {
+    read_operands();
+    const Recent::Entry prepared = find();
+    nb::object result = nb::borrow(arrays_[0]);
+    if (result.is_none()) {
+      result = prepared->allocate();
+      operands_[0].emplace(result, "the result");
+    }
+    launch(*prepared);
+    return arrays_[0].is_none() && !prepared->finish.is_none() ? prepared->finish(result) : result;
+  }
+
+ private:
+  void read_operands() {
+    operands_.resize(arrays_.size());
+    for (size_t which = 0; which < arrays_.size(); ++which) {
+      if (!arrays_[which].is_none()) operands_[which].emplace(arrays_[which], which == 0 ? "out" : "an argument");
+    }
+  }
+
+  Recent::Entry find() {
+    std::vector<int64_t> signature;
+    signature.reserve(16 * operands_.size());
+    signature.push_back(current_executor().threads());
+    for (const std::optional<Operand>& operand : operands_)
+      operand ? operand->sign(signature) : signature.push_back(-1);
+    const nb::handle kind = arrays_[arrays_.size() > 1 ? 1 : 0].type();
+    size_t hash =
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(signature.data()), 8 * signature.size()});
+    for (const nb::handle each : {recipe_, type_, nb::handle(post_ops_), kind}) hash = 1000003 * hash + nb::hash(each);
+
+    const Recent::Entry found = recent_calls().find(hash);
+    if (found && found->signature == signature && found->kind.is(kind) && same(found->recipe, recipe_) &&
+        same(found->type, type_) && same(found->post_ops, post_ops_)) {
+      return found;
+    }
+    nb::list arrays;
+    for (const nb::handle array : arrays_) arrays.append(array);
+    const nb::object made = from_package("kiln.dispatch", "prepare")(recipe_, type_, post_ops_, arrays);
+    Prepared prepared{std::move(signature),
+                      nb::borrow(recipe_),
+                      nb::borrow(type_),
+                      post_ops_,
+                      nb::borrow(kind),
+                      nb::cast<Plan>(made.attr("plan")),
+                      {},
+                      made.attr("allocate"),
+                      made.attr("finish"),
+                      nb::cast<Dims>(made.attr("src_dims")),
+                      nb::cast<Dims>(made.attr("weights_dims"))};
+    for (const auto& [name, position, is_written] :
+         nb::cast<std::vector<std::tuple<std::string, size_t, bool>>>(made.attr("slots")))
+      prepared.slots.push_back(slot_named(name, position, is_written));
+    return recent_calls().add(hash, std::make_shared<const Prepared>(std::move(prepared)));
+  }
+  static bool same(nb::handle a, nb::handle b) { return a.is(b) || a.equal(b); }
+
+  void launch(const Prepared& prepared) {
+    Arguments arguments{.src_dims = prepared.src_dims, .weights_dims = prepared.weights_dims};
+    std::pmr::vector<const void*> sources(&memory_);
+    std::pmr::vector<const void*> inputs(&memory_);
+    for (const Slot& slot : prepared.slots) {
+      const Operand& operand = operands_.at(slot.position).value();
+      if (slot.must_be_writable && !operand.is_writable())
+        reject_value("{} is read-only", slot.position == 0 ? "out" : slot.name);
+      if (slot.written != nullptr) {
+        arguments.*slot.written = operand.data();
+      } else if (slot.read != nullptr) {
+        arguments.*slot.read = operand.data();
+      } else {
+        (slot.name == "sources" ? sources : inputs).push_back(operand.data());
+      }
+    }
+    arguments.sources = sources;
+    arguments.post_op_inputs = inputs;
+    for (const std::optional<Operand>& operand : operands_) {
+      const std::optional<void*> stream = operand ? operand->stream() : std::nullopt;
+      if (!stream) continue;
+      arguments.stream = *stream;
+      break;
+    }
+    const nb::gil_scoped_release unlocked;
+    prepared.plan.run(arguments);
+  }
+
+  nb::handle recipe_, type_;
+  nb::object post_ops_, split_;
+  std::array<std::byte, 4096> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+  std::pmr::vector<nb::handle> arrays_{&memory_};
+  std::pmr::vector<std::optional<Operand>> operands_{&memory_};
+};
+
+}  // namespace
+
+void bind_calls(nb::module_& module) {
+  using namespace nb::literals;
+  module.def(
+      "call",
+      [](nb::handle recipe, nb::handle type, nb::handle post_ops, nb::handle out, const nb::args& arrays) {
+        return Call(recipe, type, post_ops, out, arrays).run();
+      },
+      "recipe"_a, "dtype"_a.none(), "post_ops"_a, "out"_a.none(), "arrays"_a);
+  module.def("forget_calls", [] { recent_calls().clear(); });
+  nb::module_::import_("atexit").attr("register")(module.attr("forget_calls"));
+}
+
+}  // namespace kiln::python
