@@ -31,8 +31,11 @@ TEST_P(Notes, PrintWritesEachRowUnderItsLabel) {
   testing::internal::CaptureStdout();
   kernel.launch({3}, {0.5}, stream());
   stream().wait();
-  EXPECT_EQ(testing::internal::GetCapturedStdout(), label + "[0,0]: 0 0.5 1 1.5 2 2.5 3 3.5\n" + label +
-                                                        "[0,8]: 4 4.5\nn[0,0]: -7\nn[1,0]: 2147483647\n[0,0]: 1 0\n");
+  // A line has no more elements than a vector.
+  const std::string rest = "2 2.5 3 3.5\n" + label + "[0,8]: 4 4.5\nn[0,0]: -7\nn[1,0]: 2147483647\n[0,0]: 1 0\n";
+  EXPECT_THAT(
+      testing::internal::GetCapturedStdout(),
+      testing::AnyOf(label + "[0,0]: 0 0.5 1 1.5 " + rest, label + "[0,0]: 0 0.5 1 1.5\n" + label + "[0,4]: " + rest));
 }
 
 TEST_P(Notes, AnyTextIsSafeAsANameOrAComment) {

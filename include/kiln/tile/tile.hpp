@@ -81,7 +81,7 @@ Tile operator*(Operand a, Operand b);
 Tile operator/(Operand a, Operand b);
 Tile operator-(Operand a);
 Tile abs(Operand a);
-/// NaN in, NaN out. They are cheapest with a constant on one side.
+/// NaN in, NaN out; of -0 and +0, either. They are cheapest with a constant on one side.
 Tile min(Operand a, Operand b);
 Tile max(Operand a, Operand b);
 Tile clamp(Operand a, Operand low, Operand high);

@@ -173,11 +173,11 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
 /// Whether the tiles can read `b` where it is.
 bool can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
+  if (b.is_paired() != (s.arithmetic.side() == 2)) return false;
   if (s.arithmetic.on_matrices) {
     return b.is_native() && b.panel(target) > 0 && b.panel(target) % s.tile_columns == 0 && b.has_even_steps() &&
            b.is_padded_to(s.arithmetic.instruction.depth);
   }
-  if (b.is_paired() != (s.arithmetic.side() == 2)) return false;
   const bool waits = b.operand().is_plain() || s.scales_sums || s.arithmetic.corrects_sums();
   return b.access() == Feed::Access::elements
              ? b.is_readable()
