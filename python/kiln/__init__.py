@@ -1,6 +1,6 @@
 """Deep-learning primitives, compiled at run time for the exact problem and chip."""
 
-from . import post
+from . import post, tile
 from ._core import Array, Device
 from .descriptions import (
     Attention,
@@ -107,6 +107,7 @@ __all__ = [
     "shuffle",
     "softmax",
     "sum",
+    "tile",
     "to_device",
     "to_numpy",
     "unary",

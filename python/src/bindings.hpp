@@ -13,6 +13,7 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_calls(nb::module_& module);
+void bind_tile();
 
 /// A `ValueError`.
 template <class... Values>

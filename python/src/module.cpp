@@ -61,4 +61,5 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_arrays(module);
   bind_plans(module);
   bind_calls(module);
+  bind_tile();
 }
