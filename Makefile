@@ -5,6 +5,7 @@
 #   make test-full   the same, with every case
 #   make test-aarch64, make test-aarch64-full
 #                    cross-build for AArch64, and run the tests that depend on the chip on emulated CPUs
+#   make test-python build the wheel, install it in a clean environment, and test it there against PyTorch
 #   make lint        check the C++ with clang-format and clang-tidy, and the Python with ruff and mypy
 #   make format      format the C++ in place
 #   make peers       install oneDNN into .peers/, for kiln-bench --vs=onednn
@@ -16,7 +17,7 @@ JOBS ?= $(shell nproc)
 # CMake reads this only for a new build folder.
 export CMAKE_GENERATOR ?= Ninja
 
-BUILD_PACKAGES := g++ cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
+BUILD_PACKAGES := g++ ccache cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
                   libgtest-dev libgmock-dev librapidcheck-dev
 # PoCL runs the GPU kernels on the CPU, and GNU's assembler checks AArch64's encodings.
 TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
@@ -26,7 +27,14 @@ AARCH64_PACKAGES := g++-aarch64-linux-gnu qemu-user googletest
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
 CXX_FILES = $(shell find include python src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
 VENV = $(BUILD)/venv
-PYTHON_LINTERS := ruff==0.14.* mypy==1.18.*
+TEST_VENV = $(abspath $(BUILD))/test-venv
+UV = UV_HTTP_TIMEOUT=600 $(VENV)/bin/uv
+
+# The wheel's build takes the library's objects from the main build, through ccache. For that it has the same compiler,
+# by the same name, and a folder beside the main one, from which relative paths are the same.
+WITH_CCACHE = CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
+WHEEL_BUILD = $(abspath $(BUILD))-wheel
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 # clang-tidy borrows GCC's omp.h, since installing Clang's own would remove that of any other Clang version. The macro
 # hides the one attribute in it that Clang lacks. Most of the time goes to the standard library's templates, so only
@@ -38,11 +46,12 @@ TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
-.PHONY: configure demo test test-full test-aarch64 test-aarch64-full lint lint-python format peers
+.PHONY: configure demo test test-full test-aarch64 test-aarch64-full lint lint-python format peers \
+        python-tools python-test-packages wheel test-python
 
 configure:
 	@tools/install-packages $(BUILD_PACKAGES)
-	cmake -S . -B $(BUILD)
+	$(WITH_CCACHE) cmake -S . -B $(BUILD)
 
 demo: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln-bench
@@ -59,8 +68,8 @@ test test-full: configure
 	@tools/install-packages --optional $(OPTIONAL_TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
-test test-full: export KILN_CACHE_DIR =
-test test-full: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
+test test-full test-python: export KILN_CACHE_DIR =
+test test-full test-python: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
 test-full test-aarch64-full: export KILN_TEST_FULL = 1
 
 # -O1 builds sooner than -O2, but GCC then takes std::optional's value for uninitialised.
@@ -72,20 +81,46 @@ test-aarch64 test-aarch64-full:
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD)/aarch64/tests/emulated --parallel $(JOBS) --output-on-failure \
 	  --no-tests=error $(if $(filter 1,$(KILN_TEST_FULL)),,--label-exclude full)
 
+wheel: python-tools
+	@tools/install-packages $(BUILD_PACKAGES)
+	rm -rf $(WHEEL_BUILD)/dist
+	$(WITH_CCACHE) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(VENV)/bin/pip wheel . --verbose --no-deps --no-build-isolation \
+	  --check-build-dependencies --config-settings build-dir=$(WHEEL_BUILD) --wheel-dir $(WHEEL_BUILD)/dist
+
+# From the root folder, and with -I, only the installed package can be imported.
+test-python: wheel python-test-packages
+	@tools/install-packages $(TEST_PACKAGES)
+	$(UV) pip install --quiet --python $(TEST_VENV) --reinstall-package kiln-dnn $(WHEEL_BUILD)/dist/*.whl
+	cd / && OMP_WAIT_POLICY=passive $(TEST_VENV)/bin/python -I -m pytest -p no:cacheprovider $(CURDIR)/tests/python
+
+# PyTorch brings 3 GB of CUDA's libraries, which uv fetches in parallel.
+python-test-packages: $(VENV)/ready
+	$(UV) venv --quiet --allow-existing --python $(VENV) $(TEST_VENV)
+	$(UV) pip install --quiet --python $(TEST_VENV) --group test
+
+python-tools: $(VENV)/ready
+$(VENV)/ready: pyproject.toml
+	@tools/install-packages python3-venv python3-dev
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+	$(UV) pip install --quiet --python $(VENV) --group tools
+	@touch $@
+
+TIDY = GLIBC_TUNABLES=glibc.malloc.hugetlb=1 run-clang-tidy-19 -quiet -j $(JOBS) $(TIDY_FLAGS)
 lint: configure lint-python
 	@tools/install-packages clang-format-19 clang-tidy-19
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
-	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS) -source-filter '(?!.*/_deps/)'
+	$(TIDY) -p $(BUILD) -source-filter '(?!.*/(_deps|nanobind|_core.dir)/)'
 
-lint-python: $(VENV)/bin/mypy
+# The extension module is not in the main build, so its compiler commands come from a folder of their own.
+lint-python: python-tools
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check .
 	$(VENV)/bin/mypy --cache-dir $(BUILD)/mypy-cache
-
-$(VENV)/bin/mypy:
-	@tools/install-packages python3-venv
-	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet $(PYTHON_LINTERS)
+	@tools/install-packages $(BUILD_PACKAGES) clang-tidy-19
+	cmake -S . -B $(BUILD)/lint-python --log-level=warning -DKILN_BUILD_PYTHON=ON -DKILN_BUILD_TESTS=OFF \
+	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
+	$(TIDY) -p $(BUILD)/lint-python -source-filter '.*/_core.dir/'
 
 format:
 	@tools/install-packages clang-format-19

@@ -10,6 +10,16 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 kiln_group_sources(_core "/tile")
 target_link_libraries(_core PRIVATE kiln::kiln kiln_fmt)
 
+if(SKBUILD)
+  # A wheel holds no links, so each versioned name of the library would be a copy.
+  set_property(TARGET kiln PROPERTY VERSION)
+  set_property(TARGET kiln PROPERTY SOVERSION)
+  set_target_properties(_core kiln-bench PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS kiln _core kiln-bench LIBRARY DESTINATION kiln RUNTIME DESTINATION kiln)
+  install(FILES _kiln_bench.py DESTINATION .)
+  return()
+endif()
+
 # With PYTHONPATH=build/python, `import kiln` finds the package's sources through links.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
