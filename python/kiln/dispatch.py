@@ -4,22 +4,44 @@ A recipe is a hashable tuple: a function, then its options. The function takes a
 or None for each array, and returns a description made of those tensors or of views of them.
 """
 
-import itertools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import ml_dtypes
 import numpy
 
 from . import _core
-from .descriptions import Description
+from .descriptions import BinaryOp, Description, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp
 from .post import Accumulate, PostOp
-from .tensor import DTYPE_NAMES, Tensor, dense_like, type_name, with_rank
+from .tensor import DTYPE_NAMES, Tensor, dense_like, same_memory, type_name, with_rank
 
 _RESULTS = ("dst", "computed_scales", "s8s8_compensation", "zero_point_compensation")
+_IN_PLACE = (BinaryOp, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp)
+
+_Recipe = TypeVar("_Recipe", bound=Callable[..., object])
+
+
+def takes(names: str | Callable[..., Sequence[str]]) -> Callable[[_Recipe], _Recipe]:
+    """Names a recipe's arrays, for errors: as words, or by a function of its options. One that may be None ends in "?",
+    and a list that takes all the rest in "*". A first name of "dst" stands for `out`, which must then be given."""
+
+    def named(recipe: _Recipe) -> _Recipe:
+        vars(recipe)["array_names"] = (lambda *_: names.split()) if isinstance(names, str) else names
+        return recipe
+
+    return named
+
+
+class Extent(NamedTuple):
+    """The bytes from an array's address that are certainly its own."""
+
+    name: str
+    position: int
+    bytes: int
+    may_be_result: bool
 
 
 class Prepared(NamedTuple):
@@ -29,6 +51,8 @@ class Prepared(NamedTuple):
     finish: Callable[[Any], object] | None = None
     src_dims: Sequence[int] = ()
     weights_dims: Sequence[int] = ()
+    extents: Sequence[Extent] = ()  # The result's, and then those of the arrays that it must not overlap.
+    result_name: str = "out"
 
 
 @dataclass
@@ -67,55 +91,94 @@ def _allocator(model: object, tensor: Tensor, device: _core.Device) -> tuple[Cal
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.Tensor):
         dtype = getattr(torch, DTYPE_NAMES[tensor.type])
+        if device.kind == "cpu":
+            # What PyTorch's own compiled code allocates with. It passes the dispatcher by, and takes a third as long.
+            return partial(torch._C._dynamo.guards._empty_strided_cpu, tensor.shape, strides, dtype), None
         return partial(torch.empty_strided, tensor.shape, strides, dtype=dtype, device=model.device), None
     # Other libraries' arrays may be immutable, so they take over memory that is already written.
     namespace = getattr(model, "__array_namespace__", lambda: sys.modules[type(model).__module__.partition(".")[0]])()
     return own, getattr(namespace, "from_dlpack", None)
 
 
-def split_post_ops(post_ops: Sequence[PostOp]) -> tuple[tuple[PostOp, ...], list[object]]:
-    """The post-ops without their arrays, and the arrays."""
-    if not isinstance(post_ops, list | tuple) or not all(isinstance(op, PostOp) for op in post_ops):
-        raise TypeError(f"post_ops is {post_ops!r}; it must be a list of those in kiln.post")
-    arrays = [array for op in post_ops for array in op.operands()]
-    return tuple([op.with_operands(itertools.repeat(None)) for op in post_ops] if arrays else post_ops), arrays
+def post_op_fields(op: object) -> tuple[list[str], ...]:
+    """The names of its options, of its arrays, and of its tuples of arrays."""
+    if not isinstance(op, PostOp):
+        raise TypeError(f"post_ops has {op!r}; each must come from kiln.post")
+    options = [each.name for each in fields(op) if each.name not in op._operands + op._lists]
+    return options, list(op._operands), list(op._lists)
+
+
+def _position(name: str, tensor: Tensor) -> int:
+    if tensor.position is None and name != "dst":
+        raise RuntimeError(f"the recipe's {name} describes none of the call's arrays")
+    return tensor.position or 0
 
 
 def slots_of(description: Description) -> list[tuple[str, int, bool]]:
     written = _RESULTS if getattr(description, "statistics_are_given", False) else (*_RESULTS, "mean", "variance")
-    return [(name, tensor.position, name in written) for name, tensor in description.tensors()]
+    return [(name, _position(name, tensor), name in written) for name, tensor in description.tensors()]
 
 
-def _described(arrays: list[object]) -> tuple[list[Tensor | None], _core.Device]:
+def extents_of(description: Description, device: _core.Device, names: Sequence[str]) -> list[Extent]:
+    """Arrays with gaps may interleave, so only their first byte counts. OpenCL's handles are no addresses."""
+    tensors = sorted(description.tensors(), key=lambda each: each[0] != "dst")
+    dst = tensors[0][1]
+    if 0 in dst.dims:
+        return []
+
+    def extent(name: str, tensor: Tensor) -> Extent:
+        is_solid = device.kind != "opencl" and tensor.bytes == Tensor(tensor.type, tensor.dims).bytes
+        is_alike = tensor.bytes == dst.bytes and same_memory(replace(tensor, type=dst.type), dst)
+        position = _position(name, tensor)
+        may_be_result = is_alike and isinstance(description, _IN_PLACE)
+        return Extent(names[position], position, tensor.bytes if is_solid else 1, may_be_result)
+
+    return [extent(name, tensor) for name, tensor in tensors if 0 not in tensor.dims]
+
+
+def _names(recipe: tuple[Any, ...], post_ops: Sequence[PostOp], count: int) -> list[str]:
+    """One for each of a call's arrays, as `takes` writes them."""
+    added = [f"the operand of post_ops[{which}]" for which, op in enumerate(post_ops) for _ in op.operands()]
+    count -= 1 + len(added)
+    describe, *options = recipe
+    if not hasattr(describe, "array_names"):
+        return ["out?", *(f"array {which}?" for which in range(count)), *added]
+    own: list[str] = list(describe.array_names(*options))
+    out = own.pop(0) if own[:1] == ["dst"] else "out?"
+    if own and own[-1].endswith("*"):
+        rest = own.pop()[:-1]
+        if count == len(own):
+            raise ValueError(f"{rest} is empty; it needs an array or more")
+        own += [f"{rest}[{which}]" for which in range(count - len(own))]
+    return [out, *own, *added]
+
+
+def _described(arrays: list[object], names: list[str]) -> tuple[list[Tensor | None], _core.Device]:
     tensors: list[Tensor | None] = []
-    devices: list[_core.Device] = []
-    for position, array in enumerate(arrays):
-        if array is None:
+    devices: dict[str, _core.Device] = {}
+    for position, (array, name) in enumerate(zip(arrays, names, strict=True)):
+        if array is None and name.endswith("?"):
             tensors.append(None)
             continue
-        tensor, device = _core.describe(array, "an argument")
+        if array is None:
+            raise TypeError(f"{name} is None; it must be an array")
+        tensor, devices[name.rstrip("?")] = _core.describe(array, name.rstrip("?"))
         tensors.append(replace(tensor, position=position))
-        devices.append(device)
-    if not devices:
-        raise TypeError("no array was given")
-    for device in devices:
-        if device != devices[0] and not device.kind == devices[0].kind == "cpu":
-            raise ValueError(f"the arrays are on different devices: {devices[0]} and {device}")
-    return tensors, devices[0]
+    (first, device), *others = devices.items()
+    for name, other in others:
+        if other != device and not other.kind == device.kind == "cpu":
+            raise ValueError(f"{first} is on {device} but {name} is on {other}; they must be on one device")
+    return tensors, device
 
 
-def prepare(recipe: tuple[Any, ...], dtype: object, post_ops: tuple[PostOp, ...], arrays: list[object]) -> Prepared:
+def prepare(recipe: tuple[Any, ...], dtype: object, post_ops: Sequence[PostOp], arrays: list[object]) -> Prepared:
     """`arrays` has the caller's `out` or None, the recipe's arrays, and the post-ops'."""
-    (out, *tensors), device = _described(arrays)
+    names = _names(recipe, post_ops, len(arrays))
+    (out, *tensors), device = _described(arrays, names)
     own = len(tensors) - sum(len(op.operands()) for op in post_ops)
     result = Result(out, None if dtype is None else type_name(dtype), device)
     describe, *options = recipe
-    try:
-        description = describe(result, *options, *tensors[:own])
-    except AttributeError as error:
-        if error.obj is None and None in tensors:
-            raise TypeError("an argument is None, where an array is needed") from None
-        raise
+    description = describe(result, *options, *tensors[:own])
     if isinstance(description, Prepared):
         return description
     if out is None and any(isinstance(op, Accumulate) for op in post_ops):
@@ -125,5 +188,8 @@ def prepare(recipe: tuple[Any, ...], dtype: object, post_ops: tuple[PostOp, ...]
     description = replace(description, post_ops=description.post_ops + added)
     plan = _core.make_plan(description, device, 0, False)
     description.check()
+    if out is not None:
+        extents = extents_of(description, device, [name.rstrip("?") for name in names])
+        return Prepared(plan, slots_of(description), extents=extents)
     assert result.tensor is not None
     return Prepared(plan, slots_of(description), *_allocator(arrays[1], result.tensor, device))

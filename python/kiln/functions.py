@@ -343,7 +343,7 @@ def where(
     out: A | None = None,
 ) -> A:
     """`src` where the condition is not 0, and elsewhere `src1`. The result is of `src`'s kind."""
-    return call((recipes.binary, "add"), dtype, post_ops, out, src, src1, condition)
+    return call((recipes.where,), dtype, post_ops, out, src, src1, condition)
 
 
 def prelu(src: A, weights: object, *, post_ops: PostOps = (), dtype: object = None, out: A | None = None) -> A:

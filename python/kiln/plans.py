@@ -1,16 +1,16 @@
 """Plans: a description, compiled once, and run on arrays that match it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from . import _core
 from ._core import Array, Device
-from .descriptions import Description
-from .dispatch import Prepared, Result, slots_of
+from .descriptions import Description, _Product
+from .dispatch import Prepared, Result, extents_of, slots_of, takes
 from .functions import reorder
-from .tensor import Tensor, same_memory
+from .tensor import Coefficients, Tensor, same_memory
 
 _LISTS = ("sources", "post_op_inputs")
 
@@ -32,6 +32,13 @@ class Plan:
         names = [name for name, _ in self.description.tensors()]
         self._counts = {name: names.count(name) for name in names}
         self._names = tuple(name for name in self._counts if name != "dst")
+        self._keywords = frozenset(self._names)
+        self._has_lists = not self._keywords.isdisjoint(_LISTS)
+        self._array_names = ["dst"] + [
+            f"{name}[{which}]" if name in _LISTS else name
+            for name in self._names
+            for which in range(self._counts[name])
+        ]
 
     @property
     def name(self) -> str:
@@ -55,42 +62,71 @@ class Plan:
     def run(self, *, dst: object, **arguments: object) -> None:
         """Takes an array for each tensor of the description, by its field's name. `sources` and `post_op_inputs` are
         lists, and computed scales go to `computed_scales`."""
-        if arguments.keys() != set(self._names):
+        if arguments.keys() != self._keywords:
             raise TypeError(f"the plan takes dst, {', '.join(self._names)}; it was given dst, {', '.join(arguments)}")
+        arrays = self._flattened(arguments) if self._has_lists else map(arguments.get, self._names)
+        _core.call((_bind, self), None, (), dst, *arrays)
+
+    def _flattened(self, arguments: dict[str, object]) -> list[object]:
         arrays: list[object] = []
         for name in self._names:
-            given = arguments[name] if name in _LISTS else (arguments[name],)
-            if not isinstance(given, Sequence) or len(given) != self._counts[name]:
+            given = arguments[name]
+            if name not in _LISTS:
+                arrays.append(given)
+            elif isinstance(given, (list, tuple)) and len(given) == self._counts[name]:
+                arrays += given
+            else:
                 raise TypeError(f"{name} must be a list of {self._counts[name]} arrays")
-            arrays += given
-        _core.call((Plan._bind, self), None, (), dst, *arrays)
+        return arrays
 
-    @staticmethod
-    def _bind(result: Result, plan: "Plan", *tensors: Tensor | None) -> Prepared:
-        if result.device != plan.device and not result.device.kind == plan.device.kind == "cpu":
-            raise ValueError(f"the plan is for {plan.device}, but the arrays are on {result.device}")
-        rest = iter(tensors)
-        given = {name: [next(rest) for _ in range(plan._counts[name])] for name in plan._names}
-        given["dst"] = [result.tensor]
 
-        def checked(name: str, described: Tensor) -> Tensor:
-            own = given[name].pop(0)
-            if own is None:
-                raise TypeError(f"{name} is None; it must be an array")
-            if own.type != described.type:
-                raise TypeError(f"{name} has the type {own.type}, but the plan is for {described.type}")
-            dims = tuple(b if a is None else a for a, b in zip(described.dims, own.dims, strict=False))
-            if len(own.dims) != len(described.dims) or not same_memory(own, replace(described, dims=dims)):
-                raise ValueError(f"{name} is {own}, but the plan is for {described}")
-            return own
+@takes(lambda plan: plan._array_names)
+def _bind(result: Result, plan: Plan, *tensors: Tensor) -> Prepared:
+    if result.device != plan.device and not result.device.kind == plan.device.kind == "cpu":
+        raise ValueError(f"the plan is for {plan.device}, but the arrays are on {result.device}")
+    assert result.tensor is not None
+    rest = iter(tensors)
+    given = {name: [next(rest) for _ in range(plan._counts[name])] for name in plan._names} | {"dst": [result.tensor]}
 
-        call = plan.description.with_tensors(checked)
-        described, actual = dict(plan.description.tensors()), dict(call.tensors())
-        dims = [actual[n].shape if n in actual and None in described[n].dims else () for n in ("src", "weights")]
-        if any(dims):
-            # This rejects run-time dimensions that disagree.
-            _core.implementations(call, plan.device, 0, False)
-        return Prepared(plan._compiled, slots_of(call), None, None, *dims)
+    def checked(name: str, described: Tensor) -> Tensor:
+        own = given[name].pop(0)
+        if own.type != described.type:
+            raise TypeError(f"{name} has the type {own.type}, but the plan is for {described.type}")
+        dims = tuple(b if a is None else a for a, b in zip(described.dims, own.dims, strict=False))
+        if len(own.dims) != len(described.dims) or not same_memory(own, replace(described, dims=dims)):
+            raise ValueError(f"{name} is {own}, but the plan is for {described}")
+        return own
+
+    call = plan.description.with_tensors(checked)
+    pairs = zip(plan.description.tensors(), call.tensors(), strict=True)
+    varying = [(name, described, own) for (name, described), (_, own) in pairs if None in described.dims]
+    if varying:
+        _core.implementations(call, plan.device, 0, False)  # This rejects dimensions that disagree, unless one is 1.
+    for name, described, own in varying:
+        _reject_broadcast(call, name, described, own)
+    src_dims, weights_dims = (
+        next((own.shape for name, _, own in varying if name in names), ())
+        for names in (("src", "sources"), ("weights",))
+    )
+    extents = extents_of(call, plan.device, plan._array_names)
+    return Prepared(plan._compiled, slots_of(call), None, None, src_dims, weights_dims, extents, "dst")
+
+
+def _reject_broadcast(call: Description, name: str, described: Tensor, own: Tensor) -> None:
+    """The kernel steps along every run-time dimension, so it would leave a tensor that has only one entry there."""
+    if name == "sources" or (name in ("src", "weights") and isinstance(call, _Product)):
+        return
+    field = "dst_scales" if name == "computed_scales" else name
+    coefficients = getattr(call, field, None)
+    owner, groups = call.dst, [1] * len(own.dims)
+    if isinstance(coefficients, Coefficients):
+        owner = getattr(call, field.removesuffix("_scales").removesuffix("_zero_points"))
+        groups[len(groups) - len(coefficients.groups) :] = coefficients.groups
+    if len(owner.dims) != len(own.dims):
+        return
+    for axis, (dim, count, whole) in enumerate(zip(described.dims, own.shape, owner.shape, strict=True)):
+        if dim is None and count == 1 and whole > groups[axis]:
+            raise ValueError(f"{name} has the shape {own.dims}, but run-time dimension {axis} cannot be broadcast")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Their operands broadcast to the result. They are arrays for Kiln's functions, an
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 Function = Literal[
@@ -16,7 +17,8 @@ Operation = Literal["add", "sub", "mul", "div", "max", "min", "eq", "ne", "lt", 
 
 @dataclass(frozen=True)
 class PostOp:
-    _operands: ClassVar[tuple[str, ...]] = ()
+    _operands: ClassVar[tuple[str, ...]] = ()  # The fields that hold an operand,
+    _lists: ClassVar[tuple[str, ...]] = ()  # and those that hold a tuple of them.
 
     def operands(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self._operands])
@@ -45,13 +47,18 @@ class Eltwise(PostOp):
     beta: float = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Binary(PostOp):
     """v = operation(v, operand). Comparisons give 1 or 0."""
 
     _operands = ("operand",)
     operation: Operation
     operand: Any
+
+    def __init__(self, operation: Operation, operand: Any) -> None:
+        # One is made for each call that adds a residual, and a frozen class's own constructor takes twice as long.
+        fields = self.__dict__
+        fields["operation"], fields["operand"] = operation, operand
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ class Custom(PostOp):
     The function runs while the kernel is compiled, and is known by its identity from then on: make it once.
     """
 
+    _lists = ("inputs",)
     function: Callable[..., Any]
     inputs: tuple[Any, ...] = ()
 
@@ -88,18 +96,22 @@ class Custom(PostOp):
         return replace(self, inputs=tuple([next(operands) for _ in self.inputs]))
 
 
+@lru_cache
 def relu(negative_slope: float = 0) -> Eltwise:
     return Eltwise("relu", negative_slope)
 
 
+@cache
 def gelu_erf() -> Eltwise:
     return Eltwise("gelu_erf")
 
 
+@cache
 def gelu_tanh() -> Eltwise:
     return Eltwise("gelu_tanh")
 
 
+@cache
 def silu() -> Eltwise:
     return Eltwise("swish", 1)
 

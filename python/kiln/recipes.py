@@ -7,15 +7,26 @@ import numpy
 
 from . import _core
 from . import descriptions as d
-from .dispatch import Result
+from .dispatch import Result, takes
 from .post import Eltwise, Operation
 from .tensor import Coefficients, Tensor, expanded, split, strides_of, with_rank
 
 Spatial = int | tuple[int, ...]
 
+_SOURCE = "src src.scales? src.zero_points?"
+_PRODUCT = f"{_SOURCE} weights weights.scales? weights.zero_points? bias?"
+
 
 def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return numpy.broadcast_shapes(*shapes)
+
+
+def _broadcast_named(operation: str, **shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return broadcast(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{shape} for {name}" for name, shape in shapes.items() if shape)
+        raise ValueError(f"{operation} do not broadcast together: {listed}") from None
 
 
 def _is_integer(tensor: Tensor) -> bool:
@@ -45,11 +56,12 @@ def _product(result: Result, math: d.MathMode, quantize_src: str | None, tensors
     """`tensors` has the source and the weights, each followed by its scales and its zero points."""
     src, src_scales, src_zero_points, weights, weights_scales, weights_zero_points = tensors
     is_exact = _is_integer(src) and _is_integer(weights) and src_scales is None and weights_scales is None
+    is_wide = not {src.type, weights.type}.isdisjoint(("s64", "u64", "u32"))
     is_narrow = _is_integer(src) or src.type[:2] in ("f8", "f4")
     return {
         "src": src,
         "weights": weights,
-        "dst": Tensor(("s64" if "64" in src.type else "s32") if is_exact else "f32" if is_narrow else src.type),
+        "dst": Tensor(("s64" if is_wide else "s32") if is_exact else "f32" if is_narrow else src.type),
         "src_scales": coefficients(src_scales, src),
         "src_zero_points": coefficients(src_zero_points, src),
         "weights_scales": coefficients(weights_scales, weights),
@@ -64,21 +76,27 @@ def _require_rank(name: str, tensor: Tensor, least: int) -> None:
         raise ValueError(f"{name} has the shape {tensor.dims}; it needs {least} dimensions or more")
 
 
+@takes(_PRODUCT)
 def matmul(result: Result, math: d.MathMode, quantize_src: str | None, *tensors: Any) -> d.Matmul:
     src, weights, bias = tensors[0], tensors[3], tensors[6]
     _require_rank("matmul: src", src, 2)
     _require_rank("matmul: weights", weights, 2)
-    shape = (*broadcast(src.shape[:-2], weights.shape[:-2]), src.shape[-2], weights.shape[-1])
+    batch = _broadcast_named("matmul: the batches", src=src.shape[:-2], weights=weights.shape[:-2])
+    shape = (*batch, src.shape[-2], weights.shape[-1])
     lifted = tuple(tensor and with_rank(tensor, len(shape)) for tensor in tensors[:6])
     own = d.Matmul(**_product(result, math, quantize_src, lifted), bias=bias and with_rank(bias, len(shape)))
     return replace(own, dst=result(shape, own.dst.type))
 
 
+@takes(_PRODUCT)
 def inner_product(result: Result, math: d.MathMode, quantize_src: str | None, *tensors: Any) -> d.InnerProduct:
+    _require_rank("inner_product: src", tensors[0], 2)
+    _require_rank("inner_product: weights", tensors[3], 2)
     own = d.InnerProduct(**_product(result, math, quantize_src, tensors[:6]), bias=tensors[6])
     return replace(own, dst=result(own.src.shape[:1] + own.weights.shape[:1], own.dst.type))
 
 
+@takes(f"{_PRODUCT} group_ends")
 def grouped_matmul(result: Result, math: d.MathMode, quantize_src: str | None, *tensors: Any) -> d.GroupedMatmul:
     own = d.GroupedMatmul(**_product(result, math, quantize_src, tensors[:6]), bias=tensors[6], group_ends=tensors[7])
     return replace(own, dst=result(own.src.shape[:1] + own.weights.shape[-1:], own.dst.type))
@@ -99,6 +117,7 @@ def geometry(
     }
 
 
+@takes(_PRODUCT)
 def convolution(
     result: Result,
     math: d.MathMode,
@@ -109,6 +128,7 @@ def convolution(
     *tensors: Any,
 ) -> d.Convolution:
     src, weights = tensors[0], tensors[3]
+    _require_rank("convolution: src", src, 3)
     operands = list(tensors[:6])
     if groups != 1 and len(weights.dims) == len(src.dims):
         for which in range(3, 6):
@@ -125,6 +145,7 @@ def convolution(
     return replace(described, dst=result(_core.result_dims(described), described.dst.type, src))
 
 
+@takes("src")
 def pool(
     result: Result, algorithm: Any, kernel: Spatial, sliding: tuple[Any, ...], ceil: bool, src: Tensor
 ) -> d.Pooling:
@@ -134,16 +155,19 @@ def pool(
     return replace(own, dst=result(_core.result_dims(own), src.type, src))
 
 
+@takes("src")
 def resample(result: Result, size: Spatial, algorithm: Any, src: Tensor) -> d.Resampling:
     return d.Resampling(src=src, dst=result(src.shape[:2] + per_axis(size, src), src.type, src), algorithm=algorithm)
 
 
+@takes("src")
 def local_response_norm(result: Result, options: tuple[Any, ...], src: Tensor) -> d.LocalResponseNorm:
     region, size, alpha, beta, k = options
     dst = result(src.shape, _real_type(src), src)
     return d.LocalResponseNorm(src=src, dst=dst, region=region, size=size, alpha=alpha, beta=beta, k=k)
 
 
+@takes("query key value mask? key_lengths? block_table?")
 def attention(result: Result, scale: float | None, causal: d.Causal, window: int, *tensors: Any) -> d.Attention:
     query, key, value, mask, key_lengths, block_table = tensors
     return d.Attention(
@@ -160,10 +184,12 @@ def attention(result: Result, scale: float | None, causal: d.Causal, window: int
     )
 
 
+@takes("src")
 def softmax(result: Result, axis: int, algorithm: Any, src: Tensor) -> d.Softmax:
     return d.Softmax(src=src, dst=result(src.shape, _real_type(src), src), axis=axis, algorithm=algorithm)
 
 
+@takes("src weights? bias? mean? variance?")
 def normalization(
     result: Result, kind: Any, epsilon: float, groups: int, given: bool, *tensors: Any
 ) -> d.Normalization:
@@ -182,6 +208,7 @@ def normalization(
     )
 
 
+@takes("src")
 def reduce(
     result: Result, algorithm: Any, axis: Spatial | None, keep: bool, p: float, eps: float, src: Tensor
 ) -> d.Reduction:
@@ -199,15 +226,19 @@ def reduce(
     return d.Reduction(src=with_rank(src, 1), dst=with_rank(dst, 1), algorithm=algorithm, p=p, eps=eps)
 
 
+@takes(f"{_SOURCE} scales? zero_points?")
 def reorder(result: Result, layout: str | None, *tensors: Any) -> d.Reorder:
     src, src_scales, src_zero_points, dst_scales, dst_zero_points = tensors
     if result.tensor is None:
         result.tensor = Tensor(result.type or (src.type if src_scales is None else "f32"), src.dims, layout)
     elif layout is not None:
         raise ValueError("reorder: out has a layout of its own, so layout must be None")
+    if layout == "any" or not isinstance(layout, str | None):
+        raise ValueError(f"reorder: layout is {layout!r}; it must be None, or a tag such as 'acdb'")
+    dst, src = with_rank(result(src.shape, src.type), 1), with_rank(src, 1)
     return d.Reorder(
-        src=with_rank(src, 1),
-        dst=with_rank(result(src.shape, src.type), 1),
+        src=src,
+        dst=dst,
         src_scales=coefficients(src_scales, src),
         src_zero_points=coefficients(src_zero_points, src),
         dst_scales=coefficients(dst_scales, src),
@@ -215,16 +246,20 @@ def reorder(result: Result, layout: str | None, *tensors: Any) -> d.Reorder:
     )
 
 
+@takes("src")
 def unary(result: Result, function: Any, alpha: float, beta: float, src: Tensor) -> d.UnaryOp:
-    dst = result(src.shape, src.type, src)
+    keeps_integers = function in ("abs", "clip", "round", "square") or (function == "relu" and alpha == 0)
+    dst = result(src.shape, src.type if keeps_integers else _real_type(src), src)
     return d.UnaryOp(src=with_rank(src, 1), dst=with_rank(dst, 1), function=Eltwise(function, alpha, beta))
 
 
+@takes("src src1 condition?")
 def binary(result: Result, operation: Operation, src: Tensor, src1: Tensor, condition: Tensor | None) -> d.BinaryOp:
-    shape = broadcast(src.shape, src1.shape, condition.shape if condition else ())
+    mask = condition.shape if condition else ()
+    shape = _broadcast_named("binary: the shapes", src=src.shape, src1=src1.shape, condition=mask)
     compares = operation in ("eq", "ne", "lt", "le", "gt", "ge")
     type = "boolean" if compares else _common_type(src, src1)
-    dst = result(shape, "f32" if operation == "div" and type[0] in "su" else type, src if src.dims == shape else src1)
+    dst = result(shape, _real_type(Tensor(type)) if operation == "div" else type, src if src.dims == shape else src1)
     rank = max(len(shape), 1)
     if broadcast(src.shape, src1.shape) != shape:
         src = expanded(src, shape)
@@ -237,14 +272,24 @@ def binary(result: Result, operation: Operation, src: Tensor, src1: Tensor, cond
     )
 
 
+@takes("src src1 condition")
+def where(result: Result, src: Tensor, src1: Tensor, condition: Tensor) -> d.BinaryOp:
+    return binary(result, "add", src, src1, condition)
+
+
+@takes("src weights")
 def prelu(result: Result, src: Tensor, weights: Tensor) -> d.PreluOp:
-    return d.PreluOp(src=src, weights=with_rank(weights, len(src.dims)), dst=result(src.shape, src.type, src))
+    dst = with_rank(result(src.shape, src.type, src), 1)
+    return d.PreluOp(src=with_rank(src, 1), weights=with_rank(weights, len(dst.dims)), dst=dst)
 
 
+@takes("sources*")
 def sum(result: Result, scales: tuple[float, ...], *sources: Tensor) -> d.Sum:
-    return d.Sum(sources=sources, scales=scales, dst=result(sources[0].shape, _common_type(*sources), sources[0]))
+    dst = result(sources[0].shape, _common_type(*sources), sources[0])
+    return d.Sum(sources=tuple(with_rank(source, 1) for source in sources), scales=scales, dst=with_rank(dst, 1))
 
 
+@takes("sources*")
 def concat(result: Result, axis: int, *sources: Tensor) -> d.Concat:
     shape = list(sources[0].shape)
     own = numpy.lib.array_utils.normalize_axis_index(axis, len(shape))
@@ -255,5 +300,6 @@ def concat(result: Result, axis: int, *sources: Tensor) -> d.Concat:
     return d.Concat(sources=sources, axis=axis, dst=result(tuple(shape), _common_type(*sources), sources[0]))
 
 
+@takes("src")
 def shuffle(result: Result, group_size: int, axis: int, src: Tensor) -> d.Shuffle:
     return d.Shuffle(src=src, dst=result(src.shape, src.type, src), axis=axis, group_size=group_size)

@@ -22,13 +22,13 @@ _TYPES = {name: own for own, name in DTYPE_NAMES.items()}
 _PACKED_TYPES = ("f4_e2m1", "s4", "u4", "s2", "u2")
 
 
-def type_name(dtype: object) -> str:
+def type_name(dtype: object, argument: str = "dtype") -> str:
     """Kiln's name for a type, given by that name or as a dtype of NumPy, ml_dtypes or PyTorch."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     if name in DTYPE_NAMES or name in _PACKED_TYPES:
         return name
     if name not in _TYPES:
-        raise TypeError(f"Kiln has no type for {dtype!r}; it has {', '.join([*DTYPE_NAMES, *_PACKED_TYPES])}")
+        raise TypeError(f"{argument} is {name}, which Kiln lacks; it has {', '.join([*DTYPE_NAMES, *_PACKED_TYPES])}")
     return _TYPES[name]
 
 
@@ -44,10 +44,10 @@ class Tensor:
     dims: tuple[int | None, ...] = ()
     layout: str | tuple[int, ...] | None = None
     # Which of a call's arrays it describes.
-    position: int = field(default=0, compare=False, repr=False, kw_only=True)
+    position: int | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "type", type_name(self.type))
+        object.__setattr__(self, "type", type_name(self.type, "type"))
         object.__setattr__(self, "dims", tuple(self.dims))
         if isinstance(self.layout, list):
             object.__setattr__(self, "layout", tuple(self.layout))

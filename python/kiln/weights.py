@@ -42,14 +42,17 @@ def quantize(weights: object, dtype: object = "u4", group_size: int | None = Non
     def per_group(own: str) -> Array:
         return Array.empty(Tensor(own, (k // (group_size or k), n)), device)
 
-    # Each range takes in zero, so that a zero point fits the type. `below` is how far it goes under.
+    # Each range takes in zero, so that a zero point fits the type. `below` is how far it goes under. Both are divided
+    # into steps before they are added, which could overflow; and a scale that was rounded down would cut off the ends.
+    to_steps = (1 + 2**-8) / _LARGEST[type]
     above, below = per_group("f32"), per_group("f32")
-    _core.call((_extreme, "max"), None, [post.relu()], above, weights)
-    _core.call((_extreme, "min"), None, [post.Eltwise("linear", -1), post.relu()], below, weights)
-    # A scale that was rounded down would cut off the range's ends.
-    step = [post.Eltwise("linear", (1 + 2**-8) / _LARGEST[type]), post.Eltwise("clip", 2**-126, float("inf"))]
-    scales = binary(above, below, "add" if type[0] == "u" else "max", post_ops=step, out=per_group("bf16"))
-    zero_points = binary(below, scales, "div", out=per_group("u8")) if type[0] == "u" else None
+    _core.call((_extreme, "max"), None, [post.relu(), post.Eltwise("linear", to_steps)], above, weights)
+    _core.call((_extreme, "min"), None, [post.Eltwise("linear", -to_steps), post.relu()], below, weights)
+    normal = [post.Eltwise("clip", 2.0**-126, 2.0**128 - 2.0**120)]
+    scales = binary(above, below, "add" if type[0] == "u" else "max", post_ops=normal, out=per_group("bf16"))
+    zero_points = None
+    if type[0] == "u":
+        zero_points = binary(below, scales, "div", post_ops=[post.Eltwise("linear", 1 / to_steps)], out=per_group("u8"))
     values = Array.empty(Tensor(type, (k, n)), device)
     reorder(weights, scales=scales, zero_points=zero_points, out=values)
     return Quantized(values, scales, zero_points)
@@ -65,10 +68,11 @@ def pack(weights: object, src_dtype: object = "f32", *, math: MathMode = "strict
     if len(tensor.dims) < 2:
         raise ValueError(f"pack: weights has the shape {tensor.dims}; it needs 2 dimensions or more")
     scales, zero_points = (
-        None if each is None else coefficients(_core.describe(each, "weights")[0], tensor) for each in parts[1:]
+        None if each is None else coefficients(_core.describe(each, f"weights.{name}")[0], tensor)
+        for name, each in zip(parts._fields[1:], parts[1:], strict=True)
     )
     product = Matmul(
-        src=Tensor(type_name(src_dtype), (*tensor.dims[:-2], 1, tensor.dims[-2])),
+        src=Tensor(type_name(src_dtype, "src_dtype"), (*tensor.dims[:-2], 1, tensor.dims[-2])),
         weights=replace(tensor, layout="any"),
         dst=Tensor("f32", (*tensor.dims[:-2], 1, tensor.dims[-1])),
         weights_scales=scales,
@@ -81,6 +85,8 @@ def pack(weights: object, src_dtype: object = "f32", *, math: MathMode = "strict
 
 def to_device(array: "numpy.ndarray[Any, Any]", device: Device) -> Array:
     """A row-major copy of a NumPy array, on any device."""
+    if not isinstance(array, numpy.ndarray):
+        raise TypeError(f"to_device: array is a {type(array).__name__}; it must be a NumPy array")
     copy = Array.empty(Tensor(type_name(array.dtype), array.shape), device)
     copy.write(numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8))
     return copy
@@ -88,6 +94,8 @@ def to_device(array: "numpy.ndarray[Any, Any]", device: Device) -> Array:
 
 def to_numpy(array: Array) -> "numpy.ndarray[Any, Any]":
     """A row-major copy on the host. Numbers of under 8 bits become bytes, or floats."""
+    if not isinstance(array, Array):
+        raise TypeError(f"to_numpy: array is a {array.__class__.__name__}; it must be a kiln.Array")
     tensor = array.tensor
     type = tensor.type if tensor.type in DTYPE_NAMES else {"s": "s8", "u": "u8", "f": "f32"}[tensor.type[0]]
     return numpy.frombuffer(reorder(array, dtype=type).read(), numpy_dtype(type)).reshape(tensor.shape)

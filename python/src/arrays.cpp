@@ -72,8 +72,31 @@ const ArrayKind& array_kind(nb::handle type) {
   return kinds[type.inc_ref().ptr()] = kind;
 }
 
+/// The last library that gave a CUDA array and has a current stream. Work on `kiln.Array`s alone goes to that stream
+/// too, or it would race with the calls that mix them with that library's arrays.
+const DlpackFunctions* cuda_library = nullptr;
+
+void* current_stream(const DlpackFunctions& library, int index) {
+  void* stream = nullptr;
+  if (library.current_stream(nb::device::cuda::value, index, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+int cuda_index_of(const Device& device) {
+  int index = 0;
+  while (Device::cuda(index).driver() != device.driver()) ++index;
+  return index;
+}
+
+Stream stream_of(const Array& array) {
+  const bool follows = cuda_library != nullptr && array.device.kind() == Device::Kind::cuda;
+  return {array.device, follows ? current_stream(*cuda_library, cuda_index_of(array.device)) : nullptr};
+}
+
 Array empty_array(nb::handle described, const Device& device) {
   const Tensor tensor = tensor_from(described);
+  if (device.kind() != Device::Kind::cpu && !device.is_present())
+    reject_value("Array: the device only stands in for {}, so it has no memory", device.isa());
   const Buffer buffer(device, tensor.bytes());
   return {tensor, device, buffer.handle(), buffer};
 }
@@ -101,16 +124,20 @@ nb::object exporter(nb::pointer_and_handle<Array> self) {
   if (type == dlpack_types.end() || !array.tensor.layout.blocks().empty() ||
       array.device.kind() == Device::Kind::opencl)
     throw nb::buffer_error("DLPack cannot describe this array's type, layout or device; kiln.reorder converts it");
-  int index = 0;
-  if (array.device.kind() == Device::Kind::cuda) {
-    while (Device::cuda(index).driver() != array.device.driver()) ++index;
-    Stream(array.device, nullptr).wait();
+  const bool is_cuda = array.device.kind() == Device::Kind::cuda;
+  const Stream stream = stream_of(array);
+  {
+    const nb::gil_scoped_release unlocked;
+    stream.wait();
   }
   const std::vector<size_t> shape(array.tensor.dims.begin(), array.tensor.dims.end());
-  const int device = array.device.kind() == Device::Kind::cuda ? nb::device::cuda::value : nb::device::cpu::value;
-  const nb::ndarray<nb::array_api> view(array.data, shape.size(), shape.data(), self.h, strides_of(array.tensor).data(),
-                                        dlpack_dtype(*type), device, index);
-  return nb::cast(view);
+  const auto exported = [&]<class View>() {
+    return nb::cast(View(array.data, shape.size(), shape.data(), self.h, strides_of(array.tensor).data(),
+                         dlpack_dtype(*type), is_cuda ? nb::device::cuda::value : nb::device::cpu::value,
+                         is_cuda ? cuda_index_of(array.device) : 0));
+  };
+  return array.is_writable ? exported.operator()<nb::ndarray<nb::array_api>>()
+                           : exported.operator()<nb::ndarray<nb::array_api, nb::ro>>();
 }
 
 }  // namespace
@@ -124,6 +151,19 @@ Operand::Operand(nb::handle array, std::string_view name) {  // NOLINT(cppcoregu
     is_writable_ = own_->is_writable;
   } else {
     kind.is_numpy ? read_numpy(array, name) : read_dlpack(array, name);
+    check_strides(name);
+  }
+}
+
+void Operand::check_strides(std::string_view name) {
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (strides_[axis] >= 0) continue;
+    if (dims_[axis] > 1 && std::count(dims_.begin(), dims_.begin() + rank_, 0) == 0) {
+      reject_value(
+          "{} has a negative stride along axis {}, which Kiln cannot follow; pass a copy, such as .copy() gives", name,
+          axis);
+    }
+    strides_[axis] = 0;
   }
 }
 
@@ -138,7 +178,8 @@ void Operand::read_numpy(nb::handle array, std::string_view name) {
   static const nb::handle types = nb::dict().release();
   const nb::object dtype = array.attr(attribute);
   if (PyDict_GetItem(types.ptr(), dtype.ptr()) == nullptr)
-    types[dtype] = static_cast<int>(type_from(from_package("kiln.tensor", "type_name")(dtype)));
+    types[dtype] =
+        static_cast<int>(type_from(from_package("kiln.tensor", "type_name")(dtype, fmt::format("{}'s dtype", name))));
   type_ = static_cast<DataType>(PyLong_AsLong(PyDict_GetItem(types.ptr(), dtype.ptr())));
 
   Py_buffer view;
@@ -159,7 +200,11 @@ void Operand::read_numpy(nb::handle array, std::string_view name) {
 void Operand::read_dlpack(nb::handle array, std::string_view name) {
   nb::dlpack::dltensor tensor;
   if (functions_ != nullptr) {
-    if (functions_->view(array.ptr(), &tensor) != 0) throw nb::python_error();
+    if (functions_->view(array.ptr(), &tensor) != 0) {
+      nb::python_error cause;
+      nb::raise_from(cause, PyExc_TypeError, "%s is a tensor that DLPack cannot export, such as a sparse one",
+                     std::string(name).c_str());
+    }
   } else {
     const auto view = std::make_shared<nb::ndarray<nb::ro>>();
     if (!nb::hasattr(array, "__dlpack__") || !nb::try_cast(array, *view, false))
@@ -175,15 +220,19 @@ void Operand::read_dlpack(nb::handle array, std::string_view name) {
 
   const auto* const type = std::ranges::find(dlpack_types, tensor.dtype, dlpack_dtype);
   if (type == dlpack_types.end())
-    reject_type("{} has the type {}, which Kiln lacks", name, nb::str(array.attr("dtype")).c_str());
+    reject_type("{} has the type {}, which Kiln lacks", name,
+                nb::str(nb::getattr(array, "dtype", nb::int_(tensor.dtype.code))).c_str());
   type_ = type->type;
   const int device = tensor.device.device_type;
   if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
     cuda_index_ = tensor.device.device_id;
+    if (functions_ != nullptr) cuda_library = functions_;
   } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
     reject_value("{} is on a device of DLPack's type {}; it must be on the CPU or on CUDA", name, device);
   }
   set_rank(tensor.ndim, name);
+  if (tensor.data == nullptr && std::count(tensor.shape, tensor.shape + rank_, 0) == 0)
+    reject_value("{} has elements but no memory", name);
   data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   int64_t dense = 1;
   for (int axis = rank_ - 1; axis >= 0; --axis) {
@@ -197,10 +246,9 @@ Device Operand::device() const {
 }
 
 std::optional<void*> Operand::stream() const {
+  if (own_ != nullptr && own_->device.kind() == Device::Kind::cuda) return stream_of(*own_).handle();
   if (functions_ == nullptr || cuda_index_ < 0) return std::nullopt;
-  void* stream = nullptr;
-  if (functions_->current_stream(nb::device::cuda::value, cuda_index_, &stream) != 0) throw nb::python_error();
-  return stream;
+  return current_stream(*functions_, cuda_index_);
 }
 
 Tensor Operand::tensor() const {
@@ -209,7 +257,7 @@ Tensor Operand::tensor() const {
   return {type_, dims, rank_ > 0 ? Layout::strided({strides_.begin(), strides_.begin() + rank_}) : Layout()};
 }
 
-void Operand::sign(std::vector<int64_t>& signature) const {
+void Operand::sign(std::pmr::vector<int64_t>& signature) const {
   const auto add = [&](const auto& numbers, size_t count) {
     signature.push_back(static_cast<int64_t>(count));
     signature.insert(signature.end(), numbers.begin(), numbers.begin() + count);
@@ -246,18 +294,23 @@ void bind_arrays(nb::module_& module) {
             const Buffer& buffer = buffer_of(array);
             nb::bytearray bytes(nullptr, buffer.bytes());
             const std::span room(static_cast<std::byte*>(bytes.data()), bytes.size());
+            const Stream stream = stream_of(array);
             {
               const nb::gil_scoped_release unlocked;
-              buffer.read(room, Stream(array.device, nullptr));
+              buffer.read(room, stream);
             }
             return bytes;
           },
-          "A copy of its bytes, once the device's default stream has finished with them.")
+          "A copy of its bytes, once the work that was queued on it has finished.")
       .def(
           "write",
           [](const Array& array, const nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
+            const Buffer& buffer = buffer_of(array);
+            if (std::cmp_not_equal(bytes.size(), buffer.bytes()))
+              reject_value("Array.write: data has {} bytes, but the array has {}", bytes.size(), buffer.bytes());
+            const Stream stream = stream_of(array);
             const nb::gil_scoped_release unlocked;
-            buffer_of(array).write(std::as_bytes(std::span(bytes.data(), bytes.size())), Stream(array.device, nullptr));
+            buffer.write(std::as_bytes(std::span(bytes.data(), bytes.size())), stream);
           },
           "data"_a.noconvert(), "Replaces its bytes.")
       .def("__dlpack__", [](nb::pointer_and_handle<Array> self,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory_resource>
 
 #include "bindings.hpp"
 #include "kiln/buffer.hpp"
@@ -32,17 +33,18 @@ class Operand {
   Device device() const;
   /// Null on the CPU.
   const Gpu* driver() const { return own_ == nullptr && cuda_index_ < 0 ? nullptr : device().driver(); }
-  /// The current one of the array's library, if that has such a thing.
+  /// The current one of the array's library, if that has such a thing. A `kiln.Array` follows the last that had.
   std::optional<void*> stream() const;
 
   /// It has strides, unless it is a `kiln.Array`.
   Tensor tensor() const;
   /// Adds numbers that tell its tensor and its device from any other.
-  void sign(std::vector<int64_t>& signature) const;
+  void sign(std::pmr::vector<int64_t>& signature) const;
 
  private:
   void read_numpy(nb::handle array, std::string_view name);
   void read_dlpack(nb::handle array, std::string_view name);
+  void check_strides(std::string_view name);
   void set_rank(int64_t rank, std::string_view name);
 
   void* data_ = nullptr;

@@ -89,11 +89,7 @@ class Field {
     for (const nb::handle each : value_) Field(nb::borrow(each), name_).read(result.emplace_back());
   }
   void read(DataType& type) const { type = type_from(value_); }
-  void read(Tensor& tensor) const {
-    if (class_of(value_) != "Tensor" || !nb::hasattr(value_, "dims"))
-      reject_type("{} is a {}; it must be a kiln.Tensor", name_, nb::inst_name(value_).c_str());
-    tensor = tensor_from(value_);
-  }
+  void read(Tensor& tensor) const { tensor = tensor_from(value_, name_); }
   void read(Coefficients& coefficients) const {
     if (class_of(value_) != "Coefficients")
       reject_type("{} is a {}; it must be kiln.Coefficients", name_, class_of(value_));
@@ -226,7 +222,8 @@ Layout layout_with(const Dims& strides, const Dims& dims) {
   const auto is_dense = [&] {
     int64_t next = 1;
     for (const int axis : order | std::views::reverse) {
-      if (dims[axis] != 1 && strides[axis] != std::exchange(next, next * dims[axis])) return false;
+      if (dims[axis] != 1 && strides[axis] != next) return false;
+      if (__builtin_mul_overflow(next, dims[axis], &next)) return false;
     }
     return true;
   };
@@ -245,7 +242,9 @@ DataType type_from(nb::handle name) {
   reject_value("there is no type named {}; the types are:{}", nb::repr(name).c_str(), names);
 }
 
-Tensor tensor_from(nb::handle tensor) {
+Tensor tensor_from(nb::handle tensor, std::string_view name) {
+  if (!nb::isinstance(tensor, from_package("kiln.tensor", "Tensor")))
+    reject_type("{} is a {}; it must be a kiln.Tensor", name, nb::inst_name(tensor).c_str());
   Tensor result{.type = type_from(tensor.attr("type"))};
   for (const nb::handle dim : tensor.attr("dims"))
     result.dims.push_back(Field(nb::borrow(dim), "a dimension").as<std::optional<int64_t>>().value_or(run_time));

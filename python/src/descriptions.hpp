@@ -8,7 +8,7 @@
 namespace kiln::python {
 
 DataType type_from(nb::handle name);
-Tensor tensor_from(nb::handle tensor);
+Tensor tensor_from(nb::handle tensor, std::string_view name = "tensor");
 nb::object to_python(const Tensor& tensor);
 
 /// In elements. The layout must have no blocks, and the dimensions must be known.
