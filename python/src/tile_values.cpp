@@ -22,7 +22,7 @@ using Table = std::initializer_list<std::pair<const char*, Function*>>;
 
 // A macro is the one way to get a function and its name from one word.
 #define KILN_NAMED(function) {#function, tile::function}
-#define KILN_OPERATOR(symbol) {#symbol, tile::operator symbol}
+#define KILN_OPERATOR(symbol) {#symbol, tile::operator symbol}  // NOLINT(bugprone-macro-parentheses)
 
 /// In the order of `tile::Type`, from f32.
 constexpr std::array<std::string_view, 6> tile_type_names{"f32", "s32", "mask", "f64", "s64", "u64"};
@@ -160,6 +160,8 @@ void bind_tile() {
   bind_elementwise(module);
   bind_shapes(module);
   bind_indices(module);
+  bind_tile_statements(module);
+  bind_tile_kernels(module);
 }
 
 }  // namespace kiln::python

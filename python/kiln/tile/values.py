@@ -10,7 +10,7 @@ import numpy
 
 from . import _native
 from .indices import Condition, Traced
-from .tracing import call, wrong_type, wrong_value
+from .tracing import call, record, wrong_type, wrong_value
 
 Shape: TypeAlias = tuple[int, int]
 
@@ -228,7 +228,7 @@ def elementwise(operation: str, *operands: object) -> Tile:
 
 def run_post_op(function: Callable[..., object], handles: list[_native.Tile]) -> _native.Tile:
     """The library calls this for `kiln.post.custom`."""
-    result = function(*map(Tile, handles))
+    result = record(lambda: function(*map(Tile, handles)))
     if not isinstance(result, Tile):
         raise TypeError(f"a custom post-op returned a {type(result).__name__}; it must return a tile")
     return result._handle
