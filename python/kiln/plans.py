@@ -143,6 +143,12 @@ class Candidate:
         return not self.why_not
 
 
+def _chosen(device: Device | None) -> Device:
+    if not isinstance(device, Device | None):
+        raise TypeError(f"device is {device!r}; it must be a kiln.Device")
+    return device or Device.cpu()
+
+
 def implementations(
     description: Description, device: Device | None = None, *, threads: int = 0, deterministic: bool = False
 ) -> list[Candidate]:
@@ -150,7 +156,7 @@ def implementations(
 
     `threads` is the most to use, or 0 for OpenMP's count. `deterministic` gives the same bits for every count.
     """
-    chosen = device or Device.cpu()
+    chosen = _chosen(device)
     ranked = _core.implementations(description, chosen, threads, deterministic)
     description.check()
 
@@ -164,7 +170,7 @@ def make_plan(
     description: Description, device: Device | None = None, *, threads: int = 0, deterministic: bool = False
 ) -> Plan:
     """The best of `implementations`, compiled."""
-    chosen = device or Device.cpu()
+    chosen = _chosen(device)
     compiled = _core.make_plan(description, chosen, threads, deterministic)
     description.check()
     return Plan(compiled, description, chosen)

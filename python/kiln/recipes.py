@@ -9,7 +9,7 @@ from . import _core
 from . import descriptions as d
 from .dispatch import Result, takes
 from .post import Eltwise, Operation
-from .tensor import Coefficients, Tensor, expanded, split, strides_of, with_rank
+from .tensor import Coefficients, Tensor, expanded, integer, split, strides_of, with_rank
 
 Spatial = int | tuple[int, ...]
 
@@ -130,6 +130,8 @@ def convolution(
     src, weights = tensors[0], tensors[3]
     _require_rank("convolution: src", src, 3)
     operands = list(tensors[:6])
+    if integer("groups", groups) != 1 and len(weights.dims) > len(src.dims) and weights.dims[0] != groups:
+        raise ValueError(f"convolution: groups is {groups}, but weights has the shape {weights.dims}, with its own")
     if groups != 1 and len(weights.dims) == len(src.dims):
         for which in range(3, 6):
             if operands[which] is not None:
@@ -157,7 +159,8 @@ def pool(
 
 @takes("src")
 def resample(result: Result, size: Spatial, algorithm: Any, src: Tensor) -> d.Resampling:
-    return d.Resampling(src=src, dst=result(src.shape[:2] + per_axis(size, src), src.type, src), algorithm=algorithm)
+    lengths = tuple(integer("size", each) for each in per_axis(size, src))
+    return d.Resampling(src=src, dst=result(src.shape[:2] + lengths, src.type, src), algorithm=algorithm)
 
 
 @takes("src")
@@ -213,7 +216,8 @@ def reduce(
     result: Result, algorithm: Any, axis: Spatial | None, keep: bool, p: float, eps: float, src: Tensor
 ) -> d.Reduction:
     rank = len(src.dims)
-    axes = range(rank) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, rank)
+    given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = numpy.lib.array_utils.normalize_axis_tuple([integer("axis", each) for each in given], rank)
     kept = tuple(1 if each in axes else dim for each, dim in enumerate(src.shape))
     is_exact = algorithm in ("max", "min") or not _is_integer(src)
     type = src.type if is_exact else "s64" if algorithm in ("sum", "mul") else "f32"
@@ -292,7 +296,7 @@ def sum(result: Result, scales: tuple[float, ...], *sources: Tensor) -> d.Sum:
 @takes("sources*")
 def concat(result: Result, axis: int, *sources: Tensor) -> d.Concat:
     shape = list(sources[0].shape)
-    own = numpy.lib.array_utils.normalize_axis_index(axis, len(shape))
+    own = numpy.lib.array_utils.normalize_axis_index(integer("axis", axis), len(shape))
     shape[own] = 0
     for source in sources:
         # The library names a source whose rank differs.

@@ -1,9 +1,11 @@
 """Descriptions of tensors, and the views of them that need no copy."""
 
 import math
+import operator
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from . import _core
 
@@ -30,6 +32,13 @@ def type_name(dtype: object, argument: str = "dtype") -> str:
     if name not in _TYPES:
         raise TypeError(f"{argument} is {name}, which Kiln lacks; it has {', '.join([*DTYPE_NAMES, *_PACKED_TYPES])}")
     return _TYPES[name]
+
+
+def integer(argument: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{argument} is {value!r}; it must be an int") from None
 
 
 @dataclass(frozen=True)

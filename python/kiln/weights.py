@@ -12,7 +12,7 @@ from .dispatch import Result, numpy_dtype
 from .functions import Quantized, binary, reorder
 from .plans import make_plan
 from .recipes import coefficients
-from .tensor import DTYPE_NAMES, Tensor, split, type_name
+from .tensor import DTYPE_NAMES, Tensor, integer, split, type_name
 
 _LARGEST = {"s8": 127, "u8": 255, "s4": 7, "u4": 15, "s2": 1, "u2": 3, "f8_e4m3": 448, "f8_e5m2": 57344, "f4_e2m1": 6}
 
@@ -36,7 +36,7 @@ def quantize(weights: object, dtype: object = "u4", group_size: int | None = Non
     if len(tensor.dims) != 2 or 0 in tensor.dims:
         raise ValueError(f"quantize: weights has the shape {tensor.dims}; it must be K x N, and not empty")
     k, n = tensor.shape
-    if group_size is not None and (group_size <= 0 or k % group_size != 0):
+    if group_size is not None and (integer("group_size", group_size) <= 0 or k % group_size != 0):
         raise ValueError(f"quantize: group_size is {group_size}; it must divide K, which is {k}")
 
     def per_group(own: str) -> Array:

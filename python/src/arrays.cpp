@@ -57,6 +57,7 @@ nb::dlpack::dtype dlpack_dtype(const DlpackType& own) {
 struct ArrayKind {
   bool is_own, is_numpy;
   const DlpackFunctions* functions = nullptr;
+  nb::handle is_negated;  // PyTorch's method, which tells of a sign that DLPack leaves out.
 };
 
 const ArrayKind& array_kind(nb::handle type) {
@@ -69,6 +70,7 @@ const ArrayKind& array_kind(nb::handle type) {
     kind.functions = static_cast<const DlpackFunctions*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
     if (kind.functions->major_version != 1 || kind.functions->view == nullptr) kind.functions = nullptr;
   }
+  if (nb::hasattr(type, "is_neg")) kind.is_negated = nb::getattr(type, "is_neg").release();
   return kinds[type.inc_ref().ptr()] = kind;
 }
 
@@ -152,6 +154,11 @@ Operand::Operand(nb::handle array, std::string_view name) {  // NOLINT(cppcoregu
   } else {
     kind.is_numpy ? read_numpy(array, name) : read_dlpack(array, name);
     check_strides(name);
+    // Asking takes 0.1 microseconds. Such a view is the imaginary part of a conjugate, so its elements never touch.
+    bool has_neighbours = false;
+    for (int axis = 0; axis < rank_; ++axis) has_neighbours |= dims_[axis] > 1 && strides_[axis] == 1;
+    if (!has_neighbours && kind.is_negated.is_valid() && kind.is_negated(array).is(Py_True))
+      reject_value("{} is a view whose negation PyTorch has put off; pass its .resolve_neg()", name);
   }
 }
 

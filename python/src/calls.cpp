@@ -144,8 +144,7 @@ class Call {
   }
 
   nb::object run() {
-    read_operands();
-    const Recent::Entry prepared = find();
+    const Recent::Entry prepared = find(read());
     nb::object result = arrays_[0];
     if (result.is_none()) {
       result = prepared->allocate();
@@ -169,14 +168,19 @@ class Call {
     }
   }
 
-  void read_operands() {
+  /// Finds the arrays, and gives the hash of the options.
+  size_t read() {
     operands_.resize(arrays_.size());
+    options_.push_back(nb::borrow(arrays_[arrays_.size() > 1 ? 1 : 0].type()));  // The result's kind.
     try {
       for (size_t which = 0; which < arrays_.size(); ++which) {
         if (!arrays_[which].is_none()) operands_[which].emplace(arrays_[which], "an array");
       }
+      size_t hash = 0;
+      for (const nb::handle option : options_) hash = 1000003 * hash + nb::hash(option);
+      return hash;
     } catch (const std::exception&) {
-      prepare();  // It meets the same fault, and knows the array's name.
+      prepare();  // It meets the same fault, and knows the argument's name.
       throw;
     }
   }
@@ -187,16 +191,13 @@ class Call {
     return from_package("kiln.dispatch", "prepare")(recipe_, type_, post_ops_, arrays);
   }
 
-  Recent::Entry find() {
+  Recent::Entry find(size_t hash) {
     std::pmr::vector<int64_t> signature(&memory_);
     signature.reserve(12 * operands_.size());
     signature.push_back(current_executor().threads());
     for (const std::optional<Operand>& operand : operands_)
       operand ? operand->sign(signature) : signature.push_back(-1);
-    options_.push_back(nb::borrow(arrays_[arrays_.size() > 1 ? 1 : 0].type()));  // The result's kind.
-    size_t hash =
-        std::hash<std::string_view>()({reinterpret_cast<const char*>(signature.data()), 8 * signature.size()});
-    for (const nb::handle option : options_) hash = 1000003 * hash + nb::hash(option);
+    hash ^= std::hash<std::string_view>()({reinterpret_cast<const char*>(signature.data()), 8 * signature.size()});
 
     const auto same = [](nb::handle a, nb::handle b) { return a.is(b) || a.equal(b); };
     Recent::Entry found = recent_calls().find(hash);

@@ -71,6 +71,8 @@ class Field {
     if constexpr (std::is_enum_v<T>) {
       result = static_cast<T>(position_among(names_of(result), as<std::string>(), name_));
     } else if (!nb::try_cast(value_, result)) {
+      if (std::is_integral_v<T> && !std::is_same_v<T, bool> && nb::isinstance<nb::int_>(value_))
+        reject_value("{} is {}, which does not fit in {} bits", name_, nb::repr(value_).c_str(), 8 * sizeof(T));
       const char* const wanted = std::is_same_v<T, bool>       ? "a bool"
                                  : std::is_integral_v<T>       ? "an int"
                                  : std::is_floating_point_v<T> ? "a number"
@@ -88,7 +90,7 @@ class Field {
       reject_type("{} is {}; it must be a tuple", name_, nb::repr(value_).c_str());
     for (const nb::handle each : value_) Field(nb::borrow(each), name_).read(result.emplace_back());
   }
-  void read(DataType& type) const { type = type_from(value_); }
+  void read(DataType& type) const { type = type_from(from_package("kiln.tensor", "type_name")(value_, name_)); }
   void read(Tensor& tensor) const { tensor = tensor_from(value_, name_); }
   void read(Coefficients& coefficients) const {
     if (class_of(value_) != "Coefficients")
@@ -96,7 +98,7 @@ class Field {
     (*this)["tensor"] >> coefficients.tensor;
     (*this)["groups"] >> coefficients.groups;
   }
-  void read(Eltwise& eltwise) const;
+  void read(Eltwise& to) const;
   void read(PostOp& post_op) const;
 
   nb::object value_;
