@@ -65,19 +65,20 @@ void Variables::assign(std::span<const Id> values, Where where) {
   end_statement();
 }
 
-Operand::Operand(const Var& variable, Where where) : tile(&(variable.last_read_ = variable.get(where))), where(where) {}
+Operand::Operand(const Var& variable, Where where)
+    : tile(&variable.reads_.emplace_front(variable.get(where))), where(where) {}
 
 Var::Var(std::string name, const Tile& initial, Where where)
-    : variables_(std::move(name), values_of(initial, where), where), last_read_(initial) {}
+    : variables_(std::move(name), values_of(initial, where), where), layout_(initial.layout()) {}
 
-Tile Var::get(Where where) const { return {last_read_.layout(), variables_.read(where)}; }
+Tile Var::get(Where where) const { return {layout_, variables_.read(where)}; }
 
 void Var::set(Operand value) {
   const Type type = builder()[variables_.read(value.where)[0]].type;
   if (value.tile != nullptr && value.tile->type(value.where) != type) {
     misuse(value.where, "a Var of {} cannot hold {}", name_of(type), name_of(value.tile->type()));
   }
-  variables_.assign(tile_of("a Var", type, value).broadcast(last_read_.layout(), value.where).values(), value.where);
+  variables_.assign(tile_of("a Var", type, value).broadcast(layout_, value.where).values(), value.where);
 }
 
 IndexVar::IndexVar(std::string name, const Index& initial, Where where)

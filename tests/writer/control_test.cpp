@@ -162,6 +162,17 @@ TEST_P(Control, TheTestedAndTheSteppedVariableMayDiffer) {
   });
 }
 
+TEST_P(Control, AnOperandKeepsItsValueWhileTheVariableIsReadAgain) {
+  check([](Probe& probe) {
+    Var x(probe.given({3}));
+    // Some compilers work out `x + f()` in this order.
+    const Operand first = x;
+    Var total(full({}, 0));
+    loop(probe.given_index(2), [&](const Index&) { total += x; });
+    probe.expect(first + total, {9});
+  });
+}
+
 TEST_P(Control, VariablesOfALoopChangeAllAtOnce) {
   check([](Probe& probe) {
     Var a(probe.given({0, 2, 1}, Type::s32));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <forward_list>
 #include <functional>
 #include <string>
 #include <variant>
@@ -58,7 +59,9 @@ class Var {
   friend struct Operand;
 
   Variables variables_;
-  mutable Tile last_read_;  // What an `Operand` points at.
+  TileLayout layout_;
+  // What `Operand`s point at. One may outlast later reads: `x + f()` may take x first, and f may read it too.
+  mutable std::forward_list<Tile> reads_;
 };
 
 /// An index that can be assigned.
