@@ -19,7 +19,7 @@ std::string Listing::text_of(const Operand& operand, bool advancing) const {
     case Operand::Kind::matrix: return fmt::format("tmm{}.0:{}", operand.number, type);
     case Operand::Kind::reg: break;
   }
-  const std::string name = register_name(operand.bank, operand.id, operand.bytes);
+  std::string name = register_name(operand.bank, operand.id, operand.bytes);
   if (operand.bank == Bank::mask) return name;
   return fmt::format("{}.{}:{}", name, operand.bank == Bank::vector ? operand.offset : 0, type);
 }

@@ -67,11 +67,11 @@ Folded fold_identities(const Program& program, const Node& node, int64_t bits) {
 Id restored_by(const Program& program, const Node& node) {
   Id whole = none;
   for (int lane = 0; lane < program.lanes; ++lane) {
-    const int source = program.patterns[node.immediate][lane];
+    const int8_t source = program.patterns[node.immediate][lane];
     if (source == any_lane) continue;
     const Node& inner = program[node.arguments[source / program.lanes]];
     if (inner.op != Op::shuffle) return none;
-    const int origin = program.patterns[inner.immediate][source % program.lanes];
+    const int8_t origin = program.patterns[inner.immediate][source % program.lanes];
     if (origin == any_lane) continue;
     const Id from = inner.arguments[origin / program.lanes];
     if (origin % program.lanes != lane || (whole != none && whole != from)) return none;

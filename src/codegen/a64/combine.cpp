@@ -58,7 +58,7 @@ bool join(Instruction& place, const Instruction& first, const Instruction& secon
 
 /// A load moves up to an earlier one, and a store down to a later one. `rest` is what it would pass, nearest first.
 template <class Iterator>
-void pair_up(const Family& family, Iterator mover, Iterator end) {
+void pair_up(const Family& family, const Iterator& mover, const Iterator& end) {
   const Operand value = mover->operands[0];
   const int base = mover->operands[1].id;
   for (Iterator other = mover + 1; other != end && other - mover <= window; ++other) {
@@ -75,7 +75,8 @@ void pair_up(const Family& family, Iterator mover, Iterator end) {
 
 /// Gives `step`, which adds to a pointer in place, to an earlier access through it that has no displacement. The
 /// accesses in between make up for it.
-void advance_early(std::vector<Instruction>::reverse_iterator step, std::vector<Instruction>::reverse_iterator end) {
+void advance_early(const std::vector<Instruction>::reverse_iterator& step,
+                   const std::vector<Instruction>::reverse_iterator& end) {
   const int pointer = step->operands[0].id;
   const int64_t bytes = step->operands[2].number;
   std::vector<std::pair<Instruction*, Instruction>> changes;

@@ -271,7 +271,7 @@
 
 namespace kiln::codegen::a64 {
 
-enum class Opcode : uint16_t {
+enum class Opcode : uint8_t {
 #define KILN_ENUMERATOR(name, ...) name,
   KILN_A64_OPCODES(KILN_ENUMERATOR)
 #undef KILN_ENUMERATOR

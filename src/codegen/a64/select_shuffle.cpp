@@ -29,7 +29,7 @@ class Shuffle {
 
   void select() {
     if (const std::optional<Operand> loaded = load_neighbours()) return s_.bind(id_, *loaded);
-    const int first = *std::ranges::max_element(pattern_.begin(), pattern_.begin() + lanes_);
+    const int8_t first = *std::ranges::max_element(pattern_.begin(), pattern_.begin() + lanes_);
     if (first >= 0 && every([&](int, int from) { return from == first; }))
       return s_.bind_element(id_, s_.reg(sources_[first / lanes_]), first % lanes_);
     for (const auto& [a, b] : {std::pair(0, 1), std::pair(1, 0)}) {
