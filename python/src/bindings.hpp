@@ -11,6 +11,7 @@ namespace kiln::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_samples(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_calls(nb::module_& module);
 void bind_tile();

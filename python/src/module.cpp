@@ -59,6 +59,7 @@ NB_MODULE(_core, module) {  // NOLINT
   });
   bind_devices(module);
   bind_arrays(module);
+  bind_samples(module);
   bind_plans(module);
   bind_calls(module);
   bind_tile();

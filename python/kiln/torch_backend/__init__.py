@@ -1,0 +1,57 @@
+"""The back end of `torch.compile(model, backend="kiln")`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from . import reporting
+from .packing import repack
+from .primitives import Options
+from .reporting import Report, profile, report
+from .rewriting import rewrite
+
+__all__ = ["Report", "backend", "profile", "repack", "report"]
+
+# By their bits: the type of quantised weights, and how many of a column share a scale by default.
+_QUANTIZED: dict[object, tuple[str | None, int | None]] = {None: (None, None), 8: ("s8", 128), 4: ("u4", 32)}
+
+
+def _compiled(module: GraphModule, options: Options) -> Callable[[list[Any]], Any]:
+    rewrite(module, options)
+    reporting.graphs.add(module)
+
+    def run(inputs: list[Any]) -> Any:
+        return reporting.Timer(module).run(*inputs) if reporting.profiles else module.forward(*inputs)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def backend(
+    module: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """`options` may have "weight_bits", 8 or 4, to quantise the weights of linear layers, and their "group_size"."""
+    given = dict(options or {})
+    bits, group_size = given.pop("weight_bits", None), given.pop("group_size", None)
+    if given or mode is not None:
+        raise ValueError(f"Kiln has no modes, and its options are weight_bits and group_size, not {mode or given}")
+    if bits not in _QUANTIZED:
+        raise ValueError(f"weight_bits is {bits!r}; it must be 8 or 4")
+    if group_size is not None and (bits is None or not isinstance(group_size, int) or group_size <= 0):
+        raise ValueError(f"group_size is {group_size!r}; it must be a positive int, and needs weight_bits")
+    quantized_type, usual_group_size = _QUANTIZED[bits]
+
+    def forward(graph: GraphModule, _: Sequence[Any]) -> Any:
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        parameters = frozenset(placeholders[position] for position in metadata.static_input_indices)
+        return _compiled(graph, Options(parameters, quantized_type, group_size or usual_group_size))
+
+    def backward(graph: GraphModule, _: Sequence[Any]) -> Any:
+        return _compiled(graph, Options(frozenset()))
+
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=backward)(module, inputs)
+    return compiled
