@@ -16,7 +16,8 @@ class Suite : public testing::Test {
   void SetUp() override {
     const char* wanted = std::getenv("KILN_MAX_ISA");
     const std::string_view isa = Device::cpu().isa();
-    if (isa == "none" || (wanted != nullptr && isa != wanted)) GTEST_SKIP() << "this host has only " << isa;
+    if (isa == "none" || (wanted != nullptr && *wanted != '\0' && isa != wanted))
+      GTEST_SKIP() << "this host has only " << isa;
   }
 
   static std::string smoke_file(const std::string& driver) {
