@@ -64,6 +64,7 @@ std::string text_of(Type type, Bits lane) {
 void print(std::string line, Type type, std::span<const Bits> lanes) {
   for (const Bits lane : lanes) line += " " + text_of(type, lane);
   std::puts(line.c_str());
+  std::fflush(stdout);  // So that it comes before whatever another language prints next.
 }
 
 class Execution {
