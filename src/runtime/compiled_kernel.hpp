@@ -27,6 +27,7 @@ class CompiledKernel {
   /// On the CPU. `memory` is as for `ir::Interpreter::run`.
   void run(const ir::Invocation& call, void* memory = nullptr) const {
     if (entry_ != nullptr) {
+      drop_fetched_instructions();
       entry_(call.parameters, call.group, call.groups, call.workspace);
     } else {
       interpreter_->run(call, memory);  // NOLINT(bugprone-unchecked-optional-access)

@@ -26,6 +26,13 @@ class ExecutableMemory {
   int64_t bytes_ = 0;
 };
 
+/// Comes before a call of code that another thread may have mapped. An Arm core could have fetched what was there.
+inline void drop_fetched_instructions() {
+#if defined(__aarch64__)
+  asm volatile("isb" ::: "memory");
+#endif
+}
+
 /// False where a policy (SELinux, seccomp, systemd's MemoryDenyWriteExecute) forbids generated code. Probed once.
 bool can_map_executable_memory();
 

@@ -16,7 +16,11 @@ namespace kiln {
 std::vector<Target> arm_targets(const ArmFeatures& features) {
   std::vector<Target> targets;
   const std::string sve = fmt::format("sve{}", features.sve_bits);
-  if (std::ranges::count(known_targets(), sve, &Target::name) > 0) {
+  // Code for 128 bits takes its dots from NEON.
+  const bool has_its_dots =
+      features.sve_bits > 128 ||
+      (features.fp16 && features.dot && features.i8mm >= features.sve_i8mm && features.bf16 >= features.sve_bf16);
+  if (has_its_dots && std::ranges::count(known_targets(), sve, &Target::name) > 0) {
     // Half-precision arithmetic and byte dots are part of SVE itself.
     const Target& peer = target_named(!features.sve_i8mm ? "neon_dot" : features.sve_bf16 ? "neon_bf16" : "neon_i8mm");
     Target& target = targets.emplace_back(target_named(sve));

@@ -34,6 +34,16 @@ TEST(A64Listing, ALoopMovesPairsAndStepsItsPointersWithThem) {
                               StartsWith("fmul"), MatchesRegex(R"(stp .*\[x.\]:f32 then \+32)"))));
 }
 
+TEST(A64Listing, NoAccessMovesPastOneThatMayOverlapIt) {
+  const ListingLines lines = listed("neon", [] {
+    const Tile first = load_registers(parameter(0), some_vectors(1), f32);
+    store_registers(parameter(1), first, f32);
+    const Tile second = load_registers(parameter(0) + 16, some_vectors(1), f32);
+    store_registers(parameter(1) + 16, first + second, f32);
+  });
+  EXPECT_THAT(lines, Contains(MatchesRegex("(ldr|str) v.*")).Times(4));
+}
+
 TEST(A64Listing, AnElementThatIsOnlyAFactorIsNotBroadcast) {
   const auto body = [] {
     const Tile factor({}, {access({.op = ir::Op::load_splat, .type = Type::f32}, parameter(0))});

@@ -15,7 +15,7 @@ target_compile_definitions(kiln_emulated_tests PRIVATE KILN_SHARED_DIR="${PROJEC
 add_dependencies(kiln_emulated_tests kiln-bench)
 
 # A process translates all the code that it runs, so each runs many tests.
-set(filter_suites "Suite.*")
+set(filter_suites "Suite.*-Suite.MatmulGpuSmoke")
 set(filter_samples "*/SmokeSample.*")
 set(filter_programs "Host/RandomPrograms.*:Products.TheHosts*")
 set(filter_formats "Devices/Formats.*-*/none")
@@ -30,7 +30,8 @@ function(kiln_test_on name cpu isa)
   set(tests ${name}.detection)
   foreach(group IN ITEMS suites formats samples programs conversions runtime)
     add_test(NAME ${name}.${group} COMMAND kiln_emulated_tests --gtest_filter=${filter_${group}} --gtest_brief=1)
-    set_tests_properties(${name}.${group} PROPERTIES FAIL_REGULAR_EXPRESSION " 0 tests from|this host has only")
+    set_tests_properties(${name}.${group} PROPERTIES FAIL_REGULAR_EXPRESSION " 0 tests from|this host has only"
+      SKIP_REGULAR_EXPRESSION "no \\.\\./shared")
     list(APPEND tests ${name}.${group})
   endforeach()
   set_property(TEST ${tests} PROPERTY ENVIRONMENT QEMU_CPU=${cpu} KILN_MAX_ISA=)

@@ -107,6 +107,7 @@ TEST_F(Host, SveWithoutItsExtensionsKeepsOnlyThePlainDots) {
   EXPECT_FALSE(targets[0].stores_bf16);
   EXPECT_EQ(std::ranges::count(targets[0].dots, s8, &DotInstruction::a), 1);
   for (const DotInstruction& dot : targets[0].dots) EXPECT_TRUE(dot.side == 1 && dot.a == dot.b && dot.a != bf16);
+  EXPECT_EQ(names_of(arm_targets({.fp16 = true, .sve_bits = 128})), "neon_fp16 neon");
 }
 
 }  // namespace
