@@ -125,7 +125,7 @@ def test_every_element_wise_operation_and_its_special_values():
         unary += [torch.sin, torch.cos, torch.sigmoid, F.relu, F.relu6, F.leaky_relu, F.hardsigmoid, F.selu, F.elu]
         finite = [F.gelu, F.silu, F.mish, F.hardswish, lambda v: F.gelu(v, approximate="tanh")]
         results = [function(x) for function in unary] + [function(y) for function in finite]
-        results += [x.add(y, alpha=2), x - y, 1 - x, x * y, x / y, x**2, x**3, x**-1.5, x * -0.0]
+        results += [x.add(y, alpha=2), x - y, 1 - x, x * y, x / y, x**2, x**3, x**-1.5, x**0.5, x**-0.5, x * -0.0]
         results += [torch.maximum(x, y), torch.minimum(x, y), x.clamp(-1, 1), x.clamp_min(0.5), x.clamp_max(y)]
         return [*results, torch.where(x > y, x, y), x.masked_fill(y <= 0, -torch.inf), (x == 0) * y, (x * y).bfloat16()]
 
@@ -260,6 +260,52 @@ def test_bf16_models_and_autocast():
         assert "linear+gelu" in check(block, x, tolerance=0.03).kiln
 
 
+def test_a_modules_changing_state_is_not_packed():
+    class Bank(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rows = torch.zeros(500, 16)
+
+        def forward(self, x):
+            return x @ self.rows.t()
+
+    with torch.inference_mode():
+        bank, x = Bank(), torch.randn(2, 16)
+        own = compiled(bank)
+        for row in (3, 77, 301):
+            bank.rows[row, 5] = 1
+            check(bank, x, own=own)
+
+
+def test_weights_that_are_rounded_on_purpose_stay_rounded():
+    layer = nn.Linear(64, 8)
+    check(lambda x: F.linear(x, layer.weight.bfloat16().float()), 100 * torch.randn(3, 64))
+
+
+def test_the_precision_may_be_set_for_each_back_end():
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    try:
+        check(Block(), torch.randn(3, 64))
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
+def test_a_deconvolution_whose_padding_depends_on_a_size():
+    layer = nn.ConvTranspose2d(4, 4, 3, 2, 1)
+
+    def grow(x, model):
+        return layer(x, output_size=model.shape)
+
+    check(grow, torch.randn(2, 4, 5, 7), torch.empty(2, 4, 10, 13), own=compiled(grow, dynamic=True))
+
+
+def test_an_output_can_be_changed_in_place_under_autograd():
+    with torch.enable_grad():
+        a = torch.randn(2, 3, 4, 4, requires_grad=True)
+        compiled(lambda a: a @ a)(a).add_(1).sum().backward()
+        torch.testing.assert_close(a.grad, torch.autograd.grad((a @ a).sum(), a)[0])
+
+
 def test_inference_mode():
     with torch.inference_mode():
         check(Block(), torch.randn(3, 64))
@@ -269,7 +315,8 @@ def test_gradients_are_right():
     block, x = Block(), torch.randn(3, 64)
     with torch.enable_grad():
         gradients = [
-            torch.autograd.grad(each(x).square().sum(), list(block.parameters())) for each in (block, compiled(block))
+            torch.autograd.grad(each(x).square().sum(), list(block.parameters()))
+            for each in (block, compiled(block, options={"weight_bits": 4}))
         ]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 

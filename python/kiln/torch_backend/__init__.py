@@ -43,15 +43,21 @@ def backend(
     if group_size is not None and (bits is None or not isinstance(group_size, int) or group_size <= 0):
         raise ValueError(f"group_size is {group_size!r}; it must be a positive int, and needs weight_bits")
     quantized_type, usual_group_size = _QUANTIZED[bits]
+    learned = {position for position, each in enumerate(inputs) if isinstance(each, torch.nn.Parameter)}
 
-    def forward(graph: GraphModule, _: Sequence[Any]) -> Any:
+    def forward(graph: GraphModule, _: Sequence[Any], type: str | None = None) -> Any:
         placeholders = graph.graph.find_nodes(op="placeholder")
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
-        parameters = frozenset(placeholders[position] for position in metadata.static_input_indices)
-        return _compiled(graph, Options(parameters, quantized_type, group_size or usual_group_size))
+        state = frozenset(placeholders[position] for position in metadata.static_input_indices)
+        parameters = frozenset(node for node in state if getattr(node.meta["desc"], "idx", None) in learned)
+        return _compiled(graph, Options(parameters, state - parameters, type, group_size or usual_group_size))
 
     def backward(graph: GraphModule, _: Sequence[Any]) -> Any:
-        return _compiled(graph, Options(frozenset()))
+        return _compiled(graph, Options(frozenset(), frozenset()))
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=backward)(module, inputs)
+    def inference(graph: GraphModule, inputs: Sequence[Any]) -> Any:
+        return forward(graph, inputs, quantized_type)
+
+    compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, inference_compiler=inference)
+    compiled: Callable[..., Any] = compiler(module, inputs)
     return compiled

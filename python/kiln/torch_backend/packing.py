@@ -22,6 +22,7 @@ Packed = tuple[Any, Any, Any, Any]
 
 # By a parameter's id, and then by what was made of it: the stamp of its sources then, and the outcome.
 _packed: dict[int, dict[object, tuple[object, Packed]]] = {}
+_MOST_FORMS = 1024
 
 
 def repack() -> None:
@@ -89,9 +90,9 @@ class ConvolutionPacker(Packer):
     def __init__(self, recipe: tuple[Any, ...], groups: int, is_transposed: bool, epsilon: float | None) -> None:
         self._recipe, self._groups, self._is_transposed, self._epsilon = recipe, groups, is_transposed, epsilon
         # The best layout depends on the image.
-        self._forms: dict[object, object] = {}
+        self._forms: dict[object, tuple[object, ...]] = {}
 
-    def _form(self, src: torch.Tensor, weights: torch.Tensor) -> object:
+    def _form(self, src: torch.Tensor, weights: torch.Tensor) -> tuple[object, ...]:
         image, device = _core.describe(src, "src")
         own = Tensor(type_name(src.dtype), self._arranged(weights).shape, "any")
         describe, *options = self._recipe
@@ -118,7 +119,9 @@ class ConvolutionPacker(Packer):
     def __call__(self, src: torch.Tensor, sources: Sequence[Any]) -> Packed:
         key = src.shape, src.stride(), _core.threads()
         if key not in self._forms:
+            if len(self._forms) >= _MOST_FORMS:
+                self._forms.clear()
             self._forms[key] = self._form(src, sources[0])
         if self._epsilon is not None:
-            return self._cached(self._forms[key], sources)
+            return self._cached((*self._forms[key], id(sources[4])), sources)
         return *self._cached(self._forms[key], (sources[0], None))[:3], sources[1]

@@ -21,6 +21,8 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
 def _power(x: Any, exponent: float) -> Any:
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
+    if exponent in (0.5, -0.5):
+        return tile.sqrt(x) if exponent > 0 else tile.rsqrt(x)
     return tile.pow(x, exponent)
 
 

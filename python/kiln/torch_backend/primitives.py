@@ -15,7 +15,8 @@ from .packing import ConvolutionPacker, Packer, linear_packer
 
 @dataclass(frozen=True)
 class Options:
-    parameters: frozenset[Node]  # The inputs that seldom change.
+    parameters: frozenset[Node]
+    buffers: frozenset[Node]  # The modules' other tensors, which may well change in every call.
     quantized_type: str | None = None
     group_size: int | None = None
 
@@ -47,14 +48,16 @@ def _first_result(node: Node) -> Node | None:
 
 
 def _parameter_under(node: Any, options: Options) -> tuple[Node, bool] | None:
-    """The parameter that the node is, perhaps cast, and whether it is transposed."""
-    is_transposed = False
+    """The parameter that the node is, perhaps cast once, and whether it is transposed."""
+    is_transposed = is_cast = False
     while node not in options.parameters:
         if is_aten(node, "t") and value(node).ndim == 2:
             is_transposed = not is_transposed
-        elif not (
-            is_aten(node, "_to_copy") and is_usable(node.args[0]) and value(node.args[0]).device == value(node).device
-        ):
+        elif is_aten(node, "_to_copy") and not is_cast and is_usable(node.args[0]):
+            if value(node.args[0]).device != value(node).device:
+                return None
+            is_cast = True
+        else:
             return None
         node = node.args[0]
     return node, is_transposed
@@ -88,7 +91,8 @@ def _matmul(node: Node, given: dict[str, Any], options: Options) -> Primitive | 
         if is_same and value(after).dtype == value(node).dtype and (bias is None or value(bias).ndim <= 1):
             src, nodes = whole, [node, after]
     assert isinstance(src, Node)
-    recipe = (recipes.matmul, "strict" if torch.get_float32_matmul_precision() == "highest" else "tf32", None)
+    is_tf32 = value(node).device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    recipe = (recipes.matmul, "tf32" if is_tf32 else "strict", None)
     parameter = _parameter_under(weights, options) if value(weights).ndim == 2 else None
     if parameter is None:
         return Primitive("matmul", recipe, [src, None, None, weights, None, None, bias], nodes=nodes)
@@ -106,6 +110,8 @@ def _convolution(node: Node, given: dict[str, Any], options: Options) -> Primiti
     stride, padding, dilation, extra = (
         tuple(given[name]) * (axes // len(given[name])) for name in ("stride", "padding", "dilation", "output_padding")
     )
+    if not _is_constant((padding, extra)):
+        return None
     after = tuple(before - more for before, more in zip(padding, extra, strict=True)) if transposed else None
     recipe = (recipes.convolution, "strict", (stride, padding, after, dilation), groups, transposed, "automatic")
     parameter = _parameter_under(weights, options)
@@ -119,7 +125,7 @@ def _convolution(node: Node, given: dict[str, Any], options: Options) -> Primiti
     norm = _only_user(node)
     if norm is not None and (result := _first_result(norm)) is not None and (statistics := _given_statistics(norm)):
         sources = [statistics[each] for each in ("weight", "bias", "running_mean", "running_var")]
-        if all(each is None or each in options.parameters for each in [bias, *sources]):
+        if all(each is None or each in options.parameters or each in options.buffers for each in [bias, *sources]):
             name, nodes, arrays, epsilon = (
                 "convolution+batch_norm",
                 [node, norm, result],
@@ -169,7 +175,8 @@ def _attention(node: Node, given: dict[str, Any], options: Options) -> Primitive
     if given["dropout_p"] != 0 or not all(isinstance(size, int) and size <= 256 for size in sizes):
         return None
     mask = given.get("attn_mask", given.get("attn_bias"))
-    recipe = (recipes.attention, given["scale"], "top_left" if given["is_causal"] else "none", 0)
+    corner = "bottom_right" if name_of(node) == "_scaled_dot_product_flash_attention" else "top_left"
+    recipe = (recipes.attention, given["scale"], corner if given["is_causal"] else "none", 0)
     return Primitive("attention", recipe, [*tensors, mask, None, None])
 
 

@@ -182,6 +182,7 @@ def rewrite(module: GraphModule, options: Options) -> None:
     _Rewriter(module, options).run()
     for node in module.graph.nodes:
         # A tensor's own methods cost half as much to call, and a transformer has hundreds of views.
-        if is_aten(node, *_VIEW_METHODS):
+        # Autograd must not learn that an output is a view, if it was traced as none.
+        if is_aten(node, *_VIEW_METHODS) and all(user.op != "output" for user in node.users):
             node.op, node.target = "call_method", _VIEW_METHODS[name_of(node)]
     module.recompile()
