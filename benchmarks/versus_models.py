@@ -99,6 +99,8 @@ def measure(name: str, folder: Path) -> dict[str, Any]:
         }
     runs: dict[str, Callable[[], Any]] = {"onnxruntime": onnx_runner(task, folder)}
     runs |= {label: partial(task.run, model) for label, model in models.items()}
+    with torch._inductor.config.patch(freezing=True):
+        runs["inductor"]()
     outputs = {label: torch.as_tensor(run()) for label, run in runs.items()}
 
     figures = {
@@ -120,11 +122,11 @@ def main() -> None:
     parser.add_argument("--first-result", metavar="BACKEND", help="only print the seconds to the first output")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
-    torch._inductor.config.freezing = True
     torch._dynamo.config.recompile_limit = 32  # The back ends share the model's code.
 
     if arguments.first_result:
         task = load(arguments.model)
+        torch._inductor.config.freezing = arguments.first_result == "inductor"
         print(seconds_for(lambda: task.run(task.compiled(backend=arguments.first_result))))
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -63,8 +63,10 @@ class Residual(nn.Module):
         return x, x.view(len(x), -1).cumsum(1), x.mean((2, 3))
 
 
-def test_bias_activation_and_residual_are_post_ops():
-    report = check(Block(), torch.randn(2, 5, 64))
+@pytest.mark.parametrize("freezing", [False, True])
+def test_bias_activation_and_residual_are_post_ops(freezing):
+    with torch._inductor.config.patch(freezing=freezing):
+        report = check(Block(), torch.randn(2, 5, 64))
     assert set(report.kiln) == {"layer_norm", "linear+gelu", "linear+add"}
     assert not report.pytorch
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import ParamAOTInput
 from torch.fx import GraphModule
 
 from . import reporting
@@ -45,11 +46,15 @@ def backend(
     quantized_type, usual_group_size = _QUANTIZED[bits]
     learned = {position for position, each in enumerate(inputs) if isinstance(each, torch.nn.Parameter)}
 
+    def is_parameter(origin: Any) -> bool:
+        # With the default back end's freezing switched on, parameters come as the graph's own.
+        return isinstance(origin, ParamAOTInput) or getattr(origin, "idx", None) in learned
+
     def forward(graph: GraphModule, _: Sequence[Any], type: str | None = None) -> Any:
         placeholders = graph.graph.find_nodes(op="placeholder")
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
         state = frozenset(placeholders[position] for position in metadata.static_input_indices)
-        parameters = frozenset(node for node in state if getattr(node.meta["desc"], "idx", None) in learned)
+        parameters = frozenset(node for node in state if is_parameter(node.meta["desc"]))
         return _compiled(graph, Options(parameters, state - parameters, type, group_size or usual_group_size))
 
     def backward(graph: GraphModule, _: Sequence[Any]) -> Any:
