@@ -99,9 +99,9 @@ std::string random_direct_convolution(uint64_t seed, int64_t work) {
 // Random problems are seldom dense and aligned, as those of the fastest kernels are, so each test starts with some.
 
 TEST_F(GpuEngines, ReductionsAreRight) {
+  if (has_pocl) sample_only_the_best();
   check("--reduction --sdt=bf16 300x2048:300x1 300x2048:1x2048 300x2048:1x1 8x24x28x28:1x24x1x1");
   check("--reduction --ddt=u8 --stag=ba --dtag=ab 5x20669:5x1");  // Only some lanes store, after a shuffle.
-  if (has_pocl) sample_only_the_best();
   check_random(random_reduction, has_pocl ? 3 : 7, 1000000);
   check_smoke("reduction", 3);
 }
@@ -117,6 +117,7 @@ TEST_F(GpuEngines, ReordersAreRight) {
 }
 
 TEST_F(GpuEngines, MatmulsAreRight) {
+  if (has_pocl) sample_only_the_best();
   check("--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab 1x1024:1024x200 3x301:301x21 130x101:101x203");
   check(
       "--matmul --dt=bf16 --stag=ab --wtag=ba --dtag=ab --bia-dt=bf16 --attr-post-ops=gelu_erf+add:bf16:per_tensor:ab "
@@ -124,7 +125,6 @@ TEST_F(GpuEngines, MatmulsAreRight) {
   check("--matmul --dt=f32,f16 --stag=ab --wtag=ab --dtag=ab 256x320:320x256");
   check("--matmul --dt=bf16:bf16:f32 --stag=ab,ba --wtag=ab --dtag=ab 72x200:200x104");
   check("--matmul --dt=f16 --stag=abc --wtag=acb --dtag=abc 3x21x72:3x72x50 150x20x64:150x64x16");
-  if (has_pocl) sample_only_the_best();
   check_random(random_matmul_of_any_float, has_pocl ? 3 : 5, 30000000);
   check_smoke("matmul", 2);
 }

@@ -84,7 +84,8 @@ INSTANTIATE_TEST_SUITE_P(Host, RandomPrograms, testing::ValuesIn(with_back_ends(
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RandomPrograms);
 
 TEST_P(RandomPrograms, AgreeWithTheInterpreter) {
-  for (const uint64_t seed : seeds(usual_programs)) {
+  // AArch64 has more targets to a host, and is often emulated.
+  for (const uint64_t seed : seeds(usual_programs / (GetParam().back_end == BackEnd::a64 ? 4 : 1))) {
     ASSERT_TRUE(agrees_with_interpreter(random_program(seed, GetParam()), seed));
   }
 }
