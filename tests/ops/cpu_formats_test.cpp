@@ -206,6 +206,13 @@ TEST_P(CpuFormats, RandomProductsAreExact) {
   for (uint32_t seed = 0; seed < count; ++seed) check_product(1000 * GetParam() + seed, target);
 }
 
+// These draw bf16 by 4-bit weights in groups, whose copy leaves the scales for the sums.
+TEST(CpuFormatsInSquares, RowsAreInterleavedAsACopyOfTheWeightsIs) {
+  Target target = target_named("neon_bf16");
+  target.back_end = BackEnd::interpreter;
+  for (const uint32_t seed : {9288, 9761}) check_product(seed, target);
+}
+
 TEST_P(CpuFormats, StrictMathsKeepsEveryBitOfTheSource) {
   const std::vector<float> src(32UL * 64, 1 + 0x1p-16F);
   const std::vector<uint16_t> ones(64UL * 32, 0x3f80);

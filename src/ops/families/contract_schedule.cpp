@@ -247,7 +247,7 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   // Joining two rows in registers takes a turn of the multipliers for each tile. Their sums need them apart.
   const Multiplicand& columns = b.operand();
   s.pairs_rows = s.arithmetic.side() == 2 && rows > 1 && extent(space, s.columns) >= int64_t{4} * s.tile_columns &&
-                 s.feed(space, s.a_slot).access() == Feed::Access::words && !b.interleaves() &&
+                 s.feed(space, s.a_slot).access() == Feed::Access::words && !s.feed(space, s.b_slot).interleaves() &&
                  !(s.arithmetic.corrects_sums() && (columns.has_zero_points() || s.arithmetic.offset(columns) != 0));
   s.packs_rows = s.packs_rows || s.pairs_rows;
   if (s.packs_rows || s.arithmetic.corrects_sums()) s.row_strip = s.tile_rows;
