@@ -31,6 +31,10 @@ struct Arithmetic {
   bool widens_in_place(const Multiplicand& operand) const;
   /// What is added to each element so that the instruction can take it. It counts as part of the zero point.
   int offset(const Multiplicand& operand) const;
+  /// Whether the sums must be corrected for the operand's zero point, which takes the sums of the other's lines.
+  bool needs_correction(const Multiplicand& operand) const {
+    return corrects_sums() && (operand.has_zero_points() || offset(operand) != 0);
+  }
   /// For a core that never waits for memory.
   double products_per_cycle() const { return instruction.rate * instruction.depth * lanes; }
 };

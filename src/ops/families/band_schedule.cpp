@@ -145,8 +145,7 @@ ContractSchedule band_with_roles(const Space& space, std::vector<BandAxis> axes,
 
 bool band_can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
-  if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps() || b.is_paired() != (s.arithmetic.side() == 2))
-    return false;
+  if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps() || !b.suits_side()) return false;
   if (!s.arithmetic.on_matrices) return s.tile_columns % b.panel(target) == 0 || b.panel(target) % s.tile_columns == 0;
   const int tap_axis = s.band.axes.back().tap_axis;
   const bool taps_follow_on = s.band.taps_per_turn == 1 || (space.digits(s.b_slot, tap_axis).size() == 1 &&
@@ -342,7 +341,7 @@ std::vector<Arithmetic> band_arithmetics(const Space& space, std::span<const Ban
     const double vectors = real(ceil_div(extent(space, s.columns), target.lanes));
     // Weights in another form are copied, and matrix registers are emptied through memory.
     const Feed b = s.feed(space, s.b_slot);
-    const double packing = b.is_native() && b.is_paired() == (arithmetic.side() == 2) ? 0 : 2 * steps * vectors;
+    const double packing = b.is_native() && b.suits_side() ? 0 : 2 * steps * vectors;
     const bool sums_rows = arithmetic.offset({space, s.b_slot}) != 0;
     const bool sums_columns = arithmetic.offset({space, s.a_slot}) != 0;
     const double correcting =

@@ -74,8 +74,7 @@ ContractSchedule start(const Space& space, const Numerics& numerics, ContractFor
       s.packs = form == ContractForm::packed;
       const Feed b = s.feed(space, s.b_slot);
       s.depth_unit = arithmetic.on_matrices ? ir::matrix_side : std::max(arithmetic.side(), b.steps_per_word());
-      // Pairs of words serve squares alone, and nothing else serves those.
-      if (!s.packs && b.is_paired() != (arithmetic.side() == 2) && has_other_side(arithmetic)) continue;
+      if (!s.packs && !b.suits_side() && has_other_side(arithmetic)) continue;
       // With so few rows, a copy of the columns costs more than a deeper instruction saves.
       if (s.packs || s.feed(space, s.b_slot).is_readable() || extent(space, s.rows) > 2) break;
       continue;
@@ -173,7 +172,7 @@ void shape_tile(ContractSchedule& s, const Space& space, const Target& target) {
 /// Whether the tiles can read `b` where it is.
 bool can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
-  if (b.is_paired() != (s.arithmetic.side() == 2)) return false;
+  if (!b.suits_side()) return false;
   if (s.arithmetic.on_matrices) {
     return b.is_native() && b.panel(target) > 0 && b.panel(target) % s.tile_columns == 0 && b.has_even_steps() &&
            b.is_padded_to(s.arithmetic.instruction.depth);
@@ -245,10 +244,9 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
   if (s.by_panels) s.scales_sums = copy_leaves_scales(s, space);
   s.packs_rows = must_copy_rows(s, space);
   // Joining two rows in registers takes a turn of the multipliers for each tile. Their sums need them apart.
-  const Multiplicand& columns = b.operand();
   s.pairs_rows = s.arithmetic.side() == 2 && rows > 1 && extent(space, s.columns) >= int64_t{4} * s.tile_columns &&
                  s.feed(space, s.a_slot).access() == Feed::Access::words && !s.feed(space, s.b_slot).interleaves() &&
-                 !(s.arithmetic.corrects_sums() && (columns.has_zero_points() || s.arithmetic.offset(columns) != 0));
+                 !s.arithmetic.needs_correction(b.operand());
   s.packs_rows = s.packs_rows || s.pairs_rows;
   if (s.packs_rows || s.arithmetic.corrects_sums()) s.row_strip = s.tile_rows;
   const int64_t unit = std::max(target.lanes, s.depth_unit);

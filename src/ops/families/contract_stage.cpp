@@ -146,11 +146,6 @@ void Stage::sum_lines(const Side& side, const Block& at, Sweep across, int lane_
   });
 }
 
-bool Stage::needs_correction(const Side& side) const {
-  const Multiplicand& operand = side.feed.operand();
-  return arithmetic().corrects_sums() && (operand.has_zero_points() || arithmetic().offset(operand) != 0);
-}
-
 bool Stage::has_waiting_scales(int slot) const {
   return (arithmetic().corrects_sums() || (slot == s_.b_slot && s_.scales_sums)) &&
          Multiplicand(space_, slot).has_inner_scales();

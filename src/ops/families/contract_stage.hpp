@@ -69,7 +69,7 @@ class Stage {
                    const tile::Index& number) const;
 
   // What becomes of the sums.
-  bool needs_correction(const Side& side) const;
+  bool needs_correction(const Side& side) const { return arithmetic().needs_correction(side.feed.operand()); }
   bool has_waiting_scales(int slot) const;
   bool are_sums_final() const;
   tile::Tile corrected(tile::Tile sums, const tile::Block& part) const;

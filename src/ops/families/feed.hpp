@@ -30,6 +30,8 @@ class Feed {
   /// Whether each line has two stored words together, and then the next line's: as an instruction of squares takes
   /// them.
   bool is_paired() const;
+  /// Pairs of words serve squares alone, and nothing else serves those.
+  bool suits_side() const { return is_paired() == (arithmetic_.side() == 2); }
   /// How many elements of a line lie together, if the lines are neighbours.
   int run() const { return access_ == Access::elements ? 1 : is_paired() ? 2 * per_word_ : per_word_; }
   /// The width of the panels that it is stored in; 0 unless they are whole vectors.

@@ -47,6 +47,13 @@ View copy_of(const Packing& p, const Sweep& across, const Index& address, int64_
       .placed_at(axis, p.depth.steps.begin * per_word);
 }
 
+/// The steps that memory holds, a vector at a time, padded to the main loop's.
+Sweep stored_steps(const Packing& p) {
+  Sweep stored = up_to(p.depth.steps, ceil_div(p.depth.elements.extent, p.arithmetic.depth())).with_step(p.depth.run);
+  stored.padded = p.depth.steps.extent;
+  return stored;
+}
+
 Block in_operand(const Packing& p, const Block& block) { return p.place ? p.place(block) : block; }
 
 /// With the lanes along the depth.
@@ -76,9 +83,7 @@ View Packing::lines(const Feed& feed, Sweep across, const Index& address, int64_
   across.padded = across.extent;
   View words = copy_of(*this, across, address, stride, arithmetic.step_type(), 1);
   if (feed.access() == Feed::Access::words && interleave == 1) {
-    Sweep stored = up_to(depth.steps, ceil_div(depth.elements.extent, arithmetic.depth())).with_step(depth.run);
-    stored.padded = depth.steps.extent;
-    walk(batch.without_padding().with_lane_axis(axis), across, stored, space.is_contiguous(slot, axis),
+    walk(batch.without_padding().with_lane_axis(axis), across, stored_steps(*this), space.is_contiguous(slot, axis),
          [&](const Block& block) { words.store(block, feed.read(in_operand(*this, block))); });
   } else {
     store_numbers(*this, slot, across, address, stride, interleave,
@@ -94,15 +99,14 @@ View Packing::line_pairs(const Feed& feed, Sweep across, const Index& address, i
   View pairs = View(address, s32, {{axis, 2, 1}, {across.axis, 2, 2}, {axis, 0, 4}, {across.axis, 0, 2 * stride}})
                    .placed_at(across.axis, across.begin)
                    .placed_at(axis, depth.steps.begin);
-  Sweep stored = up_to(depth.steps, ceil_div(depth.elements.extent, arithmetic.depth())).with_step(depth.run);
-  stored.padded = depth.steps.extent;
-  walk(batch.without_padding().with_lane_axis(axis), across.with_step(2), stored, true, [&](const Block& block) {
-    // An odd number of steps leaves its zero to the last vector.
-    const Tile words = select(block.inside(), feed.read(block), 0).broadcast(block.layout());
-    const std::array both = zip_lanes(words.values().front(), words.values().back(), 2);
-    const Tile zipped(TileLayout().with_lanes(0, lanes).with_registers(0, 2), {both[0], both[1]});
-    View(pairs.address_of(block), s32, {{0, 0, 1}}).store(Block(1, 0).with(0, Range::whole(0, 2 * lanes)), zipped);
-  });
+  walk(batch.without_padding().with_lane_axis(axis), across.with_step(2), stored_steps(*this), true,
+       [&](const Block& block) {
+         // An odd number of steps leaves its zero to the last vector.
+         const Tile words = select(block.inside(), feed.read(block), 0).broadcast(block.layout());
+         const std::array both = zip_lanes(words.values().front(), words.values().back(), 2);
+         const Tile zipped(TileLayout().with_lanes(0, lanes).with_registers(0, 2), {both[0], both[1]});
+         View(pairs.address_of(block), s32, {{0, 0, 1}}).store(Block(1, 0).with(0, Range::whole(0, 2 * lanes)), zipped);
+       });
   return pairs;
 }
 
