@@ -16,7 +16,7 @@ import numpy
 from . import _core
 from .descriptions import BinaryOp, Description, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp
 from .post import Accumulate, PostOp
-from .tensor import DTYPE_NAMES, Tensor, dense_like, same_memory, type_name, with_rank
+from .tensor import DTYPE_NAMES, Tensor, dense_in, dense_like, same_memory, type_name, with_rank
 
 _RESULTS = ("dst", "computed_scales", "s8s8_compensation", "zero_point_compensation")
 _IN_PLACE = (BinaryOp, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp)
@@ -62,11 +62,13 @@ class Result:
     tensor: Tensor | None
     type: str | None
     device: _core.Device
+    order: tuple[int, ...] | None = None  # Of a new array's axes, whatever the recipe would choose.
 
     def __call__(self, shape: tuple[int, ...], type: str, like: Tensor | None = None) -> Tensor:
         """`type` serves unless the caller chose one. A new array's axes are in the order of `like`'s."""
         if self.tensor is None:
-            self.tensor = Tensor(self.type or type, shape, dense_like(shape, like))
+            strides = dense_like(shape, like) if self.order is None else dense_in(shape, self.order)
+            self.tensor = Tensor(self.type or type, shape, strides)
         if self.tensor.dims != shape:
             raise ValueError(f"out has the shape {self.tensor.dims}, but the result has {shape}")
         if self.type not in (None, self.tensor.type):

@@ -122,11 +122,6 @@ def with_rank(tensor: Tensor, rank: int) -> Tensor:
     return replace(tensor, dims=(1,) * extra + tensor.dims, layout=layout)
 
 
-def permuted(tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    strides = strides_of(tensor)
-    return replace(tensor, dims=tuple(tensor.dims[a] for a in axes), layout=tuple(strides[a] for a in axes))
-
-
 def split(tensor: Tensor, axis: int, count: int) -> Tensor:
     """The tensor with that axis cut into `count` runs: an axis for the runs, and then one within them."""
     dims, strides = list(tensor.shape), list(strides_of(tensor))
@@ -146,6 +141,11 @@ def expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return replace(own, dims=shape, layout=tuple(strides))
 
 
+def dense_in(shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, ...]:
+    """Strides with no gaps, for axes in that order, slowest first."""
+    return tuple(math.prod(max(shape[a], 1) for a in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
+
+
 def dense_like(shape: tuple[int, ...], model: Tensor | None) -> tuple[int, ...]:
     """Strides with no gaps, whose axes are in the model's order if it has one of that rank."""
     order = list(range(len(shape)))
@@ -155,4 +155,4 @@ def dense_like(shape: tuple[int, ...], model: Tensor | None) -> tuple[int, ...]:
         varied = [axis for axis in order if model.dims[axis] != 1 and strides[axis] != 0]
         for place, axis in zip(varied, sorted(varied, key=lambda axis: -abs(strides[axis])), strict=True):
             order[place] = axis
-    return tuple(math.prod(max(shape[a], 1) for a in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
+    return dense_in(shape, order)

@@ -1,7 +1,6 @@
 """Replaces what Kiln can do in a functional ATen graph with calls of its kernels."""
 
 import heapq
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,27 +14,13 @@ from ..descriptions import Description, Reorder
 from ..dispatch import Result
 from ..post import Custom
 from ..recipes import broadcast
-from ..tensor import Tensor, expanded, type_name, with_rank
+from ..tensor import expanded, type_name, with_rank
 from .nodes import is_aten, name_of, order_of, same_sizes, value
 from .pointwise import Chain, is_pointwise
 from .primitives import Options, Primitive, primitive_at
 
 _MOST_INPUTS = 8  # Each is a stream from memory, and a register that holds its address.
 _VIEW_METHODS = {"_unsafe_view": "view"} | {name: name for name in ("view", "transpose", "permute", "expand")}
-
-
-def _strides_in(order: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(max(shape[a], 1) for a in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
-
-
-class _Ordered(Result):
-    """A new result whose axes are in a given order."""
-
-    order: tuple[int, ...]
-
-    def __call__(self, shape: tuple[int, ...], type: str, like: Tensor | None = None) -> Tensor:
-        self.tensor = Tensor(self.type or type, shape, _strides_in(self.order, shape))
-        return self.tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +33,14 @@ class _Kernel:
     order: tuple[int, ...]
 
     def __call__(self, result: Result, *tensors: Any) -> Description:
-        ordered = _Ordered(None, result.type, result.device)
-        ordered.order = self.order
+        result.order = self.order
         count = len(tensors) - self.chain_inputs
         description: Description
         if self.recipe is None:
-            dst = ordered(broadcast(*(each.shape for each in tensors)), "f32")
+            dst = result(broadcast(*(each.shape for each in tensors)), "f32")
             description = Reorder(src=with_rank(expanded(tensors[0], dst.shape), 1), dst=with_rank(dst, 1))
         else:
-            description = self.recipe[0](ordered, *self.recipe[1:], *tensors[:count])
-        result.tensor = ordered.tensor
+            description = self.recipe[0](result, *self.recipe[1:], *tensors[:count])
         if self.chain is None:
             return description
         inputs = tuple(with_rank(each, len(description.dst.dims)) for each in tensors[count:])
