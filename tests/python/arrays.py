@@ -38,6 +38,9 @@ KINDS: dict[str, tuple[Callable[[torch.Tensor], Any], type]] = {
     "kiln": (lambda tensor: kiln.to_device(tensor.numpy(), kiln.Device.cpu()), kiln.Array),
     "opencl": (lambda tensor: kiln.to_device(tensor.numpy(), kiln.Device.opencl()), kiln.Array),
 }
+if torch.cuda.is_available():
+    KINDS["cuda"] = (lambda tensor: tensor.cuda(), torch.Tensor)
+    KINDS["cuda dlpack"] = (lambda tensor: Bare(tensor.cuda()), kiln.Array)
 
 
 def normal(*shape: int, seed: int = 0) -> torch.Tensor:
@@ -45,7 +48,7 @@ def normal(*shape: int, seed: int = 0) -> torch.Tensor:
 
 
 def as_torch(array: Any) -> torch.Tensor:
-    return torch.as_tensor(kiln.to_numpy(array) if isinstance(array, kiln.Array) else array)
+    return torch.as_tensor(kiln.to_numpy(array) if isinstance(array, kiln.Array) else array).cpu()
 
 
 def assert_close(got: Any, wanted: Any, tolerance: float = 2e-5) -> None:

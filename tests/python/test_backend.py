@@ -12,12 +12,13 @@ from kiln import torch_backend
 from kiln.torch_backend import packing
 
 
-@pytest.fixture(autouse=True)
-def fresh():
+@pytest.fixture(autouse=True, params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
     torch.manual_seed(0)
     torch._dynamo.reset()
-    with torch.no_grad():
-        yield
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    with torch.no_grad(), torch.device(request.param):
+        yield request.param
 
 
 def compiled(function, **options):
@@ -27,7 +28,7 @@ def compiled(function, **options):
 def check(function, *inputs, tolerance=1e-4, own=None):
     """Returns what ran where."""
     with torch_backend.profile() as report:
-        got = (own or compiled(function))(*inputs)
+        got = (compiled(function) if own is None else own)(*inputs)
     torch.testing.assert_close(
         got, function(*inputs), rtol=tolerance, atol=tolerance, equal_nan=True, check_stride=True
     )
@@ -87,6 +88,7 @@ PRIMITIVES = {
         attend,
         lambda x: attend(x, is_causal=True, scale=0.3),
         lambda x: attend(x, attn_mask=x[0, 0, :7, :7].clone()),
+        lambda x: attend(x, attn_mask=(x[0, 0, :7, :1] < 100).expand(7, 7)),
     ],
     "matmul": [lambda x: x @ x.mT, lambda x: torch.baddbmm(x[0, :, :, :1], x[0], x[1].mT)],
     "softmax": [lambda x: x.softmax(1), lambda x: x.log_softmax(-1)],
@@ -103,7 +105,7 @@ PRIMITIVES = {
     ],
     "sum": [lambda x: x.sum(), lambda x: x.sum((0, -1))],
     "max": [lambda x: x.amax(1)],
-    "mean": [lambda x: F.rms_norm(x, (8,)), lambda x: x.mean()],
+    "mean": [lambda x: x.mean(-1), lambda x: x.mean()],
 }
 
 
@@ -112,6 +114,10 @@ def test_primitives_run_in_kiln(name):
     x = torch.randn(3, 4, 14, 8)
     report = check(lambda x: [function(x) for function in PRIMITIVES[name]], x)
     assert sum(entry.count for key, entry in report.kiln.items() if key.split("+")[0] == name) >= len(PRIMITIVES[name])
+
+
+def test_rms_norm_runs_in_kiln_whole_or_in_parts():
+    assert not check(lambda x: F.rms_norm(x, (8,)), torch.randn(3, 8)).pytorch
 
 
 def test_deconvolution():
@@ -194,7 +200,7 @@ def test_sizes_change_without_another_graph():
             check(images, torch.randn(batch, 3, 4 * length, 40), own=own_images)
 
 
-def test_weights_are_packed_once_and_again_when_they_change(monkeypatch):
+def test_weights_are_packed_once_and_again_when_they_change(monkeypatch, device):
     made = []
     make = packing.LinearPacker._make
     monkeypatch.setattr(packing.LinearPacker, "_make", lambda *arguments: made.append(1) or make(*arguments))
@@ -206,7 +212,7 @@ def test_weights_are_packed_once_and_again_when_they_change(monkeypatch):
 
     changes = [
         lambda: block.up.weight[5, 7].add_(3),
-        lambda: block.up.weight.data.mul_(2),
+        lambda: (block.up.weight.data.mul_(2), device == "cpu" or torch_backend.repack()),
         lambda: block.load_state_dict(Block().state_dict()),
         lambda: setattr(block.down, "weight", nn.Parameter(torch.randn(64, 96))),
         lambda: block.down.bias.data[3].add_(1),
@@ -255,10 +261,10 @@ def test_wrong_options_are_named(options):
         compiled(Block(), options=options)(torch.randn(1, 64))
 
 
-def test_bf16_models_and_autocast():
+def test_bf16_models_and_autocast(device):
     block, x = Block(), torch.randn(3, 64)
     assert not check(copy.deepcopy(block).bfloat16(), x.bfloat16(), tolerance=0.03).pytorch
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         assert "linear+gelu" in check(block, x, tolerance=0.03).kiln
 
 
@@ -284,10 +290,10 @@ def test_weights_that_are_rounded_on_purpose_stay_rounded():
     check(lambda x: F.linear(x, layer.weight.bfloat16().float()), 100 * torch.randn(3, 64))
 
 
-def test_the_precision_may_be_set_for_each_back_end():
+def test_the_precision_may_be_set_for_each_back_end(device):
     before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
     try:
-        check(Block(), torch.randn(3, 64))
+        check(Block(), torch.randn(3, 64), tolerance=5e-3 if device == "cuda" else 1e-4)
     finally:
         torch.backends.cuda.matmul.fp32_precision = before
 

@@ -116,7 +116,7 @@ def test_a_plan_writes_statistics_and_scales() -> None:
         ({"src": normal(3, 15)}, ValueError, "src is .* but the plan is for"),
         ({"src": normal(48)}, ValueError, "src is .* but the plan is for"),
         ({"src": normal(16, 3).T}, ValueError, "src is .* but the plan is for"),
-        ({"weights": normal(8, 16).T}, ValueError, "weights is .* but the plan is for"),
+        ({"weights": normal(16, 16)[:, ::2]}, ValueError, "weights is .* but the plan is for"),
         ({"dst": torch.empty(2, 8)}, ValueError, "dst is"),
         ({"dst": torch.empty(1, 8)}, ValueError, "dst is"),
         ({"post_op_inputs": [normal(2, 8)]}, ValueError, "post.op"),

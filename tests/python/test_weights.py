@@ -71,8 +71,9 @@ def test_packed_weights_serve_any_rows_and_batches_and_unpack() -> None:
     assert_close(got, SRC.bfloat16().float() @ WEIGHTS.bfloat16().float(), 1e-4)
 
 
-def test_weights_are_quantized_and_packed_on_opencl() -> None:
-    convert = KINDS["opencl"][0]
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind in ("opencl", "cuda")])
+def test_weights_are_quantized_and_packed_on_a_gpu(kind: str) -> None:
+    convert = KINDS[kind][0]
     quantized = kiln.quantize(convert(WEIGHTS), "s8")
     wanted = (SRC.double() @ dequantized(kiln.quantize(WEIGHTS, "s8"))).float()
     assert_close(kiln.matmul(convert(SRC), kiln.pack(quantized)), wanted, 1e-4)

@@ -31,6 +31,16 @@ def _compiled(module: GraphModule, options: Options) -> Callable[[list[Any]], An
     return run
 
 
+def _keep_attention_whole(module: GraphModule) -> None:
+    """On CUDA, PyTorch takes an attention apart unless its mask's rows are contiguous."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention):
+        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        if mask is not None and mask.meta["example_value"].stride(-1) != 1:
+            with module.graph.inserting_before(node):
+                node.replace_input_with(mask, module.graph.call_method("contiguous", (mask,)))
+    module.recompile()
+
+
 def backend(
     module: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
@@ -63,6 +73,7 @@ def backend(
     def inference(graph: GraphModule, inputs: Sequence[Any]) -> Any:
         return forward(graph, inputs, quantized_type)
 
+    _keep_attention_whole(module)
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, inference_compiler=inference)
     compiled: Callable[..., Any] = compiler(module, inputs)
     return compiled

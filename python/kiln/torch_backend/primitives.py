@@ -75,6 +75,10 @@ def _is_last_product(node: Node) -> bool:
     return True
 
 
+def _math(node: Node, settings: Any) -> str:
+    return "tf32" if value(node).device.type == "cuda" and settings.fp32_precision == "tf32" else "strict"
+
+
 def _matmul(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
     if given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
         return None
@@ -91,8 +95,7 @@ def _matmul(node: Node, given: dict[str, Any], options: Options) -> Primitive | 
         if is_same and value(after).dtype == value(node).dtype and (bias is None or value(bias).ndim <= 1):
             src, nodes = whole, [node, after]
     assert isinstance(src, Node)
-    is_tf32 = value(node).device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    recipe = (recipes.matmul, "tf32" if is_tf32 else "strict", None)
+    recipe = (recipes.matmul, _math(node, torch.backends.cuda.matmul), None)
     parameter = _parameter_under(weights, options) if value(weights).ndim == 2 else None
     if parameter is None:
         return Primitive("matmul", recipe, [src, None, None, weights, None, None, bias], nodes=nodes)
@@ -113,7 +116,8 @@ def _convolution(node: Node, given: dict[str, Any], options: Options) -> Primiti
     if not _is_constant((padding, extra)):
         return None
     after = tuple(before - more for before, more in zip(padding, extra, strict=True)) if transposed else None
-    recipe = (recipes.convolution, "strict", (stride, padding, after, dilation), groups, transposed, "automatic")
+    math = _math(node, torch.backends.cudnn.conv)
+    recipe = (recipes.convolution, math, (stride, padding, after, dilation), groups, transposed, "automatic")
     parameter = _parameter_under(weights, options)
     if parameter is None:
         arrays = [src, None, None, weights, None, None, bias]
