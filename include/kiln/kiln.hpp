@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/attention.hpp"
+#include "kiln/backward.hpp"
 #include "kiln/buffer.hpp"
 #include "kiln/cache.hpp"
 #include "kiln/convolution.hpp"
@@ -17,6 +18,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 #include "kiln/rearrange.hpp"
+#include "kiln/recurrent.hpp"
 #include "kiln/reduction.hpp"
 #include "kiln/reorder.hpp"
 #include "kiln/softmax.hpp"

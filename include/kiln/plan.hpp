@@ -15,6 +15,13 @@
 
 namespace kiln {
 
+/// The caller's memory, in which a forward call leaves what its backward call needs.
+struct Workspace {
+  void* data = nullptr;     ///< A buffer, as the others of a call are.
+  int64_t bytes = 0;        ///< At least `Plan::workspace_bytes()`.
+  uint64_t filled_for = 0;  ///< The forward call marks it with its problem, and the backward call checks that.
+};
+
 /// The buffers of one call: addresses on the CPU, device pointers on CUDA, and `cl_mem` handles on OpenCL. Those that
 /// the plan's description does not mention are ignored.
 struct Arguments {
@@ -55,6 +62,33 @@ struct Arguments {
   const void* depthwise_bias = nullptr;
   const void* depthwise_weights_scales = nullptr;
   const void* depthwise_dst_scales = nullptr;
+  // For recurrent layers.
+  const void* src_state = nullptr;
+  const void* src_cell = nullptr;
+  void* dst_state = nullptr;
+  void* dst_cell = nullptr;
+  const void* state_weights = nullptr;
+  const void* peephole_weights = nullptr;
+  const void* projection_weights = nullptr;
+  const void* attention = nullptr;
+  // For backward passes.
+  const void* dst_gradient = nullptr;
+  void* src_gradient = nullptr;
+  void* weights_gradient = nullptr;
+  void* bias_gradient = nullptr;
+  void* addend_gradient = nullptr;
+  void* query_gradient = nullptr;
+  void* key_gradient = nullptr;
+  void* value_gradient = nullptr;
+  void* src_state_gradient = nullptr;
+  void* src_cell_gradient = nullptr;
+  const void* dst_state_gradient = nullptr;
+  const void* dst_cell_gradient = nullptr;
+  void* state_weights_gradient = nullptr;
+  void* peephole_weights_gradient = nullptr;
+  void* projection_weights_gradient = nullptr;
+  void* attention_gradient = nullptr;
+  Workspace* workspace = nullptr;
   /// One buffer for each source of a sum or a concatenation.
   std::span<const void* const> sources;
   /// One buffer for each tensor that the post-ops name, in their order.
@@ -83,7 +117,31 @@ enum class Role : uint8_t {
   value,
   mask,
   depthwise_weights,
-  depthwise_bias
+  depthwise_bias,
+  src_state,
+  src_cell,
+  dst_state,
+  dst_cell,
+  state_weights,
+  peephole_weights,
+  projection_weights,
+  attention,
+  dst_gradient,
+  src_gradient,
+  weights_gradient,
+  bias_gradient,
+  addend_gradient,
+  query_gradient,
+  key_gradient,
+  value_gradient,
+  src_state_gradient,
+  src_cell_gradient,
+  dst_state_gradient,
+  dst_cell_gradient,
+  state_weights_gradient,
+  peephole_weights_gradient,
+  projection_weights_gradient,
+  attention_gradient,
 };
 enum class Listing : uint8_t { ir, assembly };
 
@@ -107,6 +165,8 @@ class Plan {
   /// Throws if it grows with a run-time dimension, as it does where a plan computes scales. Then pass the call.
   int64_t scratch_bytes() const;
   int64_t scratch_bytes(const Arguments& arguments) const;
+  /// What `Arguments::workspace` must hold; 0 if it has none.
+  int64_t workspace_bytes() const;
   /// The plan's kernels as text. `simple:any` has no assembly, and shows its IR for both.
   std::string listing(Listing kind) const;
 
@@ -126,19 +186,21 @@ struct PlanOptions {
 /// One entry of a primitive's ranked list. Listing it compiles nothing.
 class Candidate {
  public:
-  Candidate(std::string name, std::string why_not, std::function<Plan()> compile)
-      : name_(std::move(name)), why_not_(std::move(why_not)), compile_(std::move(compile)) {}
+  Candidate(std::string name, std::string why_not, std::function<void(Plan::State&)> fill)
+      : name_(std::move(name)), why_not_(std::move(why_not)), fill_(std::move(fill)) {}
 
   const std::string& name() const { return name_; }
   bool applies() const { return why_not_.empty(); }
   const std::string& why_not() const { return why_not_; }
   /// Throws, with the reason, unless it applies.
   Plan compile() const;
+  /// For Kiln's own use: the same, as part of another plan.
+  void fill(Plan::State& plan) const { fill_(plan); }
 
  private:
   std::string name_;
   std::string why_not_;
-  std::function<Plan()> compile_;
+  std::function<void(Plan::State&)> fill_;
 };
 
 /// Compiles the first candidate that applies and passes `options.filter`.

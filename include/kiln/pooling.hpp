@@ -26,6 +26,8 @@ struct Pooling {
   /// end of `src`. What sticks out is not counted in any average.
   bool ceil_mode = false;
   PostOps post_ops;
+  /// For a maximum of floats: notes in `Arguments::workspace` where each came from, for the backward pass.
+  bool keeps_workspace = false;
 };
 
 /// What the dimensions of `dst` must be.

@@ -82,7 +82,18 @@ struct Custom {
   std::vector<Tensor> inputs;
 };
 
-using PostOp = std::variant<Accumulate, Eltwise, Binary, Select, Prelu, Custom>;
+/// v = 0 with that probability, and otherwise v / (1 - probability). It is its own backward pass.
+///
+/// The element whose row-major index is i is dropped if word i % 4 of Philox-4x32-10 is below probability * 2^32. The
+/// key is the seed, and the counter is i / 4 and then the offset. So no target, layout or thread count changes it.
+struct Dropout {
+  float probability = 0;
+  Tensor seed_and_offset{s64, {2}};  ///< Or u64.
+  /// It has the destination's dimensions, and is written: 1 for what is kept, and otherwise 0.
+  std::optional<Tensor> mask;
+};
+
+using PostOp = std::variant<Accumulate, Eltwise, Binary, Select, Prelu, Custom, Dropout>;
 using PostOps = std::vector<PostOp>;
 
 inline PostOp relu(float negative_slope = 0) { return Eltwise{Eltwise::Function::relu, negative_slope}; }

@@ -22,7 +22,7 @@ struct BufferField {
 };
 
 /// By slot.
-constexpr std::array<BufferField, slot::shared_scratch> buffer_fields{{
+constexpr std::array<BufferField, slot::saved> buffer_fields{{
     {"src", offsetof(Arguments, src)},
     {"weights", offsetof(Arguments, weights)},
     {"bias", offsetof(Arguments, bias)},
@@ -53,10 +53,31 @@ constexpr std::array<BufferField, slot::shared_scratch> buffer_fields{{
     {"depthwise_bias", offsetof(Arguments, depthwise_bias)},
     {"depthwise_weights_scales", offsetof(Arguments, depthwise_weights_scales)},
     {"depthwise_dst_scales", offsetof(Arguments, depthwise_dst_scales)},
+    {"src_state", offsetof(Arguments, src_state)},
+    {"src_cell", offsetof(Arguments, src_cell)},
+    {"dst_state", offsetof(Arguments, dst_state)},
+    {"dst_cell", offsetof(Arguments, dst_cell)},
+    {"state_weights", offsetof(Arguments, state_weights)},
+    {"peephole_weights", offsetof(Arguments, peephole_weights)},
+    {"projection_weights", offsetof(Arguments, projection_weights)},
+    {"attention", offsetof(Arguments, attention)},
+    {"dst_gradient", offsetof(Arguments, dst_gradient)},
+    {"src_gradient", offsetof(Arguments, src_gradient)},
+    {"weights_gradient", offsetof(Arguments, weights_gradient)},
+    {"bias_gradient", offsetof(Arguments, bias_gradient)},
+    {"addend_gradient", offsetof(Arguments, addend_gradient)},
+    {"query_gradient", offsetof(Arguments, query_gradient)},
+    {"key_gradient", offsetof(Arguments, key_gradient)},
+    {"value_gradient", offsetof(Arguments, value_gradient)},
+    {"src_state_gradient", offsetof(Arguments, src_state_gradient)},
+    {"src_cell_gradient", offsetof(Arguments, src_cell_gradient)},
+    {"dst_state_gradient", offsetof(Arguments, dst_state_gradient)},
+    {"dst_cell_gradient", offsetof(Arguments, dst_cell_gradient)},
+    {"state_weights_gradient", offsetof(Arguments, state_weights_gradient)},
+    {"peephole_weights_gradient", offsetof(Arguments, peephole_weights_gradient)},
+    {"projection_weights_gradient", offsetof(Arguments, projection_weights_gradient)},
+    {"attention_gradient", offsetof(Arguments, attention_gradient)},
 }};
-constexpr std::array role_names{"src",       "weights",           "bias",          "dst", "src1",
-                                "condition", "statistics",        "query",         "key", "value",
-                                "mask",      "depthwise_weights", "depthwise_bias"};
 
 int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
@@ -74,8 +95,26 @@ void bind_list(const Plan::State& plan, std::string_view name, std::span<const T
   }
 }
 
-void bind_buffers(const Plan::State& plan, const Arguments& call, uint32_t unread, Parameters& parameters) {
-  for (uint32_t rest = plan.buffers; rest != 0; rest &= rest - 1) {
+[[gnu::noinline]] void bind_workspace(const Plan::State& plan, Workspace* given, Parameters& parameters) {
+  const auto& [bytes, mark, is_read] = plan.saved;
+  if (given == nullptr || (given->data == nullptr && bytes > 0)) {
+    reject("{}: the workspace is null; give {}", plan.operation,
+           is_read ? "the one that the forward call filled" : "one of Plan::workspace_bytes()");
+  }
+  if (is_read && given->filled_for == 0)
+    reject("{}: no forward call has filled the workspace; run a plan that has keeps_workspace with it", plan.operation);
+  if (is_read && given->filled_for != mark) {
+    reject("{}: the workspace was filled for another problem; this plan's forward must describe the call that did so",
+           plan.operation);
+  }
+  if (given->bytes < bytes)
+    reject("{}: the workspace has {} bytes, but the plan needs {}", plan.operation, given->bytes, bytes);
+  parameters[slot::saved] = address_of(given->data);
+  if (!is_read) given->filled_for = mark;
+}
+
+void bind_buffers(const Plan::State& plan, const Arguments& call, slot::Set unread, Parameters& parameters) {
+  for (slot::Set rest = plan.buffers; rest != 0; rest &= rest - 1) {
     const int which = std::countr_zero(rest);
     const auto& [name, offset] = buffer_fields[which];
     std::memcpy(&parameters[which], std::bit_cast<const char*>(&call) + offset, sizeof(void*));
@@ -85,6 +124,7 @@ void bind_buffers(const Plan::State& plan, const Arguments& call, uint32_t unrea
   if (!plan.post_op_inputs.empty())
     bind_list(plan, "post_op_inputs", plan.post_op_inputs, call.post_op_inputs, slot::first_post_op_input, parameters);
   if (!plan.sources.empty()) bind_list(plan, "sources", plan.sources, call.sources, slot::first_source, parameters);
+  if (plan.saved.mark != 0) bind_workspace(plan, call.workspace, parameters);
 }
 
 /// Choosing the threads for run-time dimensions takes some floating-point arithmetic.
@@ -180,8 +220,24 @@ int64_t all_scratch_bytes(const Plan::State& plan, int64_t shared, int64_t per_t
 
 bool is_for_this_call(const Launch& launch, const Parameters& parameters) {
   const auto& [size, least, most] = launch.only_for;
-  const int64_t value = size.slots.empty() ? size.factor : size.value(parameters.data());
+  const int64_t value = size.value(parameters.data());
   return value >= least && value <= most;
+}
+
+/// Visits those that a call runs, in order.
+void for_each_launch(const Plan::State& plan, Parameters& parameters, const auto& visit) {
+  std::fill_n(&parameters[slot::first_turn], slot::most_loops, 0);
+  for (size_t next = 0; next < plan.launches.size();) {
+    const Launch& launch = plan.launches[next++];
+    if (launch.only_for.size.slots.empty() || is_for_this_call(launch, parameters)) visit(launch);
+    for (const auto& [counter, turns, length] : launch.ends) {
+      if (++parameters[counter] < turns) {
+        next -= length;
+        break;
+      }
+      parameters[counter] = 0;
+    }
+  }
 }
 
 /// Kept out of line, so that it costs a call on the CPU one test.
@@ -197,22 +253,25 @@ bool is_for_this_call(const Launch& launch, const Parameters& parameters) {
     scratch = round_up(scratch, scratch_alignment);
   }
   bind_shared(plan, scratch, parameters);
-  int64_t addresses = 0;
-  constexpr uint32_t read_singly = 1U << slot::key_lengths | 1U << slot::block_table;
-  for (uint32_t rest = plan.buffers & ~read_singly; rest != 0; rest &= rest - 1)
+  int64_t addresses = plan.saved.mark != 0 ? parameters[slot::saved] : 0;
+  constexpr slot::Set read_singly = slot::bit(slot::key_lengths) | slot::bit(slot::block_table);
+  for (slot::Set rest = plan.buffers & ~read_singly; rest != 0; rest &= rest - 1)
     addresses |= parameters[std::countr_zero(rest)];
   for (size_t which = 0; which < plan.post_op_inputs.size(); ++which)
     addresses |= parameters[slot::first_post_op_input + which];
   for (size_t which = 0; which < plan.sources.size(); ++which) addresses |= parameters[slot::first_source + which];
-  for (const Launch& launch : plan.launches) {
-    if (!is_for_this_call(launch, parameters)) continue;
+  for_each_launch(plan, parameters, [&](const Launch& launch) {
     const bool is_aligned = launch.unaligned == nullptr || addresses % wide_alignment == 0;
     (is_aligned ? launch.kernel : launch.unaligned)
         ->launch(parameters.data(), is_aligned ? launch.threads : launch.unaligned_threads, call.stream);
-  }
+  });
 }
 
 }  // namespace
+
+std::string_view name_of(Role role) {
+  return role == Role::statistics ? "statistics" : buffer_fields.at(slot::of(role)).name;
+}
 
 void Plan::run(const Arguments& arguments) const {
   const State& plan = *state_;
@@ -231,17 +290,16 @@ void Plan::run(const Arguments& arguments) const {
     scratch = round_up(address_of(arguments.scratch != nullptr ? arguments.scratch : own.data()), scratch_alignment);
     bind_shared(plan, scratch, parameters);
   }
-  for (const Launch& launch : plan.launches) {
-    if (!launch.only_for.size.slots.empty() && !is_for_this_call(launch, parameters)) continue;
+  for_each_launch(plan, parameters, [&](const Launch& launch) {
     Job{launch, parameters.data(), std::min(launch.threads, workload.threads), scratch + shared, stride}.run();
-  }
+  });
 }
 
 const std::string& Plan::name() const { return state_->name; }
 
 const Tensor& Plan::tensor(Role role) const {
   const std::optional<Tensor>& tensor = state_->tensors[static_cast<int>(role)];
-  if (!tensor) reject("{}: the plan has no {}", state_->operation, role_names[static_cast<int>(role)]);
+  if (!tensor) reject("{}: the plan has no {}", state_->operation, name_of(role));
   return *tensor;
 }
 
@@ -276,6 +334,8 @@ int64_t Plan::scratch_bytes(const Arguments& arguments) const {
                            plan.device.driver() != nullptr ? 0 : bytes_per_thread(plan));
 }
 
+int64_t Plan::workspace_bytes() const { return state_->saved.bytes; }
+
 std::string Plan::listing(Listing kind) const {
   std::string text;
   for (const Launch& launch : state_->launches) text += launch.kernel->listing(kind);
@@ -285,7 +345,9 @@ std::string Plan::listing(Listing kind) const {
 Plan Candidate::compile() const {
   if (!applies()) fail(Error::Kind::unimplemented, "{} does not apply: {}", name_, why_not_);
   const DefaultFloatEnvironment environment;  // Constants are computed and folded while tracing.
-  return compile_();
+  auto state = std::make_shared<Plan::State>();
+  fill(*state);
+  return Plan(std::move(state));
 }
 
 Plan make_plan(std::span<const Candidate> candidates, const PlanOptions& options) {

@@ -24,7 +24,24 @@ inline constexpr int src1 = 15, src1_scales = 16, condition = 17, mean = 18, var
 inline constexpr int query = 20, key = 21, value = 22, mask = 23, key_lengths = 24, block_table = 25;
 inline constexpr int depthwise_weights = 26, depthwise_bias = 27;
 inline constexpr int depthwise_weights_scales = 28, depthwise_dst_scales = 29;
-inline constexpr int shared_scratch = 30;
+/// The roles from `Role::src_state` on have slots in their own order.
+inline constexpr int first_of_training = 30;
+inline constexpr int roles = static_cast<int>(Role::attention_gradient) + 1;
+/// `Arguments::workspace`'s memory.
+inline constexpr int saved = first_of_training + roles - static_cast<int>(Role::src_state);
+inline constexpr int shared_scratch = saved + 1;
+
+constexpr int of(Role role) {
+  constexpr std::array first{src,  weights,           bias,          dst, src1, condition, variance, query, key, value,
+                             mask, depthwise_weights, depthwise_bias};
+  const auto number = static_cast<size_t>(role);
+  return number < first.size() ? first[number] : first_of_training + static_cast<int>(number - first.size());
+}
+
+/// Some of the buffers' slots.
+using Set = uint64_t;
+constexpr Set bit(int buffer) { return Set{1} << buffer; }
+
 /// Dimension `axis` of a tensor with run-time dimensions, for the roles up to `dst`.
 constexpr int dim(Role role, int axis) { return shared_scratch + 1 + static_cast<int>(role) * max_rank + axis; }
 inline constexpr int first_post_op_input = dim(Role::dst, max_rank);
@@ -35,7 +52,10 @@ inline constexpr int most_sources = 256;
 /// the start of the shared scratch memory.
 inline constexpr int first_temporary = first_source + most_sources;
 inline constexpr int most_temporaries = 8;
-inline constexpr int count = first_temporary + most_temporaries;
+/// Which turn each of the nested loops over launches is at.
+inline constexpr int first_turn = first_temporary + most_temporaries;
+inline constexpr int most_loops = 4;
+inline constexpr int count = first_turn + most_loops;
 /// The host never knows these. A kernel finds them for itself, and binds them in the program that it encloses.
 inline constexpr int expert = count, first_row = count + 1, rows = count + 2;
 }  // namespace slot
@@ -63,22 +83,46 @@ struct Launch {
     int64_t least = 0, most = 0;
   };
   Range only_for;
+
+  /// It ends a loop that began `length` launches before the next, and whose turns are counted in `slot`.
+  struct Loop {
+    int slot;
+    int64_t turns;
+    size_t length;
+  };
+  std::vector<Loop> ends;  ///< Innermost first.
+};
+
+/// Where a primitive's buffers are, if it is part of another's plan.
+struct Placement {
+  /// Gives a program that uses that plan's slots.
+  std::function<ir::Program(const ir::Program&, const Target&)> move;
+  bool is_aligned = true;  ///< Each is a multiple of `wide_alignment` into one of those.
+  bool is_fixed = true;    ///< None moves with a loop's turns.
+  int loops = 0;           ///< That it is inside.
+};
+
+/// What passes through `Arguments::workspace`.
+struct Saved {
+  int64_t bytes = 0;
+  uint64_t mark = 0;  ///< Of all that decides its contents' meaning. 0 if there is none.
+  bool is_read = false;
 };
 
 /// What depends on the sizes of one call.
 struct Workload {
-  int threads = 0;      ///< The most that are worth waking. Zero if there is nothing to write.
-  uint32_t unread = 0;  ///< A bit for each buffer slot that may be null.
+  int threads = 0;       ///< The most that are worth waking. Zero if there is nothing to write.
+  slot::Set unread = 0;  ///< A bit for each buffer slot that may be null.
 };
 
 struct Plan::State {
   std::string name;
   std::string_view operation;
-  std::array<std::optional<Tensor>, static_cast<size_t>(Role::depthwise_bias) + 1> tensors;  ///< By role.
+  std::array<std::optional<Tensor>, slot::roles> tensors;  ///< By role.
   std::vector<Tensor> post_op_inputs;
   std::vector<Tensor> sources;
   Device device = Device::cpu();
-  uint32_t buffers = 0;  ///< A bit for each buffer slot that the kernels use.
+  slot::Set buffers = 0;  ///< A bit for each buffer slot that the kernels use.
 
   Workload workload;
   /// With run-time dimensions, replaces `workload`: checks the call's, and writes them to their slots.
@@ -93,7 +137,12 @@ struct Plan::State {
   /// While kernels are being added: if there is one, `make_launch` compiles what this makes of each program.
   std::function<ir::Program(const ir::Program&, const Target&)> enclose;
 
+  Placement placement;
+  Saved saved;
+
   std::optional<Tensor>& tensor(Role role) { return tensors[static_cast<size_t>(role)]; }
 };
+
+std::string_view name_of(Role role);
 
 }  // namespace kiln

@@ -52,8 +52,8 @@ Problem analyse(const Attention& attention, const Device& device, const PlanOpti
   Plan::State& state = problem.state = {.operation = operation, .device = device};
   const auto add = [&](int slot, const Tensor& tensor, std::vector<int> axes) {
     space.add_tensor(slot, tensor, axes);
-    state.buffers |= 1U << slot;
-    if (tensor.elements() == 0) state.workload.unread |= 1U << slot;
+    state.buffers |= slot::bit(slot);
+    if (tensor.elements() == 0) state.workload.unread |= slot::bit(slot);
   };
   const std::vector dst_axes{axis::batch, axis::head, axis::query, axis::width};
   add(slot::query, a.query, {axis::batch, axis::head, axis::query, axis::depth});
@@ -62,7 +62,7 @@ Problem analyse(const Attention& attention, const Device& device, const PlanOpti
   add(slot::dst, a.dst, dst_axes);
   if (a.mask) add(slot::mask, *a.mask, {axis::batch, axis::head, axis::query, axis::key});
   if (a.block_table) add(slot::block_table, *a.block_table, {axis::batch, axis::page});
-  if (a.has_key_lengths) state.buffers |= 1U << slot::key_lengths;
+  if (a.has_key_lengths) state.buffers |= slot::bit(slot::key_lengths);
   state.post_op_inputs = add_post_op_inputs(space, a.post_ops, a.dst, dst_axes);
   state.tensor(Role::query) = a.query;
   state.tensor(Role::key) = a.key;

@@ -58,29 +58,9 @@ tile::Tile scrambled(tile::Tile word) {
 /// Random bits that depend on the seed and on the low 32 bits of each element's row-major index alone.
 tile::Tile noise(const Space& space, const tile::Block& at) {
   using namespace tile;
-  const View row_major = space.view(slot::rounding_seed);
-  const auto index_of = [&](const Block& element) {
-    return (row_major.address_of(element) - buffer(slot::rounding_seed)) / size_of(row_major.type());
-  };
-  const Index first = index_of(at);
-  Tile within = Tile::constant(Type::s32, 0);
-  for (int axis = 0; axis < at.axes(); ++axis) {
-    if (!row_major.varies_along(axis)) continue;
-    const Tile positions = at.positions(axis);
-    if (!target().is_gpu() || space.course(slot::rounding_seed, axis) == nullptr) {
-      within = within + positions * to_tile(row_major.elements_to(axis, at[axis].dilation));
-      continue;
-    }
-    std::vector<ir::Id> offsets(positions.layout().registers());
-    for (int reg = 0; reg < std::ssize(offsets); ++reg) {
-      const Index own = at[axis].position(at.lane_offset(axis) + positions.layout().first_position(reg, axis));
-      offsets[reg] = to_tile(index_of(at.with(axis, {.origin = own})) - first).values()[0];
-    }
-    within = within + Tile(positions.layout(), std::move(offsets));
-  }
   const Tile seed = View(buffer(slot::rounding_seed), s32, {}).unchanging().load(at);
   // The constant keeps a seed of 0 from giving the first element no noise.
-  return scrambled((to_tile(first) + within) ^ scrambled(seed + 0x9e3779b9));
+  return scrambled(space.count(slot::rounding_seed, at, Type::s32) ^ scrambled(seed + 0x9e3779b9));
 }
 
 }  // namespace
@@ -117,15 +97,20 @@ void Quantized::check_groups(std::string_view operation, std::span<const int64_t
   if (zero_points) check_divides(operation, name, "zero_points", *zero_points, dims);
 }
 
-uint32_t Quantized::add_to(Space& space, std::span<const int> axes, std::span<const Size> extents) const {
+slot::Set Quantized::add_to(Space& space, std::span<const int> axes, std::span<const Size> extents) const {
   const auto add = [&](int slot, const std::optional<Coefficients>& coefficients) {
-    if (!coefficients) return 0U;
+    if (!coefficients) return slot::Set{0};
     space.add_tensor(slot, coefficients->tensor, axes, extents,
                      groups_at_rank(*coefficients, static_cast<int>(axes.size())));
-    return 1U << slot;
+    return slot::bit(slot);
   };
-  const uint32_t first = add(scales_slot, scales);
+  const slot::Set first = add(scales_slot, scales);
   return first | add(zero_points_slot, zero_points);
+}
+
+bool is_quantized(const Quantization& q) {
+  return q.src_scales || q.weights_scales || q.dst_scales || q.src_zero_points || q.weights_zero_points ||
+         q.dst_zero_points || q.quantize_src;
 }
 
 Dims groups_at_rank(const Coefficients& coefficients, int rank) {
@@ -134,13 +119,10 @@ Dims groups_at_rank(const Coefficients& coefficients, int rank) {
   return groups;
 }
 
-uint32_t add_rounding(Space& space, Rounding rounding, std::span<const int> dst_axes) {
+slot::Set add_rounding(Space& space, Rounding rounding, std::span<const int> dst_axes) {
   if (rounding != Rounding::stochastic) return 0;
-  // The space follows each element's index through its changes as it would the offsets of a row-major tensor.
-  Tensor row_major{s32};
-  for (const int axis : dst_axes) row_major.dims.push_back(space[axis].extent.known().value_or(run_time));
-  space.add_tensor(slot::rounding_seed, row_major, dst_axes);
-  return 1U << slot::rounding_seed;
+  space.add_counter(slot::rounding_seed, dst_axes);
+  return slot::bit(slot::rounding_seed);
 }
 
 tile::Tile quantize(const Space& space, tile::Tile value, const tile::Block& at) {

@@ -4,6 +4,7 @@
 
 #include "kiln/quantization.hpp"
 #include "ops/common/space.hpp"
+#include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
 
@@ -24,14 +25,16 @@ struct Quantized {
   /// Rejects groups that do not divide the dimensions that a call has turned out to have.
   void check_groups(std::string_view operation, std::span<const int64_t> dims) const;
   /// `axes` and `extents` are the owner's, as for `Space::add_tensor`. Returns a bit for each slot that it fills.
-  uint32_t add_to(Space& space, std::span<const int> axes, std::span<const Size> extents = {}) const;
+  slot::Set add_to(Space& space, std::span<const int> axes, std::span<const Size> extents = {}) const;
 };
+
+bool is_quantized(const Quantization& quantization);
 
 /// The group size along each axis of an owner of that rank.
 Dims groups_at_rank(const Coefficients& coefficients, int rank);
 
 /// Makes `quantize` round that way. Returns a bit for each slot that it needs.
-uint32_t add_rounding(Space& space, Rounding rounding, std::span<const int> dst_axes);
+slot::Set add_rounding(Space& space, Rounding rounding, std::span<const int> dst_axes);
 
 /// A result over the space's destination scale, plus its zero point: what is to be stored.
 tile::Tile quantize(const Space& space, tile::Tile value, const tile::Block& at);

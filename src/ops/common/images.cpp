@@ -106,8 +106,8 @@ void bind_batch(Plan::State& plan, const std::function<int(double results)>& thr
   const Tensor& src = plan.tensor(Role::src).value();
   const Tensor& dst = plan.tensor(Role::dst).value();
   // Padding gives even an empty image results.
-  uint32_t unread = std::ranges::count(src.dims, 0) > 0 ? 1U << slot::src : 0;
-  if (src.dims[1] == 0) unread |= 1U << slot::weights;
+  slot::Set unread = std::ranges::count(src.dims, 0) > 0 ? slot::bit(slot::src) : 0;
+  if (src.dims[1] == 0) unread |= slot::bit(slot::weights);
   const auto workload = [=](int64_t results) {
     return results == 0 ? Workload{} : Workload{threads(static_cast<double>(results)), unread};
   };

@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/dropout.hpp"
 #include "ops/common/eltwise.hpp"
 #include "runtime/plan_state.hpp"
 
@@ -17,6 +18,10 @@ std::vector<const Tensor*> inputs_of(const PostOp& post_op) {
   if (const auto* select = std::get_if<Select>(&post_op)) return {&select->otherwise, &select->condition};
   if (const auto* prelu = std::get_if<Prelu>(&post_op)) return {&prelu->slope};
   std::vector<const Tensor*> inputs;
+  if (const auto* dropout = std::get_if<Dropout>(&post_op)) {
+    inputs.push_back(&dropout->seed_and_offset);
+    if (dropout->mask) inputs.push_back(&*dropout->mask);
+  }
   if (const auto* custom = std::get_if<Custom>(&post_op)) {
     for (const Tensor& input : custom->inputs) inputs.push_back(&input);
   }
@@ -44,6 +49,15 @@ struct Chain {
     return select(input() != 0, v, otherwise);
   }
   Tile operator()(const Prelu&) { return select(v > 0, v, v * input()); }
+  Tile operator()(const Dropout& dropout) {
+    const Tile kept = kept_by(dropout, space, next_slot++, at);
+    if (dropout.mask) {
+      const Tile flags = select(kept, Tile::constant(tile::Type::s32, 1), 0);
+      space.view(next_slot++).store(at.without_padding(), flags);
+    }
+    return select(kept, v * (1 / (1.0 - dropout.probability)), 0);
+  }
+
   Tile operator()(const Custom& custom) {
     // Along an axis that is neither rows nor columns, the tiles show nothing of the schedule that could be relied on.
     constexpr int elements = 2;
@@ -102,8 +116,11 @@ void check_post_ops(std::string_view operation, const PostOps& post_ops, const T
   int inputs = 0;
   for (size_t position = 0; position < post_ops.size(); ++position) {
     const PostOp& post_op = post_ops[position];
+    const auto* dropout = std::get_if<Dropout>(&post_op);
+    if (dropout != nullptr) check_dropout(operation, *dropout, dst);
     for (const Tensor* input : inputs_of(post_op)) {
-      check_broadcast(operation, fmt::format("the tensor of post-op {}", position), *input, dst);
+      if (dropout == nullptr)
+        check_broadcast(operation, fmt::format("the tensor of post-op {}", position), *input, dst);
       ++inputs;
     }
     const auto* sum = std::get_if<Accumulate>(&post_op);
@@ -137,9 +154,14 @@ Tensor laid_out_like(Tensor tensor, const Tensor& model) {
 std::vector<Tensor> add_post_op_inputs(Space& space, const PostOps& post_ops, const Tensor& dst,
                                        std::span<const int> axes) {
   std::vector<Tensor> inputs;
-  for (const Tensor* input : post_op_inputs(post_ops)) {
-    const int slot = slot::first_post_op_input + static_cast<int>(inputs.size());
-    space.add_tensor(slot, inputs.emplace_back(laid_out_like(*input, dst)), axes);
+  for (const PostOp& post_op : post_ops) {
+    const auto* dropout = std::get_if<Dropout>(&post_op);
+    for (const Tensor* input : inputs_of(post_op)) {
+      const int slot = slot::first_post_op_input + static_cast<int>(inputs.size());
+      const Tensor& chosen = inputs.emplace_back(laid_out_like(*input, dst));
+      const bool is_seed = dropout != nullptr && input == &dropout->seed_and_offset;
+      is_seed ? space.add_counter(slot, axes) : space.add_tensor(slot, chosen, axes);
+    }
   }
   return inputs;
 }

@@ -12,11 +12,10 @@ namespace kiln::ops {
 namespace {
 
 Candidate candidate(const std::string& name, Offer offer, const std::shared_ptr<const Plan::State>& blank) {
-  return {name, std::move(offer.why_not), [name, blank, add_kernels = std::move(offer.add_kernels)] {
-            auto state = std::make_shared<Plan::State>(*blank);
-            state->name = name;
-            if (state->bind_dims || state->workload.threads > 0) add_kernels(*state);
-            return Plan(std::move(state));
+  return {name, std::move(offer.why_not), [name, blank, add_kernels = std::move(offer.add_kernels)](Plan::State& plan) {
+            plan.placement = std::exchange(plan, *blank).placement;
+            plan.name = name;
+            if (plan.bind_dims || plan.workload.threads > 0) add_kernels(plan);
           }};
 }
 
@@ -55,17 +54,29 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
 }
 
 Launch make_launch(const Plan::State& plan, const Target& target, const Program& program, const Program& unaligned) {
-  const auto compile = [&](const Target& chip, const Program& chosen) {
-    ir::Program traced = tile::trace(std::string(chosen.name), chip, chosen.body);
-    return cached_kernel(plan.enclose ? plan.enclose(traced, chip) : std::move(traced), chip, plan.device);
+  const Placement& placement = plan.placement;
+  const auto traced = [&](const Target& chip, const Program& chosen) {
+    ir::Program own = tile::trace(std::string(chosen.name), chip, chosen.body);
+    return plan.enclose ? plan.enclose(own, chip) : own;
   };
-  if (!target.is_gpu() || target.buffer_alignment >= wide_alignment) return {compile(target, program), program.threads};
+  const auto compile = [&](const Target& chip, ir::Program own) {
+    return cached_kernel(placement.move ? placement.move(own, chip) : std::move(own), chip, plan.device);
+  };
+  if (!target.is_gpu()) return {compile(target, traced(target, program)), program.threads};
+
   Target aligned = target;
-  aligned.buffer_alignment = wide_alignment;
+  Target loose = target;
+  aligned.buffer_alignment = std::max(wide_alignment, target.buffer_alignment);
+  loose.buffer_alignment = 1;
   const Program& other = unaligned.body ? unaligned : program;
-  return {.kernel = compile(aligned, program),
+  ir::Program best = placement.is_aligned ? traced(aligned, program) : ir::Program();
+  // The host tells a copy engine where its tensors are, and knows nothing of shifts.
+  if (!placement.is_aligned || (!placement.is_fixed && !best.thread_block.maps.empty()))
+    return {compile(loose, traced(loose, other)), other.threads};
+  if (target.buffer_alignment >= wide_alignment) return {compile(target, std::move(best)), program.threads};
+  return {.kernel = compile(aligned, std::move(best)),
           .threads = program.threads,
-          .unaligned = compile(target, other),
+          .unaligned = compile(loose, traced(loose, other)),
           .unaligned_threads = other.threads};
 }
 

@@ -46,6 +46,8 @@ class Space {
     std::vector<tile::Course> courses;
     /// With any, the digits are the tensor's own, and the space cannot be simplified.
     std::vector<tile::Tie> ties;
+    bool is_counter = false;  ///< Its buffer has no such elements: its offsets only number the destination's.
+    double counted = 0;       ///< A bound on those numbers.
   };
 
   int add_axis(const Size& extent, bool reduced = false, char name = 0);
@@ -55,6 +57,8 @@ class Space {
   /// The tensor in `slot::dst` sets the padding. With `groups`, each element serves that many positions of each axis.
   void add_tensor(int slot, const Tensor& tensor, std::span<const int> axes, std::span<const Size> extents = {},
                   std::span<const int64_t> groups = {});
+  /// The space follows each element's row-major index along these axes as it would a tensor's offsets.
+  void add_counter(int slot, std::span<const int> axes);
   void add(Operand operand) { operands_.push_back(std::move(operand)); }
 
   /// Turns blocks into axes of their own where they divide evenly, drops axes of 1, and merges contiguous ones.
@@ -127,6 +131,8 @@ class Space {
 
   // Inside a kernel.
   tile::View view(int slot) const;
+  /// The numbers that a counter gives a block's elements, as s64, or their low bits as s32.
+  tile::Tile count(int slot, const tile::Block& at, tile::Type type) const;
   /// Every axis whole, with these steps.
   tile::Region region(std::span<const int> steps) const;
 

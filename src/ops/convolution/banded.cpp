@@ -96,7 +96,7 @@ void add_banded(Plan::State& plan, const Problem& problem, const Target& target)
   const bool has_taps_in_order = problem.taps() > 1 && weights.layout.blocks().empty() &&
                                  fastest_dimension(weights) >= weights.rank() - problem.spatial_axes();
   if (has_taps_in_order && problem.inputs > 0) {
-    const matmul::Placed given{weights, own.homes.try_emplace(slot::weights, Space::Home{slot::weights}).first->second};
+    const Placed given{weights, own.homes.try_emplace(slot::weights, Space::Home{slot::weights}).first->second};
     weights.layout = layout_for_banded(problem, target);
     own.homes[slot::weights] = reserve_scratch(plan, weights, Role::weights);
     matmul::Steps{&target, problem.thread_limit}.copy(given, {weights, own.homes[slot::weights]}, Role::weights)(plan);

@@ -37,7 +37,7 @@ void add_buffers(Plan::State& plan, Problem problem) {
   if (c.weights.layout.is_any()) c.weights.layout = {};
   const Space space = problem.space();
   for (const Space::Operand& operand : space.operands()) {
-    if (operand.home.slot < slot::shared_scratch) plan.buffers |= 1U << operand.home.slot;
+    if (operand.home.slot < slot::shared_scratch) plan.buffers |= slot::bit(operand.home.slot);
   }
   for (const Tensor* input : post_op_inputs(c.post_ops)) plan.post_op_inputs.push_back(laid_out_like(*input, c.dst));
 }

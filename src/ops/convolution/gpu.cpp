@@ -65,7 +65,7 @@ Program staged_for(const GpuProduct& product, const GpuAccess& access, Target ta
 }
 
 /// The weights' sums over the input channels.
-matmul::Placed add_channel_sums(Plan::State& plan, const Problem& problem, const Space& whole, const Target& target) {
+Placed add_channel_sums(Plan::State& plan, const Problem& problem, const Space& whole, const Target& target) {
   const Tensor& weights = problem.convolution.weights;
   Tensor sums{s32, weights.dims, problem.weights_layout()};
   sums.dims[problem.names_groups() ? 2 : 1] = 1;
@@ -85,7 +85,7 @@ matmul::Placed add_channel_sums(Plan::State& plan, const Problem& problem, const
 /// Outputs whose taps all are inside share one, so that image is small.
 void add_weight_sums(Plan::State& plan, const Problem& problem, Space& whole, const Target& target) {
   const Convolution& c = problem.convolution;
-  const matmul::Placed weights = add_channel_sums(plan, problem, whole, target);
+  const Placed weights = add_channel_sums(plan, problem, whole, target);
   Problem ones = problem;
   ones.convolution = {.src = {s32, {1, problem.groups}}, .weights = weights.tensor, .transposed = c.transposed};
   ones.inputs = 1;
@@ -211,7 +211,7 @@ Problem with_suitable_weights(Plan::State& plan, const Problem& problem, const T
   const Tensor& weights = problem.convolution.weights;
   const GpuProduct given(problem, problem.space(), one_tap);
   if (weights.type == best.convolution.weights.type && feed_of_windows(given)) return problem;
-  const matmul::Placed copy{best.convolution.weights, reserve_scratch(plan, best.convolution.weights, Role::weights)};
+  const Placed copy{best.convolution.weights, reserve_scratch(plan, best.convolution.weights, Role::weights)};
   matmul::Steps{&target, problem.thread_limit}.copy({weights, given.whole().home(slot::weights)}, copy,
                                                     Role::weights)(plan);
   best.homes[slot::weights] = copy.home;

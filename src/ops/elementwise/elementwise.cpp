@@ -120,15 +120,15 @@ Tile combine(Binary::Operation operation, const Numbers& numbers, const Tile& a,
 // Sum
 
 /// One source of a sum, once it is in a space.
-struct Term {
+struct Addend {
   int slot;
   float scale;
 };
 
-MapFunction sum_of(const std::vector<Term>& terms, const Space& space, DataType result) {
+MapFunction sum_of(const std::vector<Addend>& terms, const Space& space, DataType result) {
   std::vector<DataType> types;
-  for (const Term& term : terms) types.push_back(space.type(term.slot));
-  const Numbers numbers(types, result, std::ranges::all_of(terms, is_small_integer, &Term::scale));
+  for (const Addend& term : terms) types.push_back(space.type(term.slot));
+  const Numbers numbers(types, result, std::ranges::all_of(terms, is_small_integer, &Addend::scale));
   return [=](const Elements& x) {
     return numbers.polynomial([&](const Convert& as) {
       Tile total = as(x[terms[0].slot]) * terms[0].scale;
@@ -256,7 +256,7 @@ std::vector<Candidate> implementations(const Sum& sum, const Device& device, con
   for (int first = 0; first < count; first += most) {
     const bool is_last = first + most >= count;
     Space space = is_last ? problem.space : space_of(total);
-    std::vector<Term> terms;
+    std::vector<Addend> terms;
     if (!is_last) space.move_tensor(slot::dst, {slot::shared_scratch, 0});
     if (first > 0) {
       terms.push_back({slot::shared_scratch, 1});

@@ -6,7 +6,8 @@ namespace kiln::ops {
 
 using namespace tile;
 
-void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish) {
+void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish,
+                      const std::function<void(const Region&)>& afterwards) {
   const ContractSchedule& s = schedule;
   Region all = space.region(std::vector(space.rank(), 1));
   all.push_back(Sweep::whole(space.rank(), 1, 1));
@@ -23,6 +24,7 @@ void contract_program(const Space& space, const ContractSchedule& schedule, cons
     for_each_piece(all, s.cuts, s.threads > 1 ? static_cast<int>(s.cuts.size()) : 0, [&](const Region& piece) {
       for_each_block(Block(space.rank() + 1, s.lane_axis), pick(piece, s.batches),
                      [&](const Block& batch) { run_batch(piece, batch); });
+      if (afterwards) afterwards(piece);
     });
   };
   s.arithmetic.on_matrices ? with_matrices(program, s.tile_rows / most_squares, s.depth_step * s.band.taps_per_turn)

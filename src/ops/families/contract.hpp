@@ -11,7 +11,9 @@ inline tile::DotAxes dot_axes(const Space& space) {
   return {space.axis_named('m'), space.axis_named('n'), space.axis_named('k')};
 }
 
-void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish);
+/// `afterwards` is given each block of the result that a thread has stored, with all its batches if they are joined.
+void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish,
+                      const std::function<void(const tile::Region&)>& afterwards = {});
 
 /// The scratch memory that each thread needs: a block of `b`, a strip of `a` and a block of running totals, at most.
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule);

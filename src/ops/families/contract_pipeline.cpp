@@ -272,6 +272,7 @@ void pipeline_program(const Space& space, const PipelineSchedule& schedule, cons
       const int bits = size_in_bits(space.type(slot));
       const int line = static_cast<int>(target().cache_line) * 8 / bits;
       if (bits < 8 || !space.is_contiguous(slot, axes.columns) || shape.columns < 2 * line) continue;
+      if (space.operand(slot).is_counter) continue;
       Range lines = Range::whole(corner.column, shape.columns / line / 2 * 2);
       lines.dilation = line;
       if_(corner.row + strip_rows <= m && corner.column + shape.columns <= n,

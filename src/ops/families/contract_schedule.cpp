@@ -346,12 +346,14 @@ double matrix_cycles(const ContractSchedule& s, const Space& space) {
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
-void divide_result(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
+void divide_result(ContractSchedule& s, const Space& space, const Target& target, int thread_limit,
+                   bool joins_batches) {
   const int64_t rows = extent(space, s.rows);
   const int64_t columns = extent(space, s.columns);
   const int64_t depth = steps_of(s, space);
   const int64_t batches = space.volume(s.batches);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
+  const double apart = joins_batches ? 1 : real(batches);
   const double cycles = s.arithmetic.on_matrices
                             ? real(batches) * matrix_cycles(s, space)
                             : contract_cycles(real(batches), real(rows), real(columns), real(depth), target);
@@ -383,18 +385,19 @@ void divide_result(ContractSchedule& s, const Space& space, const Target& target
     for (int64_t across = fewest_across; across < fewest_across + extra; ++across) {
       const int64_t height = round_up(ceil_div(rows, down), std::max<int64_t>(s.tile_rows, s.row_strip));
       const int64_t width = round_up(ceil_div(columns, across), s.tile_columns);
-      const double pieces =
-          real(batches) * real(counts_on_rows ? ceil_div(rows, height) : 1) * real(ceil_div(columns, width));
+      const double pieces = apart * real(counts_on_rows ? ceil_div(rows, height) : 1) * real(ceil_div(columns, width));
       const double time = std::ceil(pieces / s.threads) * (real(height) + b_cost) *
                           (real(width) + a_cost + (width < columns ? seam_cost : 0));
       if (time < best) std::tie(best, s.row_block, s.column_block) = std::tuple(time, height, width);
     }
   }
-  const double pieces = real(batches) * real(ceil_div(rows, s.row_block)) * real(ceil_div(columns, s.column_block));
+  const double pieces = apart * real(ceil_div(rows, s.row_block)) * real(ceil_div(columns, s.column_block));
   if (space.is_known()) s.threads = static_cast<int>(std::clamp<double>(pieces, 1, s.threads));
   s.groups_per_thread = groups_per_thread(cycles, pieces, s.threads);
   if (s.by_panels) s.row_strip = s.row_block;
-  for (const int axis : s.batches) s.cuts.push_back({axis, 1});
+  for (const int axis : s.batches) {
+    if (!joins_batches) s.cuts.push_back({axis, 1});
+  }
   s.cuts.insert(s.cuts.end(), {{s.rows, s.row_block}, {s.columns, s.column_block}});
   // The last block of run-time rows may be a runt, which must not be one thread's whole share.
   if (!counts_on_rows) std::swap(s.cuts.back(), s.cuts[s.cuts.size() - 2]);
@@ -492,7 +495,7 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
 }
 
 ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip,
-                                   int thread_limit, int fewer_rows) {
+                                   int thread_limit, int fewer_rows, bool joins_batches) {
   ContractSchedule schedule = start(space, numerics, form, chip);
   const Target target = in_values_of(schedule.arithmetic.words(), chip);
   (form == ContractForm::dot ? shape_dot : shape_tile)(schedule, space, target);
@@ -501,7 +504,7 @@ ContractSchedule schedule_contract(const Space& space, const Numerics& numerics,
     schedule.tile_rows = std::max(side, schedule.tile_rows - fewer_rows * side);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
   if (form != ContractForm::dot) block_for_caches(schedule, space, target);
-  divide_result(schedule, space, target, thread_limit);
+  divide_result(schedule, space, target, thread_limit, joins_batches);
   if (form != ContractForm::dot) choose_prefetches(schedule, space, target);
   return schedule;
 }

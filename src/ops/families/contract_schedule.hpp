@@ -96,8 +96,9 @@ Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& 
 double contract_cycles(double batches, double m, double n, double k, const Target& target);
 
 std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip);
-/// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free.
+/// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free. With
+/// `joins_batches`, one thread makes a block of the result for all the batches.
 ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip,
-                                   int thread_limit, int fewer_rows = 0);
+                                   int thread_limit, int fewer_rows = 0, bool joins_batches = false);
 
 }  // namespace kiln::ops

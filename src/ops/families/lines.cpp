@@ -1,4 +1,5 @@
 #include "ops/families/lines.hpp"
+#include "ops/common/ranking.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -74,6 +75,8 @@ Field Lines::read(int slot) const {
 }
 
 Field Lines::source() { return hold(read(slot::src), s_.keeps_source); }
+Field Lines::companion(int slot) { return hold(read(slot), false); }
+
 Field Lines::keep(const Field& field) { return hold(field, s_.keeps_results); }
 
 Field Lines::hold(const Field& field, bool has_room) {
@@ -106,7 +109,9 @@ View Lines::room() const {
 Field Lines::prefetching(const Field& field, bool will_write) const {
   if (s_.ahead.length == 0) return field;
   return [this, field, will_write](const Block& at) {
-    space_.view(slot::src).from(s_.ahead.axis, s_.ahead.length).prefetch(at);
+    for (const int slot : {slot::src, slot::src1}) {
+      if (space_.has(slot)) space_.view(slot).from(s_.ahead.axis, s_.ahead.length).prefetch(at);
+    }
     if (will_write && s_.prefetches_dst) space_.view(slot::dst).prefetch(at);
     return field(at);
   };
@@ -249,6 +254,15 @@ void for_each_line(const Space& space, const LineSchedule& schedule, const std::
   };
   for_each_piece(space.region(schedule.steps), schedule.cuts, static_cast<int>(schedule.cuts.size()), visit,
                  is_team ? Takers::blocks : Takers::groups);
+}
+
+void add_lines(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
+               LineSchedule schedule, const std::function<void(Lines&)>& body) {
+  schedule.scratch_offset = plan.shared_bytes;
+  plan.shared_bytes += schedule.scratch_bytes();
+  plan.launches.push_back(
+      make_launch(plan, target, {name, schedule.threads, [&] { for_each_line(space, schedule, body); }}));
+  if (!target.is_gpu()) plan.workspace_bytes = std::max(plan.workspace_bytes, schedule.room_bytes());
 }
 
 }  // namespace kiln::ops

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "ops/families/lines_schedule.hpp"
+#include "runtime/plan_state.hpp"
 #include "tile/fold.hpp"
 
 namespace kiln::ops {
@@ -26,6 +27,8 @@ class Lines {
   Field read(int slot) const;
   /// The source's, for a program that passes over them again.
   Field source();
+  /// The same for another tensor, which has no room of its own.
+  Field companion(int slot);
   /// The same field, but computed only once if there is room. The next pass must use it, and no later one may use a
   /// field that was kept before.
   Field keep(const Field& field);
@@ -69,5 +72,9 @@ class Lines {
 
 /// Runs `body` for each block of lines. On a CPU it needs `room_bytes` of workspace.
 void for_each_line(const Space& space, const LineSchedule& schedule, const std::function<void(Lines&)>& body);
+
+/// Adds that kernel, and the scratch memory that it needs, to a plan.
+void add_lines(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
+               LineSchedule schedule, const std::function<void(Lines&)>& body);
 
 }  // namespace kiln::ops

@@ -40,7 +40,8 @@ View view_of(const MapPart& part, const Space& space, int slot) {
 MapInputs inputs_of(const MapPart& part, const Space& space) {
   MapInputs inputs;
   for (const Space::Operand& operand : space.operands()) {
-    if (operand.slot != slot::dst) inputs.emplace(operand.slot, view_of(part, space, operand.slot));
+    if (operand.slot != slot::dst && !operand.is_counter)
+      inputs.emplace(operand.slot, view_of(part, space, operand.slot));
   }
   return inputs;
 }
@@ -192,7 +193,7 @@ Space space_of(const Tensor& dst) {
 
 MapProblem::MapProblem(std::string_view operation, const Tensor& dst, PostOps post_ops, const Device& device,
                        const PlanOptions& options)
-    : state{.operation = operation, .device = device, .buffers = 1U << slot::dst},
+    : state{.operation = operation, .device = device, .buffers = slot::bit(slot::dst)},
       post_ops(std::move(post_ops)),
       thread_limit(ops::thread_limit(operation, options)),
       space(space_of(dst)) {
@@ -204,7 +205,7 @@ MapProblem::MapProblem(std::string_view operation, const Tensor& dst, PostOps po
 
 void MapProblem::add_input(Role role, int slot, const Tensor& tensor) {
   state.tensor(role) = tensor;
-  state.buffers |= 1U << slot;
+  state.buffers |= slot::bit(slot);
   space.add_tensor(slot, tensor, first_axes(tensor.rank()));
 }
 

@@ -34,7 +34,7 @@ std::optional<int> axis_across(const Space& space, int slot) {
   const int read = fastest_axis(space, slot);
   const int written = fastest_axis(space, slot::dst);
   const bool is_across = read != written && space.is_contiguous(slot, read) && space.stride(slot, written) > 1;
-  return is_across && slot != slot::rounding_seed ? std::optional(read) : std::nullopt;
+  return is_across && !space.operand(slot).is_counter ? std::optional(read) : std::nullopt;
 }
 
 /// The largest of the inputs that lie across the destination, or else of them all.
@@ -43,7 +43,7 @@ int lead_of(const Space& space) {
   std::pair best(false, -1.0);
   for (const Space::Operand& operand : space.operands()) {
     const std::pair own(axis_across(space, operand.slot).has_value(), bits_in(space, operand.slot));
-    if (operand.slot == slot::dst || operand.slot == slot::rounding_seed || own <= best) continue;
+    if (operand.slot == slot::dst || operand.is_counter || own <= best) continue;
     lead = operand.slot;
     best = own;
   }
@@ -281,14 +281,15 @@ int MapWork::threads(double elements) const {
 
 double bits_per_element(const Space& space) {
   double bits = 0;
-  for (const Space::Operand& operand : space.operands())
-    bits += operand.slot == slot::rounding_seed ? 0 : bits_in(space, operand.slot);
+  for (const Space::Operand& operand : space.operands()) bits += operand.is_counter ? 0 : bits_in(space, operand.slot);
   return std::max(1.0, bits / std::max(1.0, space.elements()));
 }
 
 Space with_full_vectors(Space space, const Target& target) {
-  // Stochastic rounding finds each element's index from strides.
-  if (space.has(slot::rounding_seed) || (!target.is_gpu() && find_word_layout(space))) return space;
+  // A counter finds each element's index from strides.
+  if (std::ranges::any_of(space.operands(), &Space::Operand::is_counter) ||
+      (!target.is_gpu() && find_word_layout(space)))
+    return space;
   while (space.rank() > 1) {
     const std::vector<int> order = space.axes_by_stride(slot::dst);
     const int64_t length = space.length(order.back());

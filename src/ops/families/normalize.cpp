@@ -36,7 +36,7 @@ Workload workload(const Normalize& normalize, std::span<const int64_t> dims, int
   if (std::ranges::count(dims, 0) == 0) return {threads};
   const bool has_lines = std::ranges::none_of(normalize.kept, [&](int dim) { return dims[dim] == 0; });
   const bool writes_statistics = has_lines && normalize.statistics && !normalize.statistics_are_given;
-  return {writes_statistics ? 1 : 0, ~(1U << slot::mean | 1U << slot::variance)};
+  return {writes_statistics ? 1 : 0, ~(slot::bit(slot::mean) | slot::bit(slot::variance))};
 }
 
 class Problem {
@@ -89,12 +89,12 @@ Problem::Problem(Normalize normalize, const Device& device, const PlanOptions& o
   state_.tensor(Role::src) = n_.src;
   state_.tensor(Role::dst) = n_.dst;
   state_.tensor(Role::statistics) = n_.statistics;
-  state_.buffers = 1U << slot::src | 1U << slot::dst;
-  if (n_.statistics) state_.buffers |= 1U << slot::variance | (n_.recipe.center ? 1U << slot::mean : 0);
+  state_.buffers = slot::bit(slot::src) | slot::bit(slot::dst);
+  if (n_.statistics) state_.buffers |= slot::bit(slot::variance) | (n_.recipe.center ? slot::bit(slot::mean) : 0);
   for (Normalize::Operand& input : n_.inputs) {
     if (input.tensor.layout.is_any()) input.tensor.layout = {};
     state_.tensors[input.slot] = input.tensor;
-    state_.buffers |= 1U << input.slot;
+    state_.buffers |= slot::bit(input.slot);
   }
 
   Space whole = start_space(false);
@@ -257,18 +257,9 @@ void Problem::write_from(Lines& lines, const Space& space, int first_slot) const
   write(lines, space, deviations(lines.prefetching(lines.read(slot::src), false), center), lines.load(first_slot + 1));
 }
 
-void add_launch(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
-                LineSchedule schedule, const std::function<void(Lines&)>& body) {
-  schedule.scratch_offset = plan.shared_bytes;
-  plan.shared_bytes += schedule.scratch_bytes();
-  plan.launches.push_back(
-      make_launch(plan, target, {name, schedule.threads, [&] { for_each_line(space, schedule, body); }}));
-  if (!target.is_gpu()) plan.workspace_bytes = std::max(plan.workspace_bytes, schedule.room_bytes());
-}
-
 void Problem::add_whole(Plan::State& plan, const Target& target) const {
   const Space& space = *whole_;
-  add_launch(plan, target, "whole", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
+  add_lines(plan, target, "whole", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
     if (n_.statistics_are_given) return write_from(lines, space, slot::mean);
     const auto [statistics, deviation] = measure(lines, true);
     report(lines, space, slot::mean, statistics);
@@ -282,7 +273,7 @@ void Problem::add_parts(Plan::State& plan, const Target& target) const {
     const int64_t parts = schedule.parts(parts_);
     const int64_t stride = scratch_stride();
     plan.shared_bytes = (2 + parts * values_of_part) * stride;
-    add_launch(plan, target, "parts", parts_, schedule, [&](Lines& lines) {
+    add_lines(plan, target, "parts", parts_, schedule, [&](Lines& lines) {
       const Statistics own = measure(lines, false).first;
       const View first = parts_.view(of_parts).shifted(lines.part() * (values_of_part * stride));
       lines.store(first, own.center);
@@ -290,15 +281,15 @@ void Problem::add_parts(Plan::State& plan, const Target& target) const {
       lines.store(first.shifted(2 * stride), lines.per_line(lines.length()));
     });
     const Space space = merging_space(parts);
-    add_launch(plan, target, "merge", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
+    add_lines(plan, target, "merge", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
       const Statistics all =
           n_.recipe.merge(lines, {lines.read(slot::src), lines.read(part_spreads)}, lines.read(part_lengths));
       report(lines, space, centers, all);
       report(lines, space, slot::mean, all);
     });
   }
-  add_launch(plan, target, "apply", parts_, schedule,
-             [&](Lines& lines) { write_from(lines, parts_, n_.statistics_are_given ? slot::mean : centers); });
+  add_lines(plan, target, "apply", parts_, schedule,
+            [&](Lines& lines) { write_from(lines, parts_, n_.statistics_are_given ? slot::mean : centers); });
 }
 
 }  // namespace

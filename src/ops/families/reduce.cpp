@@ -94,8 +94,10 @@ class Programs {
     Totals totals;
     for (const Statistic& statistic : reduce_.statistics) {
       const Folding folding{statistic.reducer, statistic.type, schedule_.grain, schedule_.chains};
-      const Tile total = fold(folding, at.with_spread(schedule_.spread), pick(piece, schedule_.reduced),
-                              [&](const Block& block) { return statistic.term(src.load(block)); });
+      const Tile total =
+          fold(folding, at.with_spread(schedule_.spread), pick(piece, schedule_.reduced), [&](const Block& block) {
+            return statistic.term_at ? statistic.term_at(block) : statistic.term(src.load(block));
+          });
       totals.push_back(gather(statistic.reducer, total));
     }
     return totals;

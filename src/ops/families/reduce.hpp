@@ -14,6 +14,8 @@ struct Statistic {
   tile::Type type;
   /// What each element of the source contributes.
   std::function<tile::Tile(const tile::Tile&)> term;
+  /// Takes its place, for a term that reads several tensors.
+  std::function<tile::Tile(const tile::Block&)> term_at;
 };
 
 struct Reduce {

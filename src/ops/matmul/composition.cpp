@@ -171,7 +171,7 @@ Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_of
   const Target& target = *steps_.target;
   Problem problem = analyse(matmul, scratch_.device, target, steps_.thread_limit);
   Offers all{problem.state};
-  if (computes_scales(matmul)) all.plan.buffers ^= 1U << slot::dst_scales | 1U << slot::computed_scales;
+  if (computes_scales(matmul)) all.plan.buffers ^= slot::bit(slot::dst_scales) | slot::bit(slot::computed_scales);
   if (matmul.quantization.quantize_src || stores_results_later(matmul)) {
     Matmul product = std::move(problem.matmul);
     if (product.quantization.quantize_src) product = quantize_src_first(product);

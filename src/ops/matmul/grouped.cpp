@@ -56,6 +56,8 @@ void check_grouped(const GroupedMatmul& grouped) {
              to_string(bias->dims), to_string(weights.dims), to_string(full));
     }
   }
+  if (std::ranges::any_of(post_ops, [](const PostOp& op) { return std::holds_alternative<Dropout>(op); }))
+    fail(Error::Kind::unimplemented, "{}: a post-op is a dropout; apply it in a call of its own", grouped_operation);
   matmul::check_attributes(grouped_operation, {src, weights, {}, dst, post_ops, quantization, numerics}, 1,
                            std::array{1});
   if (quantization.dst_scale_rule != ScaleRule::given) {
@@ -214,7 +216,7 @@ Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& tar
   });
   Plan::State& plan = offers.plan;
   plan.operation = grouped_operation;
-  plan.buffers |= 1U << slot::group_ends;
+  plan.buffers |= slot::bit(slot::group_ends);
   plan.tensors = {grouped.src, grouped.weights, grouped.bias, grouped.dst};
   plan.post_op_inputs = std::move(post_op_inputs);
   if (!plan.bind_dims) {

@@ -12,7 +12,7 @@ namespace kiln::ops::matmul {
 namespace {
 
 /// Returns a bit for each slot of scales or zero points.
-uint32_t add_tensors(Space& space, const Matmul& matmul) {
+slot::Set add_tensors(Space& space, const Matmul& matmul) {
   const int rank = matmul.src.rank();
   const std::vector<Size> dst = extents_of(matmul.dst, Role::dst);
   for (int dim = 0; dim < rank; ++dim)
@@ -38,7 +38,7 @@ uint32_t add_tensors(Space& space, const Matmul& matmul) {
   space.add_tensor(slot::weights, matmul.weights, weights_axes, weights);
   space.add_tensor(slot::dst, matmul.dst, axes);
   if (matmul.bias) space.add_tensor(slot::bias, *matmul.bias, axes);
-  uint32_t slots = 0;
+  slot::Set slots = 0;
   if (src.back() != 0) {
     slots |= Quantized::of(slot::src, matmul.quantization).add_to(space, src_axes, src);
     slots |= Quantized::of(slot::weights, matmul.quantization).add_to(space, weights_axes, weights);
@@ -52,8 +52,9 @@ uint32_t add_tensors(Space& space, const Matmul& matmul) {
 Workload workload(std::span<const int64_t> src, std::span<const int64_t> dst, int64_t results, const Target& target,
                   int thread_limit) {
   if (results == 0) return {};
-  constexpr uint32_t operands = 1U << slot::src | 1U << slot::src_scales | 1U << slot::src_zero_points |
-                                1U << slot::weights | 1U << slot::weights_scales | 1U << slot::weights_zero_points;
+  constexpr slot::Set operands = slot::bit(slot::src) | slot::bit(slot::src_scales) | slot::bit(slot::src_zero_points) |
+                                 slot::bit(slot::weights) | slot::bit(slot::weights_scales) |
+                                 slot::bit(slot::weights_zero_points);
   const auto m = static_cast<double>(dst[dst.size() - 2]);
   const auto n = static_cast<double>(dst.back());
   const auto k = static_cast<double>(src.back());
@@ -83,12 +84,13 @@ Problem analyse(Matmul matmul, const Device& device, const Target& target, int t
   if (bias) bias = laid_out_like(*bias, dst);
 
   Space space;
-  const uint32_t coefficients = add_tensors(space, matmul);
+  const slot::Set coefficients = add_tensors(space, matmul);
   Plan::State state{.operation = operation,
                     .tensors = {src, weights, bias, dst},
                     .post_op_inputs = add_post_op_inputs(space, post_ops, dst, first_axes(dst.rank())),
                     .device = device,
-                    .buffers = 1U << slot::src | 1U << slot::weights | 1U << slot::dst | (bias ? 1U << slot::bias : 0)};
+                    .buffers = slot::bit(slot::src) | slot::bit(slot::weights) | slot::bit(slot::dst) |
+                               (bias ? slot::bit(slot::bias) : 0)};
   state.buffers |= coefficients;
   space.simplify();
   if (src.has_run_time_dims() || weights.has_run_time_dims()) {

@@ -3,17 +3,13 @@
 
 #include <functional>
 
+#include "ops/common/placed.hpp"
 #include "ops/matmul/problem.hpp"
 
 namespace kiln::ops::matmul {
 
 /// Appends launches to a plan.
 using Step = std::function<void(Plan::State&)>;
-
-struct Placed {
-  Tensor tensor;
-  Space::Home home;
-};
 
 /// Makes steps for one target.
 struct Steps {

@@ -8,6 +8,27 @@
 
 namespace kiln::ops::pooling {
 
+std::vector<Slide> slides_of(const Pooling& pooling) {
+  check_image("pooling", "src", pooling.src);
+  return ops::slides_of("pooling", pooling.src, pooling.kernel, pooling.geometry,
+                        pooling.ceil_mode ? Fit::ceil : Fit::floor);
+}
+
+Slide cropped(Slide slide) {
+  slide.input = std::clamp<int64_t>(slide.input + slide.after, 0, slide.input);
+  return slide;
+}
+
+std::vector<Window> counted_windows(std::span<const Slide> slides, Pooling::Algorithm algorithm) {
+  std::vector<Window> windows;
+  for (const Slide& slide : slides) {
+    Window& window = windows.emplace_back(Window{slide});
+    if (algorithm == Pooling::Algorithm::average) continue;
+    window.input += std::exchange(window.before, 0) + std::max<int64_t>(slide.after, 0);
+  }
+  return windows;
+}
+
 Problem::Problem(std::string_view operation, Tensor src, Tensor dst, PostOps chain, const Device& device,
                  const PlanOptions& options)
     : post_ops(std::move(chain)), thread_limit(ops::thread_limit(operation, options)) {
@@ -21,7 +42,7 @@ Problem::Problem(std::string_view operation, Tensor src, Tensor dst, PostOps cha
           .tensors = {src, {}, {}, dst},
           .post_op_inputs = add_post_op_inputs(space, post_ops, dst, axes),
           .device = device,
-          .buffers = 1U << slot::src | 1U << slot::dst};
+          .buffers = slot::bit(slot::src) | slot::bit(slot::dst)};
 }
 
 Space Problem::without_padding(Plan::State& state, const Target& target) const {

@@ -24,24 +24,6 @@ using namespace tile;
 
 constexpr std::string_view operation = "resampling";
 
-/// An axis whose length changes. Output y lies at (y * step + first) / unit; the nearest element is that, rounded down.
-struct Scale {
-  Scale(int dim, int64_t from, int64_t to, bool is_linear)
-      : axis(dim),
-        input(from),
-        step(2 * from / std::gcd(from, to)),
-        unit(2 * to / std::gcd(from, to)),
-        first(step / 2 - (is_linear ? unit / 2 : 0)) {}
-
-  /// The elements that a vector of neighbouring outputs may need.
-  int64_t span(int lanes) const { return std::min(input, ceil_div((lanes - 1) * step, unit) + 2); }
-  /// Whether 32-bit lanes can pick them from a few vectors.
-  bool suits_lanes(int lanes) const { return step <= 8 * unit && unit * 8 * lanes < 1 << 30; }
-
-  int axis;
-  int64_t input, step, unit, first;
-};
-
 /// Loads the source at the positions of a block of results, as it is traced.
 struct Sampler {
   View src;

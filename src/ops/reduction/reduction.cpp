@@ -77,8 +77,8 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
       .tensors = {src, {}, {}, dst},
       .post_op_inputs = add_post_op_inputs(space, reduction.post_ops, dst, dst_axes),
       .device = device,
-      .buffers = 1U << slot::src | 1U << slot::dst,
-      .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? 1U << slot::src : 0}};
+      .buffers = slot::bit(slot::src) | slot::bit(slot::dst),
+      .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? slot::bit(slot::src) : 0}};
   simplify_reduction(space, device.kind() == Device::Kind::cpu);
   return problem;
 }

@@ -44,10 +44,10 @@ void check_compensations(const Reorder& reorder) {
   }
 }
 
-uint32_t compensation_buffers(const Reorder& reorder) {
-  uint32_t buffers = 0;
+slot::Set compensation_buffers(const Reorder& reorder) {
+  slot::Set buffers = 0;
   for (const Compensation& each : compensations_of(reorder))
-    buffers |= each.tensor->elements() > 0 ? 1U << each.slot : 0;
+    buffers |= each.tensor->elements() > 0 ? slot::bit(each.slot) : 0;
   return buffers;
 }
 

@@ -9,7 +9,7 @@ namespace kiln::ops {
 
 void check_compensations(const Reorder& reorder);
 /// A bit for the slot of each that has elements.
-uint32_t compensation_buffers(const Reorder& reorder);
+slot::Set compensation_buffers(const Reorder& reorder);
 void add_compensations(Plan::State& plan, const Reorder& reorder, const Target& target, int thread_limit);
 
 }  // namespace kiln::ops

@@ -102,7 +102,7 @@ std::vector<Candidate> implementations(const Reorder& reorder, const Device& dev
   });
 
   // Even an empty tensor has sums.
-  if (const uint32_t sums = compensation_buffers(reorder); sums != 0) {
+  if (const slot::Set sums = compensation_buffers(reorder); sums != 0) {
     state.workload = {problem.thread_limit, state.buffers};
     state.buffers |= sums;
   }

@@ -9,6 +9,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "kiln/error.hpp"
 #include "text.hpp"
@@ -242,13 +243,13 @@ double count_operations(const Attention& attention, const Cache& cache) {
 }
 
 Problem describe_attention(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "attention");
+  require_direction(bench_case, "BWD_D BWD_DW");
   require_defaults(bench_case, "attr-scales");
   if (bench_case.descriptor().tensors[0].size() > 4)
     throw Error(Error::Kind::unimplemented, "Kiln's attention has four dimensions");
   const auto cache = std::make_shared<const Cache>(bench_case);
   Attention attention = attention_of(bench_case, *cache);
-  const Data data(attention, cache, purpose);
+  const Data data(attention, cache, finite_if_backward(bench_case, purpose));
 
   Problem problem;
   attention.post_ops = add_ends(problem, bench_case, purpose,
@@ -258,7 +259,8 @@ Problem describe_attention(const Case& bench_case, Purpose purpose) {
   operands.push_back({Slot::key, attention.key, std::bind_front(&Data::key, data)});
   operands.push_back({Slot::value, attention.value, std::bind_front(&Data::value, data)});
   if (attention.mask)
-    operands.push_back({Slot::mask, *attention.mask, std::bind_front(&Data::mask, data, *attention.mask)});
+    operands.push_back(
+        {Slot::mask, *attention.mask, std::bind_front(&Data::mask, Data(attention, cache, purpose), *attention.mask)});
   if (attention.block_table)
     operands.push_back({Slot::block_table, *attention.block_table, std::bind_front(&Data::page, data)});
   if (attention.has_key_lengths) {
@@ -269,6 +271,10 @@ Problem describe_attention(const Case& bench_case, Purpose purpose) {
   }
   problem.operations = count_operations(attention, *cache);
   problem.description = attention;
+  if (!is_backward(bench_case)) return problem;
+  turn_backward<Attention>(problem, purpose, {Slot::query, Slot::key, Slot::value, Slot::mask},
+                           {Slot::query, Slot::key, Slot::value});
+  problem.operations *= 2.5;  // The scores again, and four products for the forward pass's two.
   return problem;
 }
 

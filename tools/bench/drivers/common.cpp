@@ -57,11 +57,6 @@ bool has_sum_post_op(const Case& bench_case) {
   });
 }
 
-void require_forward(const Case& bench_case, std::string_view primitive) {
-  if (bench_case["dir"].starts_with("BWD"))
-    throw Error(Error::Kind::unimplemented, fmt::format("Kiln has no backward {}", primitive));
-}
-
 Dims source_dims(const Case& bench_case) {
   Dims dims = bench_case.descriptor().tensors[0];
   if (bench_case.has("mb") && !bench_case.is_default("mb")) dims[0] = parse_integer(bench_case["mb"]);

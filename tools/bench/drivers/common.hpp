@@ -51,9 +51,6 @@ std::string_view why_not_in_place(const Case& bench_case, std::string_view src_t
                                   std::string_view src_tag, std::string_view dst_tag);
 bool has_sum_post_op(const Case& bench_case);
 
-/// Throws Error::Kind::unimplemented for a backward direction.
-void require_forward(const Case& bench_case, std::string_view primitive);
-
 /// The descriptor's first tensor, with --mb applied.
 Dims source_dims(const Case& bench_case);
 /// --axis, as it was given.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "drivers/product_data.hpp"
 #include "drivers/quantization.hpp"
@@ -49,6 +50,7 @@ struct Stages {
     first.set("attr-scales", join(earlier, "+"));
     second.set("attr-scales", join(later, "+"));
     second.set("attr-zero-points", "");
+    require_defaults(whole, "attr-dropout");
   }
 
   Case first, second;
@@ -125,13 +127,12 @@ Depthwise add_depthwise(Problem& problem, const Convolution& first, const Case& 
 }
 
 std::string bias_type(const Case& bench_case) {
-  if (bench_case["dir"] != "FWD_B") return bench_case["bia-dt"];
+  if (!is_one_of(bench_case["dir"], "FWD_B BWD_WB")) return bench_case["bia-dt"];
   return bench_case.field("dt", 0) == "f64" ? "f64" : "f32";
 }
 
 Problem describe_convolution(Mapping mapping, const Case& whole, Purpose purpose) {
   const bool transposed = mapping == Mapping::deconvolution;
-  require_forward(whole, transposed ? "deconvolution" : "convolution");
   const Stages stages(whole);
   const Case& bench_case = stages.first;
   const Descriptor& descriptor = bench_case.descriptor();
@@ -177,6 +178,7 @@ Problem describe_convolution(Mapping mapping, const Case& whole, Purpose purpose
     std::get<Convolution>(problem.description).depthwise =
         add_depthwise(problem, convolution, stages.second, *stages.depthwise, purpose, withheld);
   }
+  if (is_backward(whole)) turn_product_backward<Convolution>(problem, whole, purpose);
   return problem;
 }
 

@@ -22,6 +22,22 @@ std::vector<Tensor*> tensors_of(PostOp& op) {
   return {};
 }
 
+Dropout add_dropout(Problem& problem, const Case& bench_case, const Tensor& dst, uint32_t withheld) {
+  std::vector<std::string> fields = split(bench_case["attr-dropout"], ':');
+  const std::vector<std::string> usual{"", "0", "any", "0"};
+  while (fields.size() < usual.size()) fields.push_back(usual[fields.size()]);
+  Dropout dropout{parse_real(fields[0])};
+  problem.dropout = dropout.probability;
+  const std::array numbers{parse_integer(fields[1], INT64_MIN), parse_integer(fields[3])};
+  problem.operands.push_back({Slot::dropout_seed, dropout.seed_and_offset,
+                              [numbers](int64_t which, Random&) { return static_cast<double>(numbers.at(which)); }});
+  if (fields[2] == "undef") return dropout;
+  const Tensor mask = make_tensor("u8", dst.dims, fields[2]);
+  problem.operands.push_back({Slot::dropout_mask, mask});
+  dropout.mask = withhold_dims(mask, withheld);
+  return dropout;
+}
+
 }  // namespace
 
 const std::vector<Driver>& drivers() {
@@ -58,11 +74,12 @@ void require_full_precision(const Case& bench_case) {
 }
 
 PostOps add_outputs(Problem& problem, const Case& bench_case, Purpose purpose, const Tensor& dst, uint32_t withheld) {
-  require_defaults(bench_case, "attr-dropout");
-
   PostOps post_ops;
   Fill old_dst;
-  size_t operand_count = std::ranges::count(problem.operands, Slot::post_op, &Operand::slot);
+  if (!bench_case.is_default("attr-dropout")) post_ops.emplace_back(add_dropout(problem, bench_case, dst, withheld));
+  size_t operand_count = std::ranges::count_if(problem.operands, [](const Operand& operand) {
+    return operand.slot == Slot::post_op || operand.slot == Slot::dropout_seed || operand.slot == Slot::dropout_mask;
+  });
   for (const PostOpEntry& entry : parse_post_ops(bench_case["attr-post-ops"])) {
     if (!entry.op) throw Error(Error::Kind::unimplemented, "only a convolution can have a dw post-op, and only one");
     PostOp& op = post_ops.emplace_back(*entry.op);

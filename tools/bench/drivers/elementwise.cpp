@@ -6,6 +6,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "input/attributes.hpp"
 #include "oracle/post_ops.hpp"
@@ -68,8 +69,26 @@ Fill source_fill(DataType type, const Eltwise& eltwise, Purpose purpose) {
   };
 }
 
+/// A check's data has the corners of the functions that are made of lines.
+void describe_backward(Problem& problem, const Case& bench_case, Purpose purpose) {
+  const bool from_dst = bench_case["alg"].find("_dst") != std::string::npos;
+  Backward<UnaryOp>& backward = turn_backward<UnaryOp>(problem, purpose, {from_dst ? Slot::dst : Slot::src});
+  backward.from_dst = from_dst;
+  Eltwise& function = backward.forward.function;
+  const Fill usual = source_fill(f32, function, finite_if_backward(bench_case, purpose));
+  problem.operands[1].fill = [=](int64_t position, Random& random) {
+    const std::array<double, 3> corners{0, function.alpha, function.beta};
+    const double x = purpose == Purpose::check && random.chance(1.0 / 16) ? corners.at(random.below(corners.size()))
+                                                                          : usual(position, random);
+    const Bounds y = from_dst ? evaluate(function, exactly(x)) : exactly(x);
+    return y.has_numbers() ? y.low / 2 + y.high / 2 : 1;
+  };
+  // Its slope is 0 at the upper bound too.
+  if (bench_case["alg"] == "clip_v2") function.beta = std::nextafter(function.beta, function.alpha);
+}
+
 Problem describe(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "eltwise");
+  require_direction(bench_case, "BWD_D");
   require_defaults(bench_case, "attr-scales");
   const auto tensor = [&](size_t which) {
     return make_tensor(bench_case["dt"], source_dims(bench_case), bench_case["tag"],
@@ -81,6 +100,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   const Ends ends =
       add_ends(problem, bench_case, purpose, {Slot::src, src, source_fill(src.type, function, purpose)}, tensor(1));
   problem.description = UnaryOp{ends.src, ends.dst, function, ends.post_ops};
+  if (is_backward(bench_case)) describe_backward(problem, bench_case, purpose);
   return problem;
 }
 
@@ -176,7 +196,8 @@ std::vector<Bounds> oracle(const Inputs& inputs) {
 namespace rectifier {
 
 Problem describe(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "prelu");
+  require_direction(bench_case, "BWD_D BWD_DW");
+  purpose = finite_if_backward(bench_case, purpose);
   require_defaults(bench_case, "attr-scales");
   const std::vector<Dims>& dims = bench_case.descriptor().tensors;
   const auto tensor = [&](size_t which) {
@@ -188,6 +209,11 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   const Ends ends = add_ends(problem, bench_case, purpose, element_operand(Slot::src, tensor(0), purpose), tensor(1));
   problem.operands.push_back({Slot::weights, weights, operand_fill(weights.type)});
   problem.description = PreluOp{ends.src, ends.alongside(weights), ends.dst, ends.post_ops};
+  if (is_backward(bench_case)) {
+    turn_backward<PreluOp>(
+        problem, purpose, {Slot::src, Slot::weights},
+        bench_case["dir"] == "BWD_D" ? std::vector{Slot::src} : std::vector{Slot::src, Slot::weights});
+  }
   return problem;
 }
 

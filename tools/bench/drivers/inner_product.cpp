@@ -1,3 +1,4 @@
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "drivers/driver.hpp"
 #include "drivers/product_data.hpp"
@@ -25,7 +26,6 @@ uint32_t inner_product_mask(const QuantizationEntry& entry, int /*rank*/) {
 }
 
 Problem describe_inner_product(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "inner product");
   const Dims src_dims = source_dims(bench_case);
   const Dims& weights_dims = bench_case.descriptor().tensors[1];
   InnerProduct layer{.src = make_tensor(bench_case.field("dt", 0), src_dims, bench_case["stag"]),
@@ -36,7 +36,8 @@ Problem describe_inner_product(const Case& bench_case, Purpose purpose) {
   layer.post_ops = add_outputs(problem, bench_case, purpose, layer.dst);
   layer.quantization = add_quantization(problem, bench_case, inner_product_mask);
   layer.numerics = add_numerics(problem, bench_case);
-  if (const std::string type = bench_case["dir"] == "FWD_B" ? "f32" : bench_case["bia-dt"]; type != "undef") {
+  if (const std::string type = is_one_of(bench_case["dir"], "FWD_B BWD_WB") ? "f32" : bench_case["bia-dt"];
+      type != "undef") {
     layer.bias = make_tensor(type, {weights_dims[0]}, "a");
     problem.operands.push_back({Slot::bias, *layer.bias, operand_fill(layer.bias->type)});
   }
@@ -44,6 +45,7 @@ Problem describe_inner_product(const Case& bench_case, Purpose purpose) {
   problem.operations = 2 * static_cast<double>(src_dims[0]);
   for (int64_t size : weights_dims) problem.operations *= static_cast<double>(size);
   choose_product_data(problem, purpose);
+  if (is_backward(bench_case)) turn_product_backward<InnerProduct>(problem, bench_case, purpose);
   return problem;
 }
 

@@ -5,8 +5,10 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "oracle/post_ops.hpp"
+#include "oracle/sets.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -15,38 +17,6 @@ namespace {
 using Kind = Normalization::Kind;
 
 constexpr float default_epsilon = 1.0F / 16;
-
-bool is_over_last_axis(Kind kind) { return kind == Kind::layer || kind == Kind::rms; }
-
-/// The sets of elements that share statistics. In row-major order the source is `runs` x `count` x `run_length`.
-struct Sets {
-  Sets(Kind kind, const Dims& src, int64_t groups) : channels(src, is_over_last_axis(kind) ? -1 : 1) {
-    if (is_over_last_axis(kind)) {
-      dims = Dims(src.begin(), src.end() - 1);
-      run_length = channels.length;
-    } else if (kind == Kind::group) {
-      dims = {src[0], groups};
-      run_length = count_of({channels.length / std::max<int64_t>(groups, 1), channels.stride});
-    } else {
-      dims = {src[1]};
-      runs = src[0];
-      run_length = channels.stride;
-    }
-    count = count_of(dims);
-  }
-
-  int64_t size() const { return runs * run_length; }
-  int64_t set_of(int64_t position) const { return position / run_length % count; }
-  int64_t position(int64_t set, int64_t index) const {
-    return (index / run_length * count + set) * run_length + index % run_length;
-  }
-
-  /// Along the axis that the weights and the bias have.
-  Lines channels;
-  /// Those of the statistics.
-  Dims dims;
-  int64_t runs = 1, count = 0, run_length = 0;
-};
 
 /// Where a set's elements lie.
 struct Cloud {
@@ -145,12 +115,14 @@ void add_statistics(Problem& problem, Normalization& norm, const Case& bench_cas
   for (const Slot slot : {Slot::mean, Slot::variance}) {
     if (slot == Slot::mean && norm.kind == Kind::rms) continue;
     problem.operands.push_back(
-        {slot, tensor, norm.statistics_are_given ? statistic_fill(slot, norm.src.type, purpose) : Fill()});
+        {slot, tensor,
+         norm.statistics_are_given || is_backward(bench_case) ? statistic_fill(slot, norm.src.type, purpose) : Fill()});
   }
 }
 
 Problem describe_as(Kind kind, const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "normalisation");
+  require_direction(bench_case, "BWD_D BWD_DW");
+  purpose = finite_if_backward(bench_case, purpose);
   const auto tensor = [&](size_t which) {
     return make_tensor(part_of(bench_case, "dt", which), source_dims(bench_case), part_of(bench_case, "tag", which),
                        bench_case.field("strides", which));
@@ -175,6 +147,16 @@ Problem describe_as(Kind kind, const Case& bench_case, Purpose purpose) {
   add_parameters(problem, norm, bench_case, sets);
   add_statistics(problem, norm, bench_case, purpose, sets, ends.withheld);
   problem.description = norm;
+  if (!is_backward(bench_case)) return problem;
+  std::vector<Slot> kept{Slot::src, Slot::weights, Slot::mean, Slot::variance};
+  std::vector<Slot> differentiated{Slot::src, Slot::post_op};
+  if (!norm.post_ops.empty()) kept.push_back(Slot::dst);
+  if (bench_case["dir"] == "BWD_DW") differentiated.insert(differentiated.end(), {Slot::weights, Slot::bias});
+  turn_backward<Normalization>(problem, purpose, kept, differentiated);
+  for (Operand& operand : problem.operands) {
+    if (operand.slot == Slot::dst)
+      operand.fill = [](int64_t, Random& random) { return std::max(random.real(-1, 1), 0.0); };
+  }
   return problem;
 }
 

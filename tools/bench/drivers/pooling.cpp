@@ -6,15 +6,15 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
+#include "oracle/neighbours.hpp"
 #include "oracle/post_ops.hpp"
 #include "oracle/windows.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
 namespace {
-
-Dims spatial_dims(const Dims& dims) { return {dims.begin() + 2, dims.end()}; }
 
 /// Values up to `magnitude`, or an 8-bit integer's whole range. Every third channel is negative, where padding that is
 /// taken for 0 changes a maximum. Extremes are so rare that most windows of `taps` have none.
@@ -112,7 +112,7 @@ std::string_view why_invalid(const Case& bench_case, std::string_view /*engine*/
 }
 
 Problem describe(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "pooling");
+  require_direction(bench_case, "BWD_D");
   const Descriptor& descriptor = bench_case.descriptor();
   const Dims kernel = spatial_keys(descriptor, 'k');
   const Geometry geometry = geometry_for(bench_case);
@@ -128,6 +128,17 @@ Problem describe(const Case& bench_case, Purpose purpose) {
                                 .geometry = geometry,
                                 .ceil_mode = ceil_mode,
                                 .post_ops = ends.post_ops};
+  auto& pool = std::get<Pooling>(problem.description);
+  const bool is_max = pool.algorithm == Pooling::Algorithm::max;
+  const bool can_train = is_one_of(bench_case.field("dt", 0), "f32 bf16 f16") && ends.withheld == 0;
+  pool.keeps_workspace = is_max && can_train && bench_case["dir"] != "FWD_I";
+  if (!is_backward(bench_case)) return problem;
+  // Only the forward pass reads the source, so the backward plan chooses no layout for it.
+  const bool is_open = pool.src.layout.is_any();
+  const Layout layout = is_open ? layout_of("axb", pool.src.rank()) : pool.src.layout;
+  turn_backward<Pooling>(problem, purpose, is_max ? std::vector{Slot::src} : std::vector<Slot>()).forward.src.layout =
+      layout;
+  if (is_max) problem.operands[1].tensor.layout = layout;
   return problem;
 }
 
@@ -150,16 +161,11 @@ std::vector<Bounds> oracle(const Inputs& inputs) {
     });
   }
 
-  // The taps that count are those inside an image which includes the padding, or does not.
-  Dims counted = src.dims;
-  Geometry geometry = pool.geometry;
-  for (size_t axis = 0; pool.algorithm != Pooling::Algorithm::average && axis < pool.kernel.size(); ++axis)
-    counted[axis + 2] += std::exchange(geometry.padding[axis], 0) + geometry.padding_after[axis];
-  const Windows counted_windows(counted, dims, pool.kernel, geometry);
+  const Windows counted = counted_windows(pool, src.dims, dims);
   const double quantum = quantum_of(src.values);
   return for_each_pixel(inputs, pool.post_ops, [&](int64_t first, int64_t pixel) {
     double count = 0;
-    counted_windows.for_each_tap(pixel, [&](const Windows::Tap&) { ++count; });
+    counted.for_each_tap(pixel, [&](const Windows::Tap&) { ++count; });
     double total = 0;
     double reach = 0;
     windows.for_each_tap(pixel, [&](const Windows::Tap& tap) {
@@ -183,31 +189,16 @@ std::string parse_algorithm(std::string_view text) {
 }
 
 Problem describe(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "resampling");
+  require_direction(bench_case, "BWD_D");
   const auto algorithm = enumerator<Resampling::Algorithm>(bench_case["alg"], "nearest linear");
   const Dims& dims = bench_case.descriptor().tensors[1];
   Problem problem;
   const Ends ends = add_images(problem, bench_case, purpose, bench_case["sdt"], bench_case["ddt"], dims,
                                algorithm == Resampling::Algorithm::linear ? 1 << (dims.size() - 2) : 1);
   problem.description = Resampling{ends.src, ends.dst, algorithm, ends.post_ops};
+  if (is_backward(bench_case)) turn_backward<Resampling>(problem, purpose, {});
   return problem;
 }
-
-/// Where an output reads along one axis, in exact integers.
-struct Place {
-  Place(int64_t output, int64_t inputs, int64_t outputs) : nearest((2 * output + 1) * inputs / (2 * outputs)) {
-    // The position, plus one so that it is positive, in steps of 1 / (2 * outputs).
-    const int64_t steps = (2 * output + 1) * inputs + outputs;
-    const int64_t above = steps / (2 * outputs);
-    const double fraction = static_cast<double>(steps % (2 * outputs)) / static_cast<double>(2 * outputs);
-    neighbours = {std::max<int64_t>(above - 1, 0), std::min(above, inputs - 1)};
-    weights = {1 - fraction, fraction};
-  }
-
-  int64_t nearest;
-  std::array<int64_t, 2> neighbours{};
-  std::array<double, 2> weights{};
-};
 
 /// A weight is out by a rounding of 1, however small it is, so the error is relative to the largest neighbour.
 Bounds blend(const double* plane, const Dims& lengths, std::span<const Place> places, const Precision& precision) {
@@ -260,7 +251,8 @@ namespace response {
 std::string parse_algorithm(std::string_view text) { return parse_word(text, "across within"); }
 
 Problem describe(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "local response normalisation");
+  require_direction(bench_case, "BWD_D");
+  purpose = finite_if_backward(bench_case, purpose);
   const auto& keys = bench_case.descriptor().keys;
   const auto real = [&](const char* key, float usual) { return keys.contains(key) ? parse_real(keys.at(key)) : usual; };
   LocalResponseNorm norm{.region = enumerator<LocalResponseNorm::Region>(bench_case["alg"], "across within"),
@@ -280,6 +272,7 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   norm.dst = ends.dst;
   norm.post_ops = ends.post_ops;
   problem.description = norm;
+  if (is_backward(bench_case)) turn_backward<LocalResponseNorm>(problem, purpose, {Slot::src});
   return problem;
 }
 
@@ -287,19 +280,8 @@ std::vector<Bounds> oracle(const Inputs& inputs) {
   const auto& norm = std::get<LocalResponseNorm>(inputs.problem().description);
   const Array& src = inputs[Slot::src];
   const Precision precision = precision_of(inputs.problem());
-  // Across channels, each sample is an image of channels x pixels, under a window that is one pixel wide.
-  const bool is_across = norm.region == LocalResponseNorm::Region::across_channels;
-  const Dims dims = is_across ? Dims{src.dims[0], 1, src.dims[1], count_of(spatial_dims(src.dims))} : src.dims;
-  const size_t axes = dims.size() - 2;
-  Dims kernel(axes, 1);
-  Geometry geometry{Dims(axes, 1), Dims(axes, 1), Dims(axes, 0)};
-  double count = 1;
-  for (size_t axis = 0; axis < (is_across ? 1 : axes); ++axis) {
-    geometry.padding[axis] = std::min((norm.size - 1) / 2, dims[axis + 2]);
-    kernel[axis] = 2 * geometry.padding[axis] + 1;
-    count *= static_cast<double>(norm.size);
-  }
-  const Windows windows(dims, dims, kernel, geometry);
+  const Neighbourhood neighbourhood(norm, src.dims);
+  const Windows& windows = neighbourhood.windows;
   // Besides the sum's: an element's, which squaring doubles, the square's, the factor's two and the product's.
   const double error = (precision.depth_of_sum(windows.taps) + 6) * precision.unit();
 
@@ -309,7 +291,7 @@ std::vector<Bounds> oracle(const Inputs& inputs) {
     const double* image = &src.values[position - own];
     double squares = 0;
     windows.for_each_tap(own, [&](const Windows::Tap& tap) { squares += image[tap.pixel] * image[tap.pixel]; });
-    const double share = norm.alpha * squares / count;
+    const double share = norm.alpha * squares / neighbourhood.count;
     const Bounds base = precision.sum(exactly(norm.k), around(share, error * std::abs(share)));
     const Bounds factor = evaluate(Eltwise{Eltwise::Function::pow, 1, -norm.beta}, base, precision);
     return precision.product(precision.loaded(src.values[position]), factor);

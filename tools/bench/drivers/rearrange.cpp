@@ -4,6 +4,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "input/attributes.hpp"
 #include "kiln/error.hpp"
@@ -75,7 +76,7 @@ std::vector<Bounds> concat_oracle(const Inputs& inputs) {
 }
 
 Problem describe_shuffle(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "shuffle");
+  require_direction(bench_case, "BWD_D");
   require_defaults(bench_case, "attr-scales");
   const auto tensor = [&](size_t which) {
     return make_tensor(bench_case["dt"], source_dims(bench_case), bench_case["tag"],
@@ -87,6 +88,7 @@ Problem describe_shuffle(const Case& bench_case, Purpose purpose) {
       add_ends(problem, bench_case, purpose, {Slot::src, src, element_fill(src.type, INT64_MAX, purpose)}, tensor(1));
   problem.description =
       Shuffle{ends.src, ends.dst, axis_of(bench_case), parse_integer(bench_case["group"]), ends.post_ops};
+  if (is_backward(bench_case)) turn_backward<Shuffle>(problem, purpose, {});
   return problem;
 }
 

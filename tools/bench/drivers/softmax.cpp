@@ -3,6 +3,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "drivers/common.hpp"
 #include "oracle/exponential.hpp"
 #include "oracle/post_ops.hpp"
@@ -74,7 +75,7 @@ std::string_view why_invalid_softmax(const Case& bench_case, std::string_view /*
 }
 
 Problem describe_softmax(const Case& bench_case, Purpose purpose) {
-  require_forward(bench_case, "softmax");
+  require_direction(bench_case, "BWD_D");
   const Dims dims = source_dims(bench_case);
   const Tensor src = make_tensor(bench_case["sdt"], dims, bench_case["stag"], bench_case.field("strides", 0));
   const Tensor dst = make_tensor(bench_case["ddt"], dims, bench_case["dtag"], bench_case.field("strides", 1));
@@ -90,6 +91,15 @@ Problem describe_softmax(const Case& bench_case, Purpose purpose) {
                                 scales.src_scales,
                                 scales.dst_scales,
                                 ends.post_ops};
+  if (!is_backward(bench_case)) return problem;
+  const bool is_log =
+      turn_backward<Softmax>(problem, purpose, {Slot::dst}).forward.algorithm == Softmax::Algorithm::log_softmax;
+  // The ends of a line weigh as much as the rest, so that dropping either shows.
+  problem.operands[1].fill = [is_log, lines = Lines(dims, axis)](int64_t position, Random& random) {
+    const bool is_end = (lines.index_of(position) + 1) % lines.length < 2;
+    const double share = random.real(0.1, 0.5) / (is_end ? 1 : static_cast<double>(lines.length));
+    return is_log ? std::log(share) : share;
+  };
   return problem;
 }
 

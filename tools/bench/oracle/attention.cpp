@@ -6,7 +6,9 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "oracle/estimate.hpp"
 #include "oracle/exponential.hpp"
+#include "oracle/gradients.hpp"
 #include "oracle/post_ops.hpp"
 
 namespace kiln::bench {
@@ -17,6 +19,7 @@ struct Term {
   double score;
   double score_error;
   const double* values;
+  int64_t token;
 };
 
 /// What a weight may lose by being rounded to a source's type, before it multiplies the values.
@@ -37,8 +40,8 @@ Narrowing narrowing_of(const Attention& attention) {
 
 class AttentionOracle {
  public:
-  explicit AttentionOracle(const Inputs& inputs)
-      : attention_(std::get<Attention>(inputs.problem().description)),
+  AttentionOracle(const Attention& attention, const Inputs& inputs)
+      : attention_(attention),
         query_(inputs[Slot::query]),
         key_(inputs[Slot::key]),
         value_(inputs[Slot::value]),
@@ -58,6 +61,42 @@ class AttentionOracle {
       std::ranges::fill(results, exactly(0));
     } else {
       blend(terms, results);
+    }
+  }
+
+  /// Adds what one query passes back to the gradients of the queries, the keys and the values.
+  void pass_back(int64_t row, const Array& given, DataType given_type,
+                 std::array<std::vector<EstimatedSum>, 3>& totals) const {
+    const int64_t size = query_.dims[3];
+    const int64_t width = value_.dims[3];
+    const std::vector<Term> terms = terms_of(row);
+    const double top = terms.empty() ? 0 : std::ranges::max(terms, {}, &Term::score).score;
+    std::vector<Estimate> weights;
+    EstimatedSum total;
+    for (const Term& term : terms) {
+      const double weight = std::exp(term.score - top);
+      total += weights.emplace_back(
+          weight, weight * std::expm1(term.score_error + exponential_error(precision_, term.score - top, 2)) +
+                      precision_.least_normal());
+    }
+    std::vector<EstimatedSum> of_weights(terms.size());
+    EstimatedSum mean;
+    for (size_t key = 0; key < terms.size(); ++key) {
+      weights[key] = weights[key] * power_of(total, -1);
+      for (int64_t i = 0; i < width; ++i) {
+        const Estimate gradient = given.values[row * width + i];
+        of_weights[key] += gradient * terms[key].values[i];
+        totals[2][terms[key].token * width + i] += gradient * weights[key].narrowed(given_type);
+      }
+      mean += weights[key] * of_weights[key];
+    }
+    for (size_t key = 0; key < terms.size(); ++key) {
+      const Estimate of_score =
+          (weights[key] * (Estimate(of_weights[key]) - mean) * scale_).narrowed(attention_.query.type);
+      for (int64_t i = 0; i < size; ++i) {
+        totals[0][row * size + i] += of_score * key_.values[terms[key].token * size + i];
+        totals[1][terms[key].token * size + i] += of_score * query_.values[row * size + i];
+      }
     }
   }
 
@@ -109,7 +148,7 @@ class AttentionOracle {
       if (score == -HUGE_VAL) continue;
       const double error =
           dot_error * std::abs(scale_) * reach + 2 * precision_.unit() * (std::abs(bias) + std::abs(score));
-      terms.push_back({score, error, value_.values.data() + token * value_.dims[3]});
+      terms.push_back({score, error, value_.values.data() + token * value_.dims[3], token});
     }
     return terms;
   }
@@ -170,13 +209,25 @@ KeyRange keys_seen(const Attention& attention, int64_t query, int64_t length) {
 
 std::vector<Bounds> attention_results(const Inputs& inputs) {
   const auto& attention = std::get<Attention>(inputs.problem().description);
-  const AttentionOracle oracle(inputs);
+  const AttentionOracle oracle(attention, inputs);
   const int64_t width = attention.dst.dims[3];
   std::vector<Bounds> results(count_of(attention.dst.dims));
   const int64_t rows = results.empty() ? 0 : std::ssize(results) / width;
 #pragma omp parallel for schedule(dynamic) if (inputs[Slot::key].values.size() > 1 << 10)
   for (int64_t row = 0; row < rows; ++row) oracle.attend(row, std::span(results).subspan(row * width, width));
   return finished(std::move(results), attention.post_ops, inputs);
+}
+
+Expected gradients_of(const Backward<Attention>& backward, const Inputs& inputs) {
+  const AttentionOracle oracle(backward.forward, inputs);
+  const auto zeros = [&](Slot slot) { return std::vector<EstimatedSum>(inputs[slot].values.size()); };
+  std::array totals{zeros(Slot::query), zeros(Slot::key), zeros(Slot::value)};
+  const Dims& dims = backward.forward.query.dims;
+  for (int64_t row = 0; row < dims[0] * dims[1] * dims[2]; ++row)
+    oracle.pass_back(row, inputs[Slot::dst_gradient], backward.gradients.dst.type, totals);
+  return {{Slot::query_gradient, bounds_of(totals[0])},
+          {Slot::key_gradient, bounds_of(totals[1])},
+          {Slot::value_gradient, bounds_of(totals[2])}};
 }
 
 }  // namespace kiln::bench

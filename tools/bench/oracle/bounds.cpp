@@ -53,6 +53,12 @@ Bounds operator+(const Bounds& x, const Bounds& y) { return Precision().sum(x, y
 Bounds operator*(const Bounds& x, const Bounds& y) { return Precision().product(x, y); }
 Bounds operator/(const Bounds& x, double y) { return Precision().quotient(x, y); }
 
+double peak_of(std::span<const double> values) {
+  double peak = 0;
+  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
+  return peak;
+}
+
 double quantum_of(std::span<const double> values) {
   constexpr uint64_t leading_one = uint64_t{1} << 52;
   int exponent = 128;

@@ -88,6 +88,8 @@ struct Precision {
   double depth_of_sum(int64_t terms) const;
 };
 
+/// The largest magnitude.
+double peak_of(std::span<const double> values);
 /// The largest power of two that divides every finite one of `values`.
 double quantum_of(std::span<const double> values);
 

@@ -79,6 +79,10 @@ Expected expected_outputs(const Inputs& inputs, std::vector<Bounds> results) {
   for (const Slot slot : {Slot::s8s8_compensation, Slot::zero_point_compensation}) {
     if (const Operand* sums = problem.find(slot)) expected[slot] = compensation(problem, *sums, results);
   }
+  if (problem.find(Slot::dropout_mask) != nullptr) {
+    std::vector<Bounds>& mask = expected[Slot::dropout_mask];
+    for (const bool is_kept : kept_by_dropout(inputs)) mask.push_back(exactly(is_kept ? 1 : 0));
+  }
   expected[Slot::dst] = std::move(results);
   return expected;
 }

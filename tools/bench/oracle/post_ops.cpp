@@ -6,6 +6,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "oracle/philox.hpp"
 
 namespace kiln::bench {
 namespace {
@@ -146,6 +147,13 @@ class Applier {
     });
   }
 
+  void operator()(const Dropout& dropout) {
+    const std::vector<bool> kept = kept_by_dropout(inputs_);
+    for (size_t i = 0; i < kept.size(); ++i)
+      results_[i] = kept[i] ? results_[i] / (1.0 - dropout.probability) : exactly(0);
+    operands_read_ += dropout.mask ? 2 : 1;
+  }
+
   void operator()(const Custom& /*custom*/) { throw std::logic_error("no command line gives a custom post-op"); }
 
   void operator()(const Prelu& /*prelu*/) {
@@ -178,6 +186,15 @@ Bounds evaluate(Binary::Operation operation, const Bounds& x, const Bounds& y, c
 
 Bounds prelu(const Bounds& x, double slope, const Precision& precision) {
   return image(x, [&](double value) { return leaky(value, slope, precision); });
+}
+
+std::vector<bool> kept_by_dropout(const Inputs& inputs) {
+  const std::vector<double>& given = inputs[Slot::dropout_seed].values;
+  const auto word = [&](size_t which) { return encode(s64, given[which]); };
+  std::vector<bool> kept(count_of(inputs.problem().dst().tensor.dims));
+  for (size_t i = 0; i < kept.size(); ++i)
+    kept[i] = philox(word(0), i / 4, word(1)).at(i % 4) >= inputs.problem().dropout * 0x1p32;
+  return kept;
 }
 
 Precision precision_of(const Problem& problem) {

@@ -13,6 +13,9 @@ Bounds evaluate(const Eltwise& eltwise, const Bounds& x, const Precision& precis
 Bounds evaluate(Binary::Operation operation, const Bounds& x, const Bounds& y, const Precision& precision = {});
 Bounds prelu(const Bounds& x, double slope, const Precision& precision = {});
 
+/// For each element of the destination.
+std::vector<bool> kept_by_dropout(const Inputs& inputs);
+
 /// f64 if a source or the destination is. Products have rules of their own.
 Precision precision_of(const Problem& problem);
 

@@ -80,12 +80,6 @@ class ProductReach {
 
 bool is_fp8(const Factor& factor) { return factor.type == f8_e5m2 || factor.type == f8_e4m3; }
 
-double peak_of(std::span<const double> values) {
-  double peak = 0;
-  for (const double value : values) peak = std::isfinite(value) ? std::max(peak, std::abs(value)) : peak;
-  return peak;
-}
-
 /// The most that a narrowing may change any of `values`, relative to its size: nothing if it holds them all.
 double narrowing_error(std::span<const double> values, DataType narrowing) {
   // tf32 may truncate.

@@ -8,6 +8,7 @@
 #include "kiln/cache.hpp"
 #include "kiln/error.hpp"
 #include "kiln/executor.hpp"
+#include "oracle/gradients.hpp"
 #include "run/machine.hpp"
 #include "run/operands.hpp"
 #include "text.hpp"
@@ -155,7 +156,7 @@ class CaseRunner {
     for (const Operand& operand : problem_.operands) {
       outcome_.tensors.emplace_back(operand.name(), operand.tensor);
       if (operand.is_output()) outcome_.output_bytes += logical_bytes(operand.tensor);
-      const bool is_read_as_source = problem_.is_in_place && operand.slot == Slot::dst;
+      const bool is_read_as_source = problem_.is_in_place && operand.slot == problem_.result;
       if (operand.fill && !is_read_as_source) outcome_.input_bytes += logical_bytes(operand.tensor);
     }
   }
@@ -237,10 +238,12 @@ class CaseRunner {
   }
 
   void check(const Inputs& inputs) {
-    Expected expected = timed(phases().oracle, [&] { return expected_outputs(inputs, job_.driver.oracle(inputs)); });
-    if (job_.driver.side_oracle != nullptr)
+    Expected expected = timed(phases().oracle, [&] {
+      return problem_.is_backward() ? expected_gradients(inputs) : expected_outputs(inputs, job_.driver.oracle(inputs));
+    });
+    if (job_.driver.side_oracle != nullptr && !problem_.is_backward())
       expected.merge(timed(phases().oracle, [&] { return job_.driver.side_oracle(inputs); }));
-    std::vector<Bounds>& dst = expected[Slot::dst];
+    std::vector<Bounds>& dst = expected[problem_.result];
 
     GuardedResult result;
     for (Placement placement : {Placement::at_end, Placement::at_start}) {
@@ -255,17 +258,18 @@ class CaseRunner {
       }
     }
     for (int64_t i = 0; settings_.verbosity >= shows_every_element && i < std::ssize(dst); ++i) {
-      outcome_.notes.push_back(describe_element(problem_.dst(), i, result.values[Slot::dst][i], dst[i]));
+      outcome_.notes.push_back(describe_element(problem_.dst(), i, result.values[problem_.result][i], dst[i]));
     }
     if (outcome_.status != Status::passed) return;
 
     // Kiln is within the bounds, so the peer agrees with it if it is within them too.
     if (job_.peer != nullptr) std::ranges::for_each(dst, loosen_for_peer);
     with_peer([&](const PeerPlan& plan) {
-      compare(Slot::dst, run_peer(plan, inputs), dst, fmt::format("{}'s {} differs", settings_.peer, plan.name()));
+      compare(problem_.result, run_peer(plan, inputs), dst,
+              fmt::format("{}'s {} differs", settings_.peer, plan.name()));
     });
     if (outcome_.status == Status::passed && settings_.inputs.empty() &&
-        proves_little(inputs, result.values[Slot::dst])) {
+        proves_little(inputs, result.values[problem_.result])) {
       outcome_.status = Status::mistrusted;
     }
   }
@@ -351,7 +355,8 @@ class CaseRunner {
           logical_bytes(operand.tensor) * static_cast<double>(is_cold(operand) ? set_count : 1);
     }
     const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
-    const Calls calls = bind_calls(*plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
+    const Calls calls =
+        bind_calls(job_.engine.device, *plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
 
     TimingPolicy policy = timing_policy(set_count);
     policy.restore = restoring(sets, nullptr);
@@ -396,7 +401,8 @@ class CaseRunner {
     }
     const Buffer scratch(engine.device,
                          job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
-    const Calls calls = bind_calls(*plan_, problem_, sets, scratch.handle(), engine.stream.handle());
+    const Calls calls =
+        bind_calls(job_.engine.device, *plan_, problem_, sets, scratch.handle(), engine.stream.handle());
     policy.restore = restoring(sets, engine.stream.handle());
 
     const Timing timing = timed(phases().execute, [&] { return time_in_turns({&calls, 1}, policy)[0]; });

@@ -30,7 +30,7 @@ PoisonedTensor make_output(const Operand& operand, const Tensor& tensor, const I
     values = wrong;
   }
   using enum PoisonedTensor::Padding;
-  const bool is_source = inputs.problem().is_in_place && operand.slot == Slot::dst;
+  const bool is_source = inputs.problem().is_in_place && operand.slot == inputs.problem().result;
   return {as_filled(inputs.problem(), operand, tensor), values, placement, is_source ? zero : poison};
 }
 
@@ -45,7 +45,7 @@ void run_on_cpu(const Plan& plan, const Problem& problem, std::span<PoisonedTens
                 const HostBuffer& scratch) {
   BufferSet buffers;
   for (PoisonedTensor& tensor : tensors) buffers.push_back(tensor.buffer().data());
-  bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch.data() : nullptr, nullptr)(0, 1);
+  bind_calls(Device::cpu(), plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch.data() : nullptr, nullptr)(0, 1);
 }
 
 /// Runs on copies of the tensors, and brings the outputs back. Returns what else was written, or nothing.
@@ -61,7 +61,7 @@ std::string run_on_gpu(const Engine& engine, const Plan& plan, const Problem& pr
     buffers.push_back(mirrors.back().handle());
   }
   const Mirror scratch_mirror(engine.stream, scratch, std::array{scratch.pages()}, scratch_poison, skew);
-  bind_calls(plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch_mirror.handle() : nullptr,
+  bind_calls(engine.device, plan, problem, {&buffers, 1}, scratch.size() > 0 ? scratch_mirror.handle() : nullptr,
              engine.stream.handle())(0, 1);
   engine.stream.wait();
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "data/numbers.hpp"
+#include "run/workspace.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -87,6 +88,8 @@ struct BoundArguments {
       case Slot::group_ends: arguments.group_ends = data; break;
       case Slot::s8s8_compensation: arguments.s8s8_compensation = data; break;
       case Slot::zero_point_compensation: arguments.zero_point_compensation = data; break;
+      case Slot::dropout_seed:
+      case Slot::dropout_mask:
       case Slot::post_op: post_op_inputs.push_back(data); break;
       case Slot::source: sources.push_back(data); break;
       case Slot::src1: arguments.src1 = data; break;
@@ -104,6 +107,30 @@ struct BoundArguments {
       case Slot::depthwise_bias: arguments.depthwise_bias = data; break;
       case Slot::depthwise_weights_scales: arguments.depthwise_weights_scales = data; break;
       case Slot::depthwise_dst_scales: arguments.depthwise_dst_scales = data; break;
+      case Slot::src_state: arguments.src_state = data; break;
+      case Slot::src_cell: arguments.src_cell = data; break;
+      case Slot::dst_state: arguments.dst_state = data; break;
+      case Slot::dst_cell: arguments.dst_cell = data; break;
+      case Slot::state_weights: arguments.state_weights = data; break;
+      case Slot::peephole_weights: arguments.peephole_weights = data; break;
+      case Slot::projection_weights: arguments.projection_weights = data; break;
+      case Slot::attention: arguments.attention = data; break;
+      case Slot::dst_gradient: arguments.dst_gradient = data; break;
+      case Slot::src_gradient: arguments.src_gradient = data; break;
+      case Slot::weights_gradient: arguments.weights_gradient = data; break;
+      case Slot::bias_gradient: arguments.bias_gradient = data; break;
+      case Slot::addend_gradient: arguments.addend_gradient = data; break;
+      case Slot::query_gradient: arguments.query_gradient = data; break;
+      case Slot::key_gradient: arguments.key_gradient = data; break;
+      case Slot::value_gradient: arguments.value_gradient = data; break;
+      case Slot::src_state_gradient: arguments.src_state_gradient = data; break;
+      case Slot::src_cell_gradient: arguments.src_cell_gradient = data; break;
+      case Slot::dst_state_gradient: arguments.dst_state_gradient = data; break;
+      case Slot::dst_cell_gradient: arguments.dst_cell_gradient = data; break;
+      case Slot::state_weights_gradient: arguments.state_weights_gradient = data; break;
+      case Slot::peephole_weights_gradient: arguments.peephole_weights_gradient = data; break;
+      case Slot::projection_weights_gradient: arguments.projection_weights_gradient = data; break;
+      case Slot::attention_gradient: arguments.attention_gradient = data; break;
     }
   }
 
@@ -113,6 +140,9 @@ struct BoundArguments {
 
 /// Only a tensor that has a role can be left to Kiln.
 Role role_of(Slot slot) {
+  if (slot >= Slot::src_state)
+    return static_cast<Role>(static_cast<int>(Role::src_state) + static_cast<int>(slot) -
+                             static_cast<int>(Slot::src_state));
   switch (slot) {
     case Slot::src: return Role::src;
     case Slot::weights: return Role::weights;
@@ -153,7 +183,7 @@ Inputs make_inputs(const Problem& problem, std::span<const TensorFile> files, bo
     std::vector<double> values;
     if (sources[i] != nullptr) {
       values = read_operand(*sources[i], operand, tensor);
-    } else if (problem.is_in_place && operand.slot == Slot::dst) {
+    } else if (problem.is_in_place && operand.slot == problem.result) {
       values = arrays[0].values;
     } else if (operand.fill) {
       values = generate(operand.fill, tensor.type, count, static_cast<uint64_t>(operand.slot) + (operand.index << 8));
@@ -167,15 +197,16 @@ Inputs make_inputs(const Problem& problem, std::span<const TensorFile> files, bo
 Tensor tensor_for(const Plan& plan, const Operand& operand) {
   Tensor tensor = operand.tensor;
   if (!tensor.layout.is_any()) return tensor;
-  const Tensor& chosen = operand.slot == Slot::post_op  ? plan.post_op_input(operand.index)
-                         : operand.slot == Slot::source ? plan.source(operand.index)
-                                                        : plan.tensor(role_of(operand.slot));
+  const Tensor& chosen = operand.slot == Slot::dropout_mask ? plan.post_op_input(1)
+                         : operand.slot == Slot::post_op    ? plan.post_op_input(operand.index)
+                         : operand.slot == Slot::source     ? plan.source(operand.index)
+                                                            : plan.tensor(role_of(operand.slot));
   tensor.layout = chosen.layout;
   return tensor;
 }
 
 Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor) {
-  if (operand.slot == Slot::dst) tensor.type = problem.old_dst_type();
+  if (operand.slot == problem.result) tensor.type = problem.old_dst_type();
   return tensor;
 }
 
@@ -183,12 +214,14 @@ int64_t scratch_bytes(const Plan& plan, const Problem& problem) {
   return plan.scratch_bytes(BoundArguments(problem, BufferSet(problem.operands.size()), nullptr, nullptr).arguments);
 }
 
-Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
-                 void* stream) {
+Calls bind_calls(const Device& device, const Plan& plan, const Problem& problem, std::span<const BufferSet> sets,
+                 void* scratch, void* stream) {
   const auto bound = std::make_shared<std::vector<BoundArguments>>();
   bound->reserve(sets.size());
   for (const BufferSet& set : sets) bound->emplace_back(problem, set, scratch, stream);
-  return [plan, bound](size_t set, int64_t count) {
+  const auto workspace = std::make_shared<WorkspaceMemory>(device, plan, problem, bound->front().arguments);
+  for (BoundArguments& each : *bound) each.arguments.workspace = workspace->get();
+  return [plan, bound, workspace](size_t set, int64_t count) {
     const std::span<const BoundArguments> all = *bound;
     for (int64_t call = 0; call < count; ++call) {
       plan.run(all[set].arguments);
@@ -271,7 +304,7 @@ std::vector<double> run_peer(const PeerPlan& plan, const Inputs& inputs) {
   }
   plan.bind({&buffers, 1})(0, 1);
 
-  const size_t dst = operand_named(problem, "dst");
+  const size_t dst = operand_named(problem, problem.dst().name());
   const Tensor& tensor = problem.dst().tensor;
   if (!tensor.layout.is_any()) return gather(tensor, buffers[dst]);
   const Tensor plain{tensor.type, tensor.dims};

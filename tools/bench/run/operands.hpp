@@ -30,8 +30,8 @@ Tensor as_filled(const Problem& problem, const Operand& operand, Tensor tensor);
 int64_t scratch_bytes(const Plan& plan, const Problem& problem);
 
 /// Builds Kiln's arguments for each set. `problem` must outlive the result.
-Calls bind_calls(const Plan& plan, const Problem& problem, std::span<const BufferSet> sets, void* scratch,
-                 void* stream);
+Calls bind_calls(const Device& device, const Plan& plan, const Problem& problem, std::span<const BufferSet> sets,
+                 void* scratch, void* stream);
 
 /// Calls that give the destination of an in-place problem the source's values again. `sets` must outlive the result.
 Calls bind_restoring(const Device& device, const Problem& problem, int threads, std::span<const BufferSet> sets,

@@ -98,6 +98,12 @@ class OnednnPlan final : public PeerPlan {
         arguments[set].push_back({argument_of(operand), memories->back().get()});
       }
     }
+    if (const auto* layout = dnnl_primitive_desc_query_md(descriptor_.get(), dnnl_query_workspace_md, 0);
+        dnnl_memory_desc_get_size(layout) > 0) {
+      dnnl_memory_t workspace = memories->emplace_back(wrap(layout, DNNL_MEMORY_ALLOCATE)).get();
+      for (std::vector<dnnl_exec_arg_t>& own : arguments) own.push_back({DNNL_ARG_WORKSPACE, workspace});
+      if (problem_.is_backward()) run_forward(arguments[0]);
+    }
     // With OpenMP a call has finished when it returns, so there is no need to wait for the stream.
     return [this, memories, arguments, queue = stream()](size_t set, int64_t count) {
       const ThreadLimit limit(threads_);
@@ -111,6 +117,20 @@ class OnednnPlan final : public PeerPlan {
   }
 
  private:
+  /// Fills the workspace that is among a backward call's arguments.
+  void run_forward(std::vector<dnnl_exec_arg_t> arguments) const {
+    const ThreadLimit limit(threads_);
+    const Attributes attributes = attributes_of(problem_);
+    const auto* norm = std::get_if<Backward<LocalResponseNorm>>(&problem_.description);
+    const PrimitiveDescriptor forward =
+        norm != nullptr ? describe(norm->forward, attributes.get(), dnnl_forward_training)
+                        : describe(std::get<Backward<Pooling>>(problem_.description).forward, attributes.get());
+    const Memory dst = wrap(dnnl_primitive_desc_query_md(forward.get(), dnnl_query_dst_md, 0), DNNL_MEMORY_ALLOCATE);
+    arguments.push_back({DNNL_ARG_DST, dst.get()});
+    check(dnnl_primitive_execute(create<Primitive>(dnnl_primitive_create, forward.get()).get(), stream(),
+                                 static_cast<int>(arguments.size()), arguments.data()));
+  }
+
   int argument_of(size_t index) const { return onednn::argument_of(problem_, problem_.operands[index]); }
 
   MemoryDescriptor row_major_of(size_t operand) const {

@@ -34,6 +34,17 @@ dnnl_engine_t engine();
 dnnl_data_type_t type_of(DataType type);
 dnnl_alg_kind_t algorithm_of(Eltwise::Function function);
 dnnl_alg_kind_t algorithm_of(Binary::Operation operation);
+dnnl_alg_kind_t algorithm_of(const Convolution& convolution);
+dnnl_alg_kind_t algorithm_of(const Pooling& pooling);
+dnnl_alg_kind_t algorithm_of(const Resampling& resampling);
+dnnl_alg_kind_t algorithm_of(const LocalResponseNorm& norm);
+dnnl_alg_kind_t algorithm_of(const Softmax& softmax);
+unsigned flags_of(const Normalization& norm);
+dnnl_data_type_t parameter_type(const Normalization& norm);
+/// oneDNN's dilations count the gaps between the taps.
+Dims gaps_of(const Geometry& geometry);
+/// With more padding in place of ceil mode.
+Geometry padded_geometry(const Pooling& pooling);
 inline int axis_of(int axis, const Tensor& tensor) { return axis < 0 ? axis + tensor.rank() : axis; }
 MemoryDescriptor describe(const Tensor& tensor);
 /// The problem's post-ops, scales, zero points and rounding.
@@ -59,9 +70,28 @@ PrimitiveDescriptor describe(const Shuffle& shuffle, dnnl_primitive_attr_t attri
 PrimitiveDescriptor describe(const Softmax& softmax, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Normalization& norm, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Attention& attention, dnnl_primitive_attr_t attributes);
-PrimitiveDescriptor describe(const Convolution& convolution, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Convolution& convolution, dnnl_primitive_attr_t attributes,
+                             dnnl_prop_kind_t kind = dnnl_forward_inference);
 PrimitiveDescriptor describe(const Pooling& pooling, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Resampling& resampling, dnnl_primitive_attr_t attributes);
-PrimitiveDescriptor describe(const LocalResponseNorm& norm, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const LocalResponseNorm& norm, dnnl_primitive_attr_t attributes,
+                             dnnl_prop_kind_t kind = dnnl_forward_inference);
+PrimitiveDescriptor describe(const Backward<Convolution>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<InnerProduct>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<UnaryOp>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<PreluOp>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Shuffle>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Softmax>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Normalization>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Pooling>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Resampling>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<LocalResponseNorm>& backward, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Attention>& backward, dnnl_primitive_attr_t attributes);
+inline PrimitiveDescriptor describe(const Recurrent&, dnnl_primitive_attr_t) {
+  throw PeerDeclined("no recurrent layers");
+}
+inline PrimitiveDescriptor describe(const Backward<Recurrent>&, dnnl_primitive_attr_t) {
+  throw PeerDeclined("no recurrent layers");
+}
 
 }  // namespace kiln::bench::onednn

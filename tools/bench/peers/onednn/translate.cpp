@@ -27,6 +27,10 @@ const std::map<Slot, int> slot_arguments = {
     {Slot::weights, DNNL_ARG_WEIGHTS},
     {Slot::bias, DNNL_ARG_BIAS},
     {Slot::dst, DNNL_ARG_DST},
+    {Slot::dst_gradient, DNNL_ARG_DIFF_DST},
+    {Slot::src_gradient, DNNL_ARG_DIFF_SRC},
+    {Slot::weights_gradient, DNNL_ARG_DIFF_WEIGHTS},
+    {Slot::bias_gradient, DNNL_ARG_DIFF_BIAS},
     {Slot::src_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC},
     {Slot::weights_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS},
     {Slot::dst_scales, DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST},
@@ -95,6 +99,7 @@ struct Appender {
                                           describe(select.condition).get());
   }
   dnnl_status_t operator()(const Custom& /*custom*/) const { return dnnl_unimplemented; }
+  dnnl_status_t operator()(const Dropout& /*dropout*/) const { throw PeerDeclined("its dropout draws other numbers"); }
   dnnl_status_t operator()(const Prelu& prelu) const {
     int mask = 0;
     for (int axis = 0; axis < prelu.slope.rank(); ++axis) mask |= prelu.slope.dims[axis] != 1 ? 1 << axis : 0;
@@ -102,9 +107,13 @@ struct Appender {
   }
 };
 
-const PostOps& post_ops_of(const Problem& problem) {
-  return std::visit([](const auto& description) -> const PostOps& { return description.post_ops; },
-                    problem.description);
+PostOps post_ops_of(const Problem& problem) {
+  return std::visit(
+      [](const auto& description) {
+        if constexpr (requires { description.post_ops; }) return description.post_ops;
+        return PostOps();
+      },
+      problem.description);
 }
 
 /// Null if the problem has none.
@@ -209,7 +218,10 @@ Attributes attributes_of(const Problem& problem) {
 
 int argument_of(const Problem& problem, const Operand& operand) {
   if (operand.slot == Slot::source) return DNNL_ARG_MULTIPLE_SRC + static_cast<int>(operand.index);
-  if (std::holds_alternative<Normalization>(problem.description)) {
+  if (std::holds_alternative<Normalization>(problem.description) ||
+      std::holds_alternative<Backward<Normalization>>(problem.description)) {
+    if (operand.slot == Slot::weights_gradient) return DNNL_ARG_DIFF_SCALE;
+    if (operand.slot == Slot::bias_gradient) return DNNL_ARG_DIFF_SHIFT;
     if (operand.slot == Slot::weights) return DNNL_ARG_SCALE;
     if (operand.slot == Slot::bias) return DNNL_ARG_SHIFT;
   }

@@ -1,0 +1,83 @@
+#include "ops/pooling/winners.hpp"
+
+#include <cmath>
+
+#include "core/check.hpp"
+#include "core/tensor_size.hpp"
+#include "kiln/tile/control.hpp"
+#include "ops/pooling/pixels.hpp"
+#include "ops/pooling/problem.hpp"
+#include "ops/sequence/backward.hpp"
+
+namespace kiln::ops::pooling {
+
+using namespace tile;
+
+Tensor winners_of(const Pooling& pooling) {
+  const int64_t taps = checked_elements(pooling.kernel).value_or(INT64_MAX);
+  if (taps > INT32_MAX)
+    fail(Error::Kind::unimplemented, "pooling: the kernel is {}; to train, it must have under 2^31 taps",
+         to_string(pooling.kernel));
+  return {taps <= 256 ? u8 : s32, pooling.dst.dims, channels_last(pooling.dst.rank())};
+}
+
+Saved saved_by(const Pooling& pooling, bool is_read) {
+  std::vector<Dims> numbers{pooling.src.dims};
+  for (const Slide& s : slides_of(pooling))
+    numbers.push_back({s.output, s.taps, s.stride, s.dilation, s.before, cropped(s).input});
+  return {winners_of(pooling).bytes(), mark_of("pooling", numbers), is_read};
+}
+
+void find_winners(Sequence sequence, const Pooling& pooling, const Placed& winners, const std::optional<Placed>& dst) {
+  const Placed given = sequence[Role::src];
+  const std::vector<int> axes = first_axes(given.tensor.rank());
+  const Placed src = sequence.copy_unless(has_channels_last(given), given, channels_last(given.tensor.rank()));
+  std::vector<Slide> slides = slides_of(pooling);
+  std::ranges::transform(slides, slides.begin(), cropped);
+
+  const double cycles = static_cast<double>(checked_elements(pooling.kernel).value()) / 4;
+  launch_over_pixels(sequence, "winners", winners, cycles, [&](const Block& at) {
+    std::vector<Reach> taps;
+    Index first = 0;
+    for (const Slide& s : slides) {
+      const Index start = at[first_spatial_axis + static_cast<int>(taps.size())].origin * s.stride - s.before;
+      taps.push_back(s.leaves_input() ? Reach{ceil_div(max(0 - start, 0), s.dilation),
+                                              min(ceil_div(max(s.input - start, 0), s.dilation), s.taps)}
+                                      : Reach{0, s.taps});
+      first = first * s.taps + taps.back().begin;
+    }
+    Var top(Tile::constant(Type::f32, -HUGE_VAL).broadcast(at.layout()));
+    Var winner(to_tile(first).broadcast(at.layout()));
+    for_each_within(at, taps, [&](const Block& tap) {
+      Block place = at;
+      Index number = 0;
+      for (int axis = first_spatial_axis; axis < at.axes(); ++axis) {
+        const Slide& s = slides[axis - first_spatial_axis];
+        place = place.with(axis, {.origin = at[axis].origin * s.stride - s.before + tap[axis].origin * s.dilation});
+        number = number * s.taps + tap[axis].origin;
+      }
+      const Tile x = view_of(src, axes).load(place);
+      const Tile stays = x <= top || is_nan(top);
+      winner = select(stays, winner, to_tile(number));
+      top = select(stays, top, x);
+    });
+    view_of(winners, axes).store(at, winner);
+    if (dst) view_of(*dst, axes).store(at, top);
+  });
+}
+
+std::vector<Candidate> rank_with_winners(Pooling pooling, Plan::State plan, const PlanOptions& options) {
+  pooling.src = plan.tensor(Role::src).value();
+  pooling.dst = plan.tensor(Role::dst).value();
+  check_trainable(plan.operation, "src", pooling.src);
+  plan.saved = saved_by(pooling, false);
+  pooling.keeps_workspace = false;
+  return rank_sequence(std::move(plan), "winners", options, [pooling](Sequence& s) {
+    const bool is_one_pass = pooling.post_ops.empty() && has_channels_last(s[Role::dst]);
+    find_winners(s, pooling, {winners_of(pooling), {slot::saved}},
+                 is_one_pass ? std::optional(s[Role::dst]) : std::nullopt);
+    if (!is_one_pass) s.add(pooling, {});
+  });
+}
+
+}  // namespace kiln::ops::pooling
