@@ -1,7 +1,8 @@
 """Deep-learning primitives, compiled at run time for the exact problem and chip."""
 
-from . import post, tile
-from ._core import Array, Device
+from . import backward, post, tile
+from ._core import Array, Device, Workspace
+from .backward.descriptions import Backward, Gradients
 from .descriptions import (
     Attention,
     BinaryOp,
@@ -16,6 +17,7 @@ from .descriptions import (
     Normalization,
     Pooling,
     PreluOp,
+    Recurrent,
     Reduction,
     Reorder,
     Resampling,
@@ -50,12 +52,14 @@ from .functions import (
     where,
 )
 from .plans import Candidate, Plan, clear_cache, implementations, make_plan
+from .stateful import Normalized, States, normalize, recurrent
 from .tensor import Coefficients, Tensor
 from .weights import pack, quantize, to_device, to_numpy
 
 __all__ = [
     "Array",
     "Attention",
+    "Backward",
     "BinaryOp",
     "Candidate",
     "Coefficients",
@@ -64,24 +68,30 @@ __all__ = [
     "Depthwise",
     "Description",
     "Device",
+    "Gradients",
     "GroupedMatmul",
     "InnerProduct",
     "LocalResponseNorm",
     "Matmul",
     "Normalization",
+    "Normalized",
     "Plan",
     "Pooling",
     "PreluOp",
     "Quantized",
+    "Recurrent",
     "Reduction",
     "Reorder",
     "Resampling",
     "Shuffle",
     "Softmax",
+    "States",
     "Sum",
     "Tensor",
     "UnaryOp",
+    "Workspace",
     "attention",
+    "backward",
     "batch_norm",
     "binary",
     "clear_cache",
@@ -95,11 +105,13 @@ __all__ = [
     "local_response_norm",
     "make_plan",
     "matmul",
+    "normalize",
     "pack",
     "pool",
     "post",
     "prelu",
     "quantize",
+    "recurrent",
     "reduce",
     "reorder",
     "resample",

@@ -2,7 +2,7 @@
 each field that is a `Tensor` or `Coefficients` names an argument of `Plan.run`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal, Self
 
 from .post import Eltwise, Operation, PostOp
@@ -13,6 +13,10 @@ Accumulation = Literal["strict", "relaxed", "any", "f32", "s32", "f16"]
 Rounding = Literal["nearest_even", "stochastic"]
 Causal = Literal["none", "top_left", "bottom_right"]
 PoolingAlgorithm = Literal["max", "average", "average_with_padding"]
+NormKind = Literal["layer", "rms", "group", "batch"]
+SoftmaxAlgorithm = Literal["softmax", "log_softmax", "softmax_or_zero"]
+Cell = Literal["plain", "lstm", "gru", "linear_before_reset_gru"]
+Direction = Literal["left_to_right", "right_to_left", "both_joined", "both_summed"]
 ReductionAlgorithm = Literal[
     "sum", "mean", "mul", "max", "min", "norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum"
 ]
@@ -28,11 +32,18 @@ def _require_integers(name: str, tensor: Tensor | None, count: int | None) -> No
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    dst: Tensor
-    post_ops: tuple[PostOp, ...] = ()
-
     def check(self) -> None:
         """Checks the tensors that the library is not told of, since it knows what they must be."""
+
+    def results(self) -> tuple[str, ...]:
+        """The arguments that its plan writes if it has them. It always has the first."""
+        statistics = () if getattr(self, "statistics_are_given", False) else ("mean", "variance")
+        compensations = ("s8s8_compensation", "zero_point_compensation")
+        return "dst", "computed_scales", "dst_state", "dst_cell", *compensations, *statistics
+
+    def runs_in_place_on(self, argument: str) -> bool:
+        """Whether the first result may be that argument's array, if their layouts agree."""
+        return isinstance(self, BinaryOp | Normalization | PreluOp | Reorder | Softmax | Sum | UnaryOp)
 
     def with_tensors(self, change: Callable[[str, Tensor], Tensor]) -> Self:
         """The same, with `change(argument, tensor)` in place of each tensor. They come in the order of the plan's."""
@@ -53,7 +64,7 @@ class Description:
         # Where a depthwise convolution follows, its result is the only one in memory.
         passed_on = ["dst"] if getattr(self, "depthwise", None) else []
         names = [each.name for each in fields(self) if each.name not in passed_on]
-        return replace(self, **{name: changed(name, getattr(self, name)) for name in names})  # type: ignore[arg-type]
+        return replace(self, **{name: changed(name, getattr(self, name)) for name in names})
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Each argument of its plan, with its tensor."""
@@ -68,7 +79,15 @@ class Description:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Rounded(Description):
+class Fusible(Description):
+    """A primitive that takes post-ops."""
+
+    dst: Tensor
+    post_ops: tuple[PostOp, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rounded(Fusible):
     rounding: Rounding = "nearest_even"
     rounding_seed: Tensor | None = None  # One s32, for stochastic rounding.
     src_scales: Coefficients | None = None
@@ -126,7 +145,7 @@ class GroupedMatmul(_Product):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Depthwise(Description, _Geometry):
+class Depthwise(Fusible, _Geometry):
     """A depthwise convolution of another's result. Its arguments' names start with "depthwise_"."""
 
     weights: Tensor
@@ -145,7 +164,7 @@ class Convolution(_Product, _Geometry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attention(Description):
+class Attention(Fusible):
     """softmax(scale * query x key^T + mask) x value. Each is batch x heads x tokens x size."""
 
     query: Tensor
@@ -164,20 +183,20 @@ class Attention(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax(Description):
+class Softmax(Fusible):
     src: Tensor
     axis: int = -1
-    algorithm: Literal["softmax", "log_softmax", "softmax_or_zero"] = "softmax"
+    algorithm: SoftmaxAlgorithm = "softmax"
     src_scales: Coefficients | None = None
     dst_scales: Coefficients | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Normalization(Description):
+class Normalization(Fusible):
     """weights * (src - mean) / sqrt(variance + epsilon) + bias. The statistics are written, unless they are given."""
 
     src: Tensor
-    kind: Literal["layer", "rms", "group", "batch"] = "layer"
+    kind: NormKind = "layer"
     weights: Tensor | None = None
     bias: Tensor | None = None
     epsilon: float = 1e-5
@@ -195,15 +214,16 @@ class Normalization(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pooling(Description, _Geometry):
+class Pooling(Fusible, _Geometry):
     src: Tensor
     kernel: tuple[int, ...]
     algorithm: PoolingAlgorithm = "max"
     ceil_mode: bool = False
+    keeps_workspace: bool = False  # Notes where each maximum came from, for the backward pass.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resampling(Description):
+class Resampling(Fusible):
     """Along each spatial axis, output y reads position (y + 0.5) * src's length / dst's - 0.5."""
 
     src: Tensor
@@ -211,7 +231,7 @@ class Resampling(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalResponseNorm(Description):
+class LocalResponseNorm(Fusible):
     """src * (k + alpha * the mean of the squares within (size - 1) / 2 places)^-beta"""
 
     src: Tensor
@@ -223,7 +243,7 @@ class LocalResponseNorm(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reduction(Description):
+class Reduction(Fusible):
     """Reduces each axis that is 1 in `dst` and not in `src`."""
 
     src: Tensor
@@ -242,13 +262,13 @@ class Reorder(_Rounded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnaryOp(Description):
+class UnaryOp(Fusible):
     src: Tensor
     function: Eltwise
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinaryOp(Description):
+class BinaryOp(Fusible):
     """operation(src, src1); or with a condition, `src` where that is not 0, and elsewhere `src1`."""
 
     src: Tensor
@@ -260,13 +280,13 @@ class BinaryOp(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreluOp(Description):
+class PreluOp(Fusible):
     src: Tensor
     weights: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sum(Description):
+class Sum(Fusible):
     """The sum of scales[i] * sources[i]."""
 
     sources: tuple[Tensor, ...]
@@ -274,16 +294,38 @@ class Sum(Description):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concat(Description):
+class Concat(Fusible):
     sources: tuple[Tensor, ...]
     axis: int = 0
     scales: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shuffle(Description):
+class Shuffle(Fusible):
     """Along an axis of length L, element r of group j moves to r * (L / group_size) + j."""
 
     src: Tensor
     axis: int = 1
     group_size: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(Description):
+    """A stack of recurrent layers, run over a sequence. `kiln.recurrent` has the formulas and the dimensions."""
+
+    src: Tensor
+    weights: Tensor
+    state_weights: Tensor
+    dst: Tensor
+    bias: Tensor | None = None
+    cell: Cell = "lstm"
+    direction: Direction = "left_to_right"
+    src_state: Tensor | None = None
+    dst_state: Tensor | None = None
+    src_cell: Tensor | None = None
+    dst_cell: Tensor | None = None
+    peephole_weights: Tensor | None = None
+    projection_weights: Tensor | None = None
+    attention: Tensor | None = None
+    activation: Eltwise = field(default=Eltwise("tanh"))
+    keeps_workspace: bool = False  # The backward pass needs it.

@@ -6,7 +6,7 @@ or None for each array, and returns a description made of those tensors or of vi
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -14,19 +14,19 @@ import ml_dtypes
 import numpy
 
 from . import _core
-from .descriptions import BinaryOp, Description, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp
-from .post import Accumulate, PostOp
+from .descriptions import Description
+from .post import Accumulate, Dropout, PostOp
 from .tensor import DTYPE_NAMES, Tensor, dense_in, dense_like, same_memory, type_name, with_rank
 
-_RESULTS = ("dst", "computed_scales", "s8s8_compensation", "zero_point_compensation")
-_IN_PLACE = (BinaryOp, Normalization, PreluOp, Reorder, Softmax, Sum, UnaryOp)
+# How to get an array to write, and what to do with it afterwards, if anything.
+Allocator = tuple[Callable[[], object], Callable[[Any], object] | None]
 
 _Recipe = TypeVar("_Recipe", bound=Callable[..., object])
 
 
 def takes(names: str | Callable[..., Sequence[str]]) -> Callable[[_Recipe], _Recipe]:
     """Names a recipe's arrays, for errors: as words, or by a function of its options. One that may be None ends in "?",
-    and a list that takes all the rest in "*". A first name of "dst" stands for `out`, which must then be given."""
+    and a list that takes all the rest in "*". A first name that ends in "!" stands for `out`, which is then needed."""
 
     def named(recipe: _Recipe) -> _Recipe:
         vars(recipe)["array_names"] = (lambda *_: names.split()) if isinstance(names, str) else names
@@ -41,28 +41,32 @@ class Extent(NamedTuple):
     name: str
     position: int
     bytes: int
+    is_written: bool
     may_be_result: bool
 
 
 class Prepared(NamedTuple):
     plan: _core.Plan
     slots: list[tuple[str, int, bool]]  # Each argument, the position of its array, and whether that is written.
-    allocate: Callable[[], object] | None = None
-    finish: Callable[[Any], object] | None = None
+    results: Sequence[Allocator] = ()  # Empty if the caller gave `out`. A call returns several as a tuple.
     src_dims: Sequence[int] = ()
     weights_dims: Sequence[int] = ()
-    extents: Sequence[Extent] = ()  # The result's, and then those of the arrays that it must not overlap.
+    extents: Sequence[Extent] = ()  # The main result's, the others that are written, and then those that are read.
     result_name: str = "out"
+    fills_workspace: bool = False
 
 
 @dataclass
 class Result:
-    """Describes what a call returns: the caller's `out`, or a new array."""
+    """Describes what a call returns: the caller's `out` or a new array, and then any other new arrays."""
 
     tensor: Tensor | None
     type: str | None
     device: _core.Device
     order: tuple[int, ...] | None = None  # Of a new array's axes, whatever the recipe would choose.
+    forms: Sequence[tuple[str, tuple[int, ...]] | None] = ()  # The same, after a type, for the first few of the others.
+    others: list[Tensor] = field(default_factory=list)
+    first_position: int = 0  # Of the others, among the call's arrays.
 
     def __call__(self, shape: tuple[int, ...], type: str, like: Tensor | None = None) -> Tensor:
         """`type` serves unless the caller chose one. A new array's axes are in the order of `like`'s."""
@@ -75,13 +79,21 @@ class Result:
             raise TypeError(f"dtype is {self.type}, but out has the type {self.tensor.type}")
         return self.tensor
 
+    def another(self, shape: tuple[int, ...], type: str, like: Tensor | None = None) -> Tensor:
+        """The same for each result after the first."""
+        count = len(self.others)
+        form = self.forms[count] if count < len(self.forms) else None
+        strides = dense_like(shape, like) if form is None else dense_in(shape, form[1])
+        self.others.append(Tensor(form[0] if form else type, shape, strides, position=self.first_position + count))
+        return self.others[-1]
+
 
 def numpy_dtype(type: str) -> "numpy.dtype[Any]":
     return numpy.dtype(getattr(ml_dtypes, DTYPE_NAMES[type], DTYPE_NAMES[type]))
 
 
-def _allocator(model: object, tensor: Tensor, device: _core.Device) -> tuple[Callable[[], object], Any]:
-    """How to get an array of the model's kind: one to write, and what to do with it afterwards, if anything."""
+def _allocator(model: object, tensor: Tensor, device: _core.Device) -> Allocator:
+    """For an array of the model's kind."""
     own = partial(_core.Array.empty, tensor, device)
     strides = tensor.strides
     if isinstance(model, _core.Array) or tensor.type not in DTYPE_NAMES or strides is None:
@@ -110,43 +122,52 @@ def post_op_fields(op: object) -> tuple[list[str], ...]:
     return options, list(op._operands), list(op._lists)
 
 
-def _position(name: str, tensor: Tensor) -> int:
-    if tensor.position is None and name != "dst":
-        raise RuntimeError(f"the recipe's {name} describes none of the call's arrays")
-    return tensor.position or 0
-
-
 def slots_of(description: Description) -> list[tuple[str, int, bool]]:
-    written = _RESULTS if getattr(description, "statistics_are_given", False) else (*_RESULTS, "mean", "variance")
-    return [(name, _position(name, tensor), name in written) for name, tensor in description.tensors()]
+    results = description.results()
+    stages = (description, getattr(description, "depthwise", None))
+    masks = [op.mask for each in stages for op in getattr(each, "post_ops", ()) if isinstance(op, Dropout)]
+    slots = []
+    for name, tensor in description.tensors():
+        if tensor.position is None and name not in results:
+            raise RuntimeError(f"the recipe's {name} describes none of the call's arrays")
+        slots.append((name, tensor.position or 0, name in results or any(tensor is mask for mask in masks)))
+    return slots
 
 
 def extents_of(description: Description, device: _core.Device, names: Sequence[str]) -> list[Extent]:
     """Arrays with gaps may interleave, so only their first byte counts. OpenCL's handles are no addresses."""
-    tensors = sorted(description.tensors(), key=lambda each: each[0] != "dst")
-    dst = tensors[0][1]
-    if 0 in dst.dims:
+    main = description.results()[0]
+    first = dict(description.tensors())[main]
+    if 0 in first.dims:
         return []
-
-    def extent(name: str, tensor: Tensor) -> Extent:
+    extents = []
+    for (name, position, is_written), (_, tensor) in zip(slots_of(description), description.tensors(), strict=True):
+        # Those beyond the names are new.
+        if 0 in tensor.dims or position >= len(names):
+            continue
         is_solid = device.kind != "opencl" and tensor.bytes == Tensor(tensor.type, tensor.dims).bytes
-        is_alike = tensor.bytes == dst.bytes and same_memory(replace(tensor, type=dst.type), dst)
-        position = _position(name, tensor)
-        may_be_result = is_alike and isinstance(description, _IN_PLACE)
-        return Extent(names[position], position, tensor.bytes if is_solid else 1, may_be_result)
-
-    return [extent(name, tensor) for name, tensor in tensors if 0 not in tensor.dims]
+        is_alike = tensor.bytes == first.bytes and same_memory(replace(tensor, type=first.type), first)
+        may_be_result = is_alike and not is_written and description.runs_in_place_on(name)
+        extents.append(Extent(names[position], position, tensor.bytes if is_solid else 1, is_written, may_be_result))
+    return sorted(extents, key=lambda each: (not each.is_written, each.position != 0))
 
 
 def _names(recipe: tuple[Any, ...], post_ops: Sequence[PostOp], count: int) -> list[str]:
     """One for each of a call's arrays, as `takes` writes them."""
-    added = [f"the operand of post_ops[{which}]" for which, op in enumerate(post_ops) for _ in op.operands()]
+    added = []
+    for which, op in enumerate(post_ops):
+        kinds = (
+            ["seed_and_offset of {}", "mask of {}?"]
+            if isinstance(op, Dropout)
+            else ["operand of {}"] * len(op.operands())
+        )
+        added += ["the " + kind.format(f"post_ops[{which}]") for kind in kinds]
     count -= 1 + len(added)
     describe, *options = recipe
     if not hasattr(describe, "array_names"):
         return ["out?", *(f"array {which}?" for which in range(count)), *added]
     own: list[str] = list(describe.array_names(*options))
-    out = own.pop(0) if own[:1] == ["dst"] else "out?"
+    out = own.pop(0)[:-1] if own and own[0].endswith("!") else "out?"
     if own and own[-1].endswith("*"):
         rest = own.pop()[:-1]
         if count == len(own):
@@ -173,25 +194,37 @@ def _described(arrays: list[object], names: list[str]) -> tuple[list[Tensor | No
     return tensors, device
 
 
+def _lifted(op: PostOp, rank: int) -> PostOp:
+    """The operands of a dropout do not broadcast."""
+    return op if isinstance(op, Dropout) else op.with_operands(with_rank(each, rank) for each in op.operands())
+
+
 def prepare(recipe: tuple[Any, ...], dtype: object, post_ops: Sequence[PostOp], arrays: list[object]) -> Prepared:
     """`arrays` has the caller's `out` or None, the recipe's arrays, and the post-ops'."""
     names = _names(recipe, post_ops, len(arrays))
     (out, *tensors), device = _described(arrays, names)
     own = len(tensors) - sum(len(op.operands()) for op in post_ops)
-    result = Result(out, None if dtype is None else type_name(dtype), device)
+    result = Result(out, None if dtype is None else type_name(dtype), device, first_position=len(arrays))
     describe, *options = recipe
     description = describe(result, *options, *tensors[:own])
     if isinstance(description, Prepared):
         return description
     if out is None and any(isinstance(op, Accumulate) for op in post_ops):
         raise ValueError("Accumulate adds to what the result held, so it needs out=")
-    operands = (tensor and with_rank(tensor, len(description.dst.dims)) for tensor in tensors[own:])
-    added = tuple(op.with_operands(operands) for op in post_ops)
-    description = replace(description, post_ops=description.post_ops + added)
+    if post_ops:
+        operands = iter(tensors[own:])
+        added = tuple(_lifted(op.with_operands(operands), len(description.dst.dims)) for op in post_ops)
+        description = replace(description, post_ops=description.post_ops + added)
     plan = _core.make_plan(description, device, 0, False)
     description.check()
-    if out is not None:
-        extents = extents_of(description, device, [name.rstrip("?") for name in names])
-        return Prepared(plan, slots_of(description), extents=extents)
-    assert result.tensor is not None
-    return Prepared(plan, slots_of(description), *_allocator(arrays[1], result.tensor, device))
+    assert result.tensor is not None and (out is None or not result.others)
+    new = [result.tensor, *result.others] if out is None else []
+    slots = slots_of(description)
+    writes_given = any(is_written and (out is not None or 0 < at < len(arrays)) for _, at, is_written in slots)
+    return Prepared(
+        plan,
+        slots,
+        [_allocator(arrays[1], tensor, device) for tensor in new],
+        extents=extents_of(description, device, [name.rstrip("?") for name in names]) if writes_given else (),
+        fills_workspace=getattr(description, "keeps_workspace", False),
+    )

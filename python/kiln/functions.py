@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from . import recipes
 from ._core import call
-from .descriptions import Causal, MathMode, PoolingAlgorithm, ReductionAlgorithm
+from .descriptions import Causal, MathMode, PoolingAlgorithm, ReductionAlgorithm, SoftmaxAlgorithm
 from .post import Function, Operation, PostOp
 
 A = TypeVar("A")
@@ -198,7 +198,7 @@ def attention(
 def softmax(
     src: A,
     axis: int = -1,
-    algorithm: Literal["softmax", "log_softmax", "softmax_or_zero"] = "softmax",
+    algorithm: SoftmaxAlgorithm = "softmax",
     *,
     post_ops: PostOps = (),
     dtype: object = None,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from . import _core
-from ._core import Array, Device
-from .descriptions import Description, _Product
+from ._core import Array, Device, Workspace
+from .descriptions import Description, Fusible, _Product
 from .dispatch import Prepared, Result, extents_of, slots_of, takes
 from .functions import reorder
 from .tensor import Coefficients, Tensor, same_memory
@@ -31,10 +31,11 @@ class Plan:
         self.device = device
         names = [name for name, _ in self.description.tensors()]
         self._counts = {name: names.count(name) for name in names}
-        self._names = tuple(name for name in self._counts if name != "dst")
-        self._keywords = frozenset(self._names)
+        self._result = description.results()[0]
+        self._names = tuple(name for name in self._counts if name != self._result)
+        self._keywords = frozenset(self._counts)
         self._has_lists = not self._keywords.isdisjoint(_LISTS)
-        self._array_names = ["dst"] + [
+        self._array_names = [self._result] + [
             f"{name}[{which}]" if name in _LISTS else name
             for name in self._names
             for which in range(self._counts[name])
@@ -59,13 +60,13 @@ class Plan:
         reorder(weights, out=packed)
         return packed
 
-    def run(self, *, dst: object, **arguments: object) -> None:
+    def run(self, *, workspace: Workspace | None = None, **arguments: object) -> None:
         """Takes an array for each tensor of the description, by its field's name. `sources` and `post_op_inputs` are
-        lists, and computed scales go to `computed_scales`."""
+        lists, and computed scales go to `computed_scales`. A gradient's name is its tensor's, and then "_gradient"."""
         if arguments.keys() != self._keywords:
-            raise TypeError(f"the plan takes dst, {', '.join(self._names)}; it was given dst, {', '.join(arguments)}")
+            raise TypeError(f"the plan takes {', '.join(self._counts)}; it was given {', '.join(arguments)}")
         arrays = self._flattened(arguments) if self._has_lists else map(arguments.get, self._names)
-        _core.call((_bind, self), None, (), dst, *arrays)
+        _core.call((_bind, self), None, (), arguments[self._result], *arrays, workspace=workspace)
 
     def _flattened(self, arguments: dict[str, object]) -> list[object]:
         arrays: list[object] = []
@@ -80,13 +81,14 @@ class Plan:
         return arrays
 
 
-@takes(lambda plan: plan._array_names)
+@takes(lambda plan: [f"{plan._result}!", *plan._array_names[1:]])
 def _bind(result: Result, plan: Plan, *tensors: Tensor) -> Prepared:
     if result.device != plan.device and not result.device.kind == plan.device.kind == "cpu":
         raise ValueError(f"the plan is for {plan.device}, but the arrays are on {result.device}")
     assert result.tensor is not None
     rest = iter(tensors)
-    given = {name: [next(rest) for _ in range(plan._counts[name])] for name in plan._names} | {"dst": [result.tensor]}
+    given = {name: [next(rest) for _ in range(plan._counts[name])] for name in plan._names}
+    given[plan._result] = [result.tensor]
 
     def checked(name: str, described: Tensor) -> Tensor:
         own = given[name].pop(0)
@@ -103,16 +105,18 @@ def _bind(result: Result, plan: Plan, *tensors: Tensor) -> Prepared:
     if varying:
         _core.implementations(call, plan.device, 0, False)  # This rejects dimensions that disagree, unless one is 1.
     for name, described, own in varying:
+        assert isinstance(call, Fusible)
         _reject_broadcast(call, name, described, own)
     src_dims, weights_dims = (
         next((own.shape for name, _, own in varying if name in names), ())
         for names in (("src", "sources"), ("weights",))
     )
     extents = extents_of(call, plan.device, plan._array_names)
-    return Prepared(plan._compiled, slots_of(call), None, None, src_dims, weights_dims, extents, "dst")
+    fills_workspace = getattr(call, "keeps_workspace", False)
+    return Prepared(plan._compiled, slots_of(call), (), src_dims, weights_dims, extents, plan._result, fills_workspace)
 
 
-def _reject_broadcast(call: Description, name: str, described: Tensor, own: Tensor) -> None:
+def _reject_broadcast(call: Fusible, name: str, described: Tensor, own: Tensor) -> None:
     """The kernel steps along every run-time dimension, so it would leave a tensor that has only one entry there."""
     if name == "sources" or (name in ("src", "weights") and isinstance(call, _Product)):
         return

@@ -79,6 +79,20 @@ class Prelu(PostOp):
 
 
 @dataclass(frozen=True)
+class Dropout(PostOp):
+    """v = 0 with that probability, and otherwise v / (1 - probability). It is its own backward pass.
+
+    `seed_and_offset` has two int64 or uint64, which with an element's index decide its fate on every device. A `mask`
+    has the result's shape, and is written: 1 for what is kept, and otherwise 0.
+    """
+
+    _operands = ("seed_and_offset", "mask")
+    probability: float
+    seed_and_offset: Any
+    mask: Any = None
+
+
+@dataclass(frozen=True)
 class Custom(PostOp):
     """v = function(v, *inputs), on f32 tiles of `kiln.tile`, element by element.
 

@@ -15,6 +15,10 @@ Spatial = int | tuple[int, ...]
 
 _SOURCE = "src src.scales? src.zero_points?"
 _PRODUCT = f"{_SOURCE} weights weights.scales? weights.zero_points? bias?"
+RECURRENT_ARRAYS = (
+    "src weights state_weights bias? src_state? src_cell? peephole_weights? projection_weights? attention?"
+)
+RECURRENT_INPUTS = RECURRENT_ARRAYS.replace("?", "").split()
 
 
 def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -208,6 +212,43 @@ def normalization(
         mean=mean,
         variance=variance,
         statistics_are_given=given,
+    )
+
+
+@takes("src weights? bias?")
+def normalize(result: Result, kind: d.NormKind, epsilon: float, groups: int, *tensors: Any) -> d.Normalization:
+    """Its other results are the mean, unless it is an RMS norm, and the variance."""
+    norm = normalization(result, kind, epsilon, groups, False, *tensors, None, None)
+    dims = norm.src.shape
+    shape = dims[1:2] if kind == "batch" else (*dims[:1], integer("groups", groups)) if kind == "group" else dims[:-1]
+    mean = None if kind == "rms" else result.another(shape, "f32")
+    return replace(norm, mean=mean, variance=result.another(shape, "f32"))
+
+
+@takes(RECURRENT_ARRAYS)
+def recurrent(
+    result: Result, cell: d.Cell, direction: d.Direction, activation: Eltwise, keeps: bool, *tensors: Any
+) -> d.Recurrent:
+    """Its other results are the last state, and an LSTM's last cell."""
+    given = dict(zip(RECURRENT_INPUTS, tensors, strict=True))
+    src, weights, projection = given["src"], given["weights"], given["projection_weights"]
+    _require_rank("recurrent: src", src, 3)
+    _require_rank("recurrent: weights", weights, 5)
+    if not isinstance(activation, Eltwise):
+        raise TypeError(f"recurrent: activation is {activation!r}; it must be a kiln.post.Eltwise")
+    units = weights.shape[-1]
+    outputs = projection.shape[-1] if projection and projection.dims else units
+    dst = result((*src.shape[:2], outputs * (2 if direction == "both_joined" else 1)), src.type)
+    stacks = (*weights.shape[:2], src.shape[1])
+    return d.Recurrent(
+        **given,
+        dst=dst,
+        dst_state=result.another((*stacks, outputs), dst.type),
+        dst_cell=result.another((*stacks, units), (given["src_cell"] or dst).type) if cell == "lstm" else None,
+        cell=cell,
+        direction=direction,
+        activation=activation,
+        keeps_workspace=keeps,
     )
 
 

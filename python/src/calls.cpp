@@ -1,73 +1,37 @@
 // The path of every call on arrays. kiln/dispatch.py works out what to run, once for each recipe and each mix of
 // types, shapes and strides; from then on a call is a lookup.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <map>
 #include <memory_resource>
 #include <unordered_map>
 
 #include "arrays.hpp"
 #include "kiln/executor.hpp"
-#include "kiln/plan.hpp"
+#include "slots.hpp"
 
 namespace kiln::python {
 namespace {
 
-/// Where one of a call's arrays goes. Those that are neither read nor written through a member are in a list.
-struct Slot {
-  std::string name;
-  size_t position = 0;
-  const void* Arguments::* read = nullptr;
-  void* Arguments::* written = nullptr;
-  bool must_be_writable = false;
+/// `kiln.Workspace`. Forward calls give it its memory.
+struct OwnedWorkspace {
+  std::optional<Buffer> memory;
+  Workspace state;
 };
 
-Slot slot_named(const std::string& name, size_t position, bool is_written) {
-#define KILN_SLOT(member) {#member, &Arguments::member}
-  static const std::map<std::string, const void * Arguments::*> read{KILN_SLOT(src),
-                                                                     KILN_SLOT(weights),
-                                                                     KILN_SLOT(bias),
-                                                                     KILN_SLOT(src_scales),
-                                                                     KILN_SLOT(weights_scales),
-                                                                     KILN_SLOT(dst_scales),
-                                                                     KILN_SLOT(src_zero_points),
-                                                                     KILN_SLOT(weights_zero_points),
-                                                                     KILN_SLOT(dst_zero_points),
-                                                                     KILN_SLOT(rounding_seed),
-                                                                     KILN_SLOT(group_ends),
-                                                                     KILN_SLOT(src1),
-                                                                     KILN_SLOT(src1_scales),
-                                                                     KILN_SLOT(condition),
-                                                                     KILN_SLOT(query),
-                                                                     KILN_SLOT(key),
-                                                                     KILN_SLOT(value),
-                                                                     KILN_SLOT(mask),
-                                                                     KILN_SLOT(key_lengths),
-                                                                     KILN_SLOT(block_table),
-                                                                     KILN_SLOT(depthwise_weights),
-                                                                     KILN_SLOT(depthwise_bias),
-                                                                     KILN_SLOT(depthwise_weights_scales),
-                                                                     KILN_SLOT(depthwise_dst_scales),
-                                                                     {"sources", nullptr},
-                                                                     {"post_op_inputs", nullptr}};
-  static const std::map<std::string, void * Arguments::*> written{
-      KILN_SLOT(dst),  KILN_SLOT(computed_scales), KILN_SLOT(s8s8_compensation), KILN_SLOT(zero_point_compensation),
-      KILN_SLOT(mean), KILN_SLOT(variance)};
-#undef KILN_SLOT
-  if (written.contains(name)) return {name, position, nullptr, written.at(name), is_written};
-  return {name, position, read.at(name)};
-}
+/// A `dispatch.Allocator`.
+using Allocator = std::pair<nb::object, nb::object>;
 
 /// A `dispatch.Extent`.
 struct Extent {
   std::string name;
   size_t position;
   uintptr_t bytes;
-  bool may_be_result;
+  bool is_written, may_be_result;
 };
 
 /// What `dispatch.prepare` gave.
@@ -77,10 +41,11 @@ struct Prepared {
 
   Plan plan;
   std::vector<Slot> slots;
-  nb::object allocate, finish;
+  std::vector<Allocator> results;
   Dims src_dims, weights_dims;
   std::vector<Extent> extents;
   std::string result_name;
+  bool fills_workspace;
 };
 
 /// The names of the fields of one class of post-op.
@@ -127,7 +92,7 @@ Recent& recent_calls() {
   return *recent;
 }
 
-/// The result comes first, and is None until it is allocated.
+/// The main result comes first, and is None until it is allocated. Any others come last.
 class Call {
  public:
   Call(nb::handle recipe, nb::handle type, nb::handle post_ops, nb::handle out, const nb::args& arrays)
@@ -143,17 +108,27 @@ class Call {
       add_post_op(nb::borrow(PySequence_Fast_GET_ITEM(post_ops.ptr(), which)));
   }
 
-  nb::object run() {
+  nb::object run(nb::handle workspace) {
     const Recent::Entry prepared = find(read());
-    nb::object result = arrays_[0];
-    if (result.is_none()) {
-      result = prepared->allocate();
-      operands_[0].emplace(result, "the result");
-    } else {
-      check_overlaps(*prepared);
+    const std::vector<Allocator>& results = prepared->results;
+    const size_t given = arrays_.size();
+    const auto position = [&](size_t result) { return result == 0 ? 0 : given + result - 1; };
+    for (size_t which = 0; which < results.size(); ++which) {
+      if (which > 0) arrays_.emplace_back(), operands_.emplace_back();
+      arrays_[position(which)] = results[which].first();
+      operands_[position(which)].emplace(arrays_[position(which)], "the result");
     }
-    launch(*prepared);
-    return arrays_[0].is_none() && !prepared->finish.is_none() ? prepared->finish(result) : result;
+    check_overlaps(*prepared);
+    workspace.is_none() && !prepared->fills_workspace ? launch(*prepared, nullptr) : launch_with(*prepared, workspace);
+
+    const auto finished = [&](size_t which) {
+      const nb::object& array = arrays_[position(which)];
+      return results.empty() || results[which].second.is_none() ? array : results[which].second(array);
+    };
+    if (results.size() <= 1) return finished(0);
+    nb::list all;
+    for (size_t which = 0; which < results.size(); ++which) all.append(finished(which));
+    return nb::tuple(all);
   }
 
  private:
@@ -208,35 +183,60 @@ class Call {
     Prepared prepared{.signature = {signature.begin(), signature.end()},
                       .options = {options_.begin(), options_.end()},
                       .plan = nb::cast<Plan>(made.attr("plan")),
-                      .allocate = made.attr("allocate"),
-                      .finish = made.attr("finish"),
+                      .results = nb::cast<std::vector<Allocator>>(made.attr("results")),
                       .src_dims = nb::cast<Dims>(made.attr("src_dims")),
                       .weights_dims = nb::cast<Dims>(made.attr("weights_dims")),
-                      .result_name = nb::cast<std::string>(made.attr("result_name"))};
+                      .result_name = nb::cast<std::string>(made.attr("result_name")),
+                      .fills_workspace = nb::cast<bool>(made.attr("fills_workspace"))};
     for (const auto& [name, position, is_written] :
          nb::cast<std::vector<std::tuple<std::string, size_t, bool>>>(made.attr("slots")))
       prepared.slots.push_back(slot_named(name, position, is_written));
-    for (const auto& [name, position, bytes, may_be_result] :
-         nb::cast<std::vector<std::tuple<std::string, size_t, uintptr_t, bool>>>(made.attr("extents")))
-      prepared.extents.push_back({name, position, bytes, may_be_result});
+    for (const auto& [name, position, bytes, is_written, may_be_result] :
+         nb::cast<std::vector<std::tuple<std::string, size_t, uintptr_t, bool, bool>>>(made.attr("extents")))
+      prepared.extents.push_back({name, position, bytes, is_written, may_be_result});
     return recent_calls().add(hash, std::make_shared<const Prepared>(std::move(prepared)));
   }
 
   void check_overlaps(const Prepared& prepared) const {
-    if (prepared.extents.empty()) return;
     const auto start = [&](const Extent& extent) {
       return reinterpret_cast<uintptr_t>(operands_.at(extent.position).value().data());
     };
-    const Extent& result = prepared.extents[0];
-    for (const Extent& other : std::span(prepared.extents).subspan(1)) {
-      if (other.may_be_result && start(other) == start(result)) continue;
-      if (start(other) < start(result) + result.bytes && start(result) < start(other) + other.bytes)
+    const std::span extents(prepared.extents);
+    for (size_t which = 0; which < extents.size() && extents[which].is_written; ++which) {
+      const Extent& result = extents[which];
+      for (const Extent& other : extents.subspan(which + 1)) {
+        if (which == 0 && other.may_be_result && start(other) == start(result)) continue;
+        if (start(other) >= start(result) + result.bytes || start(result) >= start(other) + other.bytes) continue;
+        if (other.is_written) reject_value("{} overlaps {}, and both are written", result.name, other.name);
         reject_value("{} overlaps {}, which would change before it is read; pass a copy", result.name, other.name);
+      }
     }
   }
 
-  void launch(const Prepared& prepared) {
-    Arguments arguments{.src_dims = prepared.src_dims, .weights_dims = prepared.weights_dims};
+  void launch_with(const Prepared& prepared, nb::handle workspace) {
+    if (workspace.is_none()) reject_value("the plan keeps a workspace, but was given none; pass a kiln.Workspace");
+    if (!nb::isinstance<OwnedWorkspace>(workspace))
+      reject_type("workspace is a {}; it must be a kiln.Workspace", nb::inst_name(workspace).c_str());
+    auto& owned = nb::cast<OwnedWorkspace&>(workspace);
+    OwnedWorkspace own = owned;  // Another thread may replace its memory while the GIL is released.
+    const Device device = operands_[0].value().device();
+    const bool is_elsewhere = own.memory && own.memory->device().driver() != device.driver();
+    const int64_t bytes = prepared.plan.workspace_bytes();
+    if (prepared.fills_workspace && (is_elsewhere || own.state.bytes < bytes)) {
+      own.memory.emplace(device, bytes);
+      own.state = {own.memory->handle(), bytes};
+    } else if (is_elsewhere && bytes > 0) {
+      reject_value("the workspace was filled on {}, but the arrays are on {}", own.memory->device().isa(),
+                   device.isa());
+    }
+    if (own.state.filled_for == 0 && !prepared.fills_workspace && bytes > 0)
+      reject_value("no forward call has filled the workspace; pass it to one that keeps a workspace first");
+    launch(prepared, &own.state);
+    if (prepared.fills_workspace) owned = own;
+  }
+
+  void launch(const Prepared& prepared, Workspace* workspace) {
+    Arguments arguments{.workspace = workspace, .src_dims = prepared.src_dims, .weights_dims = prepared.weights_dims};
     std::pmr::vector<const void*> sources(&memory_);
     std::pmr::vector<const void*> inputs(&memory_);
     for (const Slot& slot : prepared.slots) {
@@ -275,12 +275,15 @@ class Call {
 
 void bind_calls(nb::module_& module) {
   using namespace nb::literals;
+  nb::class_<OwnedWorkspace>(
+      module, "Workspace", "What a forward call leaves for its backward call. It grows to fit the call that fills it.")
+      .def(nb::init<>())
+      .def_prop_ro("bytes", [](const OwnedWorkspace& workspace) { return workspace.state.bytes; });
   module.def(
       "call",
-      [](nb::handle recipe, nb::handle type, nb::handle post_ops, nb::handle out, const nb::args& arrays) {
-        return Call(recipe, type, post_ops, out, arrays).run();
-      },
-      "recipe"_a, "dtype"_a.none(), "post_ops"_a.none(), "out"_a.none(), "arrays"_a);
+      [](nb::handle recipe, nb::handle type, nb::handle post_ops, nb::handle out, const nb::args& arrays,
+         nb::handle workspace) { return Call(recipe, type, post_ops, out, arrays).run(workspace); },
+      "recipe"_a, "dtype"_a.none(), "post_ops"_a.none(), "out"_a.none(), "arrays"_a, "workspace"_a = nb::none());
   module.def("forget_calls", [] { recent_calls().clear(); });
   nb::module_::import_("atexit").attr("register")(module.attr("forget_calls"));
 }

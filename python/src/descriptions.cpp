@@ -26,21 +26,14 @@ constexpr const char* names_of(Pooling::Algorithm) { return "max average average
 constexpr const char* names_of(Resampling::Algorithm) { return "nearest linear"; }
 constexpr const char* names_of(LocalResponseNorm::Region) { return "across_channels within_channel"; }
 constexpr const char* names_of(Softmax::Algorithm) { return "softmax log_softmax softmax_or_zero"; }
+constexpr const char* names_of(Recurrent::Cell) { return "plain lstm gru linear_before_reset_gru"; }
+constexpr const char* names_of(Recurrent::Direction) { return "left_to_right right_to_left both_joined both_summed"; }
 constexpr const char* names_of(Reduction::Algorithm) {
   return "sum mean mul max min norm_lp_max norm_lp_sum norm_lp_power_p_max norm_lp_power_p_sum";
 }
 constexpr const char* names_of(Eltwise::Function) {
   return "abs clip elu exp gelu_erf gelu_tanh hardsigmoid hardswish linear log logistic mish pow relu round soft_relu "
          "sqrt square swish tanh";
-}
-
-int position_among(std::string_view names, std::string_view name, std::string_view field) {
-  int position = 0;
-  for (const auto each : std::views::split(names, ' ')) {
-    if (std::string_view(each.begin(), each.end()) == name) return position;
-    ++position;
-  }
-  reject_value("{} is '{}'; it must be one of: {}", field, name, names);
 }
 
 std::string class_of(nb::handle object) { return nb::cast<std::string>(object.type().attr("__name__")); }
@@ -127,6 +120,9 @@ void Field::read(PostOp& post_op) const {
     post_op = Select{from["otherwise"].as<Tensor>(), from["condition"].as<Tensor>()};
   } else if (kind == "Prelu") {
     post_op = Prelu{from["slope"].as<Tensor>()};
+  } else if (kind == "Dropout") {
+    Dropout& to = post_op.emplace<Dropout>();
+    KILN_READ(probability), KILN_READ(seed_and_offset), KILN_READ(mask);
   } else if (kind == "Custom") {
     post_op = Custom{custom_function(from["function"].handle()), from["inputs"].as<std::vector<Tensor>>()};
   } else {
@@ -180,7 +176,7 @@ void read_own(const Field& from, Normalization& to) {
   from["variance"] >> to.statistics;
 }
 void read_own(const Field& from, Pooling& to) {
-  KILN_READ(src), KILN_READ(algorithm), KILN_READ(kernel), KILN_READ(ceil_mode);
+  KILN_READ(src), KILN_READ(algorithm), KILN_READ(kernel), KILN_READ(ceil_mode), KILN_READ(keeps_workspace);
   read_part(from, to.geometry);
 }
 void read_own(const Field& from, Resampling& to) { KILN_READ(src), KILN_READ(algorithm); }
@@ -201,19 +197,48 @@ void read_own(const Field& from, PreluOp& to) { KILN_READ(src), KILN_READ(weight
 void read_own(const Field& from, Sum& to) { KILN_READ(sources), KILN_READ(scales); }
 void read_own(const Field& from, Concat& to) { KILN_READ(sources), KILN_READ(axis), KILN_READ(scales); }
 void read_own(const Field& from, Shuffle& to) { KILN_READ(src), KILN_READ(axis), KILN_READ(group_size); }
+void read_own(const Field& from, Recurrent& to) {
+  KILN_READ(cell), KILN_READ(direction), KILN_READ(src), KILN_READ(weights), KILN_READ(state_weights), KILN_READ(bias);
+  KILN_READ(src_state), KILN_READ(dst_state), KILN_READ(src_cell), KILN_READ(dst_cell), KILN_READ(peephole_weights);
+  KILN_READ(projection_weights), KILN_READ(attention), KILN_READ(activation), KILN_READ(keeps_workspace);
+}
+void read_own(const Field& from, Gradients& to) {
+  KILN_READ(src), KILN_READ(weights), KILN_READ(bias), KILN_READ(addend), KILN_READ(query), KILN_READ(key);
+  KILN_READ(value), KILN_READ(dst_state), KILN_READ(dst_cell), KILN_READ(src_state), KILN_READ(src_cell);
+  KILN_READ(state_weights), KILN_READ(peephole_weights), KILN_READ(projection_weights), KILN_READ(attention);
+}
 
 template <class Description>
 Description description_from(const Field& from) {
   Description to;
   read_own(from, to);
-  KILN_READ(dst), KILN_READ(post_ops);
+  KILN_READ(dst);
+  if constexpr (requires { to.post_ops; }) KILN_READ(post_ops);
+  return to;
+}
+
+template <class Forward>
+Backward<Forward> backward_from(const Field& from) {
+  const Field gradients = from["gradients"];
+  if (class_of(gradients.handle()) != "Gradients")
+    reject_type("gradients is a {}; it must be kiln.Gradients", class_of(gradients.handle()));
+  Backward<Forward> to{description_from<Forward>(from["forward"]), description_from<Gradients>(gradients)};
+  KILN_READ(accumulates), KILN_READ(from_dst);
   return to;
 }
 #undef KILN_READ
 
+/// `from` is a `Description`, or the `Backward` of one.
 template <class Description>
 std::vector<Candidate> ranked(const Field& from, const Device& device, const PlanOptions& options) {
-  return implementations(description_from<Description>(from), device, options);
+  if (class_of(from.handle()) != "Backward")
+    return implementations(description_from<Description>(from), device, options);
+  if constexpr (requires { implementations(Backward<Description>(), device, options); }) {
+    return implementations(backward_from<Description>(from), device, options);
+  } else {
+    throw Error(Error::Kind::unimplemented,
+                fmt::format("a {} has no backward pass", class_of(from["forward"].handle())));
+  }
 }
 
 /// Strides that leave no gaps become an order, which is what kernels that choose by layout look for.
@@ -235,6 +260,15 @@ Layout layout_with(const Dims& strides, const Dims& dims) {
 }
 
 }  // namespace
+
+int position_among(std::string_view names, std::string_view name, std::string_view field) {
+  int position = 0;
+  for (const auto each : std::views::split(names, ' ')) {
+    if (std::string_view(each.begin(), each.end()) == name) return position;
+    ++position;
+  }
+  reject_value("{} is '{}'; it must be one of: {}", field, name, names);
+}
 
 DataType type_from(nb::handle name) {
   if (const std::optional<DataType> type = data_type_named(Field(nb::borrow(name), "a type").as<std::string>()))
@@ -297,6 +331,7 @@ std::vector<Candidate> candidates_for(nb::handle description, const Device& devi
       {"Normalization", ranked<Normalization>},
       {"Pooling", ranked<Pooling>},
       {"PreluOp", ranked<PreluOp>},
+      {"Recurrent", ranked<Recurrent>},
       {"Reduction", ranked<Reduction>},
       {"Reorder", ranked<Reorder>},
       {"Resampling", ranked<Resampling>},
@@ -305,8 +340,10 @@ std::vector<Candidate> candidates_for(nb::handle description, const Device& devi
       {"Sum", ranked<Sum>},
       {"UnaryOp", ranked<UnaryOp>},
   };
-  const auto found = primitives.find(class_of(description));
-  if (found == primitives.end()) reject_type("a {} describes no primitive", class_of(description));
+  std::string kind = class_of(description);
+  if (kind == "Backward") kind = class_of(description.attr("forward"));
+  const auto found = primitives.find(kind);
+  if (found == primitives.end()) reject_type("a {} describes no primitive", kind);
   return found->second({nb::borrow(description), "the description"}, device, options);
 }
 

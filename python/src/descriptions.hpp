@@ -7,6 +7,9 @@
 
 namespace kiln::python {
 
+/// Of `name` among words with a space between them. `field` is for the error if it is not there.
+int position_among(std::string_view names, std::string_view name, std::string_view field);
+
 DataType type_from(nb::handle name);
 Tensor tensor_from(nb::handle tensor, std::string_view name = "tensor");
 nb::object to_python(const Tensor& tensor);

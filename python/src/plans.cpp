@@ -12,12 +12,14 @@ namespace {
 nb::object tensor_of_plan(const Plan& plan, std::string_view name, size_t index) {
   if (name == "sources") return to_python(plan.source(index));
   if (name == "post_op_inputs") return to_python(plan.post_op_input(index));
-  constexpr std::array roles{"src",       "weights",           "bias",          "dst", "src1",
-                             "condition", "variance",          "query",         "key", "value",
-                             "mask",      "depthwise_weights", "depthwise_bias"};
-  const auto* const role = std::ranges::find(roles, name == "mean" ? "variance" : name);
-  if (role == roles.end()) reject_value("Kiln chooses no layout for {}", name);
-  return to_python(plan.tensor(static_cast<Role>(role - roles.begin())));
+  constexpr std::string_view roles =
+      "src weights bias dst src1 condition variance query key value mask depthwise_weights depthwise_bias src_state"
+      " src_cell dst_state dst_cell state_weights peephole_weights projection_weights attention dst_gradient "
+      "src_gradient weights_gradient bias_gradient addend_gradient query_gradient key_gradient value_gradient "
+      "src_state_gradient src_cell_gradient dst_state_gradient dst_cell_gradient state_weights_gradient "
+      "peephole_weights_gradient projection_weights_gradient attention_gradient";
+  const int role = position_among(roles, name == "mean" ? "variance" : name, "the tensor whose layout is 'any'");
+  return to_python(plan.tensor(static_cast<Role>(role)));
 }
 
 }  // namespace

@@ -54,3 +54,17 @@ def as_torch(array: Any) -> torch.Tensor:
 def assert_close(got: Any, wanted: Any, tolerance: float = 2e-5) -> None:
     """The shapes and the types must agree too."""
     torch.testing.assert_close(as_torch(got), as_torch(wanted), rtol=tolerance, atol=tolerance)
+
+
+# Runs a test with the tensors on each of PyTorch's devices.
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def autograd(function: Callable[..., Any], **inputs: torch.Tensor) -> tuple[Any, Any, dict[str, torch.Tensor]]:
+    """The function's result, a made-up gradient there, and the gradients at its inputs, all worked out in f64."""
+    wide = {name: tensor.double().requires_grad_() for name, tensor in inputs.items()}
+    with torch.enable_grad():
+        result = function(**wide)
+    given = normal(*result.shape, seed=99)
+    gradients = torch.autograd.grad(result, list(wide.values()), given.double())
+    return result.detach().float(), given, {name: each.float() for name, each in zip(wide, gradients, strict=True)}

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import ParamAOTInput
+from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 
 from . import reporting
 from .packing import repack
 from .primitives import Options
 from .reporting import Report, profile, report
-from .rewriting import rewrite
+from .rewriting import rewrite, streamline
 
 __all__ = ["Report", "backend", "profile", "repack", "report"]
 
@@ -20,15 +21,22 @@ __all__ = ["Report", "backend", "profile", "repack", "report"]
 _QUANTIZED: dict[object, tuple[str | None, int | None]] = {None: (None, None), 8: ("s8", 128), 4: ("u4", 32)}
 
 
-def _compiled(module: GraphModule, options: Options) -> Callable[[list[Any]], Any]:
-    rewrite(module, options)
+def _compiled(module: GraphModule, _: object = None) -> Callable[[list[Any]], Any]:
+    streamline(module)
     reporting.graphs.add(module)
 
     def run(inputs: list[Any]) -> Any:
-        return reporting.Timer(module).run(*inputs) if reporting.profiles else module.forward(*inputs)
+        return reporting.Timer(module).boxed_run(inputs) if reporting.profiles else module.forward(inputs)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def _partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+    """Both passes are rewritten as one graph, so that they agree on what is saved and on its layout. Weights change at
+    every step, so none is packed."""
+    rewrite(joint, Options())
+    return default_partition(joint, inputs, **options)
 
 
 def _keep_attention_whole(module: GraphModule) -> None:
@@ -60,20 +68,15 @@ def backend(
         # With the default back end's freezing switched on, parameters come as the graph's own.
         return isinstance(origin, ParamAOTInput) or getattr(origin, "idx", None) in learned
 
-    def forward(graph: GraphModule, _: Sequence[Any], type: str | None = None) -> Any:
+    def inference(graph: GraphModule, _: Sequence[Any]) -> Any:
         placeholders = graph.graph.find_nodes(op="placeholder")
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
         state = frozenset(placeholders[position] for position in metadata.static_input_indices)
         parameters = frozenset(node for node in state if is_parameter(node.meta["desc"]))
-        return _compiled(graph, Options(parameters, state - parameters, type, group_size or usual_group_size))
-
-    def backward(graph: GraphModule, _: Sequence[Any]) -> Any:
-        return _compiled(graph, Options(frozenset(), frozenset()))
-
-    def inference(graph: GraphModule, inputs: Sequence[Any]) -> Any:
-        return forward(graph, inputs, quantized_type)
+        rewrite(graph, Options(parameters, state - parameters, quantized_type, group_size or usual_group_size))
+        return _compiled(graph)
 
     _keep_attention_whole(module)
-    compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, inference_compiler=inference)
+    compiler = aot_autograd(fw_compiler=_compiled, inference_compiler=inference, partition_fn=_partition)
     compiled: Callable[..., Any] = compiler(module, inputs)
     return compiled

@@ -19,8 +19,8 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
 
 
 def _power(x: Any, exponent: float) -> Any:
-    if exponent in (2, 3):
-        return x * x if exponent == 2 else x * x * x
+    if exponent in (1, 2, 3):
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
     if exponent in (0.5, -0.5):
         return tile.sqrt(x) if exponent > 0 else tile.rsqrt(x)
     return tile.pow(x, exponent)
@@ -36,6 +36,30 @@ def _scaled(x: Any, alpha: float) -> Any:
 
 def _truth(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: tile.select(compare(a, b), 1.0, 0.0)
+
+
+def _gelu_slope(x: Any, approximate: str) -> Any:
+    if approximate == "tanh":
+        # 1 + tanh(u) is twice the logistic of 2u.
+        factor = 2 * math.sqrt(2 / math.pi)
+        share = tile.logistic(x * (factor + factor * 0.044715 * (x * x)))
+        return share + share * (1 - share) * x * (factor + factor * 3 * 0.044715 * (x * x))
+    return 0.5 + 0.5 * tile.erf(x * math.sqrt(0.5)) + x * tile.exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
+
+
+def _silu_slope(x: Any) -> Any:
+    share = tile.logistic(x)
+    return share * (1 + x * (1 - share))
+
+
+def _mish_slope(x: Any) -> Any:
+    gate = tile.tanh(tile.soft_relu(x))
+    return gate + x * tile.logistic(x) * (1 - gate * gate)
+
+
+def _elu_gradient(given: Any, alpha: float, scale: float, input_scale: float, is_result: bool, x: Any) -> Any:
+    below = x + alpha * scale if is_result else tile.exp(x * input_scale) * (alpha * scale)
+    return given * tile.select(x <= 0, below * input_scale, scale)
 
 
 # Each takes the operation's arguments in order. Booleans are 1 and 0.
@@ -66,6 +90,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: tile.select(condition != 0, a, b),
     "masked_fill": lambda x, mask, filling: tile.select(mask != 0, filling, x),
     "_to_copy": lambda x, *_: x,
+    "threshold_backward": lambda given, x, threshold: tile.select(x <= threshold, 0.0, given),
+    "leaky_relu_backward": lambda given, x, slope, _: tile.select(x > 0, given, given * slope),
+    "hardtanh_backward": lambda given, x, low, high: tile.select((x <= low) | (x >= high), 0.0, given),
+    "hardsigmoid_backward": lambda given, x: tile.select(abs(x) < 3, given * (1 / 6), 0.0),
+    "hardswish_backward": lambda given, x: tile.select(x <= -3, 0.0, given * tile.select(x < 3, x / 3 + 0.5, 1.0)),
+    "elu_backward": _elu_gradient,
+    "gelu_backward": lambda given, x, approximate: given * _gelu_slope(x, approximate),
+    "silu_backward": lambda given, x: given * _silu_slope(x),
+    "mish_backward": lambda given, x: given * _mish_slope(x),
+    "sigmoid_backward": lambda given, y: given * y * (1 - y),
+    "tanh_backward": lambda given, y: given * (1 - y * y),
+    "native_dropout_backward": lambda given, mask, scale: given * mask * scale,
     **{name: getattr(tile, name) for name in ("sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos", "mish")},
     **{name: _truth(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }

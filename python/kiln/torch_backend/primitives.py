@@ -1,7 +1,7 @@
 """The ATen operations that are one of Kiln's primitives."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +9,15 @@ import torch
 from torch.fx import Node
 
 from .. import recipes
+from . import convolutions
 from .nodes import FLOATS, arguments, is_aten, is_usable, name_of, same_sizes, value
 from .packing import ConvolutionPacker, Packer, linear_packer
 
 
 @dataclass(frozen=True)
 class Options:
-    parameters: frozenset[Node]
-    buffers: frozenset[Node]  # The modules' other tensors, which may well change in every call.
+    parameters: frozenset[Node] = frozenset()  # Those that are worth packing.
+    buffers: frozenset[Node] = frozenset()  # The modules' other tensors, which may well change in every call.
     quantized_type: str | None = None
     group_size: int | None = None
 
@@ -32,9 +33,20 @@ class Primitive:
     packer: Packer | None = None
     takes_post_ops: bool = True
     prefers_channels_last: bool = False
-    keeps_order: bool = False  # It is fastest if its result's axes are in the order of its source's.
+    keeps_order: bool = False  # It is fastest if its result's axes are in the order of its sources'.
     # It makes the last of these. The others are not needed then.
     nodes: list[Node] = field(default_factory=list)
+    # Its further results take the place of these: `others` as they were traced, and `statistics` in Kiln's own form.
+    others: list[Node] = field(default_factory=list)
+    statistics: list[Node | None] = field(default_factory=list)
+    # A function to run in the call's place. It takes the call, these nodes' values, and then the arrays.
+    wrapper: tuple[Callable[..., Any], list[Node]] | None = None
+
+    def inputs(self) -> list[Node | None]:
+        return [*(self.wrapper[1] if self.wrapper else ()), *self.arrays]
+
+    def further_results(self) -> list[Node | None]:
+        return [*self.others, *self.statistics]
 
 
 def _only_user(node: Node) -> Node | None:
@@ -68,7 +80,7 @@ def _is_last_product(node: Node) -> bool:
     seen, waiting = {node}, [node]
     while waiting:
         for user in waiting.pop().users.keys() - seen:
-            if is_aten(user, *_RULES) and _RULES[name_of(user)] in (_matmul, _convolution, _attention):
+            if is_aten(user, *_RULES) and _RULES[name_of(user)] in (_matmul, _convolution, attention):
                 return False
             seen.add(user)
             waiting.append(user)
@@ -107,24 +119,29 @@ def _matmul(node: Node, given: dict[str, Any], options: Options) -> Primitive | 
     return Primitive(name, recipe, [src, parameter[0], bias], packer, nodes=nodes)
 
 
-def _convolution(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
-    src, weights, bias, groups, transposed = (given[n] for n in ("input", "weight", "bias", "groups", "transposed"))
-    axes = value(src).ndim - 2
+def convolution_options(given: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Those of its recipe, from the arguments of either pass."""
+    axes = value(given["input"]).ndim - 2
     stride, padding, dilation, extra = (
         tuple(given[name]) * (axes // len(given[name])) for name in ("stride", "padding", "dilation", "output_padding")
     )
-    if not _is_constant((padding, extra)):
+    if not is_constant((padding, extra)):
         return None
-    after = tuple(before - more for before, more in zip(padding, extra, strict=True)) if transposed else None
-    math = _math(node, torch.backends.cudnn.conv)
-    recipe = (recipes.convolution, math, (stride, padding, after, dilation), groups, transposed, "automatic")
+    after = tuple(before - more for before, more in zip(padding, extra, strict=True)) if given["transposed"] else None
+    math = _math(given["input"], torch.backends.cudnn.conv)
+    return math, (stride, padding, after, dilation), given["groups"], given["transposed"], "automatic"
+
+
+def _convolution(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
+    src, weights, bias, groups, transposed = (given[n] for n in ("input", "weight", "bias", "groups", "transposed"))
+    own = convolution_options(given)
+    if own is None:
+        return None
     parameter = _parameter_under(weights, options)
     if parameter is None:
-        arrays = [src, None, None, weights, None, None, bias]
-        return (
-            None if transposed else Primitive("convolution", recipe, arrays, prefers_channels_last=True, nodes=[node])
-        )
+        return Primitive("convolution", (convolutions.forward, *own), [src, weights, bias], prefers_channels_last=True)
 
+    recipe = (recipes.convolution, *own)
     name, nodes, arrays, epsilon = "convolution", [node], [src, parameter[0], bias], None
     norm = _only_user(node)
     if norm is not None and (result := _first_result(norm)) is not None and (statistics := _given_statistics(norm)):
@@ -173,7 +190,7 @@ def _group_norm(node: Node, given: dict[str, Any], options: Options) -> Primitiv
     )
 
 
-def _attention(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
+def attention(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
     tensors = [given["query"], given["key"], given["value"]]
     sizes = [value(each).shape[-1] for each in tensors]
     if given["dropout_p"] != 0 or not all(isinstance(size, int) and size <= 256 for size in sizes):
@@ -193,7 +210,7 @@ def _softmax(node: Node, given: dict[str, Any], options: Options) -> Primitive |
     )
 
 
-def _pool(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
+def pool(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
     axes = 3 if "3d" in name_of(node) else 2
     if value(given["self"]).ndim != axes + 2 or given.get("divisor_override") is not None:
         return None
@@ -234,18 +251,27 @@ _RULES: dict[str, Callable[[Node, dict[str, Any], Options], Primitive | None]] =
         _batch_norm: "_native_batch_norm_legit_no_training _native_batch_norm_legit cudnn_batch_norm",
         _layer_norm: "native_layer_norm _fused_rms_norm",
         _group_norm: "native_group_norm",
-        _attention: "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
+        attention: "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
         "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
         _softmax: "_softmax _log_softmax _safe_softmax",
-        _pool: "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d",
+        pool: "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d",
         _reduce: "sum mean amax amin",
     }.items()
     for name in names.split()
 }
 
 
-def _is_constant(option: object) -> bool:
-    return all(map(_is_constant, option)) if isinstance(option, tuple) else not isinstance(option, Node)
+def is_constant(option: object) -> bool:
+    return all(map(is_constant, option)) if isinstance(option, tuple) else not isinstance(option, Node)
+
+
+def has_usable_inputs(node: Node, tensors: Sequence[Node | None]) -> bool:
+    """The first is of floats, and on the device of these, which may also be masks."""
+    first: Any = node.args[0]
+    return is_usable(first) and all(
+        each is None or (is_usable(each, (*FLOATS, torch.bool)) and value(each).device == value(first).device)
+        for each in tensors
+    )
 
 
 def primitive_at(node: Node, options: Options) -> Primitive | None:
@@ -254,14 +280,10 @@ def primitive_at(node: Node, options: Options) -> Primitive | None:
         return None
     result = _first_result(node) if isinstance(value(node), tuple | list) else node
     tensors = [each for each in node.all_input_nodes if isinstance(value(each), torch.Tensor)]
-    if result is None or not is_usable(result) or not is_usable(node.args[0]):
-        return None
-    if not all(
-        is_usable(each, (*FLOATS, torch.bool)) and value(each).device == value(result).device for each in tensors
-    ):
+    if result is None or not is_usable(result) or not has_usable_inputs(node, tensors):
         return None
     primitive = _RULES[name_of(node)](node, arguments(node), options)
-    if primitive is None or not _is_constant(primitive.recipe):
+    if primitive is None or not is_constant(primitive.recipe):
         return None
     primitive.nodes = primitive.nodes or list(dict.fromkeys([node, result]))
     return primitive
