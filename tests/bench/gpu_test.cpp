@@ -227,6 +227,13 @@ TEST_F(GpuEngines, PipelinesAreRight) {
   }
 }
 
+TEST_F(GpuEngines, RecurrentLayersAreRight) {
+  sample_only_the_best();
+  check("--rnn --alg=VANILLA_LSTM l1t3mb2sic64");
+  if (!has_pocl) check("--rnn --alg=VANILLA_LSTM,VANILLA_GRU --cfg=f32,bf16 --prop=FWD_I,BWD_DW --mb=1,64 l2t3sic128");
+  if (!has_pocl || full_tests()) check_random(random_recurrent, has_pocl ? 1 : 16, 10000000);
+}
+
 TEST_F(GpuEngines, EveryModeRuns) {
   for (const std::string& engine : engines) {
     const auto run = [&](const char* options) {

@@ -57,7 +57,7 @@ TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
   };
   for (const Bad& bad : std::initializer_list<Bad>{
            {"--frobnicate 2x2", 1, "not a driver"},
-           {"--rnn l1t1sic1", 1, "does not implement this driver"},
+           {"--brgemm 1x1:1x1", 1, "does not implement this driver"},
            {"--conv ic1oc1", 1, "iw is missing"},
            {"--conv ic1oc1ih8iw9kh3", 1, "kw is missing"},
            {"--conv ic1oc1id8kd3ih8kh3", 1, "both h and w"},

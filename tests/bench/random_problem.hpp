@@ -30,5 +30,6 @@ std::string random_attention(uint64_t seed, int64_t work);
 std::string random_convolution(uint64_t seed, int64_t work);
 /// Any of pool, resampling and lrn.
 std::string random_pooling(uint64_t seed, int64_t work);
+std::string random_recurrent(uint64_t seed, int64_t work);
 
 }  // namespace kiln::bench

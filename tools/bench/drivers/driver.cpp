@@ -45,7 +45,8 @@ const std::vector<Driver>& drivers() {
       binary_driver(),     batch_norm_driver(), concat_driver(),        convolution_driver(), deconvolution_driver(),
       eltwise_driver(),    group_norm_driver(), inner_product_driver(), layer_norm_driver(),  response_norm_driver(),
       matmul_driver(),     pooling_driver(),    prelu_driver(),         reduction_driver(),   reorder_driver(),
-      resampling_driver(), attention_driver(),  shuffle_driver(),       softmax_driver(),     sum_driver()};
+      resampling_driver(), recurrent_driver(),  attention_driver(),     shuffle_driver(),     softmax_driver(),
+      sum_driver()};
   return all;
 }
 

@@ -50,6 +50,7 @@ Driver deconvolution_driver();
 Driver pooling_driver();
 Driver resampling_driver();
 Driver response_norm_driver();
+Driver recurrent_driver();
 
 const std::vector<Driver>& drivers();
 /// Null if benchdnn has no such driver either. Throws UsageError for one that only Kiln lacks.

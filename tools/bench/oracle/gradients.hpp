@@ -21,5 +21,6 @@ Expected gradients_of(const Backward<Pooling>& backward, const Inputs& inputs);
 Expected gradients_of(const Backward<Resampling>& backward, const Inputs& inputs);
 Expected gradients_of(const Backward<LocalResponseNorm>& backward, const Inputs& inputs);
 Expected gradients_of(const Backward<Attention>& backward, const Inputs& inputs);
+Expected gradients_of(const Backward<Recurrent>& backward, const Inputs& inputs);
 
 }  // namespace kiln::bench

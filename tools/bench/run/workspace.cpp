@@ -15,6 +15,7 @@ std::optional<Plan> forward_plan(const Device& device, const Plan& backward, con
   layers.src = backward.tensor(Role::src);
   layers.weights = backward.tensor(Role::weights);
   layers.state_weights = backward.tensor(Role::state_weights);
+  if (layers.projection_weights) layers.projection_weights = backward.tensor(Role::projection_weights);
   layers.dst_state = layers.dst_cell = std::nullopt;
   return make_plan(layers, device);
 }

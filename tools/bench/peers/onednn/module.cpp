@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "peers/onednn/onednn.hpp"
 
@@ -33,6 +34,12 @@ dnnl_stream_t stream() {
 
 Memory wrap(const_dnnl_memory_desc_t descriptor, void* data) {
   return create<Memory>(dnnl_memory_create, descriptor, engine(), data);
+}
+
+void* data_of(const_dnnl_memory_t memory) {
+  void* data = nullptr;
+  check(dnnl_memory_get_data_handle(memory, &data));
+  return data;
 }
 
 void convert(const_dnnl_memory_desc_t from, void* from_data, const_dnnl_memory_desc_t to, void* to_data) {
@@ -102,7 +109,9 @@ class OnednnPlan final : public PeerPlan {
         dnnl_memory_desc_get_size(layout) > 0) {
       dnnl_memory_t workspace = memories->emplace_back(wrap(layout, DNNL_MEMORY_ALLOCATE)).get();
       for (std::vector<dnnl_exec_arg_t>& own : arguments) own.push_back({DNNL_ARG_WORKSPACE, workspace});
-      if (problem_.is_backward()) run_forward(arguments[0]);
+      for (const dnnl_exec_arg_t& result : run_forward(arguments[0], *memories)) {
+        for (std::vector<dnnl_exec_arg_t>& own : arguments) own.push_back(result);
+      }
     }
     // With OpenMP a call has finished when it returns, so there is no need to wait for the stream.
     return [this, memories, arguments, queue = stream()](size_t set, int64_t count) {
@@ -117,18 +126,43 @@ class OnednnPlan final : public PeerPlan {
   }
 
  private:
-  /// Fills the workspace that is among a backward call's arguments.
-  void run_forward(std::vector<dnnl_exec_arg_t> arguments) const {
-    const ThreadLimit limit(threads_);
+  PrimitiveDescriptor forward_descriptor() const {
     const Attributes attributes = attributes_of(problem_);
-    const auto* norm = std::get_if<Backward<LocalResponseNorm>>(&problem_.description);
-    const PrimitiveDescriptor forward =
-        norm != nullptr ? describe(norm->forward, attributes.get(), dnnl_forward_training)
-                        : describe(std::get<Backward<Pooling>>(problem_.description).forward, attributes.get());
-    const Memory dst = wrap(dnnl_primitive_desc_query_md(forward.get(), dnnl_query_dst_md, 0), DNNL_MEMORY_ALLOCATE);
-    arguments.push_back({DNNL_ARG_DST, dst.get()});
+    if (const auto* norm = std::get_if<Backward<LocalResponseNorm>>(&problem_.description))
+      return describe(norm->forward, attributes.get(), dnnl_forward_training);
+    if (const auto* layers = std::get_if<Backward<Recurrent>>(&problem_.description))
+      return describe(layers->forward, attributes.get());
+    return describe(std::get<Backward<Pooling>>(problem_.description).forward, attributes.get());
+  }
+
+  /// Fills the workspace, if these are a backward call's arguments. Returns the forward pass's results, which that call
+  /// may read too.
+  std::vector<dnnl_exec_arg_t> run_forward(std::vector<dnnl_exec_arg_t> arguments,
+                                           std::vector<Memory>& memories) const {
+    if (!problem_.is_backward()) return {};
+    const ThreadLimit limit(threads_);
+    const PrimitiveDescriptor forward = forward_descriptor();
+    const auto layout_for = [&](int argument) {
+      return dnnl_primitive_desc_query_md(forward.get(), dnnl_query_exec_arg_md, argument);
+    };
+    const auto allocate = [&](int argument) {
+      return memories.emplace_back(wrap(layout_for(argument), DNNL_MEMORY_ALLOCATE)).get();
+    };
+    // The two passes choose different layouts for weights.
+    for (size_t operand = 0; operand < problem_.operands.size(); ++operand) {
+      auto& [argument, memory] = arguments[operand];
+      if (!problem_.operands[operand].is_saved || dnnl_memory_desc_get_size(layout_for(argument)) == 0) continue;
+      void* const given = data_of(std::exchange(memory, allocate(argument)));
+      convert(layout_of(operand).get(), given, layout_for(argument), data_of(memory));
+    }
+    std::vector<dnnl_exec_arg_t> results;
+    for (const int argument : {DNNL_ARG_DST, DNNL_ARG_DST_ITER, DNNL_ARG_DST_ITER_C}) {
+      if (dnnl_memory_desc_get_size(layout_for(argument)) > 0) results.push_back({argument, allocate(argument)});
+    }
+    arguments.insert(arguments.end(), results.begin(), results.end());
     check(dnnl_primitive_execute(create<Primitive>(dnnl_primitive_create, forward.get()).get(), stream(),
                                  static_cast<int>(arguments.size()), arguments.data()));
+    return results;
   }
 
   int argument_of(size_t index) const { return onednn::argument_of(problem_, problem_.operands[index]); }

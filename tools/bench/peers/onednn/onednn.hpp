@@ -87,11 +87,7 @@ PrimitiveDescriptor describe(const Backward<Pooling>& backward, dnnl_primitive_a
 PrimitiveDescriptor describe(const Backward<Resampling>& backward, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Backward<LocalResponseNorm>& backward, dnnl_primitive_attr_t attributes);
 PrimitiveDescriptor describe(const Backward<Attention>& backward, dnnl_primitive_attr_t attributes);
-inline PrimitiveDescriptor describe(const Recurrent&, dnnl_primitive_attr_t) {
-  throw PeerDeclined("no recurrent layers");
-}
-inline PrimitiveDescriptor describe(const Backward<Recurrent>&, dnnl_primitive_attr_t) {
-  throw PeerDeclined("no recurrent layers");
-}
+PrimitiveDescriptor describe(const Recurrent& r, dnnl_primitive_attr_t attributes);
+PrimitiveDescriptor describe(const Backward<Recurrent>& backward, dnnl_primitive_attr_t attributes);
 
 }  // namespace kiln::bench::onednn
