@@ -60,11 +60,18 @@ def assert_close(got: Any, wanted: Any, tolerance: float = 2e-5) -> None:
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
-def autograd(function: Callable[..., Any], **inputs: torch.Tensor) -> tuple[Any, Any, dict[str, torch.Tensor]]:
-    """The function's result, a made-up gradient there, and the gradients at its inputs, all worked out in f64."""
+def results_and_gradients(function: Callable[..., Any], inputs: dict[str, torch.Tensor]) -> tuple[Any, Any, Any]:
+    """The function's results, made-up gradients at them, and the gradients at its inputs, all worked out in f64."""
     wide = {name: tensor.double().requires_grad_() for name, tensor in inputs.items()}
     with torch.enable_grad():
-        result = function(**wide)
-    given = normal(*result.shape, seed=99)
-    gradients = torch.autograd.grad(result, list(wide.values()), given.double())
-    return result.detach().float(), given, {name: each.float() for name, each in zip(wide, gradients, strict=True)}
+        results = function(**wide)
+    given = [normal(*each.shape, seed=50 + which) for which, each in enumerate(results)]
+    gradients = torch.autograd.grad(results, list(wide.values()), [each.double() for each in given])
+    by_name = {name: each.float() for name, each in zip(wide, gradients, strict=True)}
+    return [each.detach().float() for each in results], given, by_name
+
+
+def autograd(function: Callable[..., Any], **inputs: torch.Tensor) -> tuple[Any, Any, Any]:
+    """The same for a function that has one result."""
+    (result,), (given,), gradients = results_and_gradients(lambda **wide: [function(**wide)], inputs)
+    return result, given, gradients

@@ -5,6 +5,7 @@ A case passes if Kiln's result lies within the oracle's bounds. If that result i
 
 import subprocess
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import numpy
@@ -13,7 +14,8 @@ import torch
 from torch.nn import functional as F  # noqa: N812
 
 import kiln
-from arrays import assert_close, autograd, normal
+from arrays import assert_close, autograd, normal, results_and_gradients
+from torch_layers import inputs_for, run_module
 
 PACKAGE = Path(kiln.__file__).parent
 IS_INSTALLED = PACKAGE.is_relative_to(sysconfig.get_path("platlib"))
@@ -165,3 +167,24 @@ def test_the_oracles_gradients_are_autograds(row, tmp_path):
     dst, given, gradients = autograd(function, **inputs)
     read = {name: dst if name == "dst" else inputs[name] for name in reads.split()} | dict(*more)
     bench(tmp_path, case, read | {"diff_dst": given}, {f"diff_{n}": gradients[n] for n in differentiated.split()})
+
+
+@pytest.mark.parametrize(
+    ("case", "cell", "sizes"),
+    [
+        ("--alg=VANILLA_RNN --activation=TANH --direction=concat l1t4mb3sic7slc5", "plain", (1, 2, 5, 7)),
+        ("--alg=VANILLA_LSTM l2t4mb3sic6", "lstm", (2, 1, 6, 6)),
+        ("--alg=VANILLA_LSTM --with-projection=true l1t4mb3sic4slc5dhc7dic4", "lstm", (1, 1, 5, 7, 4)),
+        ("--alg=LBR_GRU --direction=concat l1t4mb3sic7slc5", "linear_before_reset_gru", (1, 2, 5, 7)),
+    ],
+)
+def test_the_oracles_recurrent_layers_are_pytorchs(case, cell, sizes, tmp_path):
+    def named(tensors, prefix=""):
+        return {prefix + name.replace("weights", "wei").replace("bias", "bia"): each for name, each in tensors}
+
+    inputs = inputs_for(cell, *sizes)
+    results, given, gradients = results_and_gradients(partial(run_module, cell), inputs)
+    names = ("dst", "dst_state", "dst_cell")
+    bench(tmp_path, f"--rnn {case}", named(inputs.items()), named(zip(names, results, strict=False)))
+    read = named(inputs.items()) | named(zip(names, given, strict=False), "diff_")
+    bench(tmp_path, f"--rnn --prop=BWD_DW --flags=O {case}", read, named(gradients.items(), "diff_"))

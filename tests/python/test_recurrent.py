@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import kiln
-from arrays import DEVICES, assert_close, normal
-from torch_layers import inputs_for, results_and_gradients, run_module
+from arrays import DEVICES, assert_close, normal, results_and_gradients
+from torch_layers import inputs_for, run_module
 
 
 def check(function, inputs, device, **options):

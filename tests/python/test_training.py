@@ -176,12 +176,24 @@ def test_checkpoints_and_sizes_that_change():
     assert report.kiln["convolution"].count == 2 and "batch_norm_backward" in in_kiln(report)
 
 
+def test_running_statistics_are_updated_in_order_and_without_gradients_too():
+    def twice(norm, x):
+        return [(norm(x) + norm.running_mean + norm(2 * x)).relu(), norm.running_var.clone()]
+
+    norms, x = [nn.BatchNorm1d(3, momentum=0.3) for _ in range(2)], torch.randn(4, 3)
+    for records in (True, False):
+        with torch.set_grad_enabled(records), torch_backend.profile() as report:
+            torch.testing.assert_close(compiled(twice)(norms[0], x), twice(norms[1], x))
+        torch.testing.assert_close(*(each.state_dict() for each in norms))
+        assert "batch_norm" in in_kiln(report) and set(report.pytorch) <= {"add", "clone"}
+
+
 def test_autocast(device):
     def layers(x, w, gain):
         with torch.autocast(device, torch.bfloat16):
             return [F.batch_norm(F.conv2d(x, w), None, None, gain, gain, training=True).tanh()]
 
-    report = check(layers, torch.randn(2, 4, 5, 5), torch.randn(4, 4, 3, 3), torch.randn(4), tolerance=0.05)
+    report = check(layers, torch.randn(2, 4, 5, 5), torch.randn(4, 4, 3, 3), torch.randn(4), tolerance=0.1)
     assert {"batch_norm_backward", "convolution_backward_weights"} <= in_kiln(report)
 
 

@@ -47,17 +47,3 @@ def run_module(cell, src, weights, state_weights, bias, src_state, src_cell=None
     state = src_state.flatten(0, 1) if src_cell is None else (src_state.flatten(0, 1), src_cell.flatten(0, 1))
     dst, last = torch.func.functional_call(module, parameters, (src, state))
     return dst, *(each.unflatten(0, (layers, directions)) for each in (last if cell == "lstm" else [last]))
-
-
-def results_and_gradients(function, inputs):
-    """Its results, made-up gradients at them, and the gradients at its inputs, all worked out in f64."""
-    wide = {name: tensor.double().requires_grad_() for name, tensor in inputs.items()}
-    with torch.enable_grad():
-        results = function(**wide)
-    given = [normal(*each.shape, seed=50 + which) for which, each in enumerate(results)]
-    gradients = torch.autograd.grad(results, list(wide.values()), [each.double() for each in given])
-    return (
-        [each.detach().float() for each in results],
-        given,
-        {n: g.float() for n, g in zip(wide, gradients, strict=True)},
-    )

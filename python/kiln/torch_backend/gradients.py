@@ -132,13 +132,8 @@ def _with_running_statistics(momentum: float, run: Any, means: Any, variances: A
     count = src.numel() // len(mean)
     unbiased = momentum * count / max(count - 1, 1)
     means = functions.sum((means, mean), (1 - momentum, momentum), dtype=means.dtype)
-    return (
-        dst,
-        mean,
-        variance,
-        means,
-        functions.sum((variances, variance), (1 - momentum, unbiased), dtype=variances.dtype),
-    )
+    variances = functions.sum((variances, variance), (1 - momentum, unbiased), dtype=variances.dtype)
+    return dst, mean, variance, means, variances
 
 
 def _norm(node: Node, given: dict[str, Any], results: Results) -> list[Primitive]:
