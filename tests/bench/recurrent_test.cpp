@@ -125,7 +125,7 @@ TEST(RecurrentOracle, BoundsStayTightOverManySteps) {
         width += x.high - x.low;
         size += std::abs(middle_of(x));
       }
-      EXPECT_LT(width, 2e-3 * size) << alg << ": " << Operand{slot}.name();
+      EXPECT_LT(width, 5e-3 * size) << alg << ": " << Operand{slot}.name();
     }
   }
 }

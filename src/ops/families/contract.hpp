@@ -12,8 +12,10 @@ inline tile::DotAxes dot_axes(const Space& space) {
 }
 
 /// `afterwards` is given each block of the result that a thread has stored, with all its batches if they are joined.
+/// Of launches that read the same `b`, those with an odd `turn` may take their blocks in reverse, and so begin with
+/// those that are still in the caches.
 void contract_program(const Space& space, const ContractSchedule& schedule, const Finish& finish,
-                      const std::function<void(const tile::Region&)>& afterwards = {});
+                      const std::function<void(const tile::Region&)>& afterwards = {}, const tile::Index& turn = 0);
 
 /// The scratch memory that each thread needs: a block of `b`, a strip of `a` and a block of running totals, at most.
 int64_t contract_workspace(const Space& space, const ContractSchedule& schedule);

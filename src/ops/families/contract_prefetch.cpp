@@ -41,8 +41,13 @@ Index Prefetcher::next_panel(const Block& tile) const {
   };
   const Index& column = tile[s.columns].origin;
   const Index back = s.by_panels ? columns.begin : column;
-  const Index next =
-      select(steps.end == steps.extent, start(back + s.column_block, 0), start(back, steps.begin + s.depth_block));
+  Index afresh = start(back + s.column_block, 0);
+  if (joined_batches > 1) {
+    const Index& batch = tile[s.batches[0]].origin;
+    const Index stride = b.address(tile.with(s.batches[0], {.origin = batch + 1})) - b.address(tile);
+    afresh = select(batch + 1 < joined_batches, start(back, 0) + stride, afresh - batch * stride);
+  }
+  const Index next = select(steps.end == steps.extent, afresh, start(back, steps.begin + s.depth_block));
   return s.by_panels ? select(column + s.tile_columns < columns.end, start(column + s.tile_columns, steps.begin), next)
                      : next;
 }

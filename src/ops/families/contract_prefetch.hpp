@@ -17,6 +17,7 @@ struct Prefetcher {
   const tile::Sweep& rows;
   const tile::Sweep& columns;
   const tile::Sweep& steps;  ///< Of this stage.
+  int64_t joined_batches;
 
   /// For a turn of a tile's loop, which covers `length` steps from the tile's place in the depth.
   void turn(const tile::Block& tile, const tile::Index& number, int length, bool is_edge) const;

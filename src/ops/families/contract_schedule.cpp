@@ -296,8 +296,11 @@ void block_for_caches(ContractSchedule& s, const Space& space, const Target& tar
 void choose_prefetches(ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
   const bool has_address = b.access() != Feed::Access::elements || size_in_bits(b.operand().type()) >= 8;
+  // Joined batches are the gates of a recurrent step, which reads the same `b` as the step before.
+  const double b_steps =
+      area(s, space, s.columns) * (s.joins_batches ? static_cast<double>(space.volume(s.batches)) / s.threads : 1);
   const bool streams_columns = b.panel(target) > 0 && b.has_even_steps() && has_address &&
-                               !stays_in_cache(area(s, space, s.columns) * b.step_bytes() / step_bytes, target);
+                               !stays_in_cache(b_steps * b.step_bytes() / step_bytes, target);
   const bool reads_once = !s.packs && has_few_row_tiles(s, space, 1);
   s.prefetches_columns = streams_columns && b.panel(target) == s.tile_columns && !reads_once;
   s.prefetches_in_copy = s.prefetches_columns && s.by_panels && s.packs && has_few_row_tiles(s, space, 4);
@@ -321,7 +324,8 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   if (s.arithmetic.on_matrices) {
     // Asking for lines that are in L2 already slows the matrix registers' own loads.
     const int64_t sharing = std::min<int64_t>(s.threads, ceil_div(extent(space, s.columns), s.column_block));
-    if (!s.packs && stays_in_cache(area(s, space, s.columns) / static_cast<double>(sharing), target))
+    if (!s.packs && !s.joins_batches &&
+        stays_in_cache(area(s, space, s.columns) / static_cast<double>(sharing), target))
       s.prefetches_columns = false;
     const bool is_dense = s.packs || b.panel(target) == s.tile_columns;
     s.prefetches_squares =
@@ -346,14 +350,13 @@ double matrix_cycles(const ContractSchedule& s, const Space& space) {
 }
 
 /// Chooses the blocks of the result, no larger than the caches allow, that finish soonest on these threads.
-void divide_result(ContractSchedule& s, const Space& space, const Target& target, int thread_limit,
-                   bool joins_batches) {
+void divide_result(ContractSchedule& s, const Space& space, const Target& target, int thread_limit) {
   const int64_t rows = extent(space, s.rows);
   const int64_t columns = extent(space, s.columns);
   const int64_t depth = steps_of(s, space);
   const int64_t batches = space.volume(s.batches);
   const auto real = [](int64_t size) { return static_cast<double>(size); };
-  const double apart = joins_batches ? 1 : real(batches);
+  const double apart = s.joins_batches ? 1 : real(batches);
   const double cycles = s.arithmetic.on_matrices
                             ? real(batches) * matrix_cycles(s, space)
                             : contract_cycles(real(batches), real(rows), real(columns), real(depth), target);
@@ -396,7 +399,7 @@ void divide_result(ContractSchedule& s, const Space& space, const Target& target
   s.groups_per_thread = groups_per_thread(cycles, pieces, s.threads);
   if (s.by_panels) s.row_strip = s.row_block;
   for (const int axis : s.batches) {
-    if (!joins_batches) s.cuts.push_back({axis, 1});
+    if (!s.joins_batches) s.cuts.push_back({axis, 1});
   }
   s.cuts.insert(s.cuts.end(), {{s.rows, s.row_block}, {s.columns, s.column_block}});
   // The last block of run-time rows may be a runt, which must not be one thread's whole share.
@@ -504,7 +507,12 @@ ContractSchedule schedule_contract(const Space& space, const Numerics& numerics,
     schedule.tile_rows = std::max(side, schedule.tile_rows - fewer_rows * side);
   if (form == ContractForm::dot && schedule.arithmetic.corrects_sums()) schedule.row_strip = schedule.tile_rows;
   if (form != ContractForm::dot) block_for_caches(schedule, space, target);
-  divide_result(schedule, space, target, thread_limit, joins_batches);
+  // Blocks are the unit in which a walk is reversed, so several should fit in L2.
+  if (joins_batches && has_few_row_tiles(schedule, space, 1))
+    schedule.column_block =
+        std::max<int64_t>(schedule.tile_columns, schedule.column_block / space.volume(schedule.batches));
+  schedule.joins_batches = joins_batches;
+  divide_result(schedule, space, target, thread_limit);
   if (form != ContractForm::dot) choose_prefetches(schedule, space, target);
   return schedule;
 }

@@ -31,6 +31,8 @@ struct ContractSchedule {
   int tiers = 0;
   BandShape band;  ///< A convolution's depth is repeated for each tap.
   std::vector<int> batches;
+  bool joins_batches =
+      false;  ///< One thread makes a block of the result for all the batches, of which there is one axis.
   int lane_axis = 0, result_axis = 0;  ///< Where the lanes lie while summing, and when storing.
 
   int tile_rows = 1, tile_columns = 1;  ///< The accumulators; they and their operands fill the register file.
@@ -96,8 +98,7 @@ Layout packed_weights_layout(const Tensor& weights, DataType src, const Target& 
 double contract_cycles(double batches, double m, double n, double k, const Target& target);
 
 std::string why_not_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip);
-/// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free. With
-/// `joins_batches`, one thread makes a block of the result for all the batches.
+/// The order of each sum does not depend on `thread_limit`. Each of `fewer_rows` leaves more registers free.
 ContractSchedule schedule_contract(const Space& space, const Numerics& numerics, ContractForm form, const Target& chip,
                                    int thread_limit, int fewer_rows = 0, bool joins_batches = false);
 

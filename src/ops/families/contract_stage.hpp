@@ -40,7 +40,10 @@ class Stage {
   /// The steps of `b` that are read together.
   int grain() const { return std::max(arithmetic().side(), b_.copy ? 1 : b_.feed.steps_per_word()); }
   Packing packing() const { return {space_, arithmetic(), batch_, depth_}; }
-  Prefetcher prefetcher() const { return {s_, a_.feed, b_.feed, tiers_, rows_, columns_, depth_.steps}; }
+  Prefetcher prefetcher() const {
+    return {s_,    a_.feed,  b_.feed,      tiers_,
+            rows_, columns_, depth_.steps, s_.joins_batches ? space_.volume(s_.batches) : 1};
+  }
   /// The block, for loading the scales and zero points that the whole stage shares.
   tile::Block for_coefficients(const tile::Block& at) const {
     return at.with(s_.depth, {.origin = depth_.elements.begin});

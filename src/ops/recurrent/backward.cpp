@@ -8,6 +8,7 @@
 #include "kiln/tile/math.hpp"
 #include "ops/common/eltwise.hpp"
 #include "ops/recurrent/problem.hpp"
+#include "ops/recurrent/step.hpp"
 
 namespace kiln::ops::recurrent {
 namespace {
@@ -18,14 +19,16 @@ using Cell = Recurrent::Cell;
 /// One direction of one layer.
 class BackwardLayer {
  public:
-  BackwardLayer(const Sequence& sequence, const Problem& problem, int64_t layer, int64_t direction, History history)
+  BackwardLayer(const Sequence& sequence, const Problem& problem, int64_t layer, int64_t direction, History history,
+                bool accumulates)
       : s_(sequence),
         p_(problem),
         layer_(layer),
         direction_(direction),
         backwards_(!problem.runs_backwards(direction)),
         h_(std::move(history)),
-        type_(problem.layers.src.type) {}
+        type_(problem.layers.src.type),
+        to_parameters_(accumulates ? PostOps{Accumulate{}} : PostOps{}) {}
 
   /// `above` is the gradient of its outputs. That of its inputs goes to `below`, if there is one.
   void add(const Placed& inputs, const Placed& above, const std::optional<Placed>& below, bool adds_below) {
@@ -87,23 +90,24 @@ class BackwardLayer {
   Placed transposed_gates(int64_t first, int64_t count) {
     const Placed weights = own(Role::state_weights).narrowed(1, first, count);
     return packed_for_steps(s_, s_.copy_unless(weights.can_merge(1), weights).merged(1).swapped(0, 1).with_axes(0),
-                            type_);
+                            p_.layers.src);
   }
 
   void run_steps() {
     const Placed weights = transposed_gates(0, direct_gates());
-    const Placed second = p_.is(Cell::gru) ? transposed_gates(2, 1)
-                          : s_.has(Role::projection_weights)
-                              ? packed_for_steps(s_, own(Role::projection_weights).swapped(0, 1).with_axes(0), type_)
-                              : Placed();
+    const Placed second =
+        p_.is(Cell::gru) ? transposed_gates(2, 1)
+        : s_.has(Role::projection_weights)
+            ? packed_for_steps(s_, own(Role::projection_weights).swapped(0, 1).with_axes(0), p_.layers.src)
+            : Placed();
     // A lone step's h may have another width than its state, and then no product of its width is there to be had.
     Placed later = weights;
     if (p_.state_width != p_.outputs) s_.clear(later = s_.reserve({type_, {1, weights.dims()[1], p_.outputs}}));
 
     s_.repeat(p_.steps, [&](const Size& turn) {
       turn_ = turn;
-      add_step(s_, now(next_), later, [&](const Cells& at, const Placed& sums) {
-        const Tile state = at(sums[0]) + at(carried_state_) + at(now(above_));
+      add_step(s_, now(next_), later, turn_, [&](const Cells& at) {
+        const Tile state = at.sum() + at(carried_state_) + at(now(above_));
         if (p_.layers.cell >= Cell::gru) return gru(at, state);
         at.store(carried_state_, Tile::constant(Type::f32, 0));
         if (p_.is(Cell::plain))
@@ -111,16 +115,14 @@ class BackwardLayer {
         s_.has(Role::projection_weights) ? at.store(now(projected_), state) : lstm(at, state);
       });
       if (p_.is(Cell::gru))
-        add_step(s_, gate(now(gates_), 2), second,
-                 [&](const Cells& at, const Placed& sums) { reset(at, at(sums[0])); });
+        add_step(s_, gate(now(gates_), 2), second, turn_, [&](const Cells& at) { reset(at, at.sum()); });
       if (s_.has(Role::projection_weights))
-        add_step(s_, now(projected_), second, [&](const Cells& at, const Placed& sums) { lstm(at, at(sums[0])); });
+        add_step(s_, now(projected_), second, turn_, [&](const Cells& at) { lstm(at, at.sum()); });
     });
     if (s_.has(Role::src_cell_gradient)) s_.copy(carried_cell_, own(Role::src_cell_gradient));
     if (!s_.has(Role::src_state_gradient)) return;
-    add_step(s_, at_turn(through_state_, p_.steps - 1, backwards_), weights, [&](const Cells& at, const Placed& sums) {
-      at.store(own(Role::src_state_gradient),
-               p_.layers.cell >= Cell::gru ? at(sums[0]) + at(carried_state_) : at(sums[0]));
+    add_step(s_, at_turn(through_state_, p_.steps - 1, backwards_), weights, p_.steps, [&](const Cells& at) {
+      at.store(own(Role::src_state_gradient), p_.layers.cell >= Cell::gru ? at.sum() + at(carried_state_) : at.sum());
     });
   }
 
@@ -176,15 +178,18 @@ class BackwardLayer {
   void correlate(const Placed& multiplied, const Placed& gradients, const Placed& to) const {
     Sequence s = s_;
     const Placed depth = s.copy_unless(multiplied.can_merge(0), multiplied).merged(0).swapped(0, 1);
-    s.write_unless(to.can_merge(1), to, {},
-                   [&](const Placed& result) { s.multiply(depth, gradients.merged(0), result.merged(1)); });
+    if (to.can_merge(1)) return s.multiply(depth, gradients.merged(0), to.merged(1), to_parameters_);
+    const Placed result = s.reserve({f32, to.dims()});
+    s.multiply(depth, gradients.merged(0), result.merged(1));
+    s.copy(result, to, to_parameters_);
   }
 
   void add_sums() {
     const auto sum_to = [&](const Placed& to, const std::vector<Term>& factors) {
       Sequence s = s_;
       const Formula product = [&](const Terms& x) { return factors.size() == 1 ? x(0) : x(0) * x(1); };
-      s.copy(s.sum({1, 1, factors[0].placed.dims()[2]}, factors, {product})[0][0][0].split(0, to.dims()[0]), to);
+      s.copy(s.sum({1, 1, factors[0].placed.dims()[2]}, factors, {product})[0][0][0].split(0, to.dims()[0]), to,
+             to_parameters_);
     };
     if (s_.has(Role::bias_gradient)) {
       sum_to(own(Role::bias_gradient).narrowed(0, 0, p_.gates), {gates_});
@@ -205,6 +210,7 @@ class BackwardLayer {
   bool backwards_;  // The way that this pass goes.
   History h_;
   DataType type_;
+  PostOps to_parameters_;
   Size turn_;
   // Gradients, for each step: of the outputs; of the gates' sums; of the state's share of them, and the same for the
   // step that came next; of a projection's result; and of the attention, for each unit.
@@ -228,7 +234,7 @@ constexpr auto gradient_roles = std::to_array<std::pair<Role, Role>>({
     {Role::attention, Role::attention_gradient},
 });
 
-void add_backward(Sequence& s, const Problem& p) {
+void add_backward(Sequence& s, const Problem& p, bool accumulates) {
   std::vector<std::pair<Placed, Placed>> copies;
   for (const auto& [role, gradient] : gradient_roles) {
     for (const Role each : {role, gradient}) {
@@ -244,7 +250,11 @@ void add_backward(Sequence& s, const Problem& p) {
           each == Role::attention_gradient || (each == Role::src_gradient && (p.directions > 1 || !given.can_merge(0)));
       if (is_total || given.has_blocks())
         s.redirect(each, copies.emplace_back(s.reserve({f32, given.dims()}), given).first);
-      if (p.batch == 0 || each == Role::attention_gradient) s.clear(s[each]);
+      if (accumulates && (role == Role::bias || name_of(role).ends_with("weights"))) {
+        if (given.has_blocks()) s.copy(given, s[each]);
+      } else if (p.batch == 0 || each == Role::attention_gradient) {
+        s.clear(s[each]);
+      }
     }
   }
   const std::vector<History> saved = saved_histories(p).first;
@@ -256,10 +266,10 @@ void add_backward(Sequence& s, const Problem& p) {
     for (int64_t layer = p.depth - 1; layer > 0; --layer) {
       const History* history = &saved[direction * p.depth + layer];
       const Placed& below = between[(layer - 1) % 2];
-      BackwardLayer(s, p, layer, direction, *history).add(history[-1].state_after, above, below, false);
+      BackwardLayer(s, p, layer, direction, *history, accumulates).add(history[-1].state_after, above, below, false);
       above = below;
     }
-    BackwardLayer(s, p, 0, direction, saved[direction * p.depth])
+    BackwardLayer(s, p, 0, direction, saved[direction * p.depth], accumulates)
         .add(s[Role::src], above, s.has(Role::src_gradient) ? std::optional(s[Role::src_gradient]) : std::nullopt,
              direction > 0);
   }
@@ -273,7 +283,10 @@ std::vector<kiln::Candidate> kiln::implementations(const Backward<Recurrent>& ba
                                                    const PlanOptions& options) {
   using namespace ops::recurrent;
   const Problem problem(backward.forward);
-  ops::BackwardPass pass("recurrent backward", backward, device);
+  // Its products add to the gradients themselves, which saves a pass over each.
+  Backward<Recurrent> overwriting = backward;
+  const bool accumulates = std::exchange(overwriting.accumulates, false);
+  ops::BackwardPass pass("recurrent backward", overwriting, device);
   if (!backward.forward.keeps_workspace)
     reject(
         "recurrent backward: forward does not keep a workspace, which this pass reads; set keeps_workspace for both");
@@ -282,5 +295,6 @@ std::vector<kiln::Candidate> kiln::implementations(const Backward<Recurrent>& ba
     pass.differentiates(std::ranges::find(gradient_roles, role, &std::pair<Role, Role>::first)->second, tensor);
     if (role == Role::src || role == Role::attention || name_of(role).ends_with("weights")) pass.reads(role, tensor);
   }
-  return std::move(pass).rank(options, [problem](ops::Sequence& sequence) { add_backward(sequence, problem); });
+  return std::move(pass).rank(
+      options, [problem, accumulates](ops::Sequence& sequence) { add_backward(sequence, problem, accumulates); });
 }

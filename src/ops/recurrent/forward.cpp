@@ -4,6 +4,7 @@
 #include "ops/common/eltwise.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/recurrent/problem.hpp"
+#include "ops/recurrent/step.hpp"
 #include "ops/sequence/backward.hpp"
 
 namespace kiln::ops::recurrent {
@@ -33,18 +34,15 @@ class ForwardLayer {
     if (p_.is(Cell::lstm)) start(Role::src_cell, h_.cell_before);
 
     const Placed weights = own(Role::state_weights);
-    const Placed projection = s_.has(Role::projection_weights)
-                                  ? packed_for_steps(s_, own(Role::projection_weights).with_axes(0), inputs.tensor.type)
-                                  : Placed();
+    const Placed projection = s_.has(Role::projection_weights) ? own(Role::projection_weights) : Placed();
     s_.repeat(p_.steps, [&](const Size& turn) {
       turn_ = turn;
       if (p_.is(Cell::gru)) return add_gru(weights);
-      add_step(s_, now(h_.state_before), weights, [&](const Cells& at, const Placed& sums) {
-        p_.is(Cell::plain) ? plain(at, sums) : p_.is(Cell::lstm) ? lstm(at, sums) : linear_gru(at, sums);
+      add_step(s_, now(h_.state_before), weights, turn_, [&](const Cells& at) {
+        p_.is(Cell::plain) ? plain(at) : p_.is(Cell::lstm) ? lstm(at) : linear_gru(at);
       });
       if (!s_.has(Role::projection_weights)) return;
-      add_step(s_, now(h_.inner), projection,
-               [&](const Cells& at, const Placed& sums) { at.store(now(h_.state_after), at(sums[0])); });
+      add_step(s_, now(h_.inner), projection, turn_, [&](const Cells& at) { at.store(now(h_.state_after), at.sum()); });
     });
     for (const auto& [role, history] :
          {std::pair(Role::dst_state, h_.state_after), std::pair(Role::dst_cell, h_.cell_after)}) {
@@ -67,25 +65,25 @@ class ForwardLayer {
   }
 
   /// A gate's sum, with the state's share.
-  Tile total(const Cells& at, const Placed& sums, int gate) const { return at(now(h_.gates)[gate]) + at(sums[gate]); }
+  Tile total(const Cells& at, int gate) const { return at(now(h_.gates)[gate]) + at.sum(gate); }
   Tile kept(const Cells& at, int gate, const Tile& value) const {
     if (p_.layers.keeps_workspace || p_.is(Cell::gru)) at.store(now(h_.gates)[gate], value);
     return value;
   }
 
-  void plain(const Cells& at, const Placed& sums) const {
-    at.store(now(h_.state_after), evaluate(p_.layers.activation, kept(at, 0, total(at, sums, 0))));
+  void plain(const Cells& at) const {
+    at.store(now(h_.state_after), evaluate(p_.layers.activation, kept(at, 0, total(at, 0))));
   }
 
-  void lstm(const Cells& at, const Placed& sums) const {
+  void lstm(const Cells& at) const {
     const auto gate = [&](int which, int peephole, const Tile& cell) {
-      const Tile z = total(at, sums, which);
+      const Tile z = total(at, which);
       return kept(
           at, which,
           logistic(s_.has(Role::peephole_weights) ? fma(at(row_of(Role::peephole_weights, peephole)), cell, z) : z));
     };
     const Tile before = at(now(h_.cell_before));
-    const Tile added = gate(0, 0, before) * kept(at, 2, tanh(total(at, sums, 2)));
+    const Tile added = gate(0, 0, before) * kept(at, 2, tanh(total(at, 2)));
     const Tile after = fma(gate(1, 1, before), before, added);
     at.store(now(h_.cell_after), after);
     at.store(now(s_.has(Role::projection_weights) ? h_.inner : h_.state_after), gate(3, 2, after) * tanh(after));
@@ -96,12 +94,12 @@ class ForwardLayer {
     at.store(now(h_.state_after), fma(update, at(now(h_.state_before)), (1 - update) * candidate));
   }
 
-  void linear_gru(const Cells& at, const Placed& sums) const {
-    const Tile linear = s_.has(Role::bias) ? at(sums[2]) + at(row_of(Role::bias, 3)) : at(sums[2]);
+  void linear_gru(const Cells& at) const {
+    const Tile linear = s_.has(Role::bias) ? at.sum(2) + at(row_of(Role::bias, 3)) : at.sum(2);
     if (p_.layers.keeps_workspace) at.store(now(h_.inner), linear);
-    const Tile reset = kept(at, 1, logistic(total(at, sums, 1)));
+    const Tile reset = kept(at, 1, logistic(total(at, 1)));
     const Tile candidate = kept(at, 2, tanh(fma(reset, linear, at(now(h_.gates)[2]))));
-    blend(at, kept(at, 0, logistic(total(at, sums, 0))), candidate);
+    blend(at, kept(at, 0, logistic(total(at, 0))), candidate);
   }
 
   void add_gru(const Placed& weights) {
@@ -110,12 +108,12 @@ class ForwardLayer {
       part.tensor.dims[0] = count;
       return part;
     };
-    add_step(s_, now(h_.state_before), some(0, 2), [&](const Cells& at, const Placed& sums) {
-      kept(at, 0, logistic(total(at, sums, 0)));
-      at.store(now(h_.inner), kept(at, 1, logistic(total(at, sums, 1))) * at(now(h_.state_before)));
+    add_step(s_, now(h_.state_before), some(0, 2), turn_, [&](const Cells& at) {
+      kept(at, 0, logistic(total(at, 0)));
+      at.store(now(h_.inner), kept(at, 1, logistic(total(at, 1))) * at(now(h_.state_before)));
     });
-    add_step(s_, now(h_.inner), some(2, 1), [&](const Cells& at, const Placed& sums) {
-      blend(at, at(now(h_.gates)[0]), kept(at, 2, tanh(at(now(h_.gates)[2]) + at(sums[0]))));
+    add_step(s_, now(h_.inner), some(2, 1), turn_, [&](const Cells& at) {
+      blend(at, at(now(h_.gates)[0]), kept(at, 2, tanh(at(now(h_.gates)[2]) + at.sum())));
     });
   }
 
@@ -127,22 +125,43 @@ class ForwardLayer {
   Size turn_;
 };
 
-/// From now on the role is layers x directions x gates x depth x units, packed.
-void pack_gates(Sequence& s, Role role, DataType rows) {
-  const Tensor by_gates = s[role].swapped(2, 3).tensor;
-  const Layout packed = s.packed_layout(rows, by_gates);
-  s.choose_layout(role, Placed{{by_gates.type, by_gates.dims, packed}}.swapped(2, 3).tensor.layout);
-  const Placed weights = s[role].swapped(2, 3);
-  s.redirect(role, s.copy_unless(weights.tensor.layout == permuted({f32, by_gates.dims, packed}, first_axes(5)).layout,
-                                 weights, packed));
+/// Layers x directions x depth x units, whose first two axes are the slowest, with an axis of 1 after those.
+Placed with_one_gate(Placed weights) {
+  if (!weights.has_blocks()) return weights.with_axes(2);
+  Tensor& tensor = weights.tensor;
+  std::vector<int> order = tensor.layout.order();
+  std::vector<Layout::Block> blocks = tensor.layout.blocks();
+  for (int& axis : order) axis += axis >= 2 ? 1 : 0;
+  for (Layout::Block& block : blocks) ++block.axis;
+  order.insert(order.begin() + 2, 2);
+  tensor.dims.insert(tensor.dims.begin() + 2, 1);
+  tensor.layout = Layout::blocked(std::move(order), std::move(blocks));
+  return weights;
+}
+
+/// From now on the role is layers x directions x gates x depth x units, and packed if that is worth a copy.
+void arrange_weights(Sequence& s, Role role, const Tensor& src) {
+  const bool has_gates = role != Role::projection_weights;
+  const auto by_gates = [&](const Placed& weights) { return has_gates ? weights.swapped(2, 3) : weights; };
+  Placed best = by_gates(s[role]);
+  best.tensor.layout =
+      role == Role::weights ? s.packed_layout(src.type, best.tensor) : layout_for_steps(s, best.tensor, src);
+  s.choose_layout(role, by_gates(best).tensor.layout);
+  Placed weights = by_gates(s[role]);
+  if (role != Role::weights) {
+    weights = packed_for_steps(s, weights, src);
+  } else if (weights.tensor != best.tensor) {
+    weights = s.without_blocks(weights);  // They are multiplied once, by a product that packs them as it goes.
+  }
+  s.redirect(role, has_gates ? weights : with_one_gate(weights));
 }
 
 void add_forward(Sequence& s, const Problem& p) {
   std::vector<std::pair<Placed, Placed>> copies;
   for (const auto& [role, tensor] : p.tensors()) {
     if (!tensor) continue;
-    if (role == Role::weights || role == Role::state_weights) {
-      pack_gates(s, role, p.layers.src.type);
+    if (role == Role::weights || role == Role::state_weights || role == Role::projection_weights) {
+      arrange_weights(s, role, p.layers.src);
       continue;
     }
     s.choose_layout(role, {});

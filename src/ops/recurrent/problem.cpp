@@ -1,6 +1,7 @@
 #include "ops/recurrent/problem.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 
 #include "kiln/recurrent.hpp"
@@ -49,26 +48,5 @@ std::pair<std::vector<History>, int64_t> saved_histories(const Problem& problem)
 
 /// The step of such a tensor that a loop's turn is at.
 Placed at_turn(const Placed& tensor, const Size& turn, bool backwards);
-
-/// One block of a step: some rows of the batch by some units.
-class Cells {
- public:
-  explicit Cells(tile::Block at) : at_(std::move(at)) {}
-
-  /// Tensors are batch x units, with 1 for an axis that they do not vary along.
-  tile::Tile operator()(const Placed& tensor) const;
-  void store(const Placed& tensor, const tile::Tile& value) const;
-
- private:
-  tile::Block at_;
-};
-
-/// Multiplies `rows`, batch x depth, by each of `weights`, gates x depth x units. `cell` is given the sums, gates x
-/// batch x units. On a CPU it is part of the product's kernel: a thread runs it on each block that it has just made.
-void add_step(Sequence sequence, const Placed& rows, const Placed& weights,
-              const std::function<void(const Cells&, const Placed& sums)>& cell);
-
-/// A copy of gates x depth x units, in the layout that is fastest for `add_step`.
-Placed packed_for_steps(Sequence& sequence, const Placed& weights, DataType rows);
 
 }  // namespace kiln::ops::recurrent

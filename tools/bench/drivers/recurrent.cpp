@@ -112,7 +112,7 @@ Fill rnn_weights_fill(int64_t rows, int64_t gates, int64_t units) {
     const int64_t period = std::min(rows, units);
     const int64_t row = position / units / gates % rows;
     const bool is_heavy = (row + position / units % gates + 1) % period == position % units % period;
-    return random.sign() * random.real(0.2, 0.6) * static_cast<double>(is_heavy ? period + 1 : 1) /
+    return random.sign() * random.real(0.12, 0.42) * static_cast<double>(is_heavy ? period + 1 : 1) /
            static_cast<double>(rows);
   };
 }
