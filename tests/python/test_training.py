@@ -67,7 +67,7 @@ class Transformer(nn.Module):
 
     def forward(self, ids):
         x = self.tokens(ids)
-        heads = self.heads(self.first(x)).unflatten(-1, (3, 4, 8)).permute(2, 0, 3, 1, 4)
+        heads = self.heads(self.first(x)).view(*ids.shape, 3, 4, 8).permute(2, 0, 3, 1, 4)
         x = x + F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
         x = x + self.down(F.gelu(self.up(self.second(x))))
         return self.head(x).log_softmax(-1).flatten(0, 1)
