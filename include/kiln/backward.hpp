@@ -28,19 +28,7 @@ struct Gradients {
 };
 
 /// Its tensors are f32, bf16 or f16, and their dimensions are known. `forward` has no scales and no post-ops, but a
-/// norm's may be a ReLU, or an addition and a ReLU.
-///
-/// | Forward | Besides `dst_gradient`, a call reads |
-/// |---|---|
-/// | `Convolution`, `InnerProduct` | `weights` for src's gradient, and `src` for the weights' |
-/// | `UnaryOp` | `src`, or with `from_dst` `dst` |
-/// | `PreluOp` | `src` and `weights` |
-/// | `Softmax` | `dst` |
-/// | `Normalization` | `src`, `weights`, the statistics, and after a ReLU `dst` |
-/// | `Pooling` | For a maximum, the workspace if `forward` keeps one, and otherwise `src` |
-/// | `LocalResponseNorm` | `src` |
-/// | `Attention` | `query`, `key`, `value` and `mask` |
-/// | `Recurrent` | The workspace, `src`, `attention` and all the weights, but not the bias |
+/// norm's may be a ReLU, or an addition and a ReLU. docs/training.md lists the buffers that a call reads.
 ///
 /// For a `UnaryOp`, a `PreluOp`, a `Softmax` and a `Normalization`, `src_gradient` may be `dst_gradient`'s buffer.
 template <class Forward>

@@ -153,9 +153,9 @@ TEST(Check, TheWidestTypesReorderToAndFromTheOthers) {
 }
 
 TEST(Check, WhatKilnCannotExpressIsUnimplemented) {
-  for (const char* command : {"--ip --dir=BWD_D mb2ic4oc4", "--matmul --grouped=1:2:1+3 4x4:4x4",
-                              "--reorder --attr-scales=dst:mx:e8m0:1x2 4x4", "--matmul --attr-dropout=0.5 4x4:4x4",
-                              "--matmul --encoding=csr+0.9:: 4x4:4x4", "--matmul --attr-post-ops=dw:k3s1p1 4x4:4x4"}) {
+  for (const char* command : {"--ip --dir=BWD_D --dt=s8 mb2ic4oc4", "--matmul --grouped=1:2:1+3 4x4:4x4",
+                              "--reorder --attr-scales=dst:mx:e8m0:1x2 4x4", "--matmul --encoding=csr+0.9:: 4x4:4x4",
+                              "--matmul --attr-post-ops=dw:k3s1p1 4x4:4x4"}) {
     const Transcript result = run_bench(command);
     EXPECT_THAT(result.out, HasSubstr("passed:0 skipped:0 mistrusted:0 unimplemented:1 invalid_arguments:0 failed:1"))
         << command;

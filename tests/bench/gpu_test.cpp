@@ -51,13 +51,12 @@ class GpuEngines : public testing::Test {
     }
   }
 
-  /// Samples the valid forward cases of one of oneDNN's smoke suites, if it is there. With a `count` of 0, takes them
+  /// Samples the valid cases of one of oneDNN's smoke suites, if it is there. With a `count` of 0, takes them
   /// all.
   void check_smoke(const std::string& driver, int count, const std::string& suite = "smoke") const {
     const std::string file = fmt::format("{0}/benchdnn-inputs/{1}/test_{1}_{2}", KILN_SHARED_DIR, driver, suite);
     if (access(file.c_str(), R_OK) != 0) return;
-    std::vector<std::string> cases = run_bench(fmt::format("--mode=L --{} --batch={}", driver, file)).cases();
-    std::erase_if(cases, [](const std::string& text) { return text.starts_with("--dir=BWD"); });
+    const std::vector<std::string> cases = run_bench(fmt::format("--mode=L --{} --batch={}", driver, file)).cases();
     ASSERT_FALSE(cases.empty());
     const auto check_if_valid = [&](const std::string& text) {
       const std::string command = fmt::format("--{} {}", driver, text);
@@ -188,6 +187,16 @@ TEST_F(GpuEngines, PoolingsAreRight) {
   sample_only_the_best();
   check("--resampling --sdt=bf16 --ddt=bf16 --tag=axb mb3ic16ih3oh5");  // Its buffers need not be aligned to words.
   check_random(random_pooling, has_pocl ? 1 : 10, 200000);
+}
+
+TEST_F(GpuEngines, GradientsAreRight) {
+  sampled = "";
+  check_random(random_backward, has_pocl ? 3 : 40, 200000);
+}
+
+TEST_F(GpuEngines, DropoutsAreRight) {
+  sampled = "";
+  check_random(random_dropout, has_pocl ? 1 : 10, 200000);
 }
 
 TEST_F(GpuEngines, VisionSmokeSuitesAreRight) {

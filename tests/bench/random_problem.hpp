@@ -32,4 +32,8 @@ std::string random_convolution(uint64_t seed, int64_t work);
 std::string random_pooling(uint64_t seed, int64_t work);
 std::string random_recurrent(uint64_t seed, int64_t work);
 
+// These draw from the problems above.
+std::string random_backward(uint64_t seed, int64_t work);
+std::string random_dropout(uint64_t seed, int64_t work);
+
 }  // namespace kiln::bench

@@ -55,6 +55,9 @@ TEST(RandomProblems, SmallConvolutionsAreRight) { check_sample(random_convolutio
 TEST(RandomProblems, LargeConvolutionsAreRight) { check_sample(random_convolution, 20, 100000, 50000000); }
 TEST(RandomProblems, SmallPoolingsAreRight) { check_sample(random_pooling, 70, 1, 20000); }
 TEST(RandomProblems, LargePoolingsAreRight) { check_sample(random_pooling, 10, 20000, 400000); }
+TEST(RandomProblems, SmallGradientsAreRight) { check_sample(random_backward, 150, 1, 10000); }
+TEST(RandomProblems, LargeGradientsAreRight) { check_sample(random_backward, 30, 20000, 400000); }
+TEST(RandomProblems, DropoutsAreRight) { check_sample(random_dropout, 40, 1, 50000); }
 
 }  // namespace
 }  // namespace kiln::bench

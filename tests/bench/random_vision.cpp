@@ -227,6 +227,7 @@ std::string pooling(Command command, int64_t work) {
                  random.pick({"max", "max", "avg_p", is_narrow ? "avg_np" : "avg_p", is_narrow ? "avg_np" : "max"}));
   const auto [from, to] = image_types(command);
   command.option("dt", from + ':' + to);
+  if (!random.one_in(4)) command.option("dir", "FWD_I");
   return finish_images(command, extended(leading, axes, &Axis::input), extended(leading, axes, &Axis::output), problem);
 }
 

@@ -95,12 +95,12 @@ TEST(Report, JsonHasOneObjectForEachCase) {
             R"("peer_impl":"theirs","peer_ms":1.0,"peer_create_ms":2.0,"speedup":0.5,)"
             R"("operations":0.0,"bytes":0.0,"tensors":{}})");
   const TemporaryFolder folder;
-  run_bench("--jsonl=" + folder.path("cases") + " --reorder --attr-dropout=,0.5 4n\xFF");
-  EXPECT_THAT(split(read_file(folder.path("cases")), '\n'),
-              ElementsAre(HasSubstr(R"("status":"PASSED")"),
-                          HasSubstr(R"("status":"UNIMPLEMENTED","reason":"Kiln has no --attr-dropout )"
-                                    R"(for this primitive","impl":"","ms":null)"),
-                          ""));
+  run_bench("--jsonl=" + folder.path("cases") + " --matmul --encoding=,csr:: 4x4:4x4n\xFF");
+  EXPECT_THAT(
+      split(read_file(folder.path("cases")), '\n'),
+      ElementsAre(HasSubstr(R"("status":"PASSED")"),
+                  testing::ContainsRegex(R"("status":"UNIMPLEMENTED","reason":"Kiln has no .*","impl":"","ms":null)"),
+                  ""));
 }
 
 TEST(Peer, AMissingModuleSaysHowToGetIt) {

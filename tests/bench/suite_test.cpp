@@ -32,22 +32,20 @@ class Suite : public testing::Test {
     EXPECT_THAT(result.lines_with(":FAILED "), testing::IsEmpty());
   }
 
-  /// The short form runs one in `step` of the forward cases. Only rounding in types other than f32 is invalid,
+  /// The short form runs one in `step` of the cases. Only rounding, other than forward in f32, is invalid,
   /// and an average that leaves out padding as wide as the kernel.
-  static void expect_forward_passes(const std::string& driver, size_t count, size_t forward, size_t step) {
+  static void expect_passes(const std::string& driver, size_t count, size_t step) {
     if (!exists(smoke_file(driver))) GTEST_SKIP() << "no ../shared";
-    std::vector<std::string> cases =
+    const std::vector<std::string> cases =
         run_bench(fmt::format("--mode=L --{} --batch={}", driver, smoke_file(driver))).cases();
-    EXPECT_EQ(cases.size(), count);
-    std::erase_if(cases, [](const std::string& text) { return text.starts_with("--dir=BWD"); });
-    ASSERT_EQ(cases.size(), forward);
+    ASSERT_EQ(cases.size(), count);
 
     std::string command = "--" + driver;
     size_t chosen = 0;
-    for (size_t i = 0; i < forward; i += full_tests() ? 1 : step, ++chosen) command += " --reset " + cases[i];
+    for (size_t i = 0; i < count; i += full_tests() ? 1 : step, ++chosen) command += " --reset " + cases[i];
     const Transcript result = run_bench(command);
     const std::vector<std::string> invalid = result.lines_with("SKIPPED (Invalid case)");
-    EXPECT_THAT(invalid, testing::Each(ContainsRegex("f16 .*--alg=round|--alg=avg_np .*kh_equals_ph")));
+    EXPECT_THAT(invalid, testing::Each(ContainsRegex("(f16|BWD_D) .*--alg=round|--alg=avg_np .*kh_equals_ph")));
     // No logarithm of a probability is above 0.
     const std::vector<std::string> zeros = result.lines_with(":MISTRUSTED ");
     EXPECT_THAT(zeros, testing::Each(ContainsRegex("--ddt=u8 .*--alg=logsoftmax")));
@@ -70,15 +68,9 @@ TEST_F(Suite, ReorderSmoke) {
   expect_generated_passes(result, 648);
 }
 
-TEST_F(Suite, MatmulSmoke) { expect_forward_passes("matmul", 208, 208, 7); }
+TEST_F(Suite, MatmulSmoke) { expect_passes("matmul", 208, 7); }
 
-TEST_F(Suite, InnerProductSmokeForward) {
-  if (!exists(smoke_file("ip"))) GTEST_SKIP() << "no ../shared";
-  const Transcript result = run_bench("--ip --batch=" + smoke_file("ip"));
-  EXPECT_THAT(result.out, HasSubstr("tests:48 passed:36 skipped:0 mistrusted:0 unimplemented:12 "));
-  EXPECT_THAT(result.lines_with(":UNIMPLEMENTED "), testing::Each(HasSubstr(" --dir=BWD_")));
-  expect_generated_passes(result, 36);
-}
+TEST_F(Suite, InnerProductSmoke) { expect_passes("ip", 48, 1); }
 
 TEST_F(Suite, MatmulGpuSmoke) {
   const std::string file = KILN_SHARED_DIR "/benchdnn-inputs/matmul/test_matmul_gpu_smoke";
@@ -86,22 +78,22 @@ TEST_F(Suite, MatmulGpuSmoke) {
   expect_generated_passes(run_bench("--matmul --batch=" + file), 559);
 }
 
-TEST_F(Suite, EltwiseSmokeForward) { expect_forward_passes("eltwise", 210, 108, 1); }
-TEST_F(Suite, BinarySmoke) { expect_forward_passes("binary", 250, 250, 1); }
-TEST_F(Suite, PreluSmokeForward) { expect_forward_passes("prelu", 32, 20, 1); }
-TEST_F(Suite, SumSmoke) { expect_forward_passes("sum", 52, 52, 1); }
-TEST_F(Suite, ConcatSmoke) { expect_forward_passes("concat", 150, 150, 7); }
-TEST_F(Suite, ShuffleSmokeForward) { expect_forward_passes("shuffle", 20, 10, 1); }
-TEST_F(Suite, SoftmaxSmokeForward) { expect_forward_passes("softmax", 104, 68, 1); }
-TEST_F(Suite, LayerNormSmokeForward) { expect_forward_passes("lnorm", 188, 92, 7); }
-TEST_F(Suite, GroupNormSmokeForward) { expect_forward_passes("gnorm", 188, 128, 1); }
-TEST_F(Suite, BatchNormSmokeForward) { expect_forward_passes("bnorm", 100, 64, 11); }
-TEST_F(Suite, AttentionSmoke) { expect_forward_passes("sdpa", 16, 16, 1); }
-TEST_F(Suite, ConvolutionSmokeForward) { expect_forward_passes("conv", 252, 180, 7); }
-TEST_F(Suite, DeconvolutionSmokeForward) { expect_forward_passes("deconv", 224, 160, 7); }
-TEST_F(Suite, PoolingSmokeForward) { expect_forward_passes("pool", 396, 297, 13); }
-TEST_F(Suite, ResamplingSmokeForward) { expect_forward_passes("resampling", 72, 48, 5); }
-TEST_F(Suite, ResponseNormSmokeForward) { expect_forward_passes("lrn", 144, 96, 7); }
+TEST_F(Suite, EltwiseSmoke) { expect_passes("eltwise", 210, 1); }
+TEST_F(Suite, BinarySmoke) { expect_passes("binary", 250, 1); }
+TEST_F(Suite, PreluSmoke) { expect_passes("prelu", 32, 1); }
+TEST_F(Suite, SumSmoke) { expect_passes("sum", 52, 1); }
+TEST_F(Suite, ConcatSmoke) { expect_passes("concat", 150, 7); }
+TEST_F(Suite, ShuffleSmoke) { expect_passes("shuffle", 20, 1); }
+TEST_F(Suite, SoftmaxSmoke) { expect_passes("softmax", 104, 1); }
+TEST_F(Suite, LayerNormSmoke) { expect_passes("lnorm", 188, 13); }
+TEST_F(Suite, GroupNormSmoke) { expect_passes("gnorm", 188, 1); }
+TEST_F(Suite, BatchNormSmoke) { expect_passes("bnorm", 100, 17); }
+TEST_F(Suite, AttentionSmoke) { expect_passes("sdpa", 16, 1); }
+TEST_F(Suite, ConvolutionSmoke) { expect_passes("conv", 252, 7); }
+TEST_F(Suite, DeconvolutionSmoke) { expect_passes("deconv", 224, 7); }
+TEST_F(Suite, PoolingSmoke) { expect_passes("pool", 396, 13); }
+TEST_F(Suite, ResamplingSmoke) { expect_passes("resampling", 72, 5); }
+TEST_F(Suite, ResponseNormSmoke) { expect_passes("lrn", 144, 7); }
 
 }  // namespace
 }  // namespace kiln::bench

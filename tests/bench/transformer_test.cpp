@@ -242,7 +242,6 @@ TEST(Drivers, PassBadProblemsOnForTheLibraryToName) {
                 ContainsRegex(std::string("^0:INVALID_ARGUMENTS [^_]*(_[^_]+)*") + word + ".* __REPRO"))
         << command;
   }
-  EXPECT_THAT(run_bench("--lnorm --dir=BWD_D,BWD_DW 4x4").statuses(), ElementsAre("UNIMPLEMENTED", "UNIMPLEMENTED"));
   EXPECT_THAT(run_bench("--gnorm mb2ic4").err, HasSubstr("a problem has the form gN"));
   EXPECT_THAT(run_bench("--lnorm --flags=R 4x4").err, HasSubstr("flags other than GCHM"));
 }
@@ -261,7 +260,8 @@ TEST(Drivers, InPlaceCallsReadTheDestinationUntilItIsRestored) {
   std::array<float, 2> dst = {5, 7};
   const std::vector<BufferSet> sets = {
       {std::as_writable_bytes(std::span(src)).data(), std::as_writable_bytes(std::span(dst)).data()}};
-  bind_calls(make_plan(std::get<UnaryOp>(problem.description), Device::cpu()), problem, sets, nullptr, nullptr)(0, 1);
+  bind_calls(Device::cpu(), make_plan(std::get<UnaryOp>(problem.description), Device::cpu()), problem, sets, nullptr,
+             nullptr)(0, 1);
   EXPECT_THAT(dst, ElementsAre(25, 49));
   bind_restoring(Device::cpu(), problem, 1, sets, nullptr)(0, 1);
   EXPECT_THAT(dst, ElementsAre(2, 3));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "drivers/driver.hpp"
+#include "oracle/gradients.hpp"
 #include "oracle/outputs.hpp"
 #include "run/operands.hpp"
 #include "text.hpp"
@@ -35,6 +36,7 @@ class Trial {
 
   std::vector<Bounds> expected(Slot output = Slot::dst) const {
     const Inputs inputs(problem_, arrays_);
+    if (problem_.is_backward()) return expected_gradients(inputs)[output];
     Expected all = expected_outputs(inputs, driver_->oracle(inputs));
     if (driver_->side_oracle != nullptr) all.merge(driver_->side_oracle(inputs));
     return all[output];

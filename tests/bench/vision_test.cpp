@@ -65,12 +65,8 @@ TEST(ImageDrivers, TellInvalidFromUnimplemented) {
   EXPECT_THAT(run_bench("--conv g3ic4oc6iw5kw1 g3ic6oc4iw5kw1 --attr-scales=attr_post_op_dw_wei:per_oc ic4oc4iw5kw1")
                   .statuses(),
               ElementsAre("INVALID_ARGUMENTS", "INVALID_ARGUMENTS", "INVALID_ARGUMENTS"));
-  for (const char* command :
-       {"--conv --dir=BWD_D ic1oc1iw5kw1", "--deconv --dir=BWD_W ic1oc1iw5kw1", "--pool --dir=BWD_D ic1iw5kw1",
-        "--lrn --dir=BWD_D ic1", "--resampling --dir=BWD_D ic1iw1ow2",
-        "--conv --attr-post-ops=dw:k3s1p1+dw:k3s1p1 ic1oc1ih5kh1"}) {
-    EXPECT_THAT(run_bench(command).statuses(), ElementsAre("UNIMPLEMENTED")) << command;
-  }
+  EXPECT_THAT(run_bench("--conv --attr-post-ops=dw:k3s1p1+dw:k3s1p1 ic1oc1ih5kh1").statuses(),
+              ElementsAre("UNIMPLEMENTED"));
 }
 
 TEST(ConvolutionOracle, FollowsTheGeometry) {

@@ -16,10 +16,10 @@ constexpr size_t most_cases = 10;
 /// For all of a driver's cases: the bytes of their tensors, and a tenth of their operations.
 constexpr double most_work = 1.5e6;
 
-/// Infinite for a case that is invalid or trains.
+/// Infinite for a case that is invalid.
 double work_of(const std::string& command) {
   const std::string out = run_bench("--mode=I --jsonl=- " + command).out;
-  if (out.starts_with("0:SKIPPED (Invalid case)") || command.find("--dir=BWD") != std::string::npos) return HUGE_VAL;
+  if (out.starts_with("0:SKIPPED (Invalid case)")) return HUGE_VAL;
   const auto number = [&](const std::string& key) { return std::stod(out.substr(out.find(key) + key.size())); };
   return number("\"bytes\":") + number("\"operations\":") / 10;
 }

@@ -51,7 +51,11 @@ void pass_over(Lines& lines, const Space& space, size_t inputs, const std::vecto
     return [&fields, &own](const Block& at) { return evaluated(own, [&](size_t which) { return fields[which](at); }); };
   };
   for (const Formula& term : summed) {
-    const Field field = field_of(term);
+    const Formula reading_the_source = [&](const Terms& x) {
+      x(0);  // The first pass fills its room, whether or not the sum needs it.
+      return term(x);
+    };
+    const Field field = field_of(lines.folds() == 0 ? reading_the_source : term);
     fields.push_back(lines.fold(Reducer::sum, &term == &summed.back() ? lines.prefetching(field, true) : field));
   }
   lines.write(field_of(formula));
