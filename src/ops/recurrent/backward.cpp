@@ -3,6 +3,8 @@
 // layer has those for every step, all its other gradients are single products and sums.
 #include "ops/sequence/backward.hpp"
 
+#include <utility>
+
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "kiln/tile/math.hpp"
@@ -41,14 +43,7 @@ class BackwardLayer {
       s_.multiply(gates, s_.copy_unless(weights.can_merge(1), weights).merged(1).swapped(0, 1), below->merged(0),
                   adds_below ? PostOps{Accumulate{}} : PostOps{});
     }
-    if (s_.has(Role::weights_gradient)) correlate(inputs, gates_, own(Role::weights_gradient));
-    if (s_.has(Role::state_weights_gradient)) {
-      const Placed to = own(Role::state_weights_gradient);
-      correlate(h_.state_before, through_state_, to.narrowed(1, 0, direct_gates()));
-      if (p_.is(Cell::gru)) correlate(h_.inner, gate(gates_, 2), to.narrowed(1, 2, 1));
-    }
-    if (s_.has(Role::projection_weights_gradient))
-      correlate(h_.inner, projected_, own(Role::projection_weights_gradient).with_axes(1));
+    add_weights_gradients(inputs);
     add_sums();
   }
 
@@ -174,14 +169,46 @@ class BackwardLayer {
     at.store(carried_state_, fma(product, r, at(carried_state_)));
   }
 
-  /// The gradient of weights, depth x gates x units, from what they multiplied and their sums' gradients.
-  void correlate(const Placed& multiplied, const Placed& gradients, const Placed& to) const {
-    Sequence s = s_;
-    const Placed depth = s.copy_unless(multiplied.can_merge(0), multiplied).merged(0).swapped(0, 1);
-    if (to.can_merge(1)) return s.multiply(depth, gradients.merged(0), to.merged(1), to_parameters_);
+  /// The gradients of all the steps as one matrix, ready for `correlate`.
+  Placed stacked(Sequence& s, const Placed& gradients) const {
+    const Placed all = gradients.merged(0);
+    return s.copy_unless(s.target().is_gpu(), all, s.packed_layout(type_, all.tensor));
+  }
+
+  /// The gradient of weights, depth x gates x units, from what they multiplied and their sums' stacked gradients.
+  void correlate(Sequence s, const Placed& multiplied, const Placed& gradients, const Placed& to) const {
+    const Placed columns = s.copy_unless(multiplied.can_merge(0), multiplied).merged(0).swapped(0, 1);
+    // A CPU's product would transpose it again for each block of the result.
+    const Placed depth = s.copy_unless(s.target().is_gpu(), columns);
+    if (to.can_merge(1)) return s.multiply(depth, gradients, to.merged(1), to_parameters_);
     const Placed result = s.reserve({f32, to.dims()});
-    s.multiply(depth, gradients.merged(0), result.merged(1));
+    s.multiply(depth, gradients, result.merged(1));
     s.copy(result, to, to_parameters_);
+  }
+
+  void add_weights_gradients(const Placed& inputs) const {
+    Sequence s = s_;
+    std::optional<Placed> gates;
+    if (s.has(Role::weights_gradient)) {
+      gates = stacked(s, gates_);
+      correlate(s, inputs, *gates, own(Role::weights_gradient));
+    }
+    if (s.has(Role::state_weights_gradient)) {
+      const Placed to = own(Role::state_weights_gradient);
+      if (!gates || p_.layers.cell >= Cell::gru) {
+        s = s_;
+        gates = stacked(s, through_state_);
+      }
+      correlate(s, h_.state_before, *gates, to.narrowed(1, 0, direct_gates()));
+      if (p_.is(Cell::gru)) {
+        const Placed last = stacked(s, gate(gates_, 2));
+        correlate(s, h_.inner, last, to.narrowed(1, 2, 1));
+      }
+    }
+    if (!s.has(Role::projection_weights_gradient)) return;
+    s = s_;
+    const Placed projected = stacked(s, projected_);
+    correlate(s, h_.inner, projected, own(Role::projection_weights_gradient).with_axes(1));
   }
 
   void add_sums() {

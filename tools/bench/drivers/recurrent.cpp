@@ -105,7 +105,7 @@ Fill signed_fill(double most) {
   return [most](int64_t, Random& random) { return random.sign() * random.real(most / 8, most); };
 }
 
-/// The magnitudes in a column sum to less than 1, so that bounds on errors do not grow from step to step. Half of that
+/// The magnitudes in a column sum to about 1/2, so that bounds on errors do not grow from step to step. Half of that
 /// lies on a diagonal, or in a wide layer the terms would cancel and leave the state too little say.
 Fill rnn_weights_fill(int64_t rows, int64_t gates, int64_t units) {
   return [=](int64_t position, Random& random) {
