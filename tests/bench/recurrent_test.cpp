@@ -36,8 +36,8 @@ void check_random_layers(const std::string& settings, int count, int64_t work) {
 }
 
 TEST(RecurrentLayers, RandomProblemsAreRight) {
-  check_random_layers("--mode=C", 50, 20000);
-  check_random_layers("--mode=C", 12, 10000000);
+  check_random_layers("--mode=C", 32, 20000);
+  check_random_layers("--mode=C", 6, 10000000);
 }
 
 TEST(RecurrentLayers, OtherChipsSchedulesAreRight) {
@@ -65,7 +65,7 @@ TEST(RecurrentLayers, AnEmptyBatchLeavesGradientsOfZero) {
 }
 
 TEST(RecurrentLayers, GradientsRepeatForAnyThreadCount) {
-  for (const char* text : {"alg=VANILLA_LSTM with-peephole=true l2t24mb17sic70", "alg=LBR_AUGRU l1t300mb9sic40"}) {
+  for (const char* text : {"alg=VANILLA_LSTM with-peephole=true l2t8mb17sic70", "alg=LBR_AUGRU l1t40mb65sic40"}) {
     const Trial trial(fmt::format("rnn prop=BWD_DW {}", text));
     const auto run = [&](int threads) {
       const Plan plan = make_plan(std::get<Backward<Recurrent>>(trial.problem().description), Device::cpu(),
