@@ -417,8 +417,13 @@ void View::store(const Block& block, const Tile& value, Where where) const {
     const auto [view, at] = untied(block);
     return view.store(at, value, where);
   }
+  for (int axis = 0; axis < block.axes(); ++axis) {
+    if (block.registers(axis) > 1 && !varies_along(axis))
+      return store(block.slice(axis, 0), value.broadcast(block.layout(), where).slice(axis, 0), where);
+  }
   bool pads = false;
   for (int axis = 0; axis < block.axes(); ++axis) pads = pads || !block[axis].reach.is(block[axis].count);
+  if (!pads && block.is_padding()) return;
   const Tile padded = pads ? select(block.inside(), value, 0) : value;
 
   // Pairs of bf16 are best rounded as they are joined.

@@ -170,5 +170,10 @@ TEST(Dropout, ItKeepsItsShareAndNothingAtOne) {
   EXPECT_TRUE(run_bench("--eltwise --attr-dropout=1,0.25:5 10000").is_right());
 }
 
+TEST(Dropout, ItsMaskHasNoneOfTheResultsPadding) {
+  EXPECT_TRUE(run_bench("--ip --impl=all --dtag=Ab3a --attr-dropout=0.3:1:abx mb2ic15oc1").is_right());
+  EXPECT_TRUE(run_bench("--reorder --impl=all --dtag=Ab16a --attr-dropout=0.3:1:abx 1x40").is_right());
+}
+
 }  // namespace
 }  // namespace kiln::bench

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/common/coefficients.hpp"
+#include "ops/common/post_ops.hpp"
 #include "ops/convolution/checks.hpp"
 #include "ops/correlation/correlation.hpp"
 
@@ -13,6 +14,13 @@ namespace {
 
 using namespace ops;
 using convolution::Problem;
+
+/// With one tap and a stride, most pixels' gradient is 0, and the rest are one product with no edges between its rows.
+bool skips_pixels(const Problem& problem) {
+  const auto is_pointwise = [](const Slide& slide) { return slide.taps == 1 && !slide.leaves_input() && slide.before == 0; };
+  return !problem.convolution.transposed && std::ranges::all_of(problem.slides, is_pointwise) &&
+         std::ranges::any_of(problem.slides, [](const Slide& slide) { return slide.stride > 1; });
+}
 
 void add_src_gradient(Sequence s, const Problem& problem) {
   const Convolution& c = problem.convolution;
@@ -26,10 +34,25 @@ void add_src_gradient(Sequence s, const Problem& problem) {
   const Placed weights = s[Role::weights].swapped(first, first + 1);
   Convolution reverse{.src = given.tensor,
                       .weights = weights.tensor,
-                      .dst = to.tensor,
                       .transposed = !c.transposed,
                       .algorithm = c.algorithm,
                       .numerics = c.numerics};
+  const auto add = [&](const Placed& result) {
+    reverse.dst = result.tensor;
+    Plan::State part = s.add(reverse, {{slot::src, given.home}, {slot::weights, weights.home}, {slot::dst, result.home}});
+    s.choose_layout(Role::weights, Placed{part.tensor(Role::weights).value()}.swapped(first, first + 1).tensor.layout);
+  };
+  if (skips_pixels(problem) && !to.has_blocks()) {
+    Dims dims = given.dims();
+    Dims strides = to.strides();
+    dims[1] = to.dims()[1];
+    for (size_t axis = 2; axis < dims.size(); ++axis) strides[axis] *= problem.slides[axis - 2].stride;
+    const Placed dense = s.reserve(laid_out_like({to.tensor.type, dims, Layout::any()}, to.tensor));
+    reverse.transposed = false;
+    add(dense);
+    s.clear(to);
+    return s.copy(dense, to.strided(dims, strides));
+  }
   for (const Slide& slide : problem.slides) {
     reverse.geometry.strides.push_back(slide.stride);
     reverse.geometry.dilations.push_back(slide.dilation);
@@ -38,8 +61,7 @@ void add_src_gradient(Sequence s, const Problem& problem) {
     reverse.geometry.padding_after.push_back(
         c.transposed ? slide.after : (slide.output - 1) * slide.stride + slide.span() - slide.before - slide.input);
   }
-  Plan::State part = s.add(reverse, {{slot::src, given.home}, {slot::weights, weights.home}, {slot::dst, to.home}});
-  s.choose_layout(Role::weights, Placed{part.tensor(Role::weights).value()}.swapped(first, first + 1).tensor.layout);
+  add(to);
 }
 
 /// For weights that leave it to Kiln.

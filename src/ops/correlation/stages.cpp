@@ -110,6 +110,8 @@ class StagedCorrelation {
   }
   /// Tile after tile.
   View totals() const {
+    if (s_.has_lanes_along_rows)
+      return {workspace() + totals_, f32, {{output, 0, 1}, {column, 0, s_.outputs}, {down_tap, 0, s_.outputs * width_}}};
     const int64_t tile = int64_t{s_.tile_rows} * s_.tile_columns;
     return {workspace() + totals_,
             f32,
@@ -243,16 +245,17 @@ class StagedCorrelation {
   }
 
   void multiply_vectors() const {
-    const int64_t rows = round_up(std::min(s_.outputs, c_.output_channels()), s_.tile_rows);
-    const int64_t columns = round_up(s_.columns(), lanes_);
+    const int64_t rows = round_up(std::min(s_.outputs, c_.output_channels()), s_.has_lanes_along_rows ? lanes_ : s_.tile_rows);
+    const int64_t columns = round_up(s_.columns(), s_.has_lanes_along_rows ? 1 : lanes_);
     const std::array tiles{Sweep::whole(output, rows, rows, s_.tile_rows),
                            Sweep::whole(column, columns, columns, s_.tile_columns),
                            Sweep::whole(down_tap, s_.taps_down, s_.taps_down)};
     const Sweep words = Sweep::whole(depth, s_.depth(), s_.depth(), s_.depth_step);
-    const DotAxes dot_axes{output, column, depth};
-    for_each_block(line(column), tiles, [&](const Block& tile) {
-      const View a = gradients();
-      const View b = band().from(depth, shift_of(tile[down_tap].origin));
+    const DotAxes dot_axes = s_.has_lanes_along_rows ? DotAxes{column, output, depth} : DotAxes{output, column, depth};
+    for_each_block(line(s_.has_lanes_along_rows ? output : column), tiles, [&](const Block& tile) {
+      View a = gradients();
+      View b = band().from(depth, shift_of(tile[down_tap].origin));
+      if (s_.has_lanes_along_rows) std::swap(a, b);
       const Tile sums =
           accumulate_products({}, tile, {&words, 1}, dot_axes, s_.instruction, [&](const Tile& total, const Block& at) {
             return dot(

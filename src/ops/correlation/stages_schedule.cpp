@@ -60,13 +60,21 @@ void shape_stages(Schedule& s, const Correlation& c) {
   s.depth_step = static_cast<int>(s.on_matrices ? even_piece(s.depth(), ir::matrix_side) : 4);
 }
 
-void shape_tile(Schedule& s, const Target& target) {
+void shape_tile(Schedule& s, const Correlation& c, const Target& target) {
   if (s.on_matrices) {
     s.tile_rows = s.tile_columns = tile::most_squares * ir::matrix_side;
     return;
   }
   const int64_t vectors = ceil_div(s.columns(), target.lanes);
   const auto widest = [&](int rows) { return (target.vector_registers - 1) / (rows + 1); };
+  const auto filled = [&](int64_t count) { return as_real(count) / as_real(round_up(count, target.lanes)); };
+  s.has_lanes_along_rows = s.inputs < target.lanes && filled(c.output_channels()) > 1.1 * filled(s.columns());
+  if (s.has_lanes_along_rows) {
+    const int64_t wide = std::min<int64_t>(ceil_div(c.output_channels(), target.lanes), 2);
+    s.tile_rows = static_cast<int>(wide) * target.lanes;
+    s.tile_columns = static_cast<int>(even_piece(s.columns(), (target.vector_registers - 2) / wide - 1));
+    return;
+  }
   // The rows divide a vector, since gradients are copied in panels of one.
   s.tile_rows = std::min(target.lanes, vectors == 1 ? 8 : target.vector_registers / 4);
   s.tile_columns = static_cast<int>(even_piece(vectors, widest(s.tile_rows))) * target.lanes;
@@ -75,7 +83,7 @@ void shape_tile(Schedule& s, const Target& target) {
 /// What the slowest thread should take, in cycles.
 double estimate(const Schedule& s, const Correlation& c, const Target& target, int64_t blocks, int threads) {
   const double lanes = target.lanes;
-  const double width = as_real(round_up(s.columns(), s.on_matrices ? ir::matrix_side : target.lanes)) / lanes;
+  const double width = as_real(round_up(s.columns(), s.on_matrices ? ir::matrix_side : s.has_lanes_along_rows ? 1 : target.lanes)) / lanes;
   const double totals = as_real(s.outputs * s.taps_down) * width;
   const double products = totals * (as_real(s.depth()) + (s.on_matrices ? 64 : 8)) / s.instruction.rate;
   const double rows = as_real(planes_of(s, c.slides[1]) * plane_rows(s, c.slides[1]) * s.row_words());
@@ -119,7 +127,7 @@ Schedule schedule_correlation(const Correlation& c, const Target& target, int th
   for (int64_t inputs = std::max(most_inputs, unit); inputs >= unit; inputs = std::min(inputs * 3 / 4, s.inputs - 1)) {
     s.inputs =
         c.input_channels() < target.lanes ? c.input_channels() : even_piece(c.input_channels(), inputs, target.lanes);
-    shape_tile(s, target);
+    shape_tile(s, c, target);
     for (int64_t outputs = std::max(most_outputs, unit); outputs >= unit; outputs = s.outputs / 2) {
       s.outputs = even_piece(c.output_channels(), outputs, unit);
       const int64_t blocks = c.groups() * deep.taps * (down.taps / s.taps_down) * (across.taps / s.taps_across) *

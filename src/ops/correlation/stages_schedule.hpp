@@ -21,6 +21,8 @@ struct CorrelationSchedule {
 
   int64_t taps_down = 1, taps_across = 1;  ///< Of a block.
   int64_t outputs = 1, inputs = 1;         ///< Its channels. The second is whole vectors, or all there are.
+  /// Lanes lie along the columns, unless those would leave many of them empty.
+  bool has_lanes_along_rows = false;
   int tile_rows = 1, tile_columns = 1, depth_step = 1;
   int threads = 1, groups_per_thread = 1;
 

@@ -30,8 +30,7 @@ void gather(Sequence& s, const Gathering& gathering) {
   const std::vector<int> axes = first_axes(to.tensor.rank());
   const Layout layout = channels_last(to.tensor.rank());
   const Placed given = s.copy_unless(has_channels_last(s[Role::dst_gradient]), s[Role::dst_gradient], layout);
-  s.write_unless(has_channels_last(to), to, layout, [&](const Placed& result) {
-    launch_over_pixels(s, "gather", result, 0.25 * (1 + gathering.outputs), [&](const Block& at) {
+    launch_over_pixels(s, "gather", {to}, 0.25 * (1 + gathering.outputs), [&](const Block& at) {
       std::vector<Reach> reaches;
       for (int axis = first_spatial_axis; axis < at.axes(); ++axis)
         reaches.push_back(gathering.reach(reaches.size(), at[axis].origin));
@@ -41,9 +40,8 @@ void gather(Sequence& s, const Gathering& gathering) {
           return sum + gathering.share(at, part, view_of(given, axes).load(part));
         });
       });
-      view_of(result, axes).store(at, total);
+      return std::vector<Tile>{total};
     });
-  });
 }
 
 void add_pooling_gradient(Sequence& s, const Pooling& pooling) {

@@ -1,4 +1,4 @@
-// Kernels in which each pixel of a result comes from a few of another image. Their images have the channels last, and
+// Kernels in which each pixel of a result comes from a few of another image. That has the channels last, and
 // lanes lie along those, so each pixel's neighbours are found once for many channels.
 #pragma once
 
@@ -9,9 +9,10 @@
 
 namespace kiln::ops::pooling {
 
-/// Runs `body` for each block of one pixel of the result. Its axes are the result's dimensions.
-void launch_over_pixels(Sequence& sequence, std::string_view name, const Placed& result, double cycles_per_element,
-                        const std::function<void(const tile::Block&)>& body);
+/// `body` gives a tile for each of the results, at a block of one pixel whose axes are their dimensions. They may have
+/// any layouts.
+void launch_over_pixels(Sequence sequence, std::string_view name, const std::vector<Placed>& results, double cycles_per_element,
+                        const std::function<std::vector<tile::Tile>(const tile::Block&)>& body);
 
 /// Along one axis, the positions of the other image from `begin` up to `end`.
 struct Reach {

@@ -36,7 +36,7 @@ void find_winners(Sequence sequence, const Pooling& pooling, const Placed& winne
   std::ranges::transform(slides, slides.begin(), cropped);
 
   const double cycles = static_cast<double>(checked_elements(pooling.kernel).value()) / 4;
-  launch_over_pixels(sequence, "winners", winners, cycles, [&](const Block& at) {
+  launch_over_pixels(sequence, "winners", dst ? std::vector{winners, *dst} : std::vector{winners}, cycles, [&](const Block& at) {
     std::vector<Reach> taps;
     Index first = 0;
     for (const Slide& s : slides) {
@@ -61,8 +61,7 @@ void find_winners(Sequence sequence, const Pooling& pooling, const Placed& winne
       winner = select(stays, winner, to_tile(number));
       top = select(stays, top, x);
     });
-    view_of(winners, axes).store(at, winner);
-    if (dst) view_of(*dst, axes).store(at, top);
+    return dst ? std::vector<Tile>{winner, top} : std::vector<Tile>{winner};
   });
 }
 
@@ -73,7 +72,7 @@ std::vector<Candidate> rank_with_winners(Pooling pooling, Plan::State plan, cons
   plan.saved = saved_by(pooling, false);
   pooling.keeps_workspace = false;
   return rank_sequence(std::move(plan), "winners", options, [pooling](Sequence& s) {
-    const bool is_one_pass = pooling.post_ops.empty() && has_channels_last(s[Role::dst]);
+    const bool is_one_pass = pooling.post_ops.empty();
     find_winners(s, pooling, {winners_of(pooling), {slot::saved}},
                  is_one_pass ? std::optional(s[Role::dst]) : std::nullopt);
     if (!is_one_pass) s.add(pooling, {});
