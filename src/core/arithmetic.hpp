@@ -22,4 +22,11 @@ constexpr int64_t even_piece(int64_t total, int64_t limit, int64_t unit = 1) {
   return ceil_div(units, ceil_div(units, most)) * unit;
 }
 
+/// The largest that is at most `limit`, or else 1, of a positive number.
+constexpr int64_t largest_divisor(int64_t number, int64_t limit) {
+  int64_t divisor = limit < 1 ? 1 : limit < number ? limit : number;
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
 }  // namespace kiln

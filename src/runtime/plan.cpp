@@ -78,6 +78,9 @@ constexpr std::array<BufferField, slot::saved> buffer_fields{{
     {"projection_weights_gradient", offsetof(Arguments, projection_weights_gradient)},
     {"attention_gradient", offsetof(Arguments, attention_gradient)},
 }};
+static_assert(buffer_fields[slot::of(Role::src_state)].name == "src_state" &&
+              buffer_fields[slot::of(Role::dst_gradient)].name == "dst_gradient" &&
+              buffer_fields.back().name == "attention_gradient");
 
 int64_t address_of(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 

@@ -91,18 +91,26 @@ INSTANTIATE_TEST_SUITE_P(Backward, FiniteDifferences, testing::ValuesIn(differen
 
 TEST(Backward, AFaultInAnyGradientFailsTheCheck) {
   for (const char* command :
-       {"--conv --dir=BWD_D ic9ih12oc3kh3", "--conv --dir=BWD_W ic9ih12oc3kh3", "--ip --dir=BWD_W mb9ic9oc5",
+       {"--conv --dir=BWD_D ic9ih12oc3kh3", "--conv --dir=BWD_WB ic9ih12oc3kh3", "--ip --dir=BWD_W mb9ic9oc5",
         "--eltwise --dir=BWD_D --alg=tanh 40", "--softmax --dir=BWD_D 3x40", "--lnorm --dir=BWD_DW --flags=CH 3x40",
         "--gnorm --dir=BWD_D g2ic4iw9", "--pool --dir=BWD_D --alg=avg_p ic3iw9kw3", "--lrn --dir=BWD_D ic9",
         "--resampling --dir=BWD_D ic2iw3ow7", "--sdpa --dir=BWD_D 1x1x9x8:1x1x8x9:1x1x9x8"}) {
-    const Tamper by_a_thousandth = [](const Tensor& output, std::byte* data) {
-      std::vector<double> values = gather(output, data);
-      double& largest = *std::ranges::max_element(values, {}, [](double x) { return std::abs(x); });
-      largest = round_to(f32, largest * 1.001);
-      scatter(output, values, data);
-    };
-    EXPECT_THAT(run_bench(command).statuses(), ElementsAre("PASSED")) << command;
-    EXPECT_THAT(run_bench(command, by_a_thousandth).statuses(), ElementsAre("FAILED")) << command;
+    // Each case runs twice.
+    int calls = 0;
+    EXPECT_THAT(run_bench(command, [&](const Tensor&, std::byte*) { ++calls; }).statuses(), ElementsAre("PASSED"))
+        << command;
+    for (int spoilt = 0; spoilt < calls / 2; ++spoilt) {
+      int call = 0;
+      const Tamper by_a_thousandth = [&](const Tensor& output, std::byte* data) {
+        if (call++ != spoilt) return;
+        std::vector<double> values = gather(output, data);
+        double& largest = *std::ranges::max_element(values, {}, [](double x) { return std::abs(x); });
+        largest = round_to(f32, largest * 1.001);
+        scatter(output, values, data);
+      };
+      EXPECT_THAT(run_bench(command, by_a_thousandth).statuses(), ElementsAre("FAILED"))
+          << command << ", output " << spoilt;
+    }
   }
 }
 
@@ -112,7 +120,9 @@ TEST(Backward, TheHardCasesAreRight) {
         "--gnorm --dir=BWD_DW --flags=CH g2mb2ic4ih2iw2", "--conv --dir=BWD_WB,BWD_D mb0ic3ih5oc4kh3",
         "--conv --dir=BWD_WB mb1ic3ih8oc8oh206kh3ph100",
         "--conv --dir=BWD_W --dt=f32,bf16 mb1ic8iw30011oc8kw3pw5dw4 g8mb1ic8iw30011oc8kw3pw1",
-        "--softmax --dir=BWD_D --alg=logsoftmax --sdt=f16 --ddt=f16 15x3", "--bnorm --dir=BWD_DW --flags=CH mb0ic4iw3",
+        "--softmax --dir=BWD_D --alg=logsoftmax --sdt=f16 --ddt=f16 15x3",
+        "--pool --dir=BWD_D --alg=avg_np,avg_p,max --ceil-mode=true ic1iw7kw3sw3pw-1",
+        "--bnorm --dir=BWD_DW --flags=CH mb0ic4iw3",
         "--sdpa --dir=BWD_D --mask=causal_bottom_right --window=0,70 1x2x330x8:1x1x8x300:1x1x300x8"}) {
     const Transcript transcript = run_bench(command);
     EXPECT_TRUE(transcript.is_right()) << transcript.out << transcript.err;
@@ -133,7 +143,9 @@ TEST(Backward, DeterministicGradientsOfWeightsAreTheSameForAnyThreads) {
   for (const std::string command :
        {"--conv --dir=BWD_WB mb4ic16ih28oc16kh3ph1", "--conv --dir=BWD_WB g32mb4ic32ih28oc32kh3ph1",
         "--ip --dir=BWD_WB mb3000ic40oc24", "--lnorm --dir=BWD_DW --flags=CH 3000x40",
-        "--bnorm --dir=BWD_DW --flags=CH --tag=axb mb8ic16ih40", "--prelu --dir=BWD_DW 3000x40:1x40"}) {
+        "--bnorm --dir=BWD_DW --flags=CH --tag=axb mb8ic16ih40", "--prelu --dir=BWD_DW 3000x40:1x40",
+        "--sdpa --dir=BWD_D 1x4x300x16:1x2x16x600:1x2x600x16",
+        "--rnn --prop=BWD_DW --alg=VANILLA_LSTM l1t6mb20sic96"}) {
     const auto gradients_on = [&](int threads) {
       std::vector<std::vector<double>> outputs;
       std::string line = command;
@@ -153,6 +165,10 @@ TEST(Backward, WhatItCannotTakeIsNamed) {
   EXPECT_THAT(run_bench("--conv --dir=BWD_D --dt=u8:s8:u8 ic1oc1iw5kw1").out,
               HasSubstr("UNIMPLEMENTED (convolution backward: dst_gradient is u8"));
   EXPECT_THAT(run_bench("--softmax --dir=BWD_D --attr-post-ops=relu 2x3").out, HasSubstr("has post-ops or scales"));
+  EXPECT_THAT(run_bench("--ip --dir=BWD_D --dt=bf16 --attr-rounding-mode=dst:stochastic mb3ic8oc8").out,
+              HasSubstr("or stochastic rounding"));
+  EXPECT_THAT(run_bench("--pool --dir=BWD_D --runtime-dim-mask=1 ic3iw4kw2").out,
+              HasSubstr("dimensions that are left to run time"));
   EXPECT_THAT(run_bench("--pool --dir=BWD_W ic1iw5kw1").out,
               HasSubstr("INVALID_ARGUMENTS (this primitive has no direction BWD_W"));
 }
@@ -171,8 +187,12 @@ TEST(Dropout, ItKeepsItsShareAndNothingAtOne) {
 }
 
 TEST(Dropout, ItsMaskHasNoneOfTheResultsPadding) {
-  EXPECT_TRUE(run_bench("--ip --impl=all --dtag=Ab3a --attr-dropout=0.3:1:abx mb2ic15oc1").is_right());
-  EXPECT_TRUE(run_bench("--reorder --impl=all --dtag=Ab16a --attr-dropout=0.3:1:abx 1x40").is_right());
+  for (std::string command :
+       {"--ip --dtag=Ab3a mb2ic15oc1", "--reorder --dtag=Ab16a 1x40", "--reduction --dtag=aBx8b 2x5x9x4:2x5x9x1",
+        "--softmax --dtag=AB4a4b 5x9", "--lnorm --tag=ab:AB4a4b 5x9", "--sdpa --dtag=ABcd2a2b 1x3x3x8:1x3x8x5:1x3x5x8",
+        "--concat --dtag=ABx4a4b 3x3x5:3x4x5"})
+    EXPECT_TRUE(run_bench(command.insert(command.find(' '), " --impl=all --attr-dropout=0.3:1:abx")).is_right())
+        << command;
 }
 
 }  // namespace

@@ -66,6 +66,11 @@ std::string random_backward(uint64_t seed, int64_t work) {
     const std::string type = random.pick({"f32", "bf16", "f16"});
     for (std::string& word : words)
       word = is_one_of(name_of_option(word), "--dt --sdt --ddt --bia-dt --ss_dt") ? with_floats(word, type) : word;
+    if (random.one_in(2)) {
+      const std::string own = random.pick({"", "f32", "bf16"});
+      const std::string tag = random.pick({"", "abx", "axb", "aBx4b"});
+      words.insert(words.begin() + 1, "--gradients=" + own + ":" + tag + (random.one_in(2) ? ":add" : ""));
+    }
     words.insert(words.begin() + 1,
                  "--dir=" + (directions.contains(driver) ? random.pick(directions.at(driver)) : "BWD_D"));
     return join(words, " ");

@@ -211,7 +211,7 @@ std::string pooling(Command command, int64_t work) {
   Dims leading;
   stretch(command, axes, add_channels(command, leading, work * 4 / product(axes, &Axis::taps)), false);
   const bool ceil_mode = random.one_in(4) && std::ranges::all_of(axes, [](const Axis& axis) {
-                           return axis.before >= 0 && axis.input + 2 * axis.before >= axis.span();
+                           return axis.input + 2 * axis.before >= axis.span();
                          });
   const std::string problem = keys(axes);
   for (Axis& axis : std::span(axes).first(ceil_mode ? axes.size() : 0)) {

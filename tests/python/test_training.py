@@ -46,6 +46,14 @@ def check(function, *inputs, own=None, tolerance=1e-4):
     return report
 
 
+def test_a_sums_gradient_is_one_number_repeated():
+    def layers(x, w):
+        image = torch.conv2d(x, w, padding=1)
+        return [image.sum(), torch.max_pool2d(image, 2).sum(), torch.log_softmax(x, 3).sum(), torch.tanh(x).sum()]
+
+    check(layers, torch.randn(2, 3, 6, 6), torch.randn(4, 3, 3, 3), tolerance=1e-3)
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()

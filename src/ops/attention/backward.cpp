@@ -107,13 +107,8 @@ class AttentionGradient {
     const int64_t row = heads_per_key() * keys_;
     block_ =
         std::min(queries_, even_piece(queries_, std::clamp<int64_t>(room / row, 64, target.is_gpu() ? 512 : 256), 16));
-    const auto divisor = [](int64_t number, int64_t limit) {
-      limit = std::clamp<int64_t>(limit, 1, number);
-      while (number % limit != 0) --limit;
-      return limit;
-    };
-    heads_ = divisor(a_.key.dims[1], room / row / block_);
-    sequences_ = divisor(a_.key.dims[0], room / row / block_ / heads_);
+    heads_ = largest_divisor(a_.key.dims[1], room / row / block_);
+    sequences_ = largest_divisor(a_.key.dims[0], room / row / block_ / heads_);
   }
 
   Placed of_keys(Role role, const Pick& pick) const {

@@ -32,12 +32,6 @@ bool suits_matrices(const Problem& problem, const Target& target) {
          problem.space.type(slot::query) == bf16 && fits(slot::key) && fits(slot::value);
 }
 
-int64_t largest_divisor(int64_t number, int64_t most) {
-  int64_t divisor = std::clamp<int64_t>(most, 1, number);
-  while (number % divisor != 0) --divisor;
-  return divisor;
-}
-
 /// Whether vectors along that axis can be loaded from any position.
 bool has_plain_rows(const Space& space, int slot, int axis) {
   return space.is_contiguous(slot, axis) && space.digits(slot, axis).size() == 1 &&

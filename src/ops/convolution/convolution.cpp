@@ -51,6 +51,9 @@ Problem analyse_depthwise(Plan::State& plan, Problem& first) {
   const Depthwise& d = c.depthwise.value();
   if (std::ranges::any_of(c.post_ops, [](const PostOp& op) { return std::holds_alternative<Accumulate>(op); }))
     reject("{}: a post-op adds the old dst, but a depthwise convolution follows; move it to that", plan.operation);
+  const auto is_dropout = [](const PostOp& op) { return std::holds_alternative<Dropout>(op); };
+  if (std::ranges::any_of(c.post_ops, is_dropout) || std::ranges::any_of(d.post_ops, is_dropout))
+    fail(Error::Kind::unimplemented, "{}: a dropout and a depthwise convolution cannot be in one plan", plan.operation);
   if (d.weights.rank() != c.dst.rank() + 1 || d.weights.dims[1] != 1 || d.weights.dims[2] != 1)
     reject("{}: weights is {}; it must be channels x 1 x 1 x kernel", operation, to_string(d.weights.dims));
   Problem second = analyse(operation,

@@ -2,6 +2,7 @@
 // samples at a time as a bound on scratch memory allows.
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
 #include "ops/correlation/correlation.hpp"
 
 namespace kiln::ops {
@@ -12,15 +13,7 @@ constexpr int64_t most_unfolded_bytes = int64_t{256} << 20;
 /// Batch x groups x inputs x the outputs' spatial axes x taps. The image is first copied if it needs padding.
 Placed windows_of(Sequence& s, Placed image, const std::array<Slide, 3>& slides, const Placed& padded) {
   if (std::ranges::any_of(slides, &Slide::leaves_input)) {
-    Placed inside = padded;
-    for (int axis = 3; axis < 6; ++axis) {
-      const int64_t before = slides[axis - 3].before;
-      const int64_t first = std::clamp<int64_t>(-before, 0, image.dims()[axis]);
-      const int64_t count = std::clamp<int64_t>(padded.dims()[axis] - before, first, image.dims()[axis]) - first;
-      image = image.narrowed(axis, first, count);
-      inside = inside.narrowed(axis, std::max<int64_t>(before, 0), count);
-    }
-    s.copy(image, inside);
+    copy_inside(s, image, slides, padded);
     image = padded;
   } else {
     for (int axis = 3; axis < 6; ++axis) image = image.narrowed(axis, -slides[axis - 3].before, 1);
@@ -55,13 +48,12 @@ void correlate_as_matmul(Sequence& s, const Correlation& c) {
   const Dims& taps = c.result.dims();
   int64_t bytes = c.groups() * c.input_channels() * size_of(c.image.tensor.type);
   for (const Slide& slide : c.slides) bytes *= slide.output * slide.taps;
-  int64_t samples = std::clamp<int64_t>(most_unfolded_bytes / bytes, 1, c.batch());
-  while (c.batch() % samples != 0) --samples;
+  const int64_t samples = largest_divisor(c.batch(), most_unfolded_bytes / bytes);
   const int64_t turns = c.batch() / samples;
 
-  Placed padded{{c.image.tensor.type, {samples, c.groups(), c.input_channels()}, Layout::blocked({0, 3, 4, 5, 1, 2})}};
-  for (const Slide& slide : c.slides) padded.tensor.dims.push_back((slide.output - 1) * slide.stride + slide.span());
-  if (std::ranges::any_of(c.slides, &Slide::leaves_input)) s.clear(padded = s.reserve(padded.tensor));
+  const Placed padded = std::ranges::any_of(c.slides, &Slide::leaves_input)
+                            ? reserve_padded(s, c.image.narrowed(0, 0, samples), c.slides)
+                            : Placed();
 
   const Placed total = s.reserve({f32, {taps[0], taps[1], taps[3], taps[4], taps[5], taps[2]}});
   if (turns > 1) s.clear(total);

@@ -27,6 +27,25 @@ Placed with_contiguous(Sequence& sequence, const Placed& image, int axis) {
                               Layout::blocked({0, 3, 4, 5, 3 - axis, axis}));
 }
 
+Placed reserve_padded(Sequence& sequence, const Placed& image, const std::array<Slide, 3>& slides) {
+  Dims dims(image.dims().begin(), image.dims().begin() + 3);
+  for (const Slide& slide : slides) dims.push_back((slide.output - 1) * slide.stride + slide.span());
+  Placed padded = sequence.reserve({image.tensor.type, dims, Layout::blocked({0, 3, 4, 5, 1, 2})});
+  if (std::ranges::any_of(slides, &Slide::leaves_input)) sequence.clear(padded);
+  return padded;
+}
+
+void copy_inside(Sequence& sequence, Placed image, const std::array<Slide, 3>& slides, Placed padded) {
+  for (int axis = 3; axis < 6; ++axis) {
+    const int64_t before = slides[axis - 3].before;
+    const int64_t first = std::clamp<int64_t>(-before, 0, image.dims()[axis]);
+    const int64_t count = std::clamp<int64_t>(padded.dims()[axis] - before, first, image.dims()[axis]) - first;
+    image = image.narrowed(axis, first, count);
+    padded = padded.narrowed(axis, std::max<int64_t>(before, 0), count);
+  }
+  sequence.copy(image, padded);
+}
+
 void add_up_parts(Sequence sequence, const Placed& parts, const Placed& to) {
   if (parts.dims()[0] == 1) return sequence.copy(parts[0], to);
   const Placed whole = to.with_axes(0);

@@ -39,6 +39,9 @@ void correlate_in_stages(Sequence& sequence, const Correlation& correlation);
 
 /// An image, or a copy of it, in which neighbours along one of its axes of channels are neighbours.
 Placed with_contiguous(Sequence& sequence, const Placed& image, int axis);
+/// Room for just what the taps read of an image, with the channels last. Its padding is 0.
+Placed reserve_padded(Sequence& sequence, const Placed& image, const std::array<Slide, 3>& slides);
+void copy_inside(Sequence& sequence, Placed image, const std::array<Slide, 3>& slides, Placed padded);
 /// Sums over the first axis of `parts`.
 void add_up_parts(Sequence sequence, const Placed& parts, const Placed& to);
 

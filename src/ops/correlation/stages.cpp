@@ -22,9 +22,9 @@ class StagedCorrelation {
         padded_depth_(s.on_matrices ? round_up(s.depth(), s.depth_step) : s.depth()) {
     const Slide& down = c.slides[1];
     slots_ = planes_of(s, down) * plane_rows(s, down) * s.row_words();
-    // Where the inputs are fewer than a vector's lanes, each tap's store runs over into the next one's place.
+    // Where the inputs are not whole vectors, each tap's store runs over into the next one's place.
     width_ = round_up(s.columns(), s.tile_columns);
-    panel_ = s.inputs < lanes_ ? width_ + lanes_ : s.tile_columns;
+    panel_ = s.inputs % lanes_ != 0 ? width_ + lanes_ : s.tile_columns;
     panel_rows_ = (slots_ + padded_depth_ - s.depth()) | 1;
     gradient_rows_ = round_up(padded_depth_, lanes_) | 1;
     const auto reserve = [&](int64_t words) { return std::exchange(bytes_, bytes_ + round_up(words, 16) * word); };
@@ -111,7 +111,8 @@ class StagedCorrelation {
   /// Tile after tile.
   View totals() const {
     if (s_.has_lanes_along_rows)
-      return {workspace() + totals_, f32, {{output, 0, 1}, {column, 0, s_.outputs}, {down_tap, 0, s_.outputs * width_}}};
+      return {
+          workspace() + totals_, f32, {{output, 0, 1}, {column, 0, s_.outputs}, {down_tap, 0, s_.outputs * width_}}};
     const int64_t tile = int64_t{s_.tile_rows} * s_.tile_columns;
     return {workspace() + totals_,
             f32,
@@ -245,7 +246,8 @@ class StagedCorrelation {
   }
 
   void multiply_vectors() const {
-    const int64_t rows = round_up(std::min(s_.outputs, c_.output_channels()), s_.has_lanes_along_rows ? lanes_ : s_.tile_rows);
+    const int64_t rows =
+        round_up(std::min(s_.outputs, c_.output_channels()), s_.has_lanes_along_rows ? lanes_ : s_.tile_rows);
     const int64_t columns = round_up(s_.columns(), s_.has_lanes_along_rows ? 1 : lanes_);
     const std::array tiles{Sweep::whole(output, rows, rows, s_.tile_rows),
                            Sweep::whole(column, columns, columns, s_.tile_columns),
@@ -345,9 +347,36 @@ class StagedCorrelation {
   int64_t bytes_ = 0, zeros_, band_, gradients_, transposed_, totals_, bias_;  // Offsets into the workspace.
 };
 
+/// In a padded copy of the image, the few channels of a row of taps are one run, which takes far fewer loads.
+void correlate_by_rows_of_taps(Sequence& sequence, const Correlation& given) {
+  const Slide& across = given.slides[2];
+  std::array<Slide, 3> padding{Slide(), Slide(), across};
+  for (int axis = 0; axis < 2; ++axis) padding[axis].input = padding[axis].output = given.slides[axis].input;
+  const Placed padded = reserve_padded(sequence, given.image, padding);
+  copy_inside(sequence, given.image, padding, padded);
+
+  Correlation c = given;
+  Dims dims = padded.dims();
+  Dims strides = padded.strides();
+  std::tie(dims[2], strides[2]) = std::pair(across.taps * given.input_channels(), 1);
+  std::tie(dims[5], strides[5]) = std::pair(across.output, across.stride * given.input_channels());
+  c.image = padded.strided(dims, strides);
+  c.slides[2] = {.input = across.output, .output = across.output};
+  const Placed& to = given.result;
+  const Placed total = sequence.reserve({to.tensor.type, to.permuted({0, 1, 3, 4, 5, 2}).dims()});
+  c.result = total.merged(4).with_axes(5).permuted({0, 1, 4, 2, 3, 5});
+  correlate_in_stages(sequence, c);
+  sequence.copy(total.permuted({0, 1, 5, 2, 3, 4}), to);
+}
+
 }  // namespace
 
 void correlate_in_stages(Sequence& sequence, const Correlation& given) {
+  const Slide& across = given.slides[2];
+  if (given.groups() == 1 && across.taps > 1 && across.dilation == 1 &&
+      2 * given.input_channels() <= sequence.target().lanes &&
+      across.taps * given.input_channels() < most_joined_inputs)
+    return correlate_by_rows_of_taps(sequence, given);
   Correlation c = given;
   c.image = with_contiguous(sequence, given.image, 2);
   c.outputs = with_contiguous(sequence, given.outputs, 2);

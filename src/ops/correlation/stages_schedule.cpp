@@ -22,12 +22,6 @@ constexpr int nominal_correlating_threads = 16;
 
 double as_real(int64_t number) { return static_cast<double>(number); }
 
-int64_t divisor_up_to(int64_t number, int64_t limit) {
-  int64_t divisor = std::clamp<int64_t>(limit, 1, number);
-  while (number % divisor != 0) --divisor;
-  return divisor;
-}
-
 void choose_instruction(Schedule& s, const Correlation& c, const Target& target) {
   s.instruction = *tile::find_dot(target, f32, f32);
   if (c.image.tensor.type != bf16 || c.outputs.tensor.type != bf16) return;
@@ -54,7 +48,7 @@ void shape_stages(Schedule& s, const Correlation& c) {
   const auto cost = [&](int64_t rows) { return as_real(ceil_div(down.output, rows) * (rows * s.stage_columns + 24)); };
   for (int64_t rows = 2; rows <= std::min(down.output, 5 * wanted / 4 / s.stage_columns); ++rows)
     s.stage_rows = cost(rows) < cost(s.stage_rows) ? rows : s.stage_rows;
-  s.stage_samples = divisor_up_to(samples, 5 * wanted / 4 / s.stage_rows / s.stage_columns);
+  s.stage_samples = largest_divisor(samples, 5 * wanted / 4 / s.stage_rows / s.stage_columns);
   s.stages = samples / s.stage_samples * deep.output * ceil_div(down.output, s.stage_rows) *
              ceil_div(columns, s.stage_columns);
   s.depth_step = static_cast<int>(s.on_matrices ? even_piece(s.depth(), ir::matrix_side) : 4);
@@ -68,7 +62,7 @@ void shape_tile(Schedule& s, const Correlation& c, const Target& target) {
   const int64_t vectors = ceil_div(s.columns(), target.lanes);
   const auto widest = [&](int rows) { return (target.vector_registers - 1) / (rows + 1); };
   const auto filled = [&](int64_t count) { return as_real(count) / as_real(round_up(count, target.lanes)); };
-  s.has_lanes_along_rows = s.inputs < target.lanes && filled(c.output_channels()) > 1.1 * filled(s.columns());
+  s.has_lanes_along_rows = s.inputs % target.lanes != 0 && filled(c.output_channels()) > 1.1 * filled(s.columns());
   if (s.has_lanes_along_rows) {
     const int64_t wide = std::min<int64_t>(ceil_div(c.output_channels(), target.lanes), 2);
     s.tile_rows = static_cast<int>(wide) * target.lanes;
@@ -83,7 +77,10 @@ void shape_tile(Schedule& s, const Correlation& c, const Target& target) {
 /// What the slowest thread should take, in cycles.
 double estimate(const Schedule& s, const Correlation& c, const Target& target, int64_t blocks, int threads) {
   const double lanes = target.lanes;
-  const double width = as_real(round_up(s.columns(), s.on_matrices ? ir::matrix_side : s.has_lanes_along_rows ? 1 : target.lanes)) / lanes;
+  const double width = as_real(round_up(s.columns(), s.on_matrices            ? ir::matrix_side
+                                                     : s.has_lanes_along_rows ? 1
+                                                                              : target.lanes)) /
+                       lanes;
   const double totals = as_real(s.outputs * s.taps_down) * width;
   const double products = totals * (as_real(s.depth()) + (s.on_matrices ? 64 : 8)) / s.instruction.rate;
   const double rows = as_real(planes_of(s, c.slides[1]) * plane_rows(s, c.slides[1]) * s.row_words());
@@ -106,8 +103,8 @@ int64_t plane_rows(const Schedule& s, const Slide& down) { return s.stage_rows +
 
 Schedule schedule_correlation(const Correlation& c, const Target& target, int thread_limit, bool deterministic) {
   const auto& [deep, down, across] = c.slides;
-  Schedule s{.taps_down = down.dilation == 1 ? divisor_up_to(down.taps, 8) : 1,
-             .taps_across = divisor_up_to(across.taps, 8)};
+  Schedule s{.taps_down = down.dilation == 1 ? largest_divisor(down.taps, 8) : 1,
+             .taps_across = largest_divisor(across.taps, 8)};
   choose_instruction(s, c, target);
   shape_stages(s, c);
 
@@ -121,12 +118,14 @@ Schedule schedule_correlation(const Correlation& c, const Target& target, int th
   const int64_t most_outputs =
       std::min<int64_t>(target.l2_bytes / (s.on_matrices ? 8 : 4) / word_bytes / s.depth(), 512);
 
+  const bool takes_all = c.input_channels() < (s.taps_across == 1 ? most_joined_inputs : target.lanes) &&
+                         c.input_channels() % target.lanes != 0;
+
   Schedule best;
   double soonest = std::numeric_limits<double>::infinity();
   const int64_t fewest = ceil_div(s.stages, most_stages_of_part);
   for (int64_t inputs = std::max(most_inputs, unit); inputs >= unit; inputs = std::min(inputs * 3 / 4, s.inputs - 1)) {
-    s.inputs =
-        c.input_channels() < target.lanes ? c.input_channels() : even_piece(c.input_channels(), inputs, target.lanes);
+    s.inputs = takes_all ? c.input_channels() : even_piece(c.input_channels(), inputs, target.lanes);
     shape_tile(s, c, target);
     for (int64_t outputs = std::max(most_outputs, unit); outputs >= unit; outputs = s.outputs / 2) {
       s.outputs = even_piece(c.output_channels(), outputs, unit);

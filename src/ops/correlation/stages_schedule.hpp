@@ -32,6 +32,9 @@ struct CorrelationSchedule {
   int64_t columns() const { return taps_across * inputs; }
 };
 
+/// A row of taps of fewer elements than this is copied as the channels of one tap.
+inline constexpr int64_t most_joined_inputs = 48;
+
 /// With `deterministic`, the order of every sum is the same for any `thread_limit`.
 CorrelationSchedule schedule_correlation(const Correlation& correlation, const Target& target, int thread_limit,
                                          bool deterministic);

@@ -32,7 +32,8 @@ std::vector<Candidate> implementations(const Backward<InnerProduct>& backward, c
   const InnerProduct& layer = backward.forward;
   implementations(layer, device, options);
   BackwardPass pass("inner product backward", backward, device);
-  if (!layer.post_ops.empty() || is_quantized(layer.quantization)) pass.refuse("post-ops or quantisation");
+  if (!layer.post_ops.empty() || is_quantized(layer.quantization) || layer.numerics.rounding != Rounding::nearest_even)
+    pass.refuse("post-ops, quantisation or stochastic rounding");
   if (pass.differentiates(Role::src_gradient, layer.src)) pass.reads(Role::weights, layer.weights);
   if (pass.differentiates(Role::weights_gradient, layer.weights)) pass.reads(Role::src, layer.src);
   pass.differentiates(Role::bias_gradient, layer.bias);

@@ -90,6 +90,7 @@ bool BackwardPass::differentiates(Role gradient, const std::optional<Tensor>& te
   if (!own || !tensor) return false;
   const std::string_view name = name_of(gradient);
   reads(gradient, own);
+  if (tensor->has_run_time_dims()) refuse("dimensions that are left to run time");
   if (own->dims != tensor->dims) {
     reject("{}: {} is {}, but {} is {}; their dimensions must be equal", plan_.operation, name, to_string(own->dims),
            name.substr(0, name.rfind('_')), to_string(tensor->dims));

@@ -1,6 +1,7 @@
 // A sequence's maps and sums of several tensors, on the map, reduce and normalise families.
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/families/lines.hpp"
 #include "ops/families/map_plan.hpp"
@@ -129,7 +130,9 @@ void Sequence::map_with_sums(const Placed& to, int axis, std::vector<Term> input
   const LineWork work{.cycles = 0.5, .thread_limit = thread_limit(), .deterministic = is_deterministic()};
   if (why_not_whole_lines(space, work, *target_).empty()) {
     const auto body = [&](Lines& lines) { pass_over(lines, space, inputs.size(), summed, formula); };
-    const LineSchedule schedule = schedule_whole_lines(space, work, *target_);
+    LineSchedule schedule = schedule_whole_lines(space, work, *target_);
+    // The hardware follows the streams of long lines, and the next ones would push these out of L1.
+    if (to.dims()[axis] * size_of(to.tensor.type) >= 8 * kib) schedule.ahead = {};
     add_kernels([&](Plan::State& part) { add_lines(part, *target_, "whole", space, schedule, body); },
                 std::move(homes));
     return;

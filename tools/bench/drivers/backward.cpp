@@ -7,6 +7,7 @@
 
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
+#include "input/tensors.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -74,6 +75,37 @@ Gradients add_gradients(Problem& problem, Purpose purpose, const std::vector<Slo
   if (problem.is_in_place) operands[first_written].fill = operands[0].fill;
   problem.operands = std::move(operands);
   return gradients;
+}
+
+void fill_accumulated(Problem& problem) {
+  for (Operand& operand : problem.operands) {
+    if (operand.is_output() && (operand.name().ends_with("wei") || operand.slot == Slot::bias_gradient))
+      operand.fill = [](int64_t, Random& random) { return random.real(-0.25, 0.25); };
+  }
+}
+
+void vary_gradients(Problem& problem, const Case& bench_case) {
+  if (bench_case.is_default("gradients")) return;
+  const std::vector<std::string> fields = split(bench_case["gradients"], ':');
+  const auto vary = [&](Slot slot, Tensor& tensor) {
+    if (!fields[0].empty()) tensor.type = type_named(fields[0]);
+    if (!fields[1].empty() && tensor.rank() > 1) tensor.layout = make_tensor("f32", tensor.dims, fields[1]).layout;
+    std::ranges::find(problem.operands, slot, &Operand::slot)->tensor = tensor;
+  };
+  std::visit(
+      [&](auto& description) {
+        if constexpr (requires { description.gradients; }) {
+          vary(Slot::dst_gradient, description.gradients.dst);
+          description.accumulates |= fields.size() == 3;
+          for (const auto& [of, gradient, member] : differentials) {
+            if (description.gradients.*member) vary(gradient, *(description.gradients.*member));
+          }
+        } else {
+          throw Error(Error::Kind::invalid_argument, "--gradients needs a backward direction");
+        }
+      },
+      problem.description);
+  if (fields.size() == 3) fill_accumulated(problem);
 }
 
 ProductRoles::ProductRoles(const Case& bench_case) {

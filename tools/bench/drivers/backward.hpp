@@ -27,6 +27,11 @@ Backward<Forward>& turn_backward(Problem& problem, Purpose purpose, const std::v
   return problem.description.emplace<Backward<Forward>>(std::move(backward));
 }
 
+/// Gives the parameters' gradients old values, for a pass that adds to them.
+void fill_accumulated(Problem& problem);
+/// Gives a backward problem's gradients the type and the tag of --gradients, and has it add to the parameters'.
+void vary_gradients(Problem& problem, const Case& bench_case);
+
 /// For a convolution or an inner product, as --dir says.
 struct ProductRoles {
   explicit ProductRoles(const Case& bench_case);

@@ -198,9 +198,8 @@ void turn_rnn_backward(Problem& problem, const Case& bench_case, Purpose purpose
   backward.accumulates = bench_case.is_default("flags");
   for (Operand& operand : problem.operands) {
     if (operand.is_saved) operand.tensor = std::ranges::find(forward, operand.slot, &Operand::slot)->tensor;
-    const bool is_of_parameters = operand.name().ends_with("wei") || operand.slot == Slot::bias_gradient;
-    if (backward.accumulates && operand.is_output() && is_of_parameters) operand.fill = signed_fill(0.25);
   }
+  if (backward.accumulates) fill_accumulated(problem);
   problem.operations *= 2;
 }
 

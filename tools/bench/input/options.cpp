@@ -142,6 +142,16 @@ std::string spelling_of_images(const Descriptor& descriptor, std::string_view le
   return text;
 }
 
+std::string parse_gradients(std::string_view text) {
+  if (text.empty()) return "";
+  const std::vector<std::string> fields = split(text, ':');
+  if (fields.size() < 2 || fields.size() > 3) throw UsageError(fmt::format("'{}' is not TYPE:TAG[:add]", text));
+  if (!fields[0].empty()) parse_word(fields[0], "f32 bf16 f16");
+  if (!fields[1].empty()) parse_tag(fields[1]);
+  if (fields.size() == 3) parse_word(fields[2], "add");
+  return std::string(text);
+}
+
 }  // namespace
 
 std::vector<Option> with_common_options(std::vector<Option> before, const std::vector<Option>& after) {
@@ -156,7 +166,9 @@ std::vector<Option> with_common_options(std::vector<Option> before, const std::v
                                {"attr-dropout", "", parse_dropout},
                                {"attr-rounding-mode", "", parse_rounding_mode}});
   before.insert(before.end(), after.begin(), after.end());
-  before.insert(before.end(), {{"ctx-init", "auto", parse_context}, {"ctx-exe", "auto", parse_context}});
+  before.insert(
+      before.end(),
+      {{"gradients", "", parse_gradients}, {"ctx-init", "auto", parse_context}, {"ctx-exe", "auto", parse_context}});
   return before;
 }
 

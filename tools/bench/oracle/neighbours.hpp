@@ -17,7 +17,7 @@ inline Dims spatial_dims(const Dims& dims) { return {dims.begin() + 2, dims.end(
 inline Windows counted_windows(const Pooling& pool, Dims src, const Dims& dst) {
   Geometry geometry = pool.geometry;
   for (size_t axis = 0; pool.algorithm != Pooling::Algorithm::average && axis < pool.kernel.size(); ++axis)
-    src[axis + 2] += std::exchange(geometry.padding[axis], 0) + geometry.padding_after[axis];
+    src[axis + 2] += std::exchange(geometry.padding[axis], 0) + std::exchange(geometry.padding_after[axis], 0);
   return {src, dst, pool.kernel, geometry};
 }
 

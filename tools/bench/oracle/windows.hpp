@@ -2,6 +2,7 @@
 
 // Which taps of a sliding window fall inside an image, worked out from the definition.
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -17,11 +18,12 @@ class Windows {
     int64_t pixel;  ///< Of the source.
   };
 
-  /// `src` and `dst` are whole images' dimensions. The geometry's lists are full.
+  /// `src` and `dst` are whole images' dimensions. The geometry's lists are full, but `padding_after` may be empty.
   Windows(const Dims& src, const Dims& dst, const Dims& kernel, const Geometry& geometry, bool transposed = false) {
     for (size_t axis = 0; axis < kernel.size(); ++axis) {
+      const int64_t after = transposed || geometry.padding_after.empty() ? 0 : geometry.padding_after[axis];
       axes_.push_back({src[axis + 2], dst[axis + 2], kernel[axis], geometry.strides[axis], geometry.dilations[axis],
-                       geometry.padding[axis], transposed});
+                       geometry.padding[axis], std::max<int64_t>(0, -after), transposed});
       inputs *= src[axis + 2];
       outputs *= dst[axis + 2];
       taps *= kernel[axis];
@@ -40,6 +42,7 @@ class Windows {
  private:
   struct Axis {
     int64_t inputs, outputs, taps, stride, dilation, padding;
+    int64_t cropped;  ///< From its end.
     bool transposed;
 
     /// Negative if it reads none.
@@ -49,7 +52,7 @@ class Windows {
         const int64_t start = output + padding - tap * dilation;
         input = start % stride == 0 ? start / stride : -1;
       }
-      return input < inputs ? input : -1;
+      return input < inputs - cropped ? input : -1;
     }
   };
 

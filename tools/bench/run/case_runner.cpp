@@ -5,6 +5,7 @@
 #include <new>
 
 #include "data/numbers.hpp"
+#include "drivers/backward.hpp"
 #include "kiln/cache.hpp"
 #include "kiln/error.hpp"
 #include "kiln/executor.hpp"
@@ -60,6 +61,7 @@ Purpose purpose_of(const Job& job) {
 
 Problem describe(const Job& job, const Case& bench_case) {
   Problem problem = job.driver.describe(bench_case, purpose_of(job));
+  vary_gradients(problem, bench_case);
   problem.is_on_gpu = job.engine.is_gpu();
   return problem;
 }
