@@ -35,7 +35,7 @@ void add_correlation(Sequence sequence, const Correlation& correlation);
 // Its kernels, each with a file of its own. Only the last writes `bias`.
 void correlate_depthwise(Sequence& sequence, const Correlation& correlation);
 void correlate_as_matmul(Sequence& sequence, const Correlation& correlation);
-void correlate_in_stages(Sequence& sequence, const Correlation& correlation);
+void correlate_in_stages(Sequence& sequence, const Correlation& given);
 
 /// An image, or a copy of it, in which neighbours along one of its axes of channels are neighbours.
 Placed with_contiguous(Sequence& sequence, const Placed& image, int axis);

@@ -26,6 +26,20 @@ int finishing_height(const Space& space, const ContractSchedule& s, int64_t step
   return height;
 }
 
+void prefetch_results(const View& dst, const ContractSchedule& s, const Block& at) {
+  const auto fetch_next = [&](int axis, ir::Hint hint) {
+    Range ahead = at[axis];
+    ahead.origin += s.tile_rows;
+    dst.prefetch(at.with(axis, ahead), hint);
+  };
+  // Where a strip has a few short tiles, the next tile is too soon to come from beyond L2, and the next strip is not
+  // too far.
+  const bool is_narrow = !s.by_panels && !s.has_band() && s.depth_block <= int64_t{2} * ir::matrix_side &&
+                         3 * s.column_block * s.tile_rows * size_of(dst.type()) <= target().l1_bytes;
+  fetch_next(s.by_panels || is_narrow ? s.rows : s.columns, ir::Hint::distant);
+  if (is_narrow) fetch_next(s.columns, ir::Hint::normal);
+}
+
 }  // namespace
 
 /// Where `a` is read in place, a last square that would stick out of it starts this many rows early.
@@ -91,12 +105,7 @@ void Stage::finish_rows(const Sweep& rows, const Sweep& columns, const Index& fi
   const std::array sweeps{rows.piece(within, height).with_step(step),
                           columns.with_step(transposes ? target().lanes : s_.tile_columns)};
   for_each_block(batch_.with(s_.tiers, {.origin = tiers_.begin + tier}), sweeps, [&](const Block& at) {
-    if (s_.prefetches_results) {
-      const int axis = s_.by_panels ? s_.rows : s_.columns;
-      Range ahead = at[axis];
-      ahead.origin += s_.tile_rows;
-      space_.view(slot::dst).prefetch(at.with(axis, ahead), ir::Hint::distant);
-    }
+    if (s_.prefetches_results) prefetch_results(space_.view(slot::dst), s_, at);
     Range counted = at[s_.rows];
     counted.origin += first_tile * s_.tile_rows + tier * s_.tier_pitch - rows.begin;
     const Tile own = sums.load(at.with(s_.rows, counted)).broadcast(at.layout());

@@ -337,7 +337,7 @@ void choose_prefetches(ContractSchedule& s, const Space& space, const Target& ta
   const bool streams_rows = (!s.packs_rows || space.is_contiguous(s.a_slot, s.depth)) &&
                             size_in_bits(space.type(s.a_slot)) >= 8 && !stays_in_cache(a_steps, target) &&
                             !has_few_row_tiles(s, space, s.arithmetic.on_matrices ? 1 : 4) &&
-                            steps_of(s, space) * step_bytes >= 4 * target.cache_line;
+                            steps_of(s, space) * step_bytes >= (s.arithmetic.on_matrices ? 2 : 4) * target.cache_line;
   // Where L3 is near, the hardware keeps up with the rows of `a`, unless little is done with each.
   s.prefetches_rows = streams_rows && (target.l3_is_far || extent(space, s.columns) <= int64_t{4} * s.tile_columns);
 }
