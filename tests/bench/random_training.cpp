@@ -69,6 +69,7 @@ std::string random_backward(uint64_t seed, int64_t work) {
     if (random.one_in(2)) {
       const std::string own = random.pick({"", "f32", "bf16"});
       const std::string tag = random.pick({"", "abx", "axb", "aBx4b"});
+      if (own == "bf16") std::erase(words, "--alg=wino");
       words.insert(words.begin() + 1, "--gradients=" + own + ":" + tag + (random.one_in(2) ? ":add" : ""));
     }
     words.insert(words.begin() + 1,

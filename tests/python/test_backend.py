@@ -88,7 +88,8 @@ PRIMITIVES = {
         attend,
         lambda x: attend(x, is_causal=True, scale=0.3),
         lambda x: attend(x, attn_mask=x[0, 0, :7, :7].clone()),
-        lambda x: attend(x, attn_mask=(x[0, 0, :7, :1] < 100).expand(7, 7)),
+        # On CUDA, this result's strides depend on the kernel that PyTorch picks.
+        lambda x: attend(x, attn_mask=(x[0, 0, :7, :1] < 100).expand(7, 7)).contiguous(),
     ],
     "matmul": [lambda x: x @ x.mT, lambda x: torch.baddbmm(x[0, :, :, :1], x[0], x[1].mT)],
     "softmax": [lambda x: x.softmax(1), lambda x: x.log_softmax(-1)],
@@ -118,6 +119,8 @@ def test_primitives_run_in_kiln(name):
 
 def test_rms_norm_runs_in_kiln_whole_or_in_parts():
     assert not check(lambda x: F.rms_norm(x, (8,)), torch.randn(3, 8)).pytorch
+    tiny = (1e-4 * torch.randn(3, 8)).bfloat16()  # The default epsilon outweighs their squares.
+    assert not check(lambda x: F.rms_norm(x, (8,)), tiny, tolerance=0.01).pytorch
 
 
 def test_deconvolution():

@@ -16,7 +16,16 @@ from .. import functions, recipes
 from ..backward import recipes as backward
 from . import convolutions
 from .nodes import arguments, is_aten, is_usable, name_of, same_sizes, value
-from .primitives import Options, Primitive, attention, convolution_options, has_usable_inputs, is_constant, pool
+from .primitives import (
+    Options,
+    Primitive,
+    attention,
+    convolution_options,
+    epsilon_of,
+    has_usable_inputs,
+    is_constant,
+    pool,
+)
 
 Results = dict[int, Node]
 
@@ -142,11 +151,11 @@ def _norm(node: Node, given: dict[str, Any], results: Results) -> list[Primitive
     src, weights, bias = given["input"], given["weight"], given.get("bias")
     statistics = [results.get(1)] if kind == "rms" else [results.get(1), results.get(2)]
     readers = {user for each in statistics if each is not None for user in each.users}
-    if 0 not in results or given["eps"] is None or len(given.get("normalized_shape", [0])) != 1:
+    if 0 not in results or len(given.get("normalized_shape", [0])) != 1:
         return []
     if not (given["training"] if kind == "batch" else readers):
         return []
-    options = (kind, given["eps"], given.get("group", 1))
+    options = (kind, epsilon_of(given), given.get("group", 1))
     forward = Primitive(f"{kind}_norm", (recipes.normalize, *options), [src, weights, bias], nodes=[node, results[0]])
     forward.keeps_order, forward.statistics = kind in ("group", "batch"), statistics
     if given.get("running_var") is not None:

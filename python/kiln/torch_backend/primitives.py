@@ -175,12 +175,17 @@ def _batch_norm(node: Node, given: dict[str, Any], options: Options) -> Primitiv
     return Primitive("batch_norm", (recipes.normalization, "batch", own["eps"], 1, True), arrays, keeps_order=True)
 
 
+def epsilon_of(norm: dict[str, Any]) -> Any:
+    """An RMS norm's default is that of the type in which it sums."""
+    return torch.finfo(torch.float32).eps if norm["eps"] is None else norm["eps"]
+
+
 def _layer_norm(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
-    if len(given["normalized_shape"]) != 1 or given["eps"] is None:
+    if len(given["normalized_shape"]) != 1:
         return None
     kind = "rms" if "rms" in name_of(node) else "layer"
     arrays = [given["input"], given["weight"], given.get("bias"), None, None]
-    return Primitive(f"{kind}_norm", (recipes.normalization, kind, given["eps"], 1, False), arrays)
+    return Primitive(f"{kind}_norm", (recipes.normalization, kind, epsilon_of(given), 1, False), arrays)
 
 
 def _group_norm(node: Node, given: dict[str, Any], options: Options) -> Primitive | None:
