@@ -17,7 +17,9 @@ using convolution::Problem;
 
 /// With one tap and a stride, most pixels' gradient is 0, and the rest are one product with no edges between its rows.
 bool skips_pixels(const Problem& problem) {
-  const auto is_pointwise = [](const Slide& slide) { return slide.taps == 1 && !slide.leaves_input() && slide.before == 0; };
+  const auto is_pointwise = [](const Slide& slide) {
+    return slide.taps == 1 && !slide.leaves_input() && slide.before == 0;
+  };
   return !problem.convolution.transposed && std::ranges::all_of(problem.slides, is_pointwise) &&
          std::ranges::any_of(problem.slides, [](const Slide& slide) { return slide.stride > 1; });
 }
@@ -39,7 +41,8 @@ void add_src_gradient(Sequence s, const Problem& problem) {
                       .numerics = c.numerics};
   const auto add = [&](const Placed& result) {
     reverse.dst = result.tensor;
-    Plan::State part = s.add(reverse, {{slot::src, given.home}, {slot::weights, weights.home}, {slot::dst, result.home}});
+    Plan::State part =
+        s.add(reverse, {{slot::src, given.home}, {slot::weights, weights.home}, {slot::dst, result.home}});
     s.choose_layout(Role::weights, Placed{part.tensor(Role::weights).value()}.swapped(first, first + 1).tensor.layout);
   };
   if (skips_pixels(problem) && !to.has_blocks()) {

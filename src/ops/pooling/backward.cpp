@@ -30,18 +30,18 @@ void gather(Sequence& s, const Gathering& gathering) {
   const std::vector<int> axes = first_axes(to.tensor.rank());
   const Layout layout = channels_last(to.tensor.rank());
   const Placed given = s.copy_unless(has_channels_last(s[Role::dst_gradient]), s[Role::dst_gradient], layout);
-    launch_over_pixels(s, "gather", {to}, 0.25 * (1 + gathering.outputs), [&](const Block& at) {
-      std::vector<Reach> reaches;
-      for (int axis = first_spatial_axis; axis < at.axes(); ++axis)
-        reaches.push_back(gathering.reach(reaches.size(), at[axis].origin));
-      Var total(Tile::constant(Type::f32, 0).broadcast(at.layout()));
-      for_each_within(at, reaches, [&](const Block& output) {
-        total = map(total, output, [&](const Tile& sum, const Block& part) {
-          return sum + gathering.share(at, part, view_of(given, axes).load(part));
-        });
+  launch_over_pixels(s, "gather", {to}, 0.25 * (1 + gathering.outputs), [&](const Block& at) {
+    std::vector<Reach> reaches;
+    for (int axis = first_spatial_axis; axis < at.axes(); ++axis)
+      reaches.push_back(gathering.reach(reaches.size(), at[axis].origin));
+    Var total(Tile::constant(Type::f32, 0).broadcast(at.layout()));
+    for_each_within(at, reaches, [&](const Block& output) {
+      total = map(total, output, [&](const Tile& sum, const Block& part) {
+        return sum + gathering.share(at, part, view_of(given, axes).load(part));
       });
-      return std::vector<Tile>{total};
     });
+    return std::vector<Tile>{total};
+  });
 }
 
 void add_pooling_gradient(Sequence& s, const Pooling& pooling) {

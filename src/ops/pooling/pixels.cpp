@@ -18,8 +18,8 @@ constexpr int64_t waiting_pixels = 64;
 
 }  // namespace
 
-void launch_over_pixels(Sequence sequence, std::string_view name, const std::vector<Placed>& results, double cycles_per_element,
-                        const std::function<std::vector<Tile>(const Block&)>& body) {
+void launch_over_pixels(Sequence sequence, std::string_view name, const std::vector<Placed>& results,
+                        double cycles_per_element, const std::function<std::vector<Tile>(const Block&)>& body) {
   const Tensor& shape = results.front().tensor;
   if (shape.elements() == 0) return;
   const Target& target = sequence.target();
@@ -40,12 +40,14 @@ void launch_over_pixels(Sequence sequence, std::string_view name, const std::vec
   // A CPU has room for two tiles, and for what goes into them.
   std::vector<int> steps(space.rank(), 1);
   const int vectors = target.is_gpu() ? 4 : target.vector_registers / 4;
-  const int channels = static_cast<int>(even_piece(space.extent(channel_axis), int64_t{vectors} * target.lanes, target.lanes));
+  const int channels =
+      static_cast<int>(even_piece(space.extent(channel_axis), int64_t{vectors} * target.lanes, target.lanes));
   steps[channel_axis] = channels;
   std::vector<int64_t> units(steps.begin(), steps.end());
   if (turns) units[row] = waiting_pixels;
   int threads = threads_for(space.elements() * cycles_per_element, sequence.thread_limit());
-  const std::vector<Cut> cuts = target.is_gpu() ? cut_into_blocks(order, steps) : share_out(space, order, units, threads).cuts;
+  const std::vector<Cut> cuts =
+      target.is_gpu() ? cut_into_blocks(order, steps) : share_out(space, order, units, threads).cuts;
   if (target.is_gpu()) threads = groups_for(space, cuts, target);
 
   const auto make = [&](const Block& at, const View& to) {
@@ -61,14 +63,16 @@ void launch_over_pixels(Sequence sequence, std::string_view name, const std::vec
                             .placed_at(row, part.begin);
       for_each_block(line, part, [&](const Block& at) { make(at, room); });
       for (int reg = 0; reg < line.registers(channel_axis); ++reg) {
-        for_each_block(line.slice(channel_axis, reg).with_spread(TileLayout().with_lanes(row, target.lanes)), part.with_step(target.lanes),
+        for_each_block(line.slice(channel_axis, reg).with_spread(TileLayout().with_lanes(row, target.lanes)),
+                       part.with_step(target.lanes),
                        [&](const Block& at) { view_of(last, axes).store(at, room.load(at)); });
       }
     });
   };
   const auto program = [&] {
     for_each_piece(space.region(steps), cuts, static_cast<int>(cuts.size()), [&](const Region& piece) {
-      for_each_block(Block(space.rank(), channel_axis), pick(piece, std::span(order).first(order.size() - (turns ? 1 : 0))),
+      for_each_block(Block(space.rank(), channel_axis),
+                     pick(piece, std::span(order).first(order.size() - (turns ? 1 : 0))),
                      [&](const Block& at) { turns ? make_row(at, piece[row]) : make(at, view_of(last, axes)); });
     });
   };

@@ -11,7 +11,8 @@ namespace kiln::ops::pooling {
 
 /// `body` gives a tile for each of the results, at a block of one pixel whose axes are their dimensions. They may have
 /// any layouts.
-void launch_over_pixels(Sequence sequence, std::string_view name, const std::vector<Placed>& results, double cycles_per_element,
+void launch_over_pixels(Sequence sequence, std::string_view name, const std::vector<Placed>& results,
+                        double cycles_per_element,
                         const std::function<std::vector<tile::Tile>(const tile::Block&)>& body);
 
 /// Along one axis, the positions of the other image from `begin` up to `end`.

@@ -36,33 +36,34 @@ void find_winners(Sequence sequence, const Pooling& pooling, const Placed& winne
   std::ranges::transform(slides, slides.begin(), cropped);
 
   const double cycles = static_cast<double>(checked_elements(pooling.kernel).value()) / 4;
-  launch_over_pixels(sequence, "winners", dst ? std::vector{winners, *dst} : std::vector{winners}, cycles, [&](const Block& at) {
-    std::vector<Reach> taps;
-    Index first = 0;
-    for (const Slide& s : slides) {
-      const Index start = at[first_spatial_axis + static_cast<int>(taps.size())].origin * s.stride - s.before;
-      taps.push_back(s.leaves_input() ? Reach{ceil_div(max(0 - start, 0), s.dilation),
-                                              min(ceil_div(max(s.input - start, 0), s.dilation), s.taps)}
-                                      : Reach{0, s.taps});
-      first = first * s.taps + taps.back().begin;
-    }
-    Var top(Tile::constant(Type::f32, -HUGE_VAL).broadcast(at.layout()));
-    Var winner(to_tile(first).broadcast(at.layout()));
-    for_each_within(at, taps, [&](const Block& tap) {
-      Block place = at;
-      Index number = 0;
-      for (int axis = first_spatial_axis; axis < at.axes(); ++axis) {
-        const Slide& s = slides[axis - first_spatial_axis];
-        place = place.with(axis, {.origin = at[axis].origin * s.stride - s.before + tap[axis].origin * s.dilation});
-        number = number * s.taps + tap[axis].origin;
-      }
-      const Tile x = view_of(src, axes).load(place);
-      const Tile stays = x <= top || is_nan(top);
-      winner = select(stays, winner, to_tile(number));
-      top = select(stays, top, x);
-    });
-    return dst ? std::vector<Tile>{winner, top} : std::vector<Tile>{winner};
-  });
+  launch_over_pixels(
+      sequence, "winners", dst ? std::vector{winners, *dst} : std::vector{winners}, cycles, [&](const Block& at) {
+        std::vector<Reach> taps;
+        Index first = 0;
+        for (const Slide& s : slides) {
+          const Index start = at[first_spatial_axis + static_cast<int>(taps.size())].origin * s.stride - s.before;
+          taps.push_back(s.leaves_input() ? Reach{ceil_div(max(0 - start, 0), s.dilation),
+                                                  min(ceil_div(max(s.input - start, 0), s.dilation), s.taps)}
+                                          : Reach{0, s.taps});
+          first = first * s.taps + taps.back().begin;
+        }
+        Var top(Tile::constant(Type::f32, -HUGE_VAL).broadcast(at.layout()));
+        Var winner(to_tile(first).broadcast(at.layout()));
+        for_each_within(at, taps, [&](const Block& tap) {
+          Block place = at;
+          Index number = 0;
+          for (int axis = first_spatial_axis; axis < at.axes(); ++axis) {
+            const Slide& s = slides[axis - first_spatial_axis];
+            place = place.with(axis, {.origin = at[axis].origin * s.stride - s.before + tap[axis].origin * s.dilation});
+            number = number * s.taps + tap[axis].origin;
+          }
+          const Tile x = view_of(src, axes).load(place);
+          const Tile stays = x <= top || is_nan(top);
+          winner = select(stays, winner, to_tile(number));
+          top = select(stays, top, x);
+        });
+        return dst ? std::vector<Tile>{winner, top} : std::vector<Tile>{winner};
+      });
 }
 
 std::vector<Candidate> rank_with_winners(Pooling pooling, Plan::State plan, const PlanOptions& options) {
