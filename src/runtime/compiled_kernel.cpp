@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/perf_map.hpp"
 #include "runtime/processor.hpp"
 
 namespace kiln {
@@ -33,6 +34,7 @@ CompiledKernel::CompiledKernel(ir::Program program, const Target& target, const 
   }
   expect(target.back_end == host_back_end, "only code of the host's architecture is run");
   entry_ = std::bit_cast<Entry>(static_cast<const uint8_t*>(code_.emplace(binary.bytes).address()) + binary.entry);
+  name_for_perf(code_->address(), binary.bytes.size(), program_.name, target.name);
 }
 
 bool CompiledKernel::has_machine_code() const {
