@@ -20,12 +20,12 @@ export CMAKE_GENERATOR ?= Ninja
 BUILD_PACKAGES := g++ ccache cmake ninja-build git ca-certificates libfmt-dev libxbyak-dev nlohmann-json3-dev \
                   libgtest-dev libgmock-dev librapidcheck-dev
 # PoCL runs the GPU kernels on the CPU, and GNU's assembler checks AArch64's encodings.
-TEST_PACKAGES := pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
+TEST_PACKAGES := pkgconf pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-linux-gnu
 # It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
 AARCH64_PACKAGES := g++-aarch64-linux-gnu qemu-user googletest
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
-CXX_FILES = $(shell find include python src tools tests examples cmake -name '*.cpp' -o -name '*.hpp')
+CXX_FILES = $(shell find include python src tools tests examples cmake -name '*.[ch]pp' -o -name '*.[ch]')
 VENV = $(BUILD)/venv
 TEST_VENV = $(abspath $(BUILD))/test-venv
 UV = UV_HTTP_TIMEOUT=600 $(VENV)/bin/uv

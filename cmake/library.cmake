@@ -1,6 +1,6 @@
 # libkiln.so, built floor by floor.
 
-set(kiln_floors core ir tile codegen runtime ops)  # Lowest first.
+set(kiln_floors core ir tile codegen runtime ops capi)  # Lowest first.
 
 # fmt's implementation, compiled once and hidden. Header-only mode would compile it again in every file that checks
 # an argument, and the system's shared library would become a dependency of every user.

@@ -1,6 +1,8 @@
 # Each example is a whole program, which sees only the public headers and is run as a test.
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.c)
+# So that the build needs no C compiler. tests/package compiles it as C.
+set_source_files_properties(from_c.c PROPERTIES LANGUAGE CXX)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})

@@ -169,6 +169,8 @@ class Plan {
   int64_t workspace_bytes() const;
   /// The plan's kernels as text. `simple:any` has no assembly, and shows its IR for both.
   std::string listing(Listing kind) const;
+  /// For Kiln's own use.
+  const State& state() const { return *state_; }
 
  private:
   std::shared_ptr<const State> state_;

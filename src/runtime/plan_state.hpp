@@ -141,6 +141,7 @@ struct Plan::State {
   Saved saved;
 
   std::optional<Tensor>& tensor(Role role) { return tensors[static_cast<size_t>(role)]; }
+  const std::optional<Tensor>& tensor(Role role) const { return tensors[static_cast<size_t>(role)]; }
 };
 
 std::string_view name_of(Role role);
