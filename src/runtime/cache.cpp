@@ -42,8 +42,10 @@ class Cache {
     const std::scoped_lock lock(mutex_);
     if (const Entry twin = find(hash, kernel->program(), target, device)) return twin;
     if (kernel->bytes() > statistics_.budget_bytes) return kernel;
-    by_age_.push_front({hash, kernel});
-    by_hash_.emplace(hash, by_age_.begin());
+    // Both allocations come before the list changes, since either may fail.
+    std::list<Item> newest{{hash, kernel}};
+    by_hash_.emplace(hash, newest.begin());
+    by_age_.splice(by_age_.begin(), newest);
     statistics_.used_bytes += kernel->bytes();
     shrink_to(statistics_.budget_bytes);
     return kernel;
