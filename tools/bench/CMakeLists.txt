@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS input/*.cpp report/*.cpp)
 add_library(kiln_bench_text OBJECT bench.cpp help.cpp ${sources})
 target_compile_options(kiln_bench_text PRIVATE $<$<CONFIG:Release>:-O0>)
 
-file(GLOB sources CONFIGURE_DEPENDS data/*.cpp drivers/*.cpp oracle/*.cpp peers/*.cpp run/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS data/*.cpp drivers/*.cpp oracle/*.cpp peers/*.cpp replay/*.cpp run/*.cpp)
 add_library(kiln_bench STATIC problem.cpp text.cpp ${sources} $<TARGET_OBJECTS:kiln_bench_text>)
 
 foreach(target IN ITEMS kiln_bench_text kiln_bench)

@@ -14,6 +14,7 @@
 
 #include "input/batch.hpp"
 #include "kiln/error.hpp"
+#include "replay/replay.hpp"
 #include "report/reporter.hpp"
 #include "run/case_runner.hpp"
 #include "run/fault.hpp"
@@ -23,6 +24,8 @@ namespace kiln::bench {
 namespace {
 
 constexpr size_t deepest_batch_nesting = 64;
+// A log has hundreds of problems, so each gets less time than a case does.
+constexpr std::string_view replay_budget_ms = "300";
 
 /// A POSIX basic regular expression.
 class Pattern {
@@ -60,28 +63,62 @@ class CommandLine {
     for (const std::string& argument : arguments) tokens.push_back({argument});
     try {
       read(tokens);
-      if (driver_ == nullptr) throw UsageError("name a driver, such as --matmul; see --help");
+      return settings_.replay.empty() ? finish_cases() : replay();
     } catch (const UsageError& error) {
       reporter_.clear_progress();
       environment_.err << "kiln-bench: " << (place_.empty() ? "" : place_ + ": ") << error.what() << '\n';
       return static_cast<int>(error.kind());
     }
-    if (!ends_with_descriptor_) warn("no problem follows the last option, so it has no effect on any case");
-    if (settings_.roofline && !settings_.is_timed()) warn("--roofline needs a timed mode, such as --mode=P");
-    return reporter_.finish_run(peer_);
   }
 
  private:
+  int finish_cases() {
+    if (driver_ == nullptr) throw UsageError("name a driver, such as --matmul, or a log to --replay; see --help");
+    if (!ends_with_descriptor_) warn("no problem follows the last option, so it has no effect on any case");
+    if (settings_.roofline && !settings_.is_timed()) warn("--roofline needs a timed mode, such as --mode=P");
+    if (!settings_.report.empty() && !settings_.is_timed()) warn("--report needs a timed mode, such as --mode=P");
+    if (next_number_ == skipped_)
+      warn(skipped_ == 0 ? "nothing was executed" : "nothing was executed: every case was skipped");
+    const int exit_code = reporter_.finish_run(peer_);
+    std::ranges::stable_sort(ranked_, std::greater(), &RankedProblem::ms);
+    reporter_.write_page(
+        {.title = fmt::format("kiln-bench {}--{}", settings_.text(), driver_->name), .problems = ranked_});
+    return exit_code;
+  }
+
+  /// It starts once all the options are read, so their order does not matter.
+  int replay() {
+    if (!has_mode_) settings_.set("mode", "P");
+    if (!has_budget_ && settings_.mode == Mode::perf) settings_.set("max-ms-per-prb", replay_budget_ms);
+    Ranking ranking = replay_log(settings_.replay, environment_.in, [&](const Driver& driver, const Case& logged) {
+      use_driver(driver);
+      ranked_.clear();
+      run_case(logged);
+      return ranked_.front();
+    });
+    if (settings_.mode == Mode::list || settings_.mode == Mode::initialize) {
+      ranking.notes.push_back(fmt::format("Mode {} executes nothing.", static_cast<char>(settings_.mode)));
+    }
+    const int exit_code = next_number_ > 0 ? reporter_.finish_run(peer_) : 0;
+    environment_.out << ranking.text() << std::flush;
+    reporter_.write_page(ranking);
+    return ranking.ran_any() ? exit_code : 1;
+  }
+
   void warn(std::string_view message) { environment_.err << "kiln-bench: warning: " << message << '\n'; }
 
   void read(std::span<const Token> tokens) {
     for (const Token& token : tokens) {
       place_ = token.origin.empty() ? token.text : fmt::format("{}: {}", token.origin, token.text);
-      ends_with_descriptor_ = !token.text.starts_with('-');
-      if (ends_with_descriptor_) {
+      // --report is about the whole run, so it may come last.
+      if (!token.text.starts_with("--report=")) ends_with_descriptor_ = !token.text.starts_with('-');
+      if (!token.text.starts_with('-')) {
         run_descriptor(token.text);
       } else {
         apply_option(token.text);
+      }
+      if (driver_ != nullptr && !settings_.replay.empty()) {
+        throw UsageError("--replay takes its drivers and problems from the log, so none can go with it");
       }
     }
     place_.clear();
@@ -111,6 +148,9 @@ class CommandLine {
     if (settings_.set(name, value)) {
       reject_what_needs_the_cpu();
       if (name == "vs") peer_ = settings_.peer.empty() ? nullptr : &load_peer(settings_.peer);
+      if (name == "report" || name == "replay") reporter_.check_page();
+      has_mode_ |= name == "mode";
+      has_budget_ |= name == "max-ms-per-prb";
     } else if (driver_ == nullptr) {
       choose_driver(name, value.has_value());
     } else if (token == "--reset") {
@@ -145,8 +185,13 @@ class CommandLine {
 
   void choose_driver(std::string_view name, bool has_value) {
     if (has_value) throw UsageError("not a global option; the others must follow the driver, such as --matmul");
-    driver_ = find_driver(name);
-    if (driver_ == nullptr) throw UsageError("not a driver; see --help");
+    const Driver* driver = find_driver(name);
+    if (driver == nullptr) throw UsageError("not a driver; see --help");
+    use_driver(*driver);
+  }
+
+  void use_driver(const Driver& driver) {
+    driver_ = &driver;
     state_.emplace(DriverState{OptionLists(driver_->options)});
     perf_template_.emplace("def", *driver_);
   }
@@ -211,6 +256,16 @@ class CommandLine {
                        bench_case.text(settings_.canonical));
   }
 
+  /// A problem that makes no sense ends a command line, but a log's other problems still run.
+  Outcome outcome_of(const Job& job) const {
+    try {
+      return run_job(job);
+    } catch (const UsageError& error) {
+      if (settings_.replay.empty()) throw;
+      return {.status = Status::invalid_arguments, .reason = error.what()};
+    }
+  }
+
   void run_numbered(const Job& job) {
     const int64_t number = next_number_++;
     const std::string repro = repro_of(job.bench_case, job.filter);
@@ -222,12 +277,15 @@ class CommandLine {
     } else if (settings_.mode != Mode::list) {
       const Outcome fault{.number = number, .pinned_repro = repro, .status = Status::failed, .reason = "Crashed"};
       const FaultReport report(result_line(fault) + "\n");
-      outcome = run_job(job);
+      outcome = outcome_of(job);
     }
     outcome.number = number;
     outcome.repro = repro;
     outcome.pinned_repro =
         outcome.impl.empty() ? repro : repro_of(job.bench_case, {ImplementationFilter::Kind::take, {outcome.impl}});
+    if (outcome.status == Status::skipped) ++skipped_;
+    if (settings_.is_timed() || !settings_.replay.empty())
+      ranked_.push_back(ranked_problem(*driver_, job.bench_case, outcome));
     reporter_.finish_case(job.bench_case, std::move(outcome), *perf_template_);
   }
 
@@ -243,7 +301,11 @@ class CommandLine {
   std::string place_;  // The token being handled and where it came from, for errors.
   size_t batch_depth_ = 0;
   int64_t next_number_ = 0;
+  int64_t skipped_ = 0;
+  std::vector<RankedProblem> ranked_;
   bool ends_with_descriptor_ = false;
+  bool has_mode_ = false;
+  bool has_budget_ = false;
 };
 
 }  // namespace

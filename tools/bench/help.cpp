@@ -11,6 +11,7 @@ constexpr std::string_view introduction =
     R"(kiln-bench checks and times Kiln's primitives. It takes benchdnn's command lines and batch files.
 
 usage: kiln-bench [GLOBAL OPTIONS] --DRIVER { OPTION | PROBLEM }...
+       kiln-bench [GLOBAL OPTIONS] --replay=LOG
 
 An option holds until it is changed. A problem runs at once, for every combination of the comma lists before it.
 
@@ -25,6 +26,7 @@ Examples:
   kiln-bench --matmul --mode=I --dump=asm 8x8:8x8
   kiln-bench --target=sve256 --matmul --dump=asm 8x8:8x8
   kiln-bench --matmul --input=src:a.npy+wei:b.npy --output=dst:c.npy 2x3:3x4
+  kiln-bench --replay=app.log --vs=onednn --report=app.html
 
 Drivers, with their problems and their options' defaults:
 )";
@@ -54,6 +56,9 @@ Global options:
   --vs=onednn                  Compare times (mode P) or results (mode C) with oneDNN; needs `make peers`
   --roofline                   Show each timed case's share of the FMA peak or of the bandwidth
   --jsonl=FILE                 Write one JSON object for each case; - is standard output
+  --replay=LOG                 In place of a driver: time each problem of an ONEDNN_VERBOSE=1 log for 300 ms, rank them,
+                               and say what Kiln would save; - is standard input
+  --report=FILE.html           Write a page with a table and a chart of a replay or a timed run
   --list-impls                 Show every implementation, and why it declines
   --dump=ir|asm                Show the kernels; a GPU's assembly is PTX or OpenCL C
   --input=TENSOR:FILE.npy+...  Use your own data for src, wei, bia, ...

@@ -139,6 +139,8 @@ constexpr auto global_options = std::to_array<GlobalOption>({
     {"dump", "", [](Settings& s, Text text) { s.dump = word_or_nothing(text, "ir asm"); }},
     {"vs", "", [](Settings& s, Text text) { s.peer = word_or_nothing(text, "onednn"); }, reproduced},
     {"jsonl", "", [](Settings& s, Text text) { s.jsonl = text; }},
+    {"replay", "", [](Settings& s, Text text) { s.replay = text; }},
+    {"report", "", [](Settings& s, Text text) { s.report = text; }},
     {"input", "", [](Settings& s, Text text) { s.inputs = parse_tensor_files(text); }, reproduced},
     {"output", "", [](Settings& s, Text text) { s.outputs = parse_tensor_files(text); }},
 });

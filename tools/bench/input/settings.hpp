@@ -78,6 +78,8 @@ struct Settings {
   std::string dump;
   std::string peer;
   std::string jsonl;
+  std::string replay;
+  std::string report;
   std::vector<TensorFile> inputs;
   std::vector<TensorFile> outputs;
 

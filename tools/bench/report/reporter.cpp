@@ -2,10 +2,12 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <utility>
 
 #include "report/comparison.hpp"
 #include "report/jsonl.hpp"
+#include "report/page.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -54,6 +56,23 @@ int Reporter::finish_run(const Peer* peer) {
   if (peer != nullptr) environment_.out << comparison_summary(compared_, peer->version());
   environment_.out << roofline_.text() << summary_.text(settings_, now_ms() - start_ms_) << std::flush;
   return summary_.has_failures() ? 1 : 0;
+}
+
+void Reporter::check_page() const {
+  if (settings_.report.empty()) return;
+  if (std::error_code absent; std::filesystem::equivalent(settings_.report, settings_.replay, absent)) {
+    throw UsageError("--report would overwrite the log; name another file");
+  }
+  if (!std::ofstream(settings_.report, std::ios::app)) {
+    throw UsageError(fmt::format("cannot write '{}': {}", settings_.report, std::strerror(errno)));
+  }
+}
+
+void Reporter::write_page(const Ranking& ranking) const {
+  if (settings_.report.empty()) return;
+  std::ofstream file(settings_.report);
+  file << html_page(ranking) << std::flush;
+  if (!file) throw UsageError(fmt::format("cannot write '{}': {}", settings_.report, std::strerror(errno)));
 }
 
 void Reporter::print(std::string_view line) {

@@ -7,6 +7,7 @@
 #include "bench.hpp"
 #include "input/settings.hpp"
 #include "report/perf_template.hpp"
+#include "report/ranking.hpp"
 #include "report/roofline.hpp"
 #include "report/summary.hpp"
 
@@ -22,6 +23,9 @@ class Reporter {
   void clear_progress();
   /// Prints the summaries and returns the exit code. `peer` is null without --vs.
   int finish_run(const Peer* peer);
+  /// Throws UsageError now, rather than after a long run, if --report's file cannot be written.
+  void check_page() const;
+  void write_page(const Ranking& ranking) const;
 
  private:
   void print(std::string_view line);

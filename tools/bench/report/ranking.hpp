@@ -1,0 +1,62 @@
+#pragma once
+
+// Problems by the time that they take, and what Kiln saves on them. A replay prints it, and --report makes it a page.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drivers/driver.hpp"
+#include "run/outcome.hpp"
+
+namespace kiln::bench {
+
+struct RankedProblem {
+  std::string text;
+  /// Why it did not run, or nothing.
+  std::string omission;
+  int64_t calls = 1;
+  /// All the calls together.
+  double logged_ms = 0;
+  std::string impl;
+  /// The medians of one call.
+  std::optional<double> ms;
+  std::optional<double> peer_ms;
+
+  /// From the time of one call to that of them all.
+  std::optional<double> total(std::optional<double> each) const {
+    return each ? std::optional(*each * static_cast<double>(calls)) : std::nullopt;
+  }
+};
+
+/// "--matmul --wtag=ba 2x3:3x4"
+std::string problem_text(const Driver& driver, const Case& bench_case);
+RankedProblem ranked_problem(const Driver& driver, const Case& bench_case, const Outcome& outcome);
+
+/// The first row has the headings. The last two columns are text, and the others numbers.
+using Table = std::vector<std::vector<std::string>>;
+
+struct Ranking {
+  std::string title;
+  std::vector<std::string> notes;
+  bool is_replay = false;
+  /// The costliest first.
+  std::vector<RankedProblem> problems;
+
+  bool ran_any() const;
+  bool has_peer() const;
+  /// The notes, then what ran and what Kiln saves, in sentences.
+  std::vector<std::string> findings() const;
+  Table table() const;
+  /// The problems that did not run.
+  Table omissions() const;
+  /// All of these, for a terminal.
+  std::string text() const;
+};
+
+/// Replaces control characters, with which input could command a terminal, and shortens what is very long.
+std::string printable(std::string_view text);
+
+}  // namespace kiln::bench
