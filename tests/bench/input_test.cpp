@@ -68,6 +68,7 @@ TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
            {"--conv --attr-scales=wei:per_dim_1 ic1oc1ih8kh3", 1, "no policy per_dim_1"},
            {"--deconv --alg=auto ic1oc1ih8kh3", 1, "'auto' is not one of"},
            {"--pool ic1oc1ih8kh3", 1, "has the form"},
+           {"--pool ic1.5ih8kh3", 1, "has the form"},
            {"--resampling ic1ih8", 1, "oh is missing"},
            {"--batch=x --matmul", 1, "must follow the driver"},
            {"2x2 --reorder", 1, "must come before"},
@@ -118,6 +119,7 @@ TEST(CommandLine, TheExamplesInTheHelpAreWellFormed) {
   const std::vector<std::string> examples = run_bench("--help").lines_with("  kiln-bench ");
   ASSERT_GE(examples.size(), 5);
   for (const std::string& example : examples) {
+    if (example.find("--replay") != std::string::npos) continue;  // It needs a log.
     std::vector<std::string> words = split(without_prefix(example, "  kiln-bench "), ' ');
     std::erase(words, "--vs=onednn");
     words.insert(words.end() - 1, "--mode=L");

@@ -56,7 +56,10 @@ std::pair<std::string, std::string> take_key(std::string_view& text) {
                                                               : is_signed ? "0123456789-"
                                                                           : "0123456789"));
   text = without_prefix(text, "_");
-  if (number.empty()) return {"", ""};
+  if (number.empty()) {
+    text = {};  // No form has the empty key, so the problem is refused.
+    return {"", ""};
+  }
   return {key, is_real ? parse_number(number) : std::to_string(parse_integer(number, INT64_MIN))};
 }
 
