@@ -12,11 +12,18 @@ add_library(kiln SHARED)
 add_library(kiln::kiln ALIAS kiln)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-# Internal functions are exported for the tests. This and -fno-semantic-interposition keep calls to them direct.
-target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
+# The public headers mark what they declare as visible, and the script hides the standard library's templates. The
+# library's own calls stay direct, by -Bsymbolic-functions and -fno-semantic-interposition.
+set(kiln_exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(kiln PRIVATE LINKER:--version-script=${kiln_exports},-Bsymbolic-functions,--gc-sections)
 set_target_properties(kiln PROPERTIES
+  LINK_DEPENDS ${kiln_exports}
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The same objects, for the tests of what is not public.
+add_library(kiln_internals STATIC EXCLUDE_FROM_ALL)
+target_include_directories(kiln_internals PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 
 set(kiln_codegen_needs xbyak::xbyak)
 set(kiln_runtime_needs OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -39,11 +46,14 @@ foreach(floor IN LISTS kiln_floors)
     add_library(kiln_${floor} OBJECT ${sources})
     kiln_group_sources(kiln_${floor} ${kiln_${floor}_apart})
     target_include_directories(kiln_${floor} PRIVATE ${visible_folders})
-    target_compile_options(kiln_${floor} PRIVATE -fno-semantic-interposition)
+    target_compile_options(kiln_${floor} PRIVATE -fno-semantic-interposition -ffunction-sections)
     target_link_libraries(kiln_${floor} PRIVATE kiln_fmt ${kiln_${floor}_needs})
-    set_target_properties(kiln_${floor} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    set_target_properties(kiln_${floor} PROPERTIES
+      POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
     target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:kiln_${floor}>)
+    target_link_libraries(kiln_internals PRIVATE kiln_${floor})
   endif()
 endforeach()
 # Any host encodes x86-64, and Xbyak would take one of another architecture for a 32-bit x86.
 target_compile_definitions(kiln_codegen PRIVATE XBYAK64)
+target_compile_definitions(kiln_runtime PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -3,9 +3,9 @@
 include(GoogleTest)
 
 add_library(kiln_test_settings INTERFACE)
-target_include_directories(kiln_test_settings INTERFACE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(kiln_test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kiln_test_settings INTERFACE
-  kiln::kiln kiln_fmt GTest::gtest_main GTest::gmock OpenMP::OpenMP_CXX)
+  kiln_internals kiln_fmt GTest::gtest_main GTest::gmock OpenMP::OpenMP_CXX)
 # Assertion macros take much longer to optimise than to run.
 target_compile_options(kiln_test_settings INTERFACE $<$<CONFIG:Release>:-O1>)
 

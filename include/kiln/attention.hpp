@@ -7,6 +7,7 @@
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// dst = post_ops(softmax(scale * query x key^T + mask) x value), in one call that never holds all the scores.
@@ -47,3 +48,4 @@ std::vector<Candidate> implementations(const Attention& attention, const Device&
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 #include "kiln/recurrent.hpp"
 #include "kiln/softmax.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// Each has the dimensions of the tensor that it is named after, and its buffer is `Arguments::NAME_gradient`. Those of
@@ -56,3 +57,4 @@ std::vector<Candidate> implementations(const Backward<Recurrent>&, const Device&
 std::vector<Candidate> implementations(const Backward<Shuffle>&, const Device&, const PlanOptions& = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

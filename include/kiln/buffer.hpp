@@ -8,6 +8,7 @@
 
 #include "kiln/device.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// A queue of work on a device. Copies share it. On the CPU, work is done by the time that it is queued.
@@ -53,3 +54,4 @@ class Buffer {
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

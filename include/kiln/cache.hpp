@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 // Compiled kernels are shared between plans through one cache, which drops the least recently used first.
@@ -22,3 +23,4 @@ void clear_cache();
 CacheStatistics cache_statistics();
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// A depthwise convolution of another's result. Its buffers are `Arguments::depthwise_weights` and those after it, and
@@ -56,3 +57,4 @@ std::vector<Candidate> implementations(const Convolution& convolution, const Dev
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// How one element is stored. Elements of 4 and 2 bits share bytes, the earlier in the lower bits.
@@ -47,3 +48,4 @@ std::string_view name_of(DataType type);
 std::optional<DataType> data_type_named(std::string_view name);
 
 }  // namespace kiln
+#pragma GCC visibility pop

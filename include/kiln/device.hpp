@@ -5,6 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/tuning.hpp"
+
+#pragma GCC visibility push(default)
 namespace kiln {
 
 class Gpu;
@@ -49,6 +52,12 @@ class Device {
   // For Kiln's own use. The CPU's driver is null.
   Gpu* driver() const { return gpu_; }
   explicit Device(Gpu& gpu);
+  const Overrating& overrating() const { return overrating_; }
+  Device overrated(const Overrating& overrating) const {
+    Device device = *this;
+    device.overrating_ = overrating;
+    return device;
+  }
 
  private:
   Device(std::string_view isa, Gpu* gpu, bool is_present) : isa_(isa), gpu_(gpu), is_present_(is_present) {}
@@ -56,6 +65,8 @@ class Device {
   std::string_view isa_;  // Points at a literal.
   Gpu* gpu_;              // Lives until the process ends.
   bool is_present_;
+  Overrating overrating_;
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// dst = post_ops(function(src))
@@ -59,3 +60,4 @@ std::vector<Candidate> implementations(const PreluOp& prelu, const Device& devic
 std::vector<Candidate> implementations(const Sum& sum, const Device& device, const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// What Kiln throws. The message names the argument, its value, and what would work.
@@ -26,3 +27,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

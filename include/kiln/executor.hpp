@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// Runs the parts of a plan on threads. The default uses OpenMP. Threads do not survive `fork`, so a child starts with
@@ -25,3 +26,4 @@ void set_executor(std::shared_ptr<Executor> executor);
 Executor& current_executor();
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "kiln/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// How a window slides over an image, which is batch x channels x 1, 2 or 3 spatial axes. Along each of those, tap t of
@@ -16,3 +17,4 @@ struct Geometry {
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

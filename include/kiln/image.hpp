@@ -7,6 +7,7 @@
 #include "kiln/buffer.hpp"
 #include "kiln/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// A matrix in a 2-D OpenCL image, for kernels of your own. Four columns make one RGBA texel. Copies share it.
@@ -31,3 +32,4 @@ class Image {
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// A fully connected layer: dst[b, o] = post_ops(sum over c... of src[b, c...] * weights[o, c...] + bias[o])
@@ -26,3 +27,4 @@ std::vector<Candidate> implementations(const InnerProduct& product, const Device
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#pragma GCC visibility push(default)
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -475,3 +476,4 @@ kiln_status kiln_gemm_s8s8s32(char transpose_a, char transpose_b, int64_t m, int
 #ifdef __cplusplus
 }
 #endif
+#pragma GCC visibility pop

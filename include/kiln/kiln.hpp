@@ -23,3 +23,4 @@
 #include "kiln/reorder.hpp"
 #include "kiln/softmax.hpp"
 #include "kiln/tensor.hpp"
+#include "kiln/tuning.hpp"

@@ -7,6 +7,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// dst[.., m, n] = post_ops(sum over k of src[.., m, k] * weights[.., k, n] + bias[.., m, n])
@@ -43,3 +44,4 @@ std::vector<Candidate> implementations(const GroupedMatmul& matmul, const Device
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

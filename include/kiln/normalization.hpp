@@ -8,6 +8,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// dst = post_ops(src_scale * (weights * (src - mean) / sqrt(variance + epsilon) + bias)) / dst_scale
@@ -41,3 +42,4 @@ std::vector<Candidate> implementations(const Normalization& normalization, const
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

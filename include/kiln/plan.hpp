@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "kiln/device.hpp"
 #include "kiln/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// The caller's memory, in which a forward call leaves what its backward call needs.
@@ -23,7 +25,8 @@ struct Workspace {
 };
 
 /// The buffers of one call: addresses on the CPU, device pointers on CUDA, and `cl_mem` handles on OpenCL. Those that
-/// the plan's description does not mention are ignored.
+/// the plan's description does not mention are ignored. One that is written may share no element with another, unless
+/// its primitive says that it can run in place.
 struct Arguments {
   const void* src = nullptr;
   const void* weights = nullptr;
@@ -156,6 +159,8 @@ class Plan {
 
   /// The implementation: "jit:KERNEL:TARGET" or "simple:any".
   const std::string& name() const;
+  /// What it took from its options or from the tuning file.
+  const Tuning& tuning() const;
   /// A tensor of the description, with `Layout::any()` replaced by Kiln's choice.
   const Tensor& tensor(Role role) const;
   /// The same for entry `index` of `Arguments::post_op_inputs`.
@@ -183,6 +188,8 @@ struct PlanOptions {
   bool deterministic = false;
   /// `make_plan` passes over the implementations whose name this rejects.
   std::function<bool(std::string_view name)> filter;
+  /// Without one, the plan takes what `tuning_file()` has for it, unless it is deterministic.
+  std::optional<Tuning> tuning;
 };
 
 /// One entry of a primitive's ranked list. Listing it compiles nothing.
@@ -196,8 +203,9 @@ class Candidate {
   const std::string& why_not() const { return why_not_; }
   /// Throws, with the reason, unless it applies.
   Plan compile() const;
-  /// For Kiln's own use: the same, as part of another plan.
+  // For Kiln's own use: the same, as part of another plan; and a step for it to end with.
   void fill(Plan::State& plan) const { fill_(plan); }
+  void then(std::function<void(Plan::State&)> step);
 
  private:
   std::string name_;
@@ -215,3 +223,4 @@ Plan make_plan(const Description& description, const Device& device, const PlanO
 }
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 struct Pooling {
@@ -69,3 +70,4 @@ std::vector<Candidate> implementations(const LocalResponseNorm& norm, const Devi
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "kiln/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 namespace tile {
@@ -108,3 +109,4 @@ inline PostOp custom(std::vector<Tensor> inputs, Custom::Function function) {
 }
 
 }  // namespace kiln
+#pragma GCC visibility pop

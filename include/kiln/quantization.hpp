@@ -5,6 +5,7 @@
 
 #include "kiln/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// The scales or the zero points of a tensor, whose element x stands for scale * (x - zero point).
@@ -62,3 +63,4 @@ struct Numerics {
 };
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// Joins the sources along an axis, each times its scale. The buffers go in `Arguments::sources`.
@@ -32,3 +33,4 @@ std::vector<Candidate> implementations(const Concat& concat, const Device& devic
 std::vector<Candidate> implementations(const Shuffle& shuffle, const Device& device, const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// A stack of recurrent layers, run over a sequence. Its tensors are f32, bf16 or f16.
@@ -38,6 +39,7 @@ struct Recurrent {
   std::optional<Tensor> bias;  ///< Layers x directions x gates x units.
   Tensor dst;                  ///< Steps x batch x outputs.
   /// h before the first step, which is otherwise 0, and after the last: layers x directions x batch x its width.
+  /// They may be one buffer, and so may the next two.
   std::optional<Tensor> src_state, dst_state;
   /// The same for an LSTM's c, whose width is the units.
   std::optional<Tensor> src_cell, dst_cell;
@@ -55,3 +57,4 @@ struct Recurrent {
 std::vector<Candidate> implementations(const Recurrent& layers, const Device& device, const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "kiln/plan.hpp"
 #include "kiln/post_ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// Reduces each axis that is 1 in `dst` and not in `src`. Over an empty axis the result is the algorithm's identity
@@ -36,3 +37,4 @@ std::vector<Candidate> implementations(const Reduction& reduction, const Device&
                                        const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

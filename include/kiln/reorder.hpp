@@ -8,6 +8,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// Copies a tensor into another layout and type:
@@ -28,3 +29,4 @@ struct Reorder {
 std::vector<Candidate> implementations(const Reorder& reorder, const Device& device, const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "kiln/post_ops.hpp"
 #include "kiln/quantization.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 /// dst = post_ops(src_scale * softmax(src)) / dst_scale
@@ -32,3 +33,4 @@ struct Softmax {
 std::vector<Candidate> implementations(const Softmax& softmax, const Device& device, const PlanOptions& options = {});
 
 }  // namespace kiln
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "kiln/data_type.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln {
 
 inline constexpr int max_rank = 12;
@@ -81,3 +82,4 @@ std::string to_string(std::span<const int64_t> dims);
 std::string to_string(const Layout& layout);
 
 }  // namespace kiln
+#pragma GCC visibility pop

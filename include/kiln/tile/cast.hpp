@@ -6,6 +6,7 @@
 #include "kiln/data_type.hpp"
 #include "kiln/tile/tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// As C does it. A float goes to an integer towards zero, with the nearest value of the tile's type if it is too large
@@ -16,3 +17,4 @@ Tile cast(Operand value, DataType type);
 Tile saturating_cast(Operand value, DataType type);
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 #include "kiln/tile/tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// For Kiln's own use: the IR's variables behind a `Var` or an `IndexVar`.
@@ -126,3 +127,4 @@ void if_(const Predicate& predicate, const Body& body, const Body& otherwise, Wh
 void return_(Where where = Where::current());
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "kiln/tile/index.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// Where this group is along one of the grid's three axes, and how long that axis is.
@@ -26,3 +27,4 @@ void share_out(const Index& count, const std::function<void(const Index&)>& body
 void barrier(Where where = Where::current());
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

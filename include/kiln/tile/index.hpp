@@ -7,6 +7,7 @@
 
 #include "kiln/tile/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// A 64-bit integer that the whole group shares: a size, a position or an address. Code written over indices serves
@@ -82,3 +83,4 @@ Condition operator!(Condition a);
 Index select(Condition condition, const Index& if_true, const Index& if_false);
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "kiln/image.hpp"
 #include "kiln/plan.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// How many groups there are along each axis. CUDA takes at most 65,535 along `y` and `z`.
@@ -90,3 +91,4 @@ struct KernelSource {
 KernelSource source_of(std::string name, std::string_view target, const std::function<void()>& body);
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 struct Shape {
@@ -94,3 +95,4 @@ class TileLayout {
 };
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "kiln/tile/tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 // Elementary functions. The bounds hold for every input, subnormal arguments and results included.
@@ -57,3 +58,4 @@ Tile swish(Operand x, float alpha);
 Tile soft_relu(Operand x, float alpha);
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

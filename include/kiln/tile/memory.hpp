@@ -9,6 +9,7 @@
 #include "kiln/tensor.hpp"
 #include "kiln/tile/control.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// What happens to a position outside an axis.
@@ -100,3 +101,4 @@ Tile scalar_argument(const std::string& name, DataType type = f32, Where where =
 TensorView shared(const std::string& name, const Tensor& tensor, Where where = Where::current());
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "kiln/tile/tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// The same value, under this name in the emitted source.
@@ -20,3 +21,4 @@ void comment(std::string_view text);
 void print(std::string_view label, const Tile& tile, Where where = Where::current());
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

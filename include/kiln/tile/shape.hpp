@@ -6,6 +6,7 @@
 
 #include "kiln/tile/tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// The axis that an operation runs along. A sum along the columns leaves one column.
@@ -44,3 +45,4 @@ inline Tile dot(const Tile& a, const Tile& b, Transposed transposed = Transposed
 }
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "kiln/tile/index.hpp"
 #include "kiln/tile/layout.hpp"
 
+#pragma GCC visibility push(default)
 namespace kiln::tile {
 
 /// An immutable, register-sized matrix of floats (f32, f64), integers (s32, s64, u64) or truth values (mask).
@@ -134,3 +135,4 @@ Tile to_int(Operand a);
 Tile bitcast(Operand a);
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <source_location>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace kiln::ir {
 
 /// A node's position in its program, which also names its value.
@@ -57,3 +58,4 @@ using Scope = uint64_t;
 inline constexpr Scope any_scope = 0;
 
 }  // namespace kiln::tile
+#pragma GCC visibility pop
