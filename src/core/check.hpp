@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <source_location>
+#include <string_view>
 #include <utility>
 
 #include "kiln/error.hpp"
@@ -22,6 +23,9 @@ template <class... Values>
 [[noreturn]] void reject(fmt::format_string<Values...> format, Values&&... values) {
   throw_formatted(Error::Kind::invalid_argument, format, fmt::make_format_args(values...));
 }
+
+/// One line on stderr, for what Kiln works round but the user should know.
+void warn(std::string_view message);
 
 /// Holds an invariant of Kiln's own, in release builds too.
 inline void expect(bool holds, const char* expectation, std::source_location where = std::source_location::current()) {
