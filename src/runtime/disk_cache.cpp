@@ -2,13 +2,9 @@
 // comparing the key itself makes a collision a miss.
 #include "runtime/disk_cache.hpp"
 
-#include <unistd.h>
-
-#include <cstdio>
+#include <atomic>
 #include <cstdlib>
-#include <fstream>
 #include <optional>
-#include <sstream>
 
 #include "core/check.hpp"
 
@@ -31,52 +27,64 @@ std::string key_of(const Gpu::Description& device, const codegen::Source& source
                      source.text.size(), source.text);
 }
 
-std::optional<std::string> read_entry(const std::filesystem::path& path, const std::string& key) {
-  std::ostringstream contents;
-  contents << std::ifstream(path, std::ios::binary).rdbuf();
-  const std::string_view entry = contents.view();
+/// The checksum finds accidents, but anyone can compute it; and what an entry holds is run.
+bool is_trusted(const OpenFile& file, const std::filesystem::path& path) {
+  const std::string why_not = file.why_untrusted();
+  if (why_not.empty()) return true;
+  static constinit std::atomic_flag has_warned;
+  if (!has_warned.test_and_set()) {
+    warn(fmt::format("kernels are not taken from {}, because {}; KILN_CACHE_DIR chooses another folder", path.string(),
+                     why_not));
+  }
+  return false;
+}
+
+std::optional<std::string> read_entry(const OpenFile& folder, const std::filesystem::path& path,
+                                      const std::string& key) {
+  const OpenFile file = folder.file(path.filename());
+  if (!file.is_open() || !is_trusted(file, path)) return std::nullopt;
+  const std::string entry = file.contents().value_or("");
   if (entry.size() < digest_length) return std::nullopt;
-  const std::string_view body = entry.substr(digest_length);
+  const std::string_view body = std::string_view(entry).substr(digest_length);
   if (!body.starts_with(key) || !entry.starts_with(digest(body))) return std::nullopt;
   return std::string(body.substr(key.size()));
 }
 
-/// Renaming a finished file means that no reader sees part of one.
-void write_entry(const std::filesystem::path& path, const std::string& body) {
-  std::error_code error;
-  std::filesystem::create_directories(path.parent_path(), error);
-  std::string temporary = path.string() + ".XXXXXX";
-  const int file = mkstemp(temporary.data());
-  if (file < 0) return;
-  const std::string entry = digest(body) + body;
-  const bool written = write(file, entry.data(), entry.size()) == std::ssize(entry);
-  if (close(file) != 0 || !written || std::rename(temporary.c_str(), path.c_str()) != 0) unlink(temporary.c_str());
+OpenFile open_cache_folder(const std::filesystem::path& path) {
+  try {
+    make_private_folder(path);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then it does not open, and there is no cache.
+  }
+  return OpenFile::folder(path);
 }
 
 }  // namespace
 
+// A set-user-ID program has no cache, since its caller would choose where it writes.
 std::filesystem::path disk_cache_folder() {
-  if (const char* const chosen = std::getenv("KILN_CACHE_DIR")) return chosen;
-  const char* const caches = std::getenv("XDG_CACHE_HOME");
+  if (const char* const chosen = secure_getenv("KILN_CACHE_DIR")) return chosen;
+  const char* const caches = secure_getenv("XDG_CACHE_HOME");
   if (caches != nullptr && *caches != '\0') return std::filesystem::path(caches) / "kiln";
-  const char* const home = std::getenv("HOME");
+  const char* const home = secure_getenv("HOME");
   if (home != nullptr && *home != '\0') return std::filesystem::path(home) / ".cache" / "kiln";
   return {};
 }
 
 std::unique_ptr<GpuKernel> load_or_compile(Gpu& gpu, const codegen::Source& source) {
-  const std::filesystem::path folder = disk_cache_folder();
-  if (folder.empty()) return gpu.compile(source);
+  const std::filesystem::path folder_path = disk_cache_folder();
+  const OpenFile folder = open_cache_folder(folder_path);
+  if (!folder.is_open() || !is_trusted(folder, folder_path)) return gpu.compile(source);
   const std::string key = key_of(gpu.description(), source);
-  const std::filesystem::path path = folder / (digest(key) + ".kernel");
-  if (const std::optional<std::string> binary = read_entry(path, key)) {
+  const std::filesystem::path path = folder_path / (digest(key) + ".kernel");
+  if (const std::optional<std::string> binary = read_entry(folder, path, key)) {
     try {
       return gpu.load(source, *binary);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a driver can change and keep its version.
     }
   }
   std::unique_ptr<GpuKernel> kernel = gpu.compile(source);
-  write_entry(path, key + kernel->binary());
+  const std::string body = key + kernel->binary();
+  folder.replace(path.filename(), digest(body) + body, /*durable=*/false);
   return kernel;
 }
 

@@ -1,14 +1,17 @@
 #include "runtime/disk_cache.hpp"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <bit>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 
 #include "gpu_support.hpp"
-#include "kiln/error.hpp"
+#include "support/child.hpp"
+#include "support/errors.hpp"
 #include "support/paper_gpu.hpp"
 
 namespace kiln {
@@ -64,11 +67,25 @@ class DiskCache : public testing::Test {
   }
   void TearDown() override { fs::remove_all(root); }
 
+  std::vector<fs::path> files() const { return {fs::directory_iterator(folder), fs::directory_iterator{}}; }
+
   /// The folder's one file.
   fs::path entry() const {
-    const std::vector<fs::path> files(fs::directory_iterator(folder), fs::directory_iterator{});
-    EXPECT_EQ(files.size(), 1);
-    return files.at(0);
+    EXPECT_EQ(files().size(), 1);
+    return files().at(0);
+  }
+
+  /// In a child: the next write stops after 20 bytes, and the process gets `Signal`.
+  template <int Signal>
+  static void interrupt_next_write() {
+    std::signal(SIGXFSZ, [](int) { std::raise(Signal); });
+    const rlimit limit{20, 20};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+
+  /// What a process writes to stderr if it asks for the one stored kernel twice, and `compilations` are needed.
+  std::string warnings_with(int compilations) {
+    return Child([&] { EXPECT_EQ(gpu.compiles("source") + gpu.compiles("source"), compilations); }).finish();
   }
 
   fs::path root, folder;
@@ -117,6 +134,125 @@ TEST_F(DiskCache, WithNoUsableFolderEveryKernelIsCompiled) {
     EXPECT_TRUE(gpu.compiles("source"));
     EXPECT_TRUE(gpu.compiles("source"));
   }
+}
+
+TEST_F(DiskCache, IsPrivateWhateverTheUmask) {
+  for (const mode_t mask : {0000, 0022, 0777}) {
+    fs::remove_all(root / "not");
+    const mode_t usual = umask(mask);
+    gpu.compiles("source");
+    umask(usual);
+    EXPECT_EQ(fs::status(root / "not").permissions(), fs::perms::owner_all);
+    EXPECT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
+    EXPECT_EQ(fs::status(entry()).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  }
+}
+
+TEST_F(DiskCache, AFolderThatOthersCanWriteIsNeitherReadNorWritten) {
+  gpu.compiles("source");
+  for (const auto& [mode, words] : {std::pair(0720, "0720"), {0702, "0702"}, {01777, "1777"}}) {
+    fs::permissions(folder, static_cast<fs::perms>(mode));
+    EXPECT_THAT(warnings_with(2), is_one_warning(folder.string() + ", because its mode, " + words));
+    Child([&] { gpu.compiles("another"); }).finish();
+    EXPECT_EQ(files().size(), 1);
+  }
+  fs::permissions(folder, static_cast<fs::perms>(0755));
+  EXPECT_EQ(warnings_with(0), "");
+}
+
+TEST_F(DiskCache, AnEntryThatOthersCanWriteIsReplaced) {
+  gpu.compiles("source");
+  for (const fs::perms more : {fs::perms::group_write, fs::perms::others_write}) {
+    fs::permissions(entry(), more, fs::perm_options::add);
+    EXPECT_THAT(warnings_with(1), is_one_warning(entry().string() + ", because its mode"));
+  }
+}
+
+TEST_F(DiskCache, WhatAnotherUserOwnsIsNotTrusted) {
+  gpu.compiles("source");
+  if (geteuid() != 0 || chown(entry().c_str(), 1234, -1) != 0) GTEST_SKIP() << "only root can give a file away";
+  EXPECT_THAT(warnings_with(1), is_one_warning(entry().string() + ", because it belongs to user 1234"));
+  ASSERT_EQ(chown(folder.c_str(), 1234, -1), 0);
+  EXPECT_THAT(warnings_with(2), is_one_warning(folder.string() + ", because it belongs to user 1234"));
+}
+
+TEST_F(DiskCache, ALinkOrAPipeInPlaceOfAnEntryIsReplaced) {
+  gpu.compiles("source");
+  const fs::path path = entry();
+  fs::rename(path, root / "elsewhere");
+  fs::create_symlink(root / "elsewhere", path);
+  EXPECT_EQ(warnings_with(1), "");
+  fs::remove(path);
+  ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+  EXPECT_EQ(warnings_with(1), "");
+}
+
+TEST_F(DiskCache, WritersKilledInMidWriteLeaveNoEntryAndNoPile) {
+  gpu.compiles("kept");
+  for (const char* const source : {"first", "second", "third"}) {
+    Child writer([&] {
+      interrupt_next_write<SIGKILL>();
+      gpu.compiles(source);
+    });
+    EXPECT_EQ(writer.finish(), "signal 9");
+    EXPECT_EQ(files().size(), 2) << "the entry, and the last writer's temporary";
+    EXPECT_FALSE(gpu.compiles("kept"));
+  }
+  EXPECT_TRUE(gpu.compiles("third"));
+  EXPECT_FALSE(gpu.compiles("third"));
+  EXPECT_THAT(files(), testing::Each(testing::Property(&fs::path::extension, ".kernel")));
+}
+
+TEST_F(DiskCache, AWriterThatIsOnlySlowHoldsNobodyUpAndKeepsItsTemporary) {
+  const Child writer([&] {
+    interrupt_next_write<SIGSTOP>();
+    gpu.compiles("source");
+  });
+  int status = 0;
+  ASSERT_TRUE(waitpid(writer.id(), &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+  const fs::path temporary = entry();
+  EXPECT_TRUE(gpu.compiles("source"));
+  EXPECT_FALSE(gpu.compiles("source"));
+  EXPECT_EQ(fs::file_size(temporary), 20);
+}
+
+TEST_F(DiskCache, AFullDiskLeavesNothingBehind) {
+  Child writer([&] {
+    interrupt_next_write<SIGCONT>();
+    EXPECT_TRUE(gpu.compiles("source"));
+  });
+  EXPECT_EQ(writer.finish(), "");
+  EXPECT_THAT(files(), testing::IsEmpty());
+}
+
+TEST_F(DiskCache, ProcessesThatWriteTheSameEntriesAtOnceLoseNone) {
+  constexpr int sources = 200;
+  const auto fill = [&] {
+    for (int source = 0; source < sources; ++source) {
+      const std::string text = std::to_string(source) + std::string(10000, 'x');
+      gpu.compiles(text);
+      EXPECT_FALSE(gpu.compiles(text)) << source;
+    }
+  };
+  Child other(fill);
+  fill();
+  EXPECT_EQ(other.finish(), "");
+  EXPECT_EQ(files().size(), sources);
+}
+
+TEST_F(DiskCache, OtherFilesAreReplacedWholeOrTheCauseIsNamed) {
+  const fs::path path = folder / "notes";
+  EXPECT_THAT([&] { replace_file(path, "old"); }, fails_with(Error::Kind::system, path.string() + ": No such file"));
+  make_private_folder(folder);
+  replace_file(path, "old");
+  Child([&] {
+    interrupt_next_write<SIGKILL>();
+    replace_file(path, std::string(100, 'x'));
+  }).finish();
+  EXPECT_EQ(OpenFile::folder(folder).file("notes").contents(), "old");
+  replace_file(path, "new");
+  EXPECT_EQ(OpenFile::folder(folder).file(entry().filename()).contents(), "new");
+  EXPECT_THAT([&] { make_private_folder(path / "below"); }, fails_with(Error::Kind::system, path.string()));
 }
 
 TEST_F(DiskCache, TheEnvironmentChoosesTheFolder) {

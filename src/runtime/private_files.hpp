@@ -1,0 +1,47 @@
+// Files that only their user can read or change, and that no reader ever sees half written.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace kiln {
+
+// Both throw `Error::Kind::system`, with the path and the cause.
+/// Makes it and any missing parents, with mode 0700 whatever the umask. One that exists is left as it is.
+void make_private_folder(const std::filesystem::path& folder);
+/// Readers find the old contents or the new, even after a crash. The file gets mode 0600. Its folder must exist.
+void replace_file(const std::filesystem::path& path, std::string_view contents);
+
+/// An open file or folder. What is checked through it stays true of it, whatever becomes of its path.
+class OpenFile {
+ public:
+  static OpenFile folder(const std::filesystem::path& path);
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile();
+
+  /// If not, `errno` has the cause.
+  bool is_open() const { return descriptor_ >= 0; }
+  /// How another user could have written it, as in "it belongs to user 7". Empty if none could.
+  std::string why_untrusted() const;
+  /// Nothing unless it is a regular file that can be read.
+  std::optional<std::string> contents() const;
+
+  // For folders.
+  /// Opens it for reading. A link is not followed.
+  OpenFile file(const std::string& name) const;
+  /// As `replace_file`, but gives 0 or an `errno`. Unless it is `durable`, a loss of power may leave the file damaged.
+  /// It also removes what writers that died have left in the folder.
+  int replace(const std::string& name, std::string_view contents, bool durable) const;
+
+ private:
+  explicit OpenFile(int descriptor) : descriptor_(descriptor) {}
+
+  void remove_abandoned_temporaries() const;
+
+  int descriptor_;
+};
+
+}  // namespace kiln
