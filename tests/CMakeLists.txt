@@ -43,4 +43,5 @@ if(KILN_BUILD_BENCH)
   endif()
 endif()
 
+add_subdirectory(process)
 add_subdirectory(package)

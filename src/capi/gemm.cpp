@@ -43,11 +43,21 @@ Matmul matmul_of(const Gemm& g) {
   return matmul;
 }
 
-const Plan& plan_for(const Gemm& gemm) {
-  thread_local std::map<Gemm, Plan> kept;
-  if (const auto found = kept.find(gemm); found != kept.end()) return found->second;
-  if (kept.size() == most_kept_plans) kept.clear();
-  return kept.emplace(gemm, make_plan(matmul_of(gemm), Device::cpu())).first->second;
+// It has no destructor, so a call from a later destructor, or from `atexit`, can still read it.
+thread_local bool kept_plans_are_gone = false;
+
+struct KeptPlans {
+  ~KeptPlans() { kept_plans_are_gone = true; }
+  std::map<Gemm, Plan> plans;
+};
+
+/// A copy, because an executor may make other calls on this thread while it waits, and those may drop the kept one.
+Plan plan_for(const Gemm& gemm) {
+  if (kept_plans_are_gone) return make_plan(matmul_of(gemm), Device::cpu());
+  thread_local KeptPlans kept;
+  if (const auto found = kept.plans.find(gemm); found != kept.plans.end()) return found->second;
+  if (kept.plans.size() == most_kept_plans) kept.plans.clear();
+  return kept.plans.emplace(gemm, make_plan(matmul_of(gemm), Device::cpu())).first->second;
 }
 
 template <class Byte>

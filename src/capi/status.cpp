@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <new>
 
+#include "core/out_of_memory.hpp"
+
 namespace kiln::capi {
 namespace {
 
@@ -24,6 +26,8 @@ kiln_status status_of_exception() noexcept {
     throw;
   } catch (const Error& error) {
     return noted(static_cast<kiln_status>(KILN_INVALID_ARGUMENT + static_cast<int>(error.kind())), error.what());
+  } catch (const OutOfMemory& error) {
+    return noted(KILN_OUT_OF_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return noted(KILN_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {

@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "core/check.hpp"
+#include "core/out_of_memory.hpp"
 
 namespace kiln {
 namespace {
@@ -29,11 +29,12 @@ struct FreeAtThreadExit {
 Block* ThreadScratch::borrow(int64_t bytes) {
   if (idle != nullptr && idle->bytes >= bytes) return std::exchange(idle, idle->next);
   if (idle != nullptr) free_first();
+  void* const memory = ::operator new(sizeof(Block) + bytes, std::nothrow);
+  if (memory == nullptr) throw OutOfMemory(bytes, "scratch memory");
+  // The C library aborts if it has no memory to note a destructor, so that comes after the likelier failure.
   if (!is_ending) {
     thread_local const FreeAtThreadExit cleanup;
   }
-  void* const memory = ::operator new(sizeof(Block) + bytes, std::nothrow);
-  if (memory == nullptr) fail(Error::Kind::system, "cannot allocate {} bytes of scratch memory", bytes);
   return new (memory) Block{nullptr, bytes};
 }
 

@@ -8,7 +8,7 @@ namespace kiln {
 /// executor runs other work while it waits, and may be taken while the thread or the process is ending.
 class ThreadScratch {
  public:
-  /// Zero bytes borrows nothing. Throws `Error::Kind::system` if there is no memory.
+  /// Zero bytes borrows nothing. Throws `std::bad_alloc` if there is no memory.
   explicit ThreadScratch(int64_t bytes) : block_(bytes > 0 ? borrow(bytes) : nullptr) {}
   ThreadScratch(const ThreadScratch&) = delete;
   ThreadScratch& operator=(const ThreadScratch&) = delete;

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "core/check.hpp"
+#include "core/lazy.hpp"
 
 namespace kiln {
 namespace {
@@ -47,12 +48,14 @@ Gpu::Description typical_gpu(std::string_view target_name) {
 }
 
 Gpu& absent_gpu(std::string_view target_name) {
-  static auto* const gpus = [] {
-    auto* const all = new std::map<std::string_view, AbsentGpu>;
-    for (const Target& target : gpu_targets()) all->try_emplace(target.name, typical_gpu(target.name));
+  using Gpus = std::map<std::string_view, std::unique_ptr<AbsentGpu>>;
+  static constinit Lazy<Gpus> gpus;
+  const auto make = [] {
+    Gpus all;
+    for (const Target& target : gpu_targets()) all[target.name] = std::make_unique<AbsentGpu>(typical_gpu(target.name));
     return all;
-  }();
-  return gpus->at(target_name);
+  };
+  return *gpus.get(make).at(target_name);
 }
 
 }  // namespace kiln

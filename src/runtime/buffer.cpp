@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/check.hpp"
+#include "core/out_of_memory.hpp"
 #include "runtime/gpu.hpp"
 
 namespace kiln {
@@ -13,9 +14,7 @@ namespace {
 std::shared_ptr<void> allocate_on_host(int64_t bytes) {
   constexpr size_t alignment = 128;
   void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) {
-    fail(Error::Kind::system, "cannot allocate {} bytes on the CPU: out of memory", bytes);
-  }
+  if (posix_memalign(&memory, alignment, bytes) != 0) throw OutOfMemory(bytes, "a buffer");
   return {memory, std::free};
 }
 

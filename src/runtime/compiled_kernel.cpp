@@ -33,12 +33,18 @@ CompiledKernel::CompiledKernel(ir::Program program, const Target& target, const 
     return;
   }
   expect(target.back_end == host_back_end, "only code of the host's architecture is run");
-  entry_ = std::bit_cast<Entry>(static_cast<const uint8_t*>(code_.emplace(binary.bytes).address()) + binary.entry);
+  code_ = map_if_allowed(binary.bytes);
+  if (!code_) {
+    was_refused_ = true;
+    interpreter_.emplace(program_);
+    return;
+  }
+  entry_ = std::bit_cast<Entry>(static_cast<const uint8_t*>(code_->address()) + binary.entry);
   name_for_perf(code_->address(), binary.bytes.size(), program_.name, target.name);
 }
 
 bool CompiledKernel::has_machine_code() const {
-  return target_.back_end != BackEnd::interpreter && !uses(program_, ir::Op::print);
+  return target_.back_end != BackEnd::interpreter && !was_refused_ && !uses(program_, ir::Op::print);
 }
 
 void CompiledKernel::launch(const int64_t* parameters, int64_t groups, void* stream) const {

@@ -15,6 +15,7 @@ namespace kiln {
 
 /// A program that is ready to run: as machine code, on a GPU, or in the interpreter if its target has no back end
 /// or it prints. For a CPU that is not present it is compiled, for its spills and its listing, and then interpreted.
+/// So it is if the process has lost the right to map executable memory since its device was made.
 class CompiledKernel {
  public:
   CompiledKernel(ir::Program program, const Target& target, const Device& device = Device::cpu());
@@ -44,6 +45,8 @@ class CompiledKernel {
   const ir::Program& program() const { return program_; }
   const Target& target() const { return target_; }
   const codegen::Spills& spills() const { return spills_; }
+  /// Whether it is interpreted only because executable memory was refused.
+  bool was_refused() const { return was_refused_; }
   /// The memory that it holds.
   int64_t bytes() const;
   std::string listing(Listing kind) const;
@@ -54,6 +57,7 @@ class CompiledKernel {
   bool has_machine_code() const;
 
   Entry entry_ = nullptr;
+  bool was_refused_ = false;
   ir::Program program_;
   Target target_;
   Device device_;

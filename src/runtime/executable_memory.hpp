@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace kiln {
@@ -8,7 +9,7 @@ namespace kiln {
 /// A copy of some machine code, in pages of its own that are never writable and executable at once.
 class ExecutableMemory {
  public:
-  /// `code` is not empty. Throws `Error::Kind::system` if the operating system refuses.
+  /// `code` is not empty. Throws `std::bad_alloc` if there is no memory, and `Error::Kind::system` if a policy refuses.
   explicit ExecutableMemory(std::span<const uint8_t> code);
   ExecutableMemory(ExecutableMemory&& other) noexcept;
   ExecutableMemory& operator=(ExecutableMemory&& other) noexcept;
@@ -33,7 +34,8 @@ inline void drop_fetched_instructions() {
 #endif
 }
 
-/// False where a policy (SELinux, seccomp, systemd's MemoryDenyWriteExecute) forbids generated code. Probed once.
-bool can_map_executable_memory();
+/// Nothing where a policy (SELinux, seccomp, Linux's or systemd's MemoryDenyWriteExecute) forbids generated code. The
+/// process is warned the first time.
+std::optional<ExecutableMemory> map_if_allowed(std::span<const uint8_t> code);
 
 }  // namespace kiln

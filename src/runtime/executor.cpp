@@ -50,7 +50,8 @@ class OpenMpExecutor final : public Executor {
     if (parts <= usual) {
       last_size = std::clamp(last_size, parts, usual);
     } else {
-      static const int processors = omp_get_num_procs();
+      thread_local int processors = 0;  // Asking is a system call.
+      if (processors == 0) processors = omp_get_num_procs();
       last_size = std::clamp(processors, usual, parts);
     }
     return last_size;

@@ -1,13 +1,14 @@
 #include "runtime/host.hpp"
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <map>
 #include <vector>
 
 #include "core/check.hpp"
+#include "core/lazy.hpp"
 #include "kiln/device.hpp"
 #include "runtime/absent_gpu.hpp"
 #include "runtime/executable_memory.hpp"
@@ -33,28 +34,32 @@ void measure_caches(Target& target) {
 }
 
 std::span<const Target> present_targets() {
-  static const std::vector<Target> targets = [] {
-    std::vector<Target> found = can_map_executable_memory() ? processor_targets() : std::vector<Target>();
+  static constinit Lazy<std::vector<Target>> targets;
+  return targets.get([] {
+    std::vector<Target> found = processor_targets();
     found.push_back(known_targets().back());
     std::ranges::for_each(found, measure_caches);
     return found;
-  }();
-  return targets;
+  });
 }
 
-std::atomic<bool> matrices_were_refused = false;
+// Each is asked only once a device needs it: a policy may kill a process that asks for the first, and the second has a
+// lasting cost. A later refusal of code changes no device, so that packed layouts and cached kernels still serve.
+constinit Lazy<bool> code_is_allowed;
+constinit Lazy<bool> matrices_are_allowed;
 
-/// Asking has a lasting cost, so it waits until a device may use them.
-bool may_use_matrices() {
-  static const bool granted = request_matrix_registers();
-  matrices_were_refused = !granted;
-  return granted;
+bool is_known_to_be_refused(const Lazy<bool>& is_allowed) {
+  return is_allowed.peek() != nullptr && !*is_allowed.peek();
 }
 
 /// Users call the interpreter's level "none".
 std::string_view isa_of(const Target& target) { return target.name == "any" ? "none" : target.name; }
 
-bool can_use(const Target& target) { return target.matrix_dots.empty() || may_use_matrices(); }
+bool can_use(const Target& target) {
+  if (target.back_end == BackEnd::interpreter) return true;
+  return code_is_allowed.get([] { return map_if_allowed(std::array<uint8_t, 1>{}).has_value(); }) &&
+         (target.matrix_dots.empty() || matrices_are_allowed.get(request_matrix_registers));
+}
 
 /// The end of `present_targets()` that starts with `isa`, or nothing if this process cannot run it.
 std::span<const Target> present_from(std::string_view isa) {
@@ -70,7 +75,8 @@ struct TypicalChip {
 
 /// One whose best instruction set is `isa`.
 const TypicalChip& typical_chip(std::string_view isa) {
-  static const std::map<std::string_view, TypicalChip> chips = [] {
+  static constinit Lazy<std::map<std::string_view, TypicalChip>> chips;
+  const auto make = [] {
     std::map<std::string_view, TypicalChip> all;
     for (const Target& best : known_targets()) {
       const BackEnd architecture = best.back_end == BackEnd::interpreter ? host_back_end : best.back_end;
@@ -83,8 +89,8 @@ const TypicalChip& typical_chip(std::string_view isa) {
       }
     }
     return all;
-  }();
-  return chips.at(isa);
+  };
+  return chips.get(make).at(isa);
 }
 
 /// The position of an instruction set on the host's ladder.
@@ -120,11 +126,11 @@ std::span<const Target> ladder_of(std::string_view isa) { return typical_chip(is
 
 std::string why_unavailable(const Target& target, std::string_view isa) {
   if (present_from(isa).empty()) return fmt::format("the device is for {}", isa);
-  if (std::ranges::count(present_targets(), target.name, &Target::name) == 0) {
-    return can_map_executable_memory() ? fmt::format("this processor has no {}", target.name)
-                                       : "this process may not map executable memory";
-  }
-  if (!target.matrix_dots.empty() && matrices_were_refused) return "Linux refused this process the matrix registers";
+  if (std::ranges::count(present_targets(), target.name, &Target::name) == 0)
+    return fmt::format("this processor has no {}", target.name);
+  if (is_known_to_be_refused(code_is_allowed)) return "this process may not map executable memory";
+  if (!target.matrix_dots.empty() && is_known_to_be_refused(matrices_are_allowed))
+    return "Linux refused this process the matrix registers";
   return fmt::format("the instruction set is capped at {}", isa);
 }
 

@@ -350,6 +350,7 @@ Plan Candidate::compile() const {
   const DefaultFloatEnvironment environment;  // Constants are computed and folded while tracing.
   auto state = std::make_shared<Plan::State>();
   fill(*state);
+  if (std::ranges::any_of(state->launches, &CompiledKernel::was_refused, &Launch::kernel)) state->name = "simple:any";
   return Plan(std::move(state));
 }
 
@@ -357,7 +358,12 @@ Plan make_plan(std::span<const Candidate> candidates, const PlanOptions& options
   std::string dropped;
   for (const Candidate& candidate : candidates) {
     if (!candidate.applies()) continue;
-    if (!options.filter || options.filter(candidate.name())) return candidate.compile();
+    if (!options.filter || options.filter(candidate.name())) {
+      Plan plan = candidate.compile();
+      if (!options.filter || plan.name() == candidate.name() || options.filter(plan.name())) return plan;
+      fail(Error::Kind::no_implementation, "this process may not map executable memory, and the filter drops {}",
+           plan.name());
+    }
     dropped += (dropped.empty() ? "" : ", ") + candidate.name();
   }
   if (!dropped.empty()) fail(Error::Kind::no_implementation, "the filter drops all that apply: {}", dropped);

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "core/check.hpp"
+#include "core/lazy.hpp"
 
 namespace kiln {
 
@@ -59,12 +60,12 @@ void tune_for_intel(Target& target) {
   target.divides_slowly = target.mask_registers > 0;
   if (!target.stores_bf16) return;
   // Intel's chips multiply pairs of bf16 at half the rate that they do the same numbers as f32.
-  static const std::vector<DotInstruction> dots = [&] {
+  static constinit Lazy<std::vector<DotInstruction>> dots;
+  target.dots = dots.get([&] {
     std::vector<DotInstruction> own(target.dots.begin(), target.dots.end());
     std::ranges::find(own, bf16, &DotInstruction::a)->rate = 0.5;
     return own;
-  }();
-  target.dots = dots;
+  });
 }
 
 }  // namespace

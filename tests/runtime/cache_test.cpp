@@ -1,5 +1,7 @@
 #include <thread>
 
+#include "runtime/absent_gpu.hpp"
+#include "support/child.hpp"
 #include "support/errors.hpp"
 #include "support/plans.hpp"
 
@@ -101,6 +103,32 @@ TEST_F(Cache, ThreadsMayMakeRunAndEvictPlansAtOnce) {
       }
     });
   }
+}
+
+TEST_F(Cache, UnloadsGpuKernelsOutsideItsLockAndNeverInAChildOfFork) {
+  static int unloaded = 0;
+  struct Kernel final : GpuKernel {
+    ~Kernel() override { unloaded += cache_statistics().kernels == 0 ? 1 : 0; }
+    Blocks largest_grid() const override { return {}; }
+    void launch(const int64_t* /*parameters*/, const Blocks& /*blocks*/, void* /*stream*/) const override {}
+    std::string binary() const override { return ""; }
+  };
+  struct Driver final : AbsentGpu {
+    using AbsentGpu::AbsentGpu;
+    std::unique_ptr<GpuKernel> compile(const codegen::Source& /*source*/) override {
+      return std::make_unique<Kernel>();
+    }
+  } driver(typical_gpu("opencl"));
+
+  unloaded = 0;
+  make_plan(Reduction{{f32, {10}}, {f32, {1}}}, Device(driver));
+  Child child([] {
+    clear_cache();
+    EXPECT_EQ(unloaded, 0);
+  });
+  EXPECT_EQ(child.finish(), "");
+  clear_cache();
+  EXPECT_GT(unloaded, 0);
 }
 
 }  // namespace

@@ -1,17 +1,10 @@
 #include "runtime/executable_memory.hpp"
 
 #include <gtest/gtest.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <bit>
-#include <cerrno>
-#include <cstddef>
 #include <cstring>
 #include <fstream>
 #include <numeric>
@@ -20,7 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "support/child.hpp"
 #include "support/errors.hpp"
+#include "support/seccomp.hpp"
 
 namespace kiln {
 namespace {
@@ -50,35 +45,7 @@ std::string permissions_at(const void* pointer) {
   return "";
 }
 
-// From now on, `system_call` (mmap or mprotect) fails in this process if it asks for all of `protection`.
-void refuse(uint32_t system_call, uint32_t protection, uint32_t error) {
-  auto program = std::to_array<sock_filter>({
-      {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
-      {BPF_JMP | BPF_JEQ | BPF_K, 0, 4, system_call},
-      {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, args) + 2 * sizeof(uint64_t)},
-      {BPF_ALU | BPF_AND | BPF_K, 0, 0, protection},
-      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, protection},
-      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | error},
-      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
-  });
-  const sock_fprog filter{.len = program.size(), .filter = program.data()};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0) _exit(2);
-}
-
-// Runs `check` in a new process, since neither a filter nor the probe's answer can be taken back.
-void expect_in_a_new_process(bool (*check)()) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(_exit(check() ? 0 : 1), testing::ExitedWithCode(0), "");
-}
-
-bool mapping_fails_with(const std::string& words) {
-  return testing::Value([] { const ExecutableMemory memory(return_42); }, fails_with(Error::Kind::system, words));
-}
-
-TEST(ExecutableMemory, RunsItsCode) {
-  ASSERT_TRUE(can_map_executable_memory());
-  EXPECT_EQ(call(ExecutableMemory(return_42)), 42);
-}
+TEST(ExecutableMemory, RunsItsCode) { EXPECT_EQ(call(ExecutableMemory(return_42)), 42); }
 
 TEST(ExecutableMemory, HoldsACopyInWholeReadOnlyPages) {
   const int64_t page = sysconf(_SC_PAGESIZE);
@@ -118,21 +85,25 @@ TEST(ExecutableMemory, IsNeverWritableAndExecutableAtOnce) {
   expect_in_a_new_process([] {
     refuse(SYS_mmap, PROT_WRITE | PROT_EXEC, EACCES);
     refuse(SYS_mprotect, PROT_WRITE | PROT_EXEC, EACCES);
-    return call(ExecutableMemory(return_42)) == 42;
+    EXPECT_EQ(call(ExecutableMemory(return_42)), 42);
   });
 }
 
-TEST(ExecutableMemory, APolicyAgainstGeneratedCodeIsDetectedAndNamed) {
-  expect_in_a_new_process([] {
-    refuse(SYS_mprotect, PROT_EXEC, EACCES);
-    return !can_map_executable_memory() && mapping_fails_with("Permission denied");
-  });
+TEST(ExecutableMemory, APolicyAgainstGeneratedCodeIsNamedOnce) {
+  expect_in_a_new_process(
+      [] {
+        EXPECT_TRUE(map_if_allowed(return_42));
+        refuse(SYS_mprotect, PROT_EXEC, EACCES);
+        for (int turn = 0; turn < 2; ++turn) EXPECT_FALSE(map_if_allowed(return_42));
+      },
+      is_one_warning("mprotect: Permission denied"));
 }
 
-TEST(ExecutableMemory, ALackOfMemoryIsNamed) {
+TEST(ExecutableMemory, ALackOfMappingsIsNamedAndIsNoPolicy) {
   expect_in_a_new_process([] {
-    refuse(SYS_mmap, PROT_WRITE, ENOMEM);
-    return mapping_fails_with("Cannot allocate memory");
+    refuse(SYS_mprotect, PROT_EXEC, ENOMEM);
+    EXPECT_THAT([] { map_if_allowed(return_42); },
+                testing::ThrowsMessage<std::bad_alloc>(testing::HasSubstr("vm.max_map_count")));
   });
 }
 

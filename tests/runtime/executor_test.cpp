@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <omp.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,6 +10,8 @@
 #include <set>
 #include <thread>
 #include <vector>
+
+#include "support/child.hpp"
 
 namespace kiln {
 namespace {
@@ -39,15 +40,8 @@ size_t threads_used(int parts) {
   return std::set(threads.begin(), threads.end()).size();
 }
 
-// Whether `check` holds in a child of fork. The alarm turns a deadlock into a failure.
 bool holds_in_a_child(bool (*check)()) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(check() ? 0 : 1);
-  }
-  int status = -1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  return Child([check] { EXPECT_TRUE(check()); }).finish().empty();
 }
 
 class BackwardsExecutor final : public Executor {

@@ -1,7 +1,4 @@
 // What a plan promises about its calls, its scratch memory, its threads and its caller's state.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cfenv>
@@ -238,22 +235,6 @@ TEST_F(Plans, OnePlanRunsFromManyThreadsAtOnce) {
       });
     }
   }
-}
-
-TEST_F(Plans, AChildOfForkRunsOldPlansAndMakesNewOnes) {
-  const Plan plan = large_plans(2).front();
-  const Floats expected = result_of(plan, inputs);
-  const pid_t child = fork();
-  ASSERT_GE(child, 0);
-  if (child == 0) {
-    alarm(60);  // A hang becomes a failure.
-    const bool old_one_works = result_of(plan, inputs) == expected;
-    clear_cache();
-    _exit(old_one_works && result_of(large_plans(2).front(), inputs) == expected ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
 }
 
 TEST_F(Plans, TheCallersRoundingModeNeitherMattersNorChanges) {

@@ -88,10 +88,11 @@ void check_shapes(const Tensor& src, const Tensor& src1, const Tensor& dst) {
   if (dst.dims != both) reject("{}, so dst must be {}; it is {}", shapes, to_string(both), to_string(dst.dims));
 }
 
+const std::optional<Coefficients> no_zero_points;
+
 std::array<Quantized, 2> scales_of(const BinaryOp& binary) {
-  static const std::optional<Coefficients> none;
-  return {Quantized::of(slot::src, binary.src_scales, none),
-          Quantized{"src1", slot::src1_scales, 0, binary.src1_scales, none}};
+  return {Quantized::of(slot::src, binary.src_scales, no_zero_points),
+          Quantized{"src1", slot::src1_scales, 0, binary.src1_scales, no_zero_points}};
 }
 
 void check(const BinaryOp& binary) {
