@@ -105,7 +105,8 @@ std::optional<TileLayout> TileLayout::common(const TileLayout& a, const TileLayo
   return result;
 }
 
-std::string to_string(const TileLayout& layout) {
+// A friend declaration does not take the visibility of its header.
+[[gnu::visibility("default")]] std::string to_string(const TileLayout& layout) {
   if (const std::optional<Shape> shape = layout.shape()) return fmt::format("{}x{}", shape->rows, shape->columns);
   std::string text;
   for (const Factor& factor : layout.factors()) {
