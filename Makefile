@@ -2,7 +2,10 @@
 #
 #   make demo        build the library and kiln-bench, then check and time a few real layers
 #   make test        build everything and run the tests; long suites take a seeded sample
-#   make test-full   the same, with every case
+#   make test-full   the same, with every case; for the checks that it leaves out, see test-sanitizers
+#   make test-sanitizers
+#                    the C++ tests under AddressSanitizer and UBSan (test-asan), then those of threads under
+#                    ThreadSanitizer (test-tsan). Each has its own build. It is too slow for .ci/run.
 #   make test-aarch64, make test-aarch64-full
 #                    cross-build for AArch64, and run the tests that depend on the chip on emulated CPUs
 #   make test-python build the wheel, install it in a clean environment, and test it there against PyTorch
@@ -47,7 +50,7 @@ TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
 .PHONY: configure demo test test-full test-aarch64 test-aarch64-full lint lint-python format peers \
-        python-tools python-test-packages wheel test-python
+        python-tools python-test-packages wheel test-python test-sanitizers test-asan test-tsan
 
 configure:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -68,9 +71,33 @@ test test-full: configure
 	@tools/install-packages --optional $(OPTIONAL_TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
-test test-full test-python: export KILN_CACHE_DIR =
-test test-full test-python: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
+test test-full test-python test-asan test-tsan: export KILN_CACHE_DIR =
+test test-full test-python test-asan: export POCL_CACHE_DIR = $(abspath $(BUILD))/pocl-cache
 test-full test-aarch64-full: export KILN_TEST_FULL = 1
+
+test-sanitizers: test-asan test-tsan
+
+# -Og builds much sooner than -O1. oneDNN is left out: it brings a C++ library of its own.
+CONFIGURE_SANITIZED = $(WITH_CCACHE) cmake -S . -DCMAKE_BUILD_TYPE=Sanitized -DKILN_PEERS_DIR=/nonexistent
+SANITIZED_FLAGS := -Og -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all -Wno-maybe-uninitialized
+SANITIZED_CTEST = OMP_WAIT_POLICY=passive ctest --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+
+# The packages' programs are built without the sanitizers, so they could not load this library.
+test-asan:
+	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	$(CONFIGURE_SANITIZED) -B $(BUILD)/asan \
+	  -DCMAKE_CXX_FLAGS='$(SANITIZED_FLAGS) -fsanitize=address,undefined,float-cast-overflow -D_GLIBCXX_ASSERTIONS'
+	cmake --build $(BUILD)/asan --parallel $(JOBS)
+	UBSAN_OPTIONS=print_stacktrace=1 LSAN_OPTIONS=suppressions=$(CURDIR)/tests/foreign-leaks.txt:print_suppressions=0 \
+	  $(SANITIZED_CTEST) --test-dir $(BUILD)/asan --exclude-regex '^package\.'
+
+# GCC's ThreadSanitizer may not start where addresses are randomised.
+test-tsan:
+	@tools/install-packages $(BUILD_PACKAGES)
+	$(CONFIGURE_SANITIZED) -B $(BUILD)/tsan -DCMAKE_CXX_FLAGS='$(SANITIZED_FLAGS) -fsanitize=thread'
+	cmake --build $(BUILD)/tsan --parallel $(JOBS) --target kiln_process_tests
+	TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize env \
+	  $(SANITIZED_CTEST) --test-dir $(BUILD)/tsan/tests/process --tests-regex '^process\.Threads\.'
 
 # -O1 builds sooner than -O2, but GCC then takes std::optional's value for uninitialised.
 test-aarch64 test-aarch64-full:
