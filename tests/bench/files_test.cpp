@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "data/npy.hpp"
 #include "harness.hpp"
 
@@ -18,6 +20,13 @@ TEST(Npy, ReadsEitherByteOrderAndEitherAxisOrder) {
   EXPECT_THAT(values(npy(">i2", "False", "(2,)", "\xFF\xFE\x01\x00"s)), ElementsAre(-2, 256));
   EXPECT_THAT(values(npy("<f2", "False", "(1,)", "\x00\xC1"s)), ElementsAre(-2.5));
   EXPECT_THAT(values(npy(">f8", "False", "()", "\x40\x04\0\0\0\0\0\0"s)), ElementsAre(2.5));
+}
+
+TEST(Npy, ReadsWhatOlderWritersWrote) {
+  std::istringstream file(npy("|b1", "False", "(1L,\t2L)", "\x00\xFF"s));
+  const Array array = read_npy(file);
+  EXPECT_THAT(array.dims, ElementsAre(1, 2));
+  EXPECT_THAT(array.values, ElementsAre(0, 1));
 }
 
 TEST(Npy, WritesAnAlignedHeaderThatNamesTypeAndShape) {
@@ -75,6 +84,15 @@ TEST(Files, ABadFileIsNamedWithItsFault) {
   EXPECT_THAT(error_for("src", npy("|u1", "False", "(3, 2)", "123456")), HasSubstr("is 3x2, but src is 2x3"));
   EXPECT_THAT(error_for("src", npy("|u1", "False", "(2, 3)", "1234")), HasSubstr("needs 6 bytes, but it has 4"));
   EXPECT_THAT(error_for("src", npy("<c8", "False", "(2, 3)", "")), HasSubstr("its elements are '<c8'"));
+  EXPECT_THAT(error_for("src", npy("|u1", "False", "(2, 3)", "1234567")), HasSubstr("but it has more"));
+  EXPECT_THAT(error_for("src", npy("?u1", "False", "(2, 3)", "123456")), HasSubstr("its elements are '?u1'"));
+  EXPECT_THAT(error_for("src", npy("|u1", "Ture", "(2, 3)", "123456")), HasSubstr("'Ture' is not one of"));
+  EXPECT_THAT(error_for("src", npy("|u1", "False", "(2 3)", "123456")), HasSubstr("'2 3' is not an integer"));
+  EXPECT_THAT(error_for("src", npy("|u1", "False", "(0, 4294967296, 4294967296)", "")), HasSubstr("too large"));
+  EXPECT_THAT(error_for("src", "\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF"s), HasSubstr("header is longer than 64 KiB"));
+  EXPECT_THAT(error_for("src", "\x93NUMPY\x09\x00\x00\x00"s), HasSubstr("version 9"));
+  EXPECT_THAT(run_bench("--reorder --input=src:/dev/zero 2").err, HasSubstr("not a .npy file"));
+  EXPECT_THAT(run_bench("--reorder --input=src:/ 2").err, HasSubstr("directory"));
   EXPECT_THAT(error_for("src", "1,2,3\n4,5,6\n"), HasSubstr("not a .npy file"));
   EXPECT_THAT(error_for("wei", ""), HasSubstr("no tensor 'wei'; it has src, dst"));
 }

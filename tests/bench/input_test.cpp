@@ -75,6 +75,9 @@ TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
            {"--mode=CP --reorder 2x2", 1, "'CP' is not one of"},
            {"--reorder --batch=absent", 1, "cannot find the batch file 'absent'"},
            {"--reorder --batch=/", 1, "directory"},
+           {"--reorder --batch=-", 1, "no standard input"},
+           {"--softmax --axis=+-1 2x2", 1, "'+-1' is not an integer"},
+           {"--reorder --reset=1", 2, "takes no value"},
            {"--reorder 2x-2", 1, "'-2' is not an integer"},
            {"--reorder 99999999999999999999", 1, "is not an integer"},
            {"--reorder 1x1x1x1x1x1x1x1x1x1x1x1x1", 1, "more than 12"},
@@ -135,32 +138,57 @@ TEST(CommandLine, ProgressGoesToTheTerminalAndIsErased) {
   EXPECT_THAT(out.str(), StartsWith("0:PASSED"));
 }
 
-TEST(Batch, FilesGiveTheSameCasesHoweverTheyWereSaved) {
-  const TemporaryFolder folder;
-  const std::string text = "# sizes\n--alg=max, \\\n  # glued\n  min 2x2:1n#1 # no\n--alg=sum \\ ,mul\t3x3:1";
-  for (const std::string line_end : {"\n", "\r\n", "\r"}) {
-    for (const std::string mark : {"", "\xEF\xBB\xBF"}) {
-      EXPECT_THAT(listed("--reduction --batch=" + folder.write("cases", mark + join(split(text, '\n'), line_end))),
-                  ElementsAre("--alg=max 2x2:1x1_n#1", "--alg=min 2x2:1x1_n#1", "3x3:1x1", "--alg=mul 3x3:1x1"));
-    }
+TEST(CommandLine, TheNearestNameIsSuggested) {
+  for (const auto& [command, nearest] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"--matmull", "--matmul"},
+           {"--convolution", "--conv"},
+           {"matmul 2x2:2x2", "--matmul"},
+           {"--mdoe=P --matmul", "--mode"},
+           {"--matmul -mode=P", "--mode"},
+           {"--matmul -verbose=1", "--verbose"},
+           {"--matmul wtag=ab", "--wtag"},
+           {"--matmul \xE2\x80\x93wtag=ab", "--wtag"},
+           {"--matmul --bia-mask=1", "--bia_mask"},
+           {"--matmul --post-ops=relu", "--attr-post-ops"},
+           {"--matmul --rest", "--reset"},
+           {"--reorder --dt=f32", "--sdt or --ddt"},
+           {"--matmul --dt=BF16", "bf16"},
+           {"--matmul --dt=float32", "f32"},
+           {"--matmul --dt=uint8:int8:f32", "u8"},
+           {"--matmul --stag=nhwx", "nhwc"},
+           {"--matmul --attr-post-ops=gelu", "gelu_erf or gelu_tanh"},
+           {"--matmul --attr-post-ops=eltwise_rleu", "relu"},
+           {"--matmul --attr-scales=wei:peroc", "per_oc"},
+           {"--matmul --attr-scales=weights:per_oc", "wei"},
+           {"--matmul --perf-template=%flop%", "flops"},
+           {"--eltwise --alg=eltwise_swsh", "swish"},
+           {"--reduction --alg=maen", "mean"},
+       }) {
+    EXPECT_THAT(run_bench(command).err, testing::EndsWith(fmt::format("; did you mean {}?\n", nearest))) << command;
   }
-  const std::string utf16 = folder.write("wide", std::string("\xFF\xFE-\0-\0", 6));
-  EXPECT_THAT(run_bench("--reorder --batch=" + utf16).err, HasSubstr("save it as UTF-8"));
+  for (const char* command : {"--frobnicate", "--matmul --colour=red", "--mode=Z", "--reduction --alg=variance"})
+    EXPECT_THAT(run_bench(command).err, Not(HasSubstr("did you mean"))) << command;
 }
 
-TEST(Batch, AFileFindsItsSiblingsAndItsStateOutlivesIt) {
-  const TemporaryFolder folder;
-  folder.write("suite/shapes", "2x2:1");
-  EXPECT_THAT(listed("--reduction --batch=" + folder.write("suite/test", "--alg=max --batch=shapes") + " 3x3:1"),
-              ElementsAre("--alg=max 2x2:1x1", "--alg=max 3x3:1x1"));
+TEST(CommandLine, AnErrorIsOneShortPrintableLine) {
+  const std::string error = run_bench("--reorder --sdt=\033[2J" + std::string(50000, 'q')).err;
+  EXPECT_THAT(error, testing::AllOf(StartsWith("kiln-bench: --sdt=?[2J"), HasSubstr("is not one of the types")));
+  EXPECT_LT(error.size(), 1500);
 }
 
-TEST(Batch, AnErrorGivesTheLineAfterEarlierCasesHaveRun) {
-  const TemporaryFolder folder;
-  const Transcript result = run_bench("--reorder --batch=" + folder.write("cases", "2x2\r\n\r\n3by3\r\n"));
-  EXPECT_THAT(result.statuses(), ElementsAre("PASSED"));
-  EXPECT_THAT(result.err, HasSubstr("cases:3: 3by3: "));
-  EXPECT_THAT(run_bench("--reorder --batch=" + folder.write("loop", "--batch=loop")).err, HasSubstr("without end"));
+TEST(CommandLine, ARunThatExecutesNothingSaysWhy) {
+  for (const auto& [command, why] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"--reorder --batch=/dev/null", "no problem was given"},
+           {"--reorder --match=absent 2x2", "--match dropped every case"},
+           {"--reorder --start=5 2x2", "every case was skipped"},
+           {"--reorder --mode=L 2x2", "mode L only lists the cases"},
+           {"--reorder --mode=I 2x2", "mode I only makes plans"},
+           {"--matmul --encoding=csr:: 2x2:2x2", "every case was skipped, or failed before it ran"},
+       }) {
+    EXPECT_THAT(run_bench(command).err, HasSubstr(fmt::format("nothing was executed: {}\n", why))) << command;
+  }
+  for (const std::string mode : {"C", "B", "R", "S"})
+    EXPECT_EQ(run_bench("--mode=" + mode + " --start=1 --reorder 2x2 3x3").err, "") << mode;
 }
 
 TEST(Tags, RankFreeAndNamedTagsBecomeLetters) {

@@ -208,7 +208,7 @@ TEST(Replay, TextFromTheLogStaysData) {
   const std::string file = folder.path("written");
   std::string log;
   for (const std::string& rest : {",,--jsonl=" + file, "jsonl:" + file + ",,2x3:3x4", ",report:" + file + ",2x3:3x4",
-                                  "attr-post-ops:relu\t--batch=" + file + ",,2x3:3x4", ",,2x3:3x4n\t--jsonl=" + file,
+                                  "attr-post-ops:relu\t--batch=" + file + ",,2x3:3x4", ",,2x3:3x4n--jsonl=" + file,
                                   std::string(",ctx-exe:9,2x3:3x4"), std::string(",,\033[2J")}) {
     log += execution_of(logged_product + rest);
   }

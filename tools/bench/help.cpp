@@ -13,7 +13,7 @@ constexpr std::string_view introduction =
 usage: kiln-bench [GLOBAL OPTIONS] --DRIVER { OPTION | PROBLEM }...
        kiln-bench [GLOBAL OPTIONS] --replay=LOG
 
-An option holds until it is changed. A problem runs at once, for every combination of the comma lists before it.
+An option holds until it is changed. A problem runs for every combination of the comma lists before it.
 
 Examples:
   kiln-bench --matmul --wtag=ab,ba --attr-post-ops=,relu 64x128:128x32

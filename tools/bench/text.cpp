@@ -9,17 +9,26 @@
 #include <cstring>
 #include <fstream>
 
+#include "input/suggestion.hpp"
+
 namespace kiln::bench {
 namespace {
 
 template <class Number>
 bool read_number(std::string_view text, Number& value) {
-  text = without_prefix(text, "+");
+  if (!text.starts_with("+-")) text = without_prefix(text, "+");
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size();
 }
 
 }  // namespace
+
+UsageError UsageError::at(std::string_view place) const {
+  if (has_place_) return *this;
+  UsageError placed(fmt::format("{}{}{}", place, place.empty() ? "" : ": ", printable(what())), kind_);
+  placed.has_place_ = true;
+  return placed;
+}
 
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts(1);
@@ -50,8 +59,24 @@ std::string_view without_prefix(std::string_view text, std::string_view prefix) 
 }
 
 bool is_one_of(std::string_view word, std::string_view words) {
-  const std::vector<std::string> list = split(words, ' ');
-  return std::ranges::find(list, word) != list.end();
+  for (size_t start = 0; start <= words.size();) {
+    const size_t end = std::min(words.find(' ', start), words.size());
+    if (words.substr(start, end - start) == word) return true;
+    start = end + 1;
+  }
+  return false;
+}
+
+std::string printable(std::string_view text, size_t longest) {
+  std::string shown = text.size() <= longest
+                          ? std::string(text)
+                          : fmt::format("{}...{}", text.substr(0, longest / 2), text.substr(text.size() - longest / 2));
+  std::ranges::replace_if(shown, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
+  return shown;
+}
+
+std::string size_text(size_t bytes) {
+  return bytes >= 1 << 20 ? fmt::format("{} MiB", bytes >> 20) : fmt::format("{} KiB", bytes >> 10);
 }
 
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most) {
@@ -72,17 +97,40 @@ bool parse_bool(std::string_view text) { return is_one_of(parse_word(text, "true
 
 std::string parse_word(std::string_view text, std::string_view words) {
   std::string word = lower_case(text);
-  if (!is_one_of(word, words)) throw UsageError(fmt::format("'{}' is not one of: {}", text, words));
-  return word;
+  if (is_one_of(word, words)) return word;
+  throw UsageError(fmt::format("'{}' is not one of: {}{}", text, words, suggestion(word, words)));
 }
 
-std::string read_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+std::string read_bytes(std::istream& stream, size_t most) {
   std::string bytes;
-  std::array<char, 1 << 16> chunk{};
-  while (file.read(chunk.data(), chunk.size()) || file.gcount() > 0) bytes.append(chunk.data(), file.gcount());
-  if (!file.eof()) throw UsageError(fmt::format("cannot read '{}': {}", path, std::strerror(errno)));
+  std::array<char, 1 << 16> chunk;
+  while (stream && bytes.size() < most) {
+    stream.read(chunk.data(), static_cast<std::streamsize>(std::min(chunk.size(), most - bytes.size())));
+    bytes.append(chunk.data(), stream.gcount());
+  }
   return bytes;
+}
+
+std::string read_file(const std::string& path, size_t most) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes = read_bytes(file, most);
+  if (!file && !file.eof()) throw UsageError(fmt::format("cannot read '{}': {}", path, std::strerror(errno)));
+  return bytes;
+}
+
+bool LineReader::read(std::string& line) {
+  line.clear();
+  ++number_;
+  std::array<char, 1 << 12> chunk;
+  while (true) {
+    const bool has_newline = stream_.getline(chunk.data(), chunk.size()).good();
+    line.append(chunk.data(), stream_.gcount() - (has_newline ? 1 : 0));
+    if (line.size() > longest_)
+      throw UsageError(fmt::format("line {} is longer than {}", number_, size_text(longest_)));
+    if (has_newline) return true;
+    if (stream_.eof() || stream_.bad() || stream_.gcount() == 0) return !line.empty();
+    stream_.clear();  // The chunk was full.
+  }
 }
 
 }  // namespace kiln::bench

@@ -31,8 +31,8 @@ namespace unary {
 
 std::string parse_function(std::string_view text) {
   const std::string name = lower_case(text);
-  if (!function_named(name)) throw UsageError(fmt::format("'{}' is not one of: {}", text, function_names()));
-  return std::string(without_prefix(name, "eltwise_"));
+  const std::string_view bare = without_prefix(name, "eltwise_");
+  return function_named(name) ? std::string(bare) : parse_word(bare, function_names());
 }
 
 Eltwise function_of(const Case& bench_case) {

@@ -1,8 +1,10 @@
 #include "input/attributes.hpp"
 
 #include <array>
+#include <map>
 #include <utility>
 
+#include "input/suggestion.hpp"
 #include "input/tensors.hpp"
 #include "text.hpp"
 
@@ -103,7 +105,9 @@ std::vector<std::string> chain_of(std::string_view text) {
 uint32_t parse_mask(std::string_view text) {
   if (const std::optional<uint32_t> mask = look_up(policies, lower_case(text))) return *mask;
   if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos) {
-    throw UsageError(fmt::format("'{}' is neither a mask nor one of the policies: {}", text, names_in(policies)));
+    const std::string names = names_in(policies);
+    throw UsageError(
+        fmt::format("'{}' is neither a mask nor one of the policies: {}{}", text, names, suggestion(text, names)));
   }
   return static_cast<uint32_t>(parse_integer(text, 0, INT32_MAX));
 }
@@ -111,13 +115,16 @@ uint32_t parse_mask(std::string_view text) {
 std::string parse_argument(const std::string& text) {
   constexpr std::string_view names = "src src0 src1 wei dst attr_post_op_dw_wei attr_post_op_dw_dst";
   if (text.starts_with("msrc")) return fmt::format("msrc{}", parse_integer(text.substr(4)));
-  if (!is_one_of(text, names)) throw UsageError(fmt::format("'{}' is not one of the arguments: {} msrcN", text, names));
+  if (!is_one_of(text, names)) {
+    throw UsageError(fmt::format("'{}' is not one of the arguments: {} msrcN{}", text, names, suggestion(text, names)));
+  }
   return text == "src0" ? "src" : text;
 }
 
 std::vector<QuantizationEntry> parse_quantization(std::string_view text, const char* default_type, double default_value,
                                                   double (*parse_value)(std::string_view)) {
   std::vector<QuantizationEntry> entries;
+  std::map<std::string, size_t> places;
   for (const std::string& member : chain_of(text)) {
     const auto fields = fields_of(member, 2, 4, "ARG:common[:VALUE[:TYPE]] or ARG:MASK[:TYPE[:G0xG1]]");
     QuantizationEntry entry{.argument = parse_argument(fields[0]), .mask = parse_mask(fields[1]), .type = default_type};
@@ -132,8 +139,8 @@ std::vector<QuantizationEntry> parse_quantization(std::string_view text, const c
         throw UsageError(fmt::format("'{}' is not two group sizes, such as 32x1", fields[3]));
       }
     }
-    std::erase_if(entries, [&](const QuantizationEntry& earlier) { return earlier.argument == entry.argument; });
-    entries.push_back(entry);
+    const auto [place, is_new] = places.emplace(entry.argument, entries.size());
+    (is_new ? entries.emplace_back() : entries[place->second]) = entry;
   }
   return entries;
 }
@@ -207,8 +214,9 @@ PostOpEntry parse_post_op(const std::string& text) {
 
   const std::optional<Operation> operation = operation_named(name);
   if (!operation && without_prefix(name, "binary_") != "select") {
-    throw UsageError(fmt::format("'{}' is not one of the post-ops: sum prelu select dw {} {}", name,
-                                 names_in(operations), names_in(functions)));
+    const std::string names = fmt::format("sum prelu select dw {} {}", names_in(operations), names_in(functions));
+    const std::string_view bare = without_prefix(without_prefix(name, "eltwise_"), "binary_");
+    throw UsageError(fmt::format("'{}' is not one of the post-ops: {}{}", name, names, suggestion(bare, names)));
   }
   if (text.find(':') == std::string::npos) {
     throw UsageError(fmt::format("'{}' needs its operand's type, as in {}:f32", text, text),

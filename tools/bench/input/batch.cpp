@@ -1,52 +1,73 @@
 #include "input/batch.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 
+#include "input/tokens.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-constexpr std::string_view white_space = " \t\v\f\r\n";
-
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+std::optional<FileSystem::Identity> identity_on_disk(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileSystem::Identity(status.st_dev, status.st_ino);
+}
 
 }  // namespace
 
-std::vector<Token> tokenize(std::string_view text, const std::string& file) {
-  if (text.find('\0') != std::string_view::npos) {
-    throw UsageError(fmt::format("{}: has zero bytes, as UTF-16 does; save it as UTF-8 or ASCII", file));
-  }
-  text = without_prefix(text, byte_order_mark);
+FileSystem FileSystem::real() { return {identity_on_disk, read_file}; }
 
-  std::vector<Token> tokens;
-  bool glue = false;
-  int line = 1;
-  while (!text.empty()) {
-    size_t length = 1;
-    if (white_space.find(text[0]) != std::string_view::npos) {
-      if (text[0] == '\n' || (text[0] == '\r' && !text.starts_with("\r\n"))) ++line;
-    } else if (text[0] == '#') {
-      length = std::min(text.find_first_of("\r\n"), text.size());
-    } else {
-      length = std::min(text.find_first_of(white_space), text.size());
-      const std::string_view word = text.substr(0, length);
-      if (!glue && (word != "\\" || tokens.empty())) tokens.push_back({"", fmt::format("{}:{}", file, line)});
-      glue = word.ends_with('\\');
-      tokens.back().text += word.substr(0, length - (glue ? 1 : 0));
-    }
-    text.remove_prefix(length);
+std::shared_ptr<const BatchFile> BatchFiles::open_within(std::vector<Found> chain, const std::string& name,
+                                                         std::string_view driver, BatchSize before) {
+  if (const auto known = files_.find(name); known != files_.end()) {
+    check_limits(before + known->second->size, chain.size() + known->second->depth);
+    return known->second;
   }
-  std::erase_if(tokens, [](const Token& token) { return token.text.empty(); });
-  return tokens;
+  const Found found = find(name, driver);
+  if (auto link = std::ranges::find(chain, found.identity, &Found::identity); link != chain.end()) {
+    std::string paths;
+    for (; link != chain.end(); ++link) paths += link->path + " -> ";
+    throw UsageError(fmt::format("a batch file includes itself: {}{}", paths, found.path));
+  }
+  chain.push_back(found);
+
+  BatchFile file{found.path, system_.read(found.path, limits_.batch_bytes - before.bytes + 1)};
+  file.size = {.bytes = file.text.size(), .files = 1};
+  check_limits(before + file.size, chain.size());
+  for_each_token(file.text, file.path, [&](const Token& token) {
+    if (!token.text.starts_with('-')) {
+      ++file.size.cases;
+      check_limits(before + file.size, chain.size());
+    } else if (token.text.starts_with("--batch=") && token.text != "--batch=-") {
+      const auto inner = open_within(chain, token.text.substr(token.text.find('=') + 1), driver, before + file.size);
+      file.size = file.size + inner->size;
+      file.depth = std::max(file.depth, inner->depth + 1);
+    }
+  });
+  return files_[name] = std::make_shared<const BatchFile>(std::move(file));
 }
 
-std::string BatchFinder::find(const std::string& name, std::string_view driver) {
+void BatchFiles::check_limits(BatchSize size, size_t depth) const {
+  if (size.bytes > limits_.batch_bytes || size.files > limits_.batch_files) {
+    throw UsageError(
+        fmt::format("a run may read at most {} batch files and {} of them, counting each as often as it is included",
+                    limits_.batch_files, size_text(limits_.batch_bytes)));
+  }
+  if (size.cases > limits_.cases) throw UsageError(fmt::format("a run may have at most {} cases", limits_.cases));
+  if (depth > deepest_batch_nesting) {
+    throw UsageError(fmt::format("batch files may be nested at most {} deep", deepest_batch_nesting));
+  }
+}
+
+BatchFiles::Found BatchFiles::find(const std::string& name, std::string_view driver) {
   if (name.empty()) throw UsageError("--batch needs a file name");
   std::vector<std::string> paths = {name};
   if (!name.starts_with('/')) {
@@ -56,10 +77,14 @@ std::string BatchFinder::find(const std::string& name, std::string_view driver) 
     }
   }
   for (const std::string& path : paths) {
-    if (access(path.c_str(), F_OK) != 0) continue;
+    const std::optional<FileSystem::Identity> identity = system_.identify(path);
+    if (!identity) continue;
     const std::string folder = folder_of(path);
     if (!folder.empty() && std::ranges::find(folders_, folder) == folders_.end()) folders_.push_back(folder);
-    return path;
+    if (folders_.size() > most_batch_folders) {
+      throw UsageError(fmt::format("a run's batch files may lie in at most {} folders", most_batch_folders));
+    }
+    return {path, *identity};
   }
   throw UsageError(fmt::format("cannot find the batch file '{}'; tried {}", name, join(paths, ", ")));
 }

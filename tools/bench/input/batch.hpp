@@ -1,28 +1,82 @@
 #pragma once
 
+// Finds and reads batch files. Each name is read once, so a pipe may be one, and the size of what a file includes is
+// known without going through it, however often that is included.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "input/limits.hpp"
 
 namespace kiln::bench {
 
-/// An option or a problem descriptor.
-struct Token {
-  std::string text;
-  std::string origin;  ///< "FILE:LINE", or empty on the command line.
+struct FileSystem {
+  /// The same for all the paths and links to one file.
+  using Identity = std::pair<uint64_t, uint64_t>;
+
+  static FileSystem real();
+
+  /// Nothing if there is no such file.
+  std::function<std::optional<Identity>(const std::string& path)> identify;
+  /// Up to `most` bytes.
+  std::function<std::string(const std::string& path, size_t most)> read;
 };
 
-/// Splits the text of a batch file at white space, drops comments, and glues across backslashes.
-std::vector<Token> tokenize(std::string_view text, const std::string& file);
+/// How much of a run's limits some input takes.
+struct BatchSize {
+  size_t bytes = 0;
+  int64_t files = 0;
+  /// A file's problems count as one case each, since the lists that multiply them are not known.
+  int64_t cases = 0;
 
-/// Finds batch files. It remembers the folders of those it has seen, so that a file can name its siblings.
-class BatchFinder {
+  BatchSize operator+(const BatchSize& more) const {
+    return {bytes + more.bytes, files + more.files, cases + more.cases};
+  }
+};
+
+struct BatchFile {
+  std::string path;
+  std::string text;
+  // These count the files that it includes.
+  BatchSize size;
+  size_t depth = 1;
+};
+
+class BatchFiles {
  public:
-  /// Throws UsageError, with the places that were tried, if there is no such file.
-  std::string find(const std::string& name, std::string_view driver);
+  BatchFiles(FileSystem system, RunLimits limits) : system_(std::move(system)), limits_(limits) {}
+
+  /// Reads a file and all that it includes, when the run has had `before`. Throws UsageError if one is missing or
+  /// includes itself, or if they pass the limits.
+  std::shared_ptr<const BatchFile> open(const std::string& name, std::string_view driver, BatchSize before) {
+    return open_within({}, name, driver, before);
+  }
+  /// Files may have changed since they were read.
+  void forget() { files_.clear(); }
 
  private:
+  struct Found {
+    std::string path;
+    FileSystem::Identity identity;
+  };
+
+  std::shared_ptr<const BatchFile> open_within(std::vector<Found> chain, const std::string& name,
+                                               std::string_view driver, BatchSize before);
+  void check_limits(BatchSize size, size_t depth) const;
+  /// It remembers the folders of the files that it has seen, so that a file can name its siblings.
+  Found find(const std::string& name, std::string_view driver);
+
+  FileSystem system_;
+  RunLimits limits_;
   std::vector<std::string> folders_;
+  std::map<std::string, std::shared_ptr<const BatchFile>> files_;
 };
 
 /// The folder of the running program, ending in a slash.

@@ -367,6 +367,22 @@ void OptionLists::set(const Option& option, std::string_view list) {
   lists_[&option - options_->data()] = values;
 }
 
+double OptionLists::count_cases() const {
+  double count = 1;
+  for (size_t i = 0; i < lists_.size(); ++i) {
+    const Option& option = (*options_)[i];
+    if (!option.needs.empty()) continue;
+    double dependent = 1;
+    for (size_t later = i + 1; later < lists_.size(); ++later) {
+      if ((*options_)[later].needs == option.name) dependent *= static_cast<double>(lists_[later].size());
+    }
+    double choices = 0;
+    for (const std::string& value : lists_[i]) choices += value == option.default_value ? 1 : dependent;
+    count *= choices;
+  }
+  return count;
+}
+
 void OptionLists::for_each_case(const Descriptor& descriptor, const std::function<void(const Case&)>& visit) const {
   Case partial(*options_, descriptor);
   expand(partial, 0, visit);
@@ -379,7 +395,7 @@ void OptionLists::expand(Case& partial, size_t level, const std::function<void(c
   }
   const Option& option = (*options_)[level];
   const bool moot = !option.needs.empty() && partial.is_default(option.needs);
-  const std::vector<std::string> only_default = {std::string(option.default_value)};
+  const std::vector<std::string> only_default(moot ? 1 : 0, std::string(option.default_value));
   for (const std::string& value : moot ? only_default : lists_[level]) {
     partial.set(option.name, value);
     if (!option.replaces.empty()) check_strides_replace_tags(partial, option);

@@ -109,6 +109,8 @@ class OptionLists {
   const Option* find(std::string_view name) const;
   /// An empty `list` restores the default.
   void set(const Option& option, std::string_view list);
+  /// The size of the Cartesian product of the lists, which may be beyond any integer.
+  double count_cases() const;
   /// Visits the Cartesian product of the lists.
   void for_each_case(const Descriptor& descriptor, const std::function<void(const Case&)>& visit) const;
 

@@ -185,6 +185,12 @@ bool Settings::set(std::string_view name, std::optional<std::string_view> value)
   return true;
 }
 
+std::string Settings::names() {
+  std::vector<std::string> all;
+  for (const GlobalOption& option : global_options) all.emplace_back(option.name);
+  return join(all, " ");
+}
+
 std::string Settings::text() const {
   std::string line;
   for (const auto& [name, value] : typed) line += fmt::format("--{}={} ", name, value);

@@ -50,6 +50,8 @@ struct TensorFile {
 struct Settings {
   /// Returns false if `name` is not a global option. `value` is absent if there was no `=`.
   bool set(std::string_view name, std::optional<std::string_view> value);
+  /// Of all the global options, separated by spaces.
+  static std::string names();
   /// The options that a reproducer needs, each followed by a space.
   std::string text() const;
   bool is_timed() const { return mode == Mode::perf || mode == Mode::fast || mode == Mode::single; }

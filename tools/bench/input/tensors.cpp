@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
+#include "input/suggestion.hpp"
 #include "kiln/error.hpp"
 #include "text.hpp"
 
@@ -68,10 +70,11 @@ std::optional<Blocking> read_letters(std::string_view tag) {
     axes |= 1U << axis;
     if (is_capital(tag[0])) capitals |= 1U << axis;
   }
-  while (!tag.empty()) {
+  for (int64_t product = 1; !tag.empty();) {
     const size_t digits = tag.find_first_not_of("0123456789");
     if (digits == 0 || digits > 9 || tag[0] == '0' || !contains(axis_letters, tag[digits])) return std::nullopt;
     blocking.blocks.push_back({tag[digits] - 'a', parse_integer(tag.substr(0, digits))});
+    if (__builtin_mul_overflow(product, blocking.blocks.back().size, &product)) return std::nullopt;
     blocked |= 1U << blocking.blocks.back().axis;
     tag.remove_prefix(digits + 1);
   }
@@ -86,10 +89,22 @@ Blocking read_tag(std::string_view tag) {
   const std::string text(tag == "x" ? "a" : tag);
   const std::optional<Blocking> blocking = read_letters(is_rank_free(tag) ? expand_x(text) : rename_axes(text));
   if (!blocking) {
-    throw UsageError(fmt::format("'{}' is not a tag such as abx, acdb, aBcd16b, nhwc or any", tag),
+    throw UsageError(fmt::format("'{}' is not a tag such as abx, acdb, aBcd16b, nhwc or any{}", tag,
+                                 suggestion(tag, "any undef abx axb nchw nhwc oihw hwio")),
                      UsageError::Kind::unusable);
   }
   return *blocking;
+}
+
+/// NumPy's and PyTorch's names for types are too far from benchdnn's to be taken for slips.
+std::string shortened_type_name(std::string_view text) {
+  constexpr auto stems = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"bfloat", "bf"}, {"float", "f"}, {"fp", "f"}, {"uint", "u"}, {"int", "s"}, {"i", "s"}});
+  std::string name = lower_case(text);
+  for (const auto& [theirs, ours] : stems) {
+    if (name.starts_with(theirs)) return name.replace(0, theirs.size(), ours);
+  }
+  return name;
 }
 
 }  // namespace
@@ -99,7 +114,10 @@ std::string parse_type_name(std::string_view text) {
   if (name == "undef" || data_type_named(name)) return std::string(name);
   std::string names;
   for (const DataType type : data_types()) names += fmt::format("{} ", name_of(type));
-  throw UsageError(fmt::format("'{}' is not one of the types: {}undef", text, names), UsageError::Kind::unusable);
+  names += "undef";
+  throw UsageError(
+      fmt::format("'{}' is not one of the types: {}{}", text, names, suggestion(shortened_type_name(name), names)),
+      UsageError::Kind::unusable);
 }
 
 bool is_integer_type_name(std::string_view name) { return name != "undef" && is_integer(type_named(name)); }

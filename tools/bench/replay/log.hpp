@@ -11,7 +11,7 @@ namespace kiln::bench {
 
 /// Executions that the log describes alike.
 struct LoggedCall {
-  /// KIND,IMPL,PROP,TENSORS,ATTRS,AUX,PROBLEM
+  /// KIND,IMPL,PROP,TENSORS,ATTRS,AUX,PROBLEM, with single spaces between the words of each.
   std::string columns;
   int64_t first_line = 0;
   int64_t count = 0;
@@ -28,6 +28,7 @@ struct Log {
   int64_t graph_executions = 0;
 };
 
+/// Throws UsageError if a line is too long.
 Log read_log(std::istream& stream);
 
 }  // namespace kiln::bench

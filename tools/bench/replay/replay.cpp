@@ -6,6 +6,7 @@
 #include <fstream>
 #include <unordered_map>
 
+#include "input/limits.hpp"
 #include "replay/log.hpp"
 #include "replay/translate.hpp"
 #include "text.hpp"
@@ -14,11 +15,17 @@ namespace kiln::bench {
 namespace {
 
 Log log_at(const std::string& path, std::istream* standard_input) {
-  if (path == "-" && standard_input != nullptr) return read_log(*standard_input);
-  std::ifstream file(path, std::ios::binary);
-  Log log = read_log(file);
-  if (!file.eof()) throw UsageError(fmt::format("cannot read '{}': {}", path, std::strerror(errno)));
-  return log;
+  const bool is_piped = path == "-" && standard_input != nullptr;
+  std::ifstream file;
+  if (!is_piped) file.open(path, std::ios::binary);
+  std::istream& stream = is_piped ? *standard_input : file;
+  try {
+    Log log = read_log(stream);
+    if (!stream.eof()) throw UsageError(std::strerror(errno));
+    return log;
+  } catch (const UsageError& error) {
+    throw error.at(fmt::format("cannot read '{}'", path));
+  }
 }
 
 std::vector<std::string> notes_on(const Log& log) {
@@ -48,6 +55,8 @@ std::vector<MergedCalls> merge_calls(const Log& log) {
   for (const LoggedCall& call : log.calls) {
     RankedProblem problem{.calls = 0};
     try {
+      if (call.columns.size() > longest_token)
+        throw UsageError(fmt::format("it is longer than {}", size_text(longest_token)));
       const Translation translation = translate(call.columns);
       problem.text = problem_text(*translation.driver, translation.bench_case);
     } catch (const UsageError& error) {

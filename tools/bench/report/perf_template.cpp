@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "input/suggestion.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -32,7 +33,8 @@ Field parse_field(std::string_view text) {
   if (const char unit = take("KMG")) field.unit = unit == 'K' ? 1e3 : unit == 'M' ? 1e6 : 1e9;
   field.name = text;
   if (!is_one_of(text, number_fields) && !is_one_of(text, text_fields)) {
-    throw UsageError(fmt::format("'{}' is not one of the fields: {} {}", text, number_fields, text_fields));
+    const std::string names = fmt::format("{} {}", number_fields, text_fields);
+    throw UsageError(fmt::format("'{}' is not one of the fields: {}{}", text, names, suggestion(text, names)));
   }
   return field;
 }

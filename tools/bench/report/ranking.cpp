@@ -8,7 +8,6 @@
 namespace kiln::bench {
 namespace {
 
-constexpr size_t longest_printed_text = 1000;
 constexpr size_t widest_aligned_cell = 60;
 
 std::string time_cell(std::optional<double> ms) {
@@ -72,12 +71,6 @@ std::string aligned(const Table& table) {
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, longest_printed_text));
-  std::ranges::replace_if(shown, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
-  return text.size() > shown.size() ? shown + "..." : shown;
-}
 
 std::string problem_text(const Driver& driver, const Case& bench_case) {
   return fmt::format("--{} {}", driver.name, bench_case.text(false));

@@ -56,7 +56,4 @@ struct Ranking {
   std::string text() const;
 };
 
-/// Replaces control characters, with which input could command a terminal, and shortens what is very long.
-std::string printable(std::string_view text);
-
 }  // namespace kiln::bench
