@@ -9,6 +9,7 @@
 #   make test-aarch64, make test-aarch64-full
 #                    cross-build for AArch64, and run the tests that depend on the chip on emulated CPUs
 #   make test-python build the wheel, install it in a clean environment, and test it there against PyTorch
+#   make fuzz        fuzz the parsers of batch files, logs, .npy files and tags, for FUZZ_SECONDS each
 #   make lint        check the C++ with clang-format and clang-tidy, and the Python with ruff and mypy
 #   make format      format the C++ in place
 #   make peers       install oneDNN into .peers/, for kiln-bench --vs=onednn
@@ -27,6 +28,8 @@ TEST_PACKAGES := pkgconf pocl-opencl-icd ocl-icd-libopencl1 binutils-aarch64-lin
 # It brings ocloc, which builds them for Intel's GPUs. Without such a GPU it adds no OpenCL device.
 OPTIONAL_TEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-icd)
 AARCH64_PACKAGES := g++-aarch64-linux-gnu qemu-user googletest
+FUZZ_TARGETS ?= batch log npy tag
+FUZZ_SECONDS ?= 600
 DEMO_DRIVERS := matmul reduction reorder softmax lnorm sdpa conv
 CXX_FILES = $(shell find include python src tools tests examples cmake -name '*.[ch]pp' -o -name '*.[ch]')
 VENV = $(BUILD)/venv
@@ -49,7 +52,7 @@ TIDY_FLAGS = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
-.PHONY: configure demo test test-full test-aarch64 test-aarch64-full lint lint-python format peers \
+.PHONY: configure demo test test-full test-aarch64 test-aarch64-full fuzz lint lint-python format peers \
         python-tools python-test-packages wheel test-python test-sanitizers test-asan test-tsan
 
 configure:
@@ -107,6 +110,17 @@ test-aarch64 test-aarch64-full:
 	cmake --build $(BUILD)/aarch64 --parallel $(JOBS) --target kiln_emulated_tests
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD)/aarch64/tests/emulated --parallel $(JOBS) --output-on-failure \
 	  --no-tests=error $(if $(filter 1,$(KILN_TEST_FULL)),,--label-exclude full)
+
+# A fuzzer keeps its corpus, and any input that fails, in $(BUILD)/fuzz.
+fuzz: configure
+	@tools/install-packages clang-19 libclang-rt-19-dev
+	cmake --build $(BUILD) --parallel $(JOBS) --target $(FUZZ_TARGETS:%=kiln_fuzz_%)
+	for target in $(FUZZ_TARGETS); do \
+	  mkdir -p $(BUILD)/fuzz/$$target && \
+	  $(BUILD)/kiln-fuzz-$$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 -print_final_stats=1 \
+	    -dict=tests/fuzz/$$target.dict -artifact_prefix=$(BUILD)/fuzz/$$target- \
+	    $(BUILD)/fuzz/$$target tests/fuzz/seeds/$$target || exit; \
+	done
 
 wheel: python-tools
 	@tools/install-packages $(BUILD_PACKAGES)

@@ -38,6 +38,7 @@ target_link_libraries(kiln_core_tests PRIVATE $<TARGET_NAME_IF_EXISTS:rapidcheck
 
 if(KILN_BUILD_BENCH)
   add_subdirectory(bench)
+  add_subdirectory(fuzz)
   if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu-aarch64)
     add_subdirectory(emulated)
   endif()
