@@ -150,7 +150,9 @@ TEST(Limits, EndlessFilesTokensAndLinesAreRefused) {
 TEST(Limits, APatternMayNotExplode) {
   EXPECT_THAT(refusal_of(R"(--reorder --match=\(\(a\{255\}\)\{,255\}\)\{1,255\} 2)"), HasSubstr("at most 10000"));
   EXPECT_THAT(refusal_of(R"(--reorder --match=\(a*\)*\1b 2)"), HasSubstr("no back-references"));
-  EXPECT_THAT(run_bench(R"(--mode=L --softmax --match=x[0-9]\{2,3\}$ 2x2 2x20)").cases(), ElementsAre("2x20"));
+  for (const char* anchors : {R"(\b)", R"(\(^\|$\))"})
+    EXPECT_THAT(refusal_of("--reorder --match=" + repeated(anchors, 20) + " 2"), HasSubstr("no anchors but"));
+  EXPECT_THAT(run_bench(R"(--mode=L --softmax --match=^2\([^y]\)[0-9]\{2,3\}$ 2x2 2x20)").cases(), ElementsAre("2x20"));
 }
 
 TEST(Limits, LinesOfAnyLengthAreReadWhole) {

@@ -18,13 +18,21 @@ double copies_in_interval(const char* text) {
   return std::max(least + 1, most);
 }
 
+/// regcomp() copies what follows an anchor for each way of reaching it, so a row of optional ones has no bound.
 void check_pattern_cost(const std::string& text) {
+  constexpr std::string_view costly_escapes = "123456789bB<>`'";
   auto size = static_cast<double>(text.size());
-  for (size_t place = text.find('\\'); place != std::string::npos; place = text.find('\\', place + 2)) {
-    const char escaped = text[place + 1];
-    if (escaped >= '1' && escaped <= '9') throw UsageError("a pattern may have no back-references");
+  int open_groups = 0;
+  for (size_t place = 0; place < text.size(); ++place) {
+    const bool is_grouped_anchor =
+        open_groups > 0 && (text[place] == '$' || (text[place] == '^' && text[place - 1] != '['));
+    const char escaped = text[place] == '\\' ? text[++place] : ' ';
+    if (is_grouped_anchor || costly_escapes.find(escaped) != std::string_view::npos)
+      throw UsageError("a pattern may have no back-references, and no anchors but ^ and $ outside its groups");
+    if (escaped == '(') ++open_groups;
+    if (escaped == ')') --open_groups;
     if (escaped == '+') size *= 2;
-    if (escaped == '{') size *= copies_in_interval(text.c_str() + place + 2);
+    if (escaped == '{') size *= copies_in_interval(text.c_str() + place + 1);
   }
   if (size > largest_pattern) {
     throw UsageError(fmt::format("a pattern's length times its repetitions may be at most {}", largest_pattern));
