@@ -44,6 +44,7 @@ class Result:
     implementation: str = ""
     operations: float = 0
     bytes: float = 0
+    cache_lines: float = 0
     operands: dict[str, Operand] = field(default_factory=dict)
 
 
@@ -67,6 +68,7 @@ def parse_result(line: str) -> Result:
         implementation=record["impl"],
         operations=record["operations"],
         bytes=record["bytes"],
+        cache_lines=record["cache_lines"] or 0,
         operands={name: Operand(**operand) for name, operand in record["tensors"].items()},
     )
 

@@ -1,7 +1,17 @@
+file(GLOB generators CONFIGURE_DEPENDS random_*.cpp)
+list(FILTER generators EXCLUDE REGEX "_test\\.cpp$")
+add_library(kiln_random_problems OBJECT ${generators})
+kiln_group_sources(kiln_random_problems)
+target_link_libraries(kiln_random_problems PUBLIC kiln_bench)
+target_compile_options(kiln_random_problems PRIVATE -O0)
+add_executable(kiln-draw draw/main.cpp)
+target_link_libraries(kiln-draw PRIVATE kiln_random_problems)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${generators})
 add_executable(kiln_bench_tests ${sources})
 kiln_group_sources(kiln_bench_tests)
-target_link_libraries(kiln_bench_tests PRIVATE kiln_bench GTest::gtest_main GTest::gmock)
+target_link_libraries(kiln_bench_tests PRIVATE kiln_random_problems GTest::gtest_main GTest::gmock)
 target_compile_definitions(kiln_bench_tests PRIVATE KILN_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
 # The work is done in kiln_bench, and assertion macros are slow to optimise.
 target_compile_options(kiln_bench_tests PRIVATE -O0)
@@ -25,6 +35,8 @@ if(Python3_FOUND)
   add_test(NAME bench.python COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/kiln_bench_test.py)
   set_tests_properties(bench.python PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/benchmarks;KILN_BENCH=$<TARGET_FILE:kiln-bench>")
+  add_test(NAME bench.fuzz COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/benchmarks/fuzz.py
+    --build $<TARGET_FILE_DIR:kiln-bench> --only check --count 200 --elements 20000 --jobs 1)
 endif()
 
 # The other tests call the library; this one starts the program.

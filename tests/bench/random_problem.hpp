@@ -36,4 +36,7 @@ std::string random_recurrent(uint64_t seed, int64_t work);
 std::string random_backward(uint64_t seed, int64_t work);
 std::string random_dropout(uint64_t seed, int64_t work);
 
+/// Any of them, with tensors of up to about that size, and some with a tuning.
+std::string random_problem(uint64_t seed, int64_t most_elements);
+
 }  // namespace kiln::bench

@@ -11,7 +11,7 @@ namespace {
 
 using Generator = std::string (*)(uint64_t seed, int64_t work);
 
-/// The interpreter sits out problems with more work than this.
+/// The interpreter sits out problems with more work than this, and in the short form so does all but the best kernel.
 constexpr int64_t most_interpreted = 20000;
 
 void expect_right(const std::string& command) {
@@ -26,7 +26,8 @@ void check_sample(Generator generator, int count, int64_t least, int64_t most) {
     kiln::Random random((int64_t{GTEST_FLAG_GET(random_seed)} << 32) + most + which);
     const auto work = static_cast<int64_t>(std::exp(random.uniform(std::log(least), std::log(most))));
     std::string command = generator(random.bits(), work);
-    command.insert(command.find(' '), work > most_interpreted ? " --impl=all --skip-impl=simple" : " --impl=all");
+    const char* const large = full_tests() ? " --impl=all,jit" : " --skip-impl=simple";
+    command.insert(command.find(' '), work > most_interpreted ? large : " --impl=all");
     expect_right(command);
   }
 }

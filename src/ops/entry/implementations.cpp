@@ -1,0 +1,128 @@
+// The public ranked lists.
+
+#include <algorithm>
+
+#include "ops/common/candidates.hpp"
+#include "ops/common/threads.hpp"
+#include "ops/entry/log_entry.hpp"
+#include "ops/entry/regions.hpp"
+#include "runtime/tuning.hpp"
+
+namespace kiln {
+namespace {
+
+/// A description of any kind.
+struct Request {
+  std::function<std::vector<Candidate>(const Device&, const PlanOptions&)> candidates;
+  std::function<LogEntry(const PlanOptions&)> log_entry;
+  std::function<ops::Usage()> usage;
+};
+
+std::vector<Candidate> publish(const Request& request, const Device& device, const PlanOptions& options) {
+  // This checks the description, which all else relies on.
+  std::vector<Candidate> candidates = request.candidates(device, options);
+
+  // A tuning is for one thread limit, so it would change a deterministic plan's bits with that limit.
+  std::string problem;
+  Tuning tuning;
+  if (options.tuning || (!options.deterministic && has_tunings(device))) {
+    const int threads = device.driver() == nullptr ? ops::thread_limit("tuning", options) : 1;
+    const LogEntry entry = request.log_entry({});
+    problem = fmt::format("{},{},{}", threads, entry.kind, entry.columns);
+    tuning = options.tuning ? *options.tuning : saved_tuning(device, problem);
+    check_tuning(tuning);
+    if (tuning.threads > 0 || tuning.overrating != Overrating()) {
+      PlanOptions limited = options;
+      if (tuning.threads > 0 && device.driver() == nullptr) limited.threads = std::min(threads, tuning.threads);
+      candidates = request.candidates(device.overrated(tuning.overrating), limited);
+    }
+    std::ranges::stable_partition(candidates,
+                                  [&](const Candidate& own) { return own.name() == tuning.implementation; });
+  }
+
+  const auto finish = std::make_shared<const std::function<void(Plan::State&)>>(
+      [usage = request.usage(), tuning, problem = options.tuning ? problem : "",
+       entry = verbosity() > Verbosity::none ? std::make_shared<const LogEntry>(request.log_entry(options))
+                                             : nullptr](Plan::State& plan) {
+        plan.regions = ops::regions_of(plan, usage);
+        plan.tuning = tuning;
+        plan.tuned_problem = problem;
+        plan.log_entry = entry;
+      });
+  for (Candidate& candidate : candidates) {
+    if (candidate.applies()) candidate.then([finish](Plan::State& plan) { (*finish)(plan); });
+  }
+  return candidates;
+}
+
+template <class Description>
+std::vector<Candidate> published(const Description& description, const Device& device, const PlanOptions& options) {
+  return publish({[&](const Device& own, const PlanOptions& limited) { return ranked(description, own, limited); },
+                  [&](const PlanOptions& own) { return ops::outline_of(description).log_entry(own); },
+                  [&] { return ops::usage_of(description); }},
+                 device, options);
+}
+
+}  // namespace
+
+using Candidates = std::vector<Candidate>;
+
+Candidates implementations(const Reduction& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Reorder& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Matmul& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const GroupedMatmul& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const InnerProduct& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const UnaryOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const BinaryOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const PreluOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Sum& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Concat& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Shuffle& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Softmax& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Normalization& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Attention& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Convolution& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Pooling& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Resampling& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const LocalResponseNorm& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Recurrent& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Backward<Convolution>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<InnerProduct>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<UnaryOp>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<PreluOp>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Shuffle>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Softmax>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Normalization>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Attention>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Pooling>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Resampling>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<LocalResponseNorm>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+Candidates implementations(const Backward<Recurrent>& x, const Device& d, const PlanOptions& o) {
+  return published(x, d, o);
+}
+
+}  // namespace kiln

@@ -1,0 +1,29 @@
+// The log that KILN_VERBOSE asks for, on stderr, in the columns of oneDNN's.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/plan.hpp"
+
+namespace kiln {
+
+enum class Verbosity : uint8_t { none, executions, creations };
+/// Rejects an unknown value of the variable.
+Verbosity verbosity();
+
+/// How the log describes a problem.
+struct LogEntry {
+  std::string_view kind;
+  /// PROP,TENSORS,ATTRS,AUX,PROBLEM. Each `*` stands for the run-time dimension in the next of `slots`.
+  std::string columns;
+  std::vector<int> slots;
+};
+
+double milliseconds_now();
+/// Writes a line about a plan that has an entry. Without a call's `parameters`, run-time dimensions stay as `*`.
+void write_log(std::string_view event, const Plan::State& plan, const int64_t* parameters, double milliseconds);
+
+}  // namespace kiln
