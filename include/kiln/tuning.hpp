@@ -10,7 +10,7 @@ namespace kiln {
 class Plan;
 
 /// By how many powers of two the formulas should overrate the chip, from -3 to 3. That changes the blocks that they
-/// choose. It changes no layout, and results only by the order of their sums.
+/// choose, and so the order of sums.
 struct Overrating {
   int l1 = 0, l2 = 0, l3 = 0;  ///< The sizes of its caches.
   int processors = 0;          ///< A GPU's count of them.
@@ -28,8 +28,9 @@ struct Tuning {
   bool operator==(const Tuning&) const = default;
 };
 
-/// "jit:packed:avx2 threads=4 l2=-1", or "default".
+/// "jit:packed:avx2+threads=4+l2=-1", or "default".
 std::string to_string(const Tuning& tuning);
+Tuning parse_tuning(const std::string& text);
 
 /// Where plans find their tunings: `KILN_TUNING_FILE`, or else tuning.txt in the disk cache's folder. It is read once.
 /// Empty if there is no such place.

@@ -41,10 +41,6 @@ class Description:
         compensations = ("s8s8_compensation", "zero_point_compensation")
         return "dst", "computed_scales", "dst_state", "dst_cell", *compensations, *statistics
 
-    def runs_in_place_on(self, argument: str) -> bool:
-        """Whether the first result may be that argument's array, if their layouts agree."""
-        return isinstance(self, BinaryOp | Normalization | PreluOp | Reorder | Softmax | Sum | UnaryOp)
-
     def with_tensors(self, change: Callable[[str, Tensor], Tensor]) -> Self:
         """The same, with `change(argument, tensor)` in place of each tensor. They come in the order of the plan's."""
 

@@ -16,7 +16,7 @@ import numpy
 from . import _core
 from .descriptions import Description
 from .post import Accumulate, Dropout, PostOp
-from .tensor import DTYPE_NAMES, Tensor, dense_in, dense_like, same_memory, type_name, with_rank
+from .tensor import DTYPE_NAMES, Tensor, dense_in, dense_like, type_name, with_rank
 
 # How to get an array to write, and what to do with it afterwards, if anything.
 Allocator = tuple[Callable[[], object], Callable[[Any], object] | None]
@@ -35,23 +35,12 @@ def takes(names: str | Callable[..., Sequence[str]]) -> Callable[[_Recipe], _Rec
     return named
 
 
-class Extent(NamedTuple):
-    """The bytes from an array's address that are certainly its own."""
-
-    name: str
-    position: int
-    bytes: int
-    is_written: bool
-    may_be_result: bool
-
-
 class Prepared(NamedTuple):
     plan: _core.Plan
     slots: list[tuple[str, int, bool]]  # Each argument, the position of its array, and whether that is written.
     results: Sequence[Allocator] = ()  # Empty if the caller gave `out`. A call returns several as a tuple.
     src_dims: Sequence[int] = ()
     weights_dims: Sequence[int] = ()
-    extents: Sequence[Extent] = ()  # The main result's, the others that are written, and then those that are read.
     result_name: str = "out"
     fills_workspace: bool = False
 
@@ -134,24 +123,6 @@ def slots_of(description: Description) -> list[tuple[str, int, bool]]:
     return slots
 
 
-def extents_of(description: Description, device: _core.Device, names: Sequence[str]) -> list[Extent]:
-    """Arrays with gaps may interleave, so only their first byte counts. OpenCL's handles are no addresses."""
-    main = description.results()[0]
-    first = dict(description.tensors())[main]
-    if 0 in first.dims:
-        return []
-    extents = []
-    for (name, position, is_written), (_, tensor) in zip(slots_of(description), description.tensors(), strict=True):
-        # Those beyond the names are new.
-        if 0 in tensor.dims or position >= len(names):
-            continue
-        is_solid = device.kind != "opencl" and tensor.bytes == Tensor(tensor.type, tensor.dims).bytes
-        is_alike = tensor.bytes == first.bytes and same_memory(replace(tensor, type=first.type), first)
-        may_be_result = is_alike and not is_written and description.runs_in_place_on(name)
-        extents.append(Extent(names[position], position, tensor.bytes if is_solid else 1, is_written, may_be_result))
-    return sorted(extents, key=lambda each: (not each.is_written, each.position != 0))
-
-
 def _names(recipe: tuple[Any, ...], post_ops: Sequence[PostOp], count: int) -> list[str]:
     """One for each of a call's arrays, as `takes` writes them."""
     added = []
@@ -220,11 +191,9 @@ def prepare(recipe: tuple[Any, ...], dtype: object, post_ops: Sequence[PostOp], 
     assert result.tensor is not None and (out is None or not result.others)
     new = [result.tensor, *result.others] if out is None else []
     slots = slots_of(description)
-    writes_given = any(is_written and (out is not None or 0 < at < len(arrays)) for _, at, is_written in slots)
     return Prepared(
         plan,
         slots,
         [_allocator(arrays[1], tensor, device) for tensor in new],
-        extents=extents_of(description, device, [name.rstrip("?") for name in names]) if writes_given else (),
         fills_workspace=getattr(description, "keeps_workspace", False),
     )

@@ -8,7 +8,7 @@ from typing import Literal
 from . import _core
 from ._core import Array, Device, Workspace
 from .descriptions import Description, Fusible, _Product
-from .dispatch import Prepared, Result, extents_of, slots_of, takes
+from .dispatch import Prepared, Result, slots_of, takes
 from .functions import reorder
 from .tensor import Coefficients, Tensor, same_memory
 
@@ -111,9 +111,8 @@ def _bind(result: Result, plan: Plan, *tensors: Tensor) -> Prepared:
         next((own.shape for name, _, own in varying if name in names), ())
         for names in (("src", "sources"), ("weights",))
     )
-    extents = extents_of(call, plan.device, plan._array_names)
     fills_workspace = getattr(call, "keeps_workspace", False)
-    return Prepared(plan._compiled, slots_of(call), (), src_dims, weights_dims, extents, plan._result, fills_workspace)
+    return Prepared(plan._compiled, slots_of(call), (), src_dims, weights_dims, plan._result, fills_workspace)
 
 
 def _reject_broadcast(call: Fusible, name: str, described: Tensor, own: Tensor) -> None:

@@ -26,14 +26,6 @@ struct OwnedWorkspace {
 /// A `dispatch.Allocator`.
 using Allocator = std::pair<nb::object, nb::object>;
 
-/// A `dispatch.Extent`.
-struct Extent {
-  std::string name;
-  size_t position;
-  uintptr_t bytes;
-  bool is_written, may_be_result;
-};
-
 /// What `dispatch.prepare` gave.
 struct Prepared {
   std::vector<int64_t> signature;
@@ -43,7 +35,6 @@ struct Prepared {
   std::vector<Slot> slots;
   std::vector<Allocator> results;
   Dims src_dims, weights_dims;
-  std::vector<Extent> extents;
   std::string result_name;
   bool fills_workspace;
 };
@@ -118,7 +109,6 @@ class Call {
       arrays_[position(which)] = results[which].first();
       operands_[position(which)].emplace(arrays_[position(which)], "the result");
     }
-    check_overlaps(*prepared);
     workspace.is_none() && !prepared->fills_workspace ? launch(*prepared, nullptr) : launch_with(*prepared, workspace);
 
     const auto finished = [&](size_t which) {
@@ -191,26 +181,7 @@ class Call {
     for (const auto& [name, position, is_written] :
          nb::cast<std::vector<std::tuple<std::string, size_t, bool>>>(made.attr("slots")))
       prepared.slots.push_back(slot_named(name, position, is_written));
-    for (const auto& [name, position, bytes, is_written, may_be_result] :
-         nb::cast<std::vector<std::tuple<std::string, size_t, uintptr_t, bool, bool>>>(made.attr("extents")))
-      prepared.extents.push_back({name, position, bytes, is_written, may_be_result});
     return recent_calls().add(hash, std::make_shared<const Prepared>(std::move(prepared)));
-  }
-
-  void check_overlaps(const Prepared& prepared) const {
-    const auto start = [&](const Extent& extent) {
-      return reinterpret_cast<uintptr_t>(operands_.at(extent.position).value().data());
-    };
-    const std::span extents(prepared.extents);
-    for (size_t which = 0; which < extents.size() && extents[which].is_written; ++which) {
-      const Extent& result = extents[which];
-      for (const Extent& other : extents.subspan(which + 1)) {
-        if (which == 0 && other.may_be_result && start(other) == start(result)) continue;
-        if (start(other) >= start(result) + result.bytes || start(result) >= start(other) + other.bytes) continue;
-        if (other.is_written) reject_value("{} overlaps {}, and both are written", result.name, other.name);
-        reject_value("{} overlaps {}, which would change before it is read; pass a copy", result.name, other.name);
-      }
-    }
   }
 
   void launch_with(const Prepared& prepared, nb::handle workspace) {

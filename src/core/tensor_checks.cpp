@@ -5,75 +5,28 @@
 #include <cstdint>
 
 #include "core/check.hpp"
+#include "core/knapsack.hpp"
 #include "core/tensor_size.hpp"
 
 namespace kiln {
 namespace {
 
-// Two elements collide if moves along the axes, each shorter than its axis and not all zero, cancel. That is a
-// knapsack problem, so the search is bounded. It takes the largest stride first and tries only the moves that the
-// smaller strides could undo. Where axes nest there are none, and it takes one step for each axis.
-class OverlapSearch {
- public:
-  enum class Verdict : uint8_t { disjoint, overlapping, undecided };
-
-  OverlapSearch(std::span<const int64_t> dims, const Layout& layout) {
-    for (int axis = 0; axis < std::ssize(dims); ++axis) {
-      if (dims[axis] <= 1) continue;
-      const Axis entry{.stride = layout.strides()[axis], .longest_move = dims[axis] - 1};
-      int position = count_++;
-      for (; position > 0 && axes_[position - 1].stride > entry.stride; --position) {
-        axes_[position] = axes_[position - 1];
-      }
-      axes_[position] = entry;
-    }
-    for (int level = 1; level < count_; ++level) {
-      const Axis& below = axes_[level - 1];
-      axes_[level].reach_below = below.reach_below + below.stride * below.longest_move;
-    }
+// Two elements collide if moves along the axes, each shorter than its axis and not all zero, cancel. By symmetry, the
+// first axis that moves at all moves forwards. The later ones' moves are counted from their longest backward one.
+Knapsack::Verdict can_collide(std::span<const int64_t> dims, const Dims& strides) {
+  Knapsack later;
+  Knapsack::Wide reach = 0;
+  for (size_t axis = dims.size(); axis-- > 0;) {
+    if (dims[axis] <= 1) continue;
+    Knapsack moves = later;
+    moves.add(strides[axis], dims[axis] - 2);
+    const Knapsack::Verdict verdict = moves.can_make(reach - strides[axis], 1 << 16);
+    if (verdict != Knapsack::Verdict::impossible) return verdict;
+    later.add(strides[axis], Knapsack::Wide{2} * (dims[axis] - 1));
+    reach += Knapsack::Wide{strides[axis]} * (dims[axis] - 1);
   }
-
-  Verdict run() {
-    if (count_ > 0 && axes_[0].stride == 0) return Verdict::overlapping;
-    // By symmetry, the largest stride that moves at all moves forwards.
-    for (int level = 1; level < count_; ++level) {
-      const Verdict verdict = cancel(level, 0, 1);
-      if (verdict != Verdict::disjoint) return verdict;
-    }
-    return Verdict::disjoint;
-  }
-
- private:
-  // A distance plus a reach can pass 2^63.
-  using Wide = __int128;
-
-  struct Axis {
-    int64_t stride = 0;
-    int64_t longest_move = 0;
-    int64_t reach_below = 0;  // The farthest that the smaller strides go together.
-  };
-
-  static Wide floor_div(Wide a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
-
-  // Looks for moves along the axes up to `level` that sum to `distance`. That of `level` is `least_move` or more.
-  Verdict cancel(int level, int64_t distance, int64_t least_move) {
-    const Axis& axis = axes_[level];
-    const Wide first = std::max<Wide>(least_move, -floor_div(Wide{axis.reach_below} - distance, axis.stride));
-    const Wide last = std::min<Wide>(axis.longest_move, floor_div(Wide{axis.reach_below} + distance, axis.stride));
-    for (Wide move = first; move <= last; ++move) {
-      if (level == 0) return Verdict::overlapping;
-      if (--steps_left_ < 0) return Verdict::undecided;
-      const auto rest = static_cast<int64_t>(distance - move * axis.stride);
-      const Verdict verdict = cancel(level - 1, rest, -axes_[level - 1].longest_move);
-      if (verdict != Verdict::disjoint) return verdict;
-    }
-    return Verdict::disjoint;
-  }
-
-  std::array<Axis, max_rank> axes_;  // Smallest stride first.
-  int count_ = 0;
-  int steps_left_ = 1 << 16;
-};
+  return Knapsack::Verdict::impossible;
+}
 
 }  // namespace
 
@@ -101,11 +54,11 @@ void check_tensor(std::string_view operation, std::string_view name, const Tenso
 void check_no_self_overlap(std::string_view operation, std::string_view name, std::span<const int64_t> dims,
                            const Layout& layout) {
   if (layout.strides().empty() || std::ranges::count(dims, 0) != 0) return;
-  const OverlapSearch::Verdict verdict = OverlapSearch(dims, layout).run();
-  if (verdict == OverlapSearch::Verdict::disjoint) return;
+  const Knapsack::Verdict verdict = can_collide(dims, layout.strides());
+  if (verdict == Knapsack::Verdict::impossible) return;
   reject("{}: {} is {} with {}, which {} two elements at one address; make each stride step over all the smaller ones",
          operation, name, to_string(dims), to_string(layout),
-         verdict == OverlapSearch::Verdict::overlapping ? "puts" : "may put");
+         verdict == Knapsack::Verdict::possible ? "puts" : "may put");
 }
 
 int check_axis(std::string_view operation, int axis, std::string_view name, const Tensor& tensor) {

@@ -77,6 +77,8 @@ class Gpu {
   /// Work that is queued on it still runs.
   void destroy_stream(void* stream) noexcept;
   virtual void wait(void* stream) = 0;
+  /// Whether the stream is recording a graph, which may outlive it.
+  virtual bool is_capturing(void* stream) = 0;
   /// As `Stream::time`.
   virtual double time(const std::function<void()>& work, void* stream) = 0;
 
@@ -98,8 +100,6 @@ class Gpu {
 
   /// The same for two handles exactly when they are the same queue of work.
   virtual const void* identity_of(void* stream) const = 0;
-  /// Whether the stream is recording a graph, which may outlive it.
-  virtual bool is_capturing(void* stream) = 0;
   /// Afterwards the memory that its work uses may be freed.
   virtual void release_stream(void* stream) noexcept = 0;
 

@@ -270,11 +270,41 @@ void for_each_launch(const Plan::State& plan, Parameters& parameters, const auto
   });
 }
 
+[[gnu::always_inline]] inline void execute(const Plan::State& plan, const Arguments& call, int threads,
+                                           Parameters& parameters) {
+  if (plan.device.driver() != nullptr) return run_on_gpu(plan, call, parameters);
+
+  int64_t scratch = 0;
+  const int64_t stride = bytes_per_thread(plan);
+  const int64_t shared = lay_out_shared(plan, parameters);
+  const bool needs_scratch = shared + stride > 0;
+  const ThreadScratch own(needs_scratch && call.scratch == nullptr ? all_scratch_bytes(plan, shared, stride) : 0);
+  if (needs_scratch) {
+    scratch = round_up(address_of(call.scratch != nullptr ? call.scratch : own.data()), scratch_alignment);
+    bind_shared(plan, scratch, parameters);
+  }
+  for_each_launch(plan, parameters, [&](const Launch& launch) {
+    Job{launch, parameters.data(), std::min(launch.threads, threads), scratch + shared, stride}.run();
+  });
+}
+
+/// On a GPU it waits for the stream, before and after. One that is recording a graph executes nothing.
+[[gnu::noinline]] void execute_and_log(const Plan::State& plan, const Arguments& call, int threads,
+                                       Parameters& parameters) {
+  const DefaultFloatEnvironment environment;
+  Gpu* const gpu = plan.device.driver();
+  if (gpu != nullptr && gpu->is_capturing(call.stream)) return run_on_gpu(plan, call, parameters);
+  if (gpu != nullptr) gpu->wait(call.stream);
+  const double start = milliseconds_now();
+  execute(plan, call, threads, parameters);
+  if (gpu != nullptr) gpu->wait(call.stream);
+  write_log("exec", plan, parameters.data(), milliseconds_now() - start);
+}
+
 }  // namespace
 
-std::string_view name_of(Role role) {
-  return role == Role::statistics ? "statistics" : buffer_fields.at(slot::of(role)).name;
-}
+std::string_view name_of(Role role) { return role == Role::statistics ? "statistics" : name_of_buffer(slot::of(role)); }
+std::string_view name_of_buffer(int slot) { return buffer_fields.at(slot).name; }
 
 void Plan::run(const Arguments& arguments) const {
   const State& plan = *state_;
@@ -282,23 +312,14 @@ void Plan::run(const Arguments& arguments) const {
   const Workload workload = plan.bind_dims ? bind_dims(plan, arguments, parameters) : plan.workload;
   if (workload.threads == 0) return;
   bind_buffers(plan, arguments, workload.unread, parameters);
-  if (plan.device.driver() != nullptr) return run_on_gpu(plan, arguments, parameters);
-
-  int64_t scratch = 0;
-  const int64_t stride = bytes_per_thread(plan);
-  const int64_t shared = lay_out_shared(plan, parameters);
-  const bool needs_scratch = shared + stride > 0;
-  const ThreadScratch own(needs_scratch && arguments.scratch == nullptr ? all_scratch_bytes(plan, shared, stride) : 0);
-  if (needs_scratch) {
-    scratch = round_up(address_of(arguments.scratch != nullptr ? arguments.scratch : own.data()), scratch_alignment);
-    bind_shared(plan, scratch, parameters);
-  }
-  for_each_launch(plan, parameters, [&](const Launch& launch) {
-    Job{launch, parameters.data(), std::min(launch.threads, workload.threads), scratch + shared, stride}.run();
-  });
+  plan.regions.check(plan.operation, parameters.data(),
+                     plan.device.driver() != nullptr && plan.device.kind() == Device::Kind::opencl);
+  if (plan.log_entry) return execute_and_log(plan, arguments, workload.threads, parameters);
+  execute(plan, arguments, workload.threads, parameters);
 }
 
 const std::string& Plan::name() const { return state_->name; }
+const Tuning& Plan::tuning() const { return state_->tuning; }
 
 const Tensor& Plan::tensor(Role role) const {
   const std::optional<Tensor>& tensor = state_->tensors[static_cast<int>(role)];
@@ -349,9 +370,19 @@ Plan Candidate::compile() const {
   if (!applies()) fail(Error::Kind::unimplemented, "{} does not apply: {}", name_, why_not_);
   const DefaultFloatEnvironment environment;  // Constants are computed and folded while tracing.
   auto state = std::make_shared<Plan::State>();
+  const double start = milliseconds_now();
   fill(*state);
   if (std::ranges::any_of(state->launches, &CompiledKernel::was_refused, &Launch::kernel)) state->name = "simple:any";
+  if (state->log_entry && verbosity() == Verbosity::creations)
+    write_log("create", *state, nullptr, milliseconds_now() - start);
   return Plan(std::move(state));
+}
+
+void Candidate::then(std::function<void(Plan::State&)> step) {
+  fill_ = [first = std::move(fill_), second = std::move(step)](Plan::State& plan) {
+    first(plan);
+    second(plan);
+  };
 }
 
 Plan make_plan(std::span<const Candidate> candidates, const PlanOptions& options) {

@@ -10,6 +10,8 @@
 
 #include "kiln/plan.hpp"
 #include "runtime/compiled_kernel.hpp"
+#include "runtime/overlap.hpp"
+#include "runtime/verbose.hpp"
 
 namespace kiln {
 
@@ -115,7 +117,7 @@ struct Workload {
   slot::Set unread = 0;  ///< A bit for each buffer slot that may be null.
 };
 
-struct Plan::State {
+struct [[gnu::visibility("hidden")]] Plan::State {
   std::string name;
   std::string_view operation;
   std::array<std::optional<Tensor>, slot::roles> tensors;  ///< By role.
@@ -140,10 +142,18 @@ struct Plan::State {
   Placement placement;
   Saved saved;
 
+  // Only a caller's plan has these, and a part of one does not.
+  BufferRegions regions;
+  Tuning tuning;
+  std::string tuned_problem;                  ///< Its name in a tuning file, if the caller gave the tuning.
+  std::shared_ptr<const LogEntry> log_entry;  ///< If its calls are logged.
+
   std::optional<Tensor>& tensor(Role role) { return tensors[static_cast<size_t>(role)]; }
   const std::optional<Tensor>& tensor(Role role) const { return tensors[static_cast<size_t>(role)]; }
 };
 
 std::string_view name_of(Role role);
+/// The field of `Arguments` for a slot below `slot::saved`.
+std::string_view name_of_buffer(int slot);
 
 }  // namespace kiln

@@ -49,7 +49,7 @@ def test_a_mask_must_be_writable_and_apart_from_the_inputs():
     mask.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         kiln.unary(src, "abs", post_ops=[post.Dropout(0.5, key, mask)])
-    with pytest.raises(ValueError, match=r"the mask of post_ops\[0\] overlaps src"):
+    with pytest.raises(ValueError, match=r"post_op_inputs\[1\] overlaps src"):
         kiln.unary(src, "abs", post_ops=[post.Dropout(0.5, key, src)])
     with pytest.raises(ValueError, match="must be two s64 or u64"):
         kiln.unary(src, "abs", post_ops=[post.Dropout(0.5, key[:1])])

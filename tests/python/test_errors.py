@@ -142,9 +142,9 @@ def test_an_out_that_overlaps_an_input_is_rejected() -> None:
         "src": lambda: kiln.unary(line[:-1], "exp", out=line[1:]),
         "src1": lambda: kiln.binary(X, square.T, out=square),
         r"sources\[1\]": lambda: kiln.sum([X, square.T], out=square),
-        r"the operand of post_ops\[0\]": lambda: kiln.softmax(X, post_ops=[post.add(square[2])], out=square),
+        r"post_op_inputs\[0\]": lambda: kiln.softmax(X, post_ops=[post.add(square[2])], out=square),
     }.items():
-        with pytest.raises(ValueError, match=f"out overlaps {name},"):
+        with pytest.raises(ValueError, match=f"dst overlaps {name},"):
             call()
     assert_close(square, X, 0)
     assert_close(kiln.unary(line[:4], "linear", 2, out=line[4:8]), 2 * ones(4))

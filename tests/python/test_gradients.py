@@ -175,7 +175,7 @@ def test_a_gradient_may_replace_the_one_it_comes_from_but_no_other_input():
     given, src = normal(4, 9), normal(4, 9, seed=1)
     wanted = given * (src > 0)
     assert_close(backward.unary(given, src, "relu", out=given), wanted)
-    with pytest.raises(ValueError, match="out overlaps src"):
+    with pytest.raises(ValueError, match="src_gradient overlaps src"):
         backward.unary(given, src, "relu", out=src)
 
 

@@ -48,7 +48,7 @@ TEST(ForTarget, AStandInsKernelsAreNotGivenToTheRealChip) {
 }
 
 TEST(ForTarget, AGpuShowsItsSourceAndRefusesToRun) {
-  Floats memory(128);
+  Floats memory(256);
   for (const auto& [name, words] :
        {std::pair("sm_90a", ".target sm_90a"), {"sm_80", ".target sm_80"}, {"opencl", "__kernel"}}) {
     const Device device = Device::for_target(name);
@@ -56,7 +56,7 @@ TEST(ForTarget, AGpuShowsItsSourceAndRefusesToRun) {
     EXPECT_EQ(device.driver(), Device::for_target(name).driver());
     const Plan plan = make_plan(small_product, device);
     EXPECT_THAT(plan.listing(Listing::assembly), HasSubstr(words));
-    EXPECT_THAT([&] { plan.run({.src = memory.data(), .weights = memory.data(), .dst = memory.data()}); },
+    EXPECT_THAT([&] { plan.run({.src = memory.data(), .weights = memory.data(), .dst = &memory[128]}); },
                 is_rejected_with("only makes plans"));
     EXPECT_THAT([&] { const Buffer buffer(device, 4); },
                 is_rejected_with("cannot allocate memory on Device::for_target"));

@@ -59,6 +59,8 @@ Global options:
   --replay=LOG                 In place of a driver: time each problem of an ONEDNN_VERBOSE=1 log for 300 ms, rank them,
                                and say what Kiln would save; - is standard input
   --report=FILE.html           Write a page with a table and a chart of a replay or a timed run
+  --tune[=FILE]                Time each case's schedules, and save the best where the library finds it
+  --tuning=TEXT                Use this one, such as jit:packed:avx2+threads=4+l2=-1, or default
   --list-impls                 Show every implementation, and why it declines
   --dump=ir|asm                Show the kernels; a GPU's assembly is PTX or OpenCL C
   --input=TENSOR:FILE.npy+...  Use your own data for src, wei, bia, ...

@@ -77,10 +77,6 @@ class Backward(d.Description):
     def results(self) -> tuple[str, ...]:
         return tuple(f"{name}_gradient" for name in self._described() if not name.startswith("dst"))
 
-    def runs_in_place_on(self, argument: str) -> bool:
-        is_src = argument == "dst_gradient" and self.gradients.src is not None
-        return is_src and self.forward.runs_in_place_on("src")
-
     def with_tensors(self, change: Callable[[str, Tensor], Tensor]) -> Self:
         read: dict[str, Any] = {name: change(name, getattr(self.forward, name)) for name in self.reads()}
         gradients = {name: change(f"{name}_gradient", getattr(self.gradients, name)) for name in self._described()}

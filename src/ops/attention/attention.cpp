@@ -2,7 +2,7 @@
 
 namespace kiln {
 
-std::vector<Candidate> implementations(const Attention& attention, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Attention& attention, const Device& device, const PlanOptions& options) {
   using namespace ops::attention;
   const auto problem = std::make_shared<const Problem>(analyse(attention, device, options));
   const bool is_cpu = device.kind() == Device::Kind::cpu;

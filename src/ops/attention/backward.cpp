@@ -4,6 +4,7 @@
 // With P the softmax of the scores: value's gradient gains P^T x dst's. The scores' is that of a softmax whose result
 // has the gradient dst's x value^T. It gives the query's through the keys, and adds to the key's through the queries.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -218,8 +219,7 @@ class AttentionGradient {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Backward<Attention>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Attention>& backward, const Device& device, const PlanOptions& options) {
   const Attention& a = backward.forward;
   attention::check(a);
   BackwardPass pass("attention backward", backward, device);

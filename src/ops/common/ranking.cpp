@@ -6,6 +6,7 @@
 #include "runtime/float_environment.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host.hpp"
+#include "runtime/tuning.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::ops {
@@ -32,7 +33,7 @@ std::vector<Candidate> rank(std::span<const std::string_view> kernels, const Dev
   for (const Target& known : is_cpu ? ladder_of(device.isa()) : gpu_ladder) {
     const auto target = std::ranges::find(usable, known.name, &Target::name);
     Offers found = target != usable.end()
-                       ? offers(*target)
+                       ? offers(overrated(*target, device.overrating()))
                        : Offers{{},
                                 {kernels.size(), Offer{is_cpu ? why_unavailable(known, device.isa())
                                                               : "the interpreter runs only on the CPU"}}};

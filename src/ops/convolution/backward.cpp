@@ -1,6 +1,7 @@
 // The source's gradient is a deconvolution of the result's, and a deconvolution's is a convolution. The weights' is a
 // correlation of the two images.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 
@@ -121,8 +122,7 @@ bool add_weights_gradient(Sequence s, const Problem& problem) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Backward<Convolution>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Convolution>& backward, const Device& device, const PlanOptions& options) {
   const Convolution& c = backward.forward;
   const Problem problem = convolution::analyse(convolution::operation_of(c), c, 1);
   BackwardPass pass(c.transposed ? "deconvolution backward" : "convolution backward", backward, device);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
@@ -101,8 +102,7 @@ std::string why_not(const Kernel& kernel, const Problem& problem, const Target& 
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Convolution& convolution, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Convolution& convolution, const Device& device, const PlanOptions& options) {
   Plan::State blank{.operation = operation_of(convolution), .device = device};
   const auto first =
       std::make_shared<Problem>(analyse(blank.operation, convolution, thread_limit(blank.operation, options)));

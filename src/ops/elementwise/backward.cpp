@@ -1,5 +1,6 @@
 // The backward passes of the activations.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include "core/check.hpp"
 #include "ops/common/eltwise.hpp"
@@ -11,10 +12,9 @@ using ops::BackwardPass;
 using ops::Sequence;
 using ops::Terms;
 
-std::vector<Candidate> implementations(const Backward<UnaryOp>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<UnaryOp>& backward, const Device& device, const PlanOptions& options) {
   const UnaryOp& forward = backward.forward;
-  implementations(forward, device, options);
+  ranked(forward, device, options);
   BackwardPass pass("eltwise backward", backward, device);
   if (!forward.post_ops.empty()) pass.refuse("post-ops");
   const bool from_dst = backward.from_dst;
@@ -33,10 +33,9 @@ std::vector<Candidate> implementations(const Backward<UnaryOp>& backward, const 
   });
 }
 
-std::vector<Candidate> implementations(const Backward<PreluOp>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<PreluOp>& backward, const Device& device, const PlanOptions& options) {
   const PreluOp& forward = backward.forward;
-  implementations(forward, device, options);
+  ranked(forward, device, options);
   BackwardPass pass("prelu backward", backward, device);
   if (!forward.post_ops.empty()) pass.refuse("post-ops");
   pass.reads(Role::src, forward.src);

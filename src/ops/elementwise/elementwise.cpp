@@ -5,6 +5,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/coefficients.hpp"
 #include "ops/common/eltwise.hpp"
 #include "ops/common/post_ops.hpp"
@@ -164,7 +165,7 @@ Tensor add_running_total(Plan::State& state, const Sum& sum) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const UnaryOp& unary, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const UnaryOp& unary, const Device& device, const PlanOptions& options) {
   check_src_and_dst("eltwise", unary.src, unary.dst);
   check(unary.function);
   auto [src, dst, function, post_ops] = unary;
@@ -182,7 +183,7 @@ std::vector<Candidate> implementations(const UnaryOp& unary, const Device& devic
   return rank_map(std::move(problem));
 }
 
-std::vector<Candidate> implementations(const BinaryOp& binary, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const BinaryOp& binary, const Device& device, const PlanOptions& options) {
   check(binary);
   BinaryOp chosen = binary;
   choose_layouts(chosen.dst, std::array{&chosen.src, &chosen.src1});
@@ -219,7 +220,7 @@ std::vector<Candidate> implementations(const BinaryOp& binary, const Device& dev
   return rank_map(std::move(problem));
 }
 
-std::vector<Candidate> implementations(const PreluOp& prelu, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const PreluOp& prelu, const Device& device, const PlanOptions& options) {
   check_src_and_dst("prelu", prelu.src, prelu.dst);
   check_broadcast("prelu", "weights", prelu.weights, prelu.dst);
   auto [src, weights, dst, post_ops] = prelu;
@@ -235,7 +236,7 @@ std::vector<Candidate> implementations(const PreluOp& prelu, const Device& devic
   return rank_map(std::move(problem));
 }
 
-std::vector<Candidate> implementations(const Sum& sum, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Sum& sum, const Device& device, const PlanOptions& options) {
   check_sources("sum", sum.sources, sum.scales);
   check_tensor("sum", "dst", sum.dst);
   const int count = static_cast<int>(sum.sources.size());

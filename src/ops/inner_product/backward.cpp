@@ -1,5 +1,6 @@
 // Both gradients are products of matrices, once the summed axes are one.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 
@@ -27,10 +28,10 @@ void multiply_flat(Sequence s, const Placed& rows, const Placed& factor, const P
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Backward<InnerProduct>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<InnerProduct>& backward, const Device& device,
+                              const PlanOptions& options) {
   const InnerProduct& layer = backward.forward;
-  implementations(layer, device, options);
+  ranked(layer, device, options);
   BackwardPass pass("inner product backward", backward, device);
   if (!layer.post_ops.empty() || is_quantized(layer.quantization) || layer.numerics.rounding != Rounding::nearest_even)
     pass.refuse("post-ops, quantisation or stochastic rounding");

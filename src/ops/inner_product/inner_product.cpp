@@ -8,6 +8,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/coefficients.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
@@ -198,7 +199,7 @@ std::vector<Order> orders_for(const InnerProduct& product) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const InnerProduct& product, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const InnerProduct& product, const Device& device, const PlanOptions& options) {
   check(product);
   const int threads = thread_limit(operation, options);
   const std::vector<Order> orders = orders_for(product);

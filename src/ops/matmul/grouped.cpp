@@ -11,6 +11,7 @@
 #include "kiln/matmul.hpp"
 #include "kiln/tile/control.hpp"
 
+#include "ops/common/candidates.hpp"
 #include "ops/common/coefficients.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
@@ -239,7 +240,7 @@ Offers offers_for(GroupedMatmul grouped, const Device& device, const Target& tar
 
 }  // namespace
 
-std::vector<Candidate> implementations(const GroupedMatmul& matmul, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const GroupedMatmul& matmul, const Device& device, const PlanOptions& options) {
   check_grouped(matmul);
   const int threads = thread_limit(grouped_operation, options);
   return rank(ops::matmul::kernels_of(device), device,

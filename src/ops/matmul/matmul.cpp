@@ -1,12 +1,13 @@
 #include "kiln/matmul.hpp"
 
+#include "ops/common/candidates.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/matmul/checks.hpp"
 #include "ops/matmul/composition.hpp"
 
 namespace kiln {
 
-std::vector<Candidate> implementations(const Matmul& matmul, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Matmul& matmul, const Device& device, const PlanOptions& options) {
   using namespace ops;
   using namespace ops::matmul;
   check(matmul);

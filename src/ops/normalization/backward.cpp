@@ -2,6 +2,7 @@
 // r * (g - the mean of g - d * r^2 * the mean of g * d). Statistics that were given do not depend on src, so only
 // r * g remains.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 
@@ -168,10 +169,10 @@ std::optional<Tensor> addend_of(const PostOps& post_ops, const BackwardPass& pas
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Backward<Normalization>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Normalization>& backward, const Device& device,
+                              const PlanOptions& options) {
   const Normalization& norm = backward.forward;
-  implementations(norm, device, options);
+  ranked(norm, device, options);
   BackwardPass pass("normalization backward", backward, device);
   if (norm.src_scales || norm.dst_scales) pass.refuse("scales");
   if (!norm.statistics)

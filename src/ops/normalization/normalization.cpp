@@ -5,6 +5,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/families/normalize.hpp"
 #include "tile/convert.hpp"
 
@@ -125,8 +126,7 @@ void check_statistics(const Normalize& normalize, const Normalization& normaliza
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Normalization& normalization, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Normalization& normalization, const Device& device, const PlanOptions& options) {
   if (normalization.kind > Kind::batch)
     reject("normalization: kind is {}; it must be one of Normalization::Kind", static_cast<int>(normalization.kind));
   const std::string_view operation = operations[static_cast<size_t>(normalization.kind)];

@@ -1,6 +1,7 @@
 // The backward passes of pooling and resampling. Each pixel of the source gathers from the outputs that read it, so
 // nothing is cleared first, and no two threads add to one place.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 
@@ -117,10 +118,9 @@ void add_resampling_gradient(Sequence& s, const Resampling& resampling) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Backward<Pooling>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Pooling>& backward, const Device& device, const PlanOptions& options) {
   const Pooling& pooling = backward.forward;
-  implementations(pooling, device, options);
+  ranked(pooling, device, options);
   BackwardPass pass("pooling backward", backward, device);
   if (!pooling.post_ops.empty()) pass.refuse("post-ops");
   pass.differentiates(Role::src_gradient, pooling.src);
@@ -131,10 +131,9 @@ std::vector<Candidate> implementations(const Backward<Pooling>& backward, const 
   return std::move(pass).rank(options, [pooling](Sequence& sequence) { add_pooling_gradient(sequence, pooling); });
 }
 
-std::vector<Candidate> implementations(const Backward<Resampling>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Resampling>& backward, const Device& device, const PlanOptions& options) {
   const Resampling& resampling = backward.forward;
-  implementations(resampling, device, options);
+  ranked(resampling, device, options);
   BackwardPass pass("resampling backward", backward, device);
   if (!resampling.post_ops.empty()) pass.refuse("post-ops");
   if (std::ranges::max(std::span(resampling.dst.dims).subspan(first_spatial_axis)) >= 1 << 30)

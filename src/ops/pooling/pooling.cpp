@@ -7,6 +7,7 @@
 #include "core/check.hpp"
 #include "kiln/reduction.hpp"
 #include "kiln/tile/math.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/families/stencil.hpp"
 #include "ops/pooling/problem.hpp"
@@ -78,7 +79,7 @@ Dims dst_dims(const Pooling& pooling) {
   return image_dims(pooling.src.dims[0], pooling.src.dims[1], slides);
 }
 
-std::vector<Candidate> implementations(const Pooling& pooling, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Pooling& pooling, const Device& device, const PlanOptions& options) {
   constexpr std::string_view operation = "pooling";
   const Algorithm algorithm = pooling.algorithm;
   if (algorithm > Algorithm::average_with_padding)
@@ -93,7 +94,7 @@ std::vector<Candidate> implementations(const Pooling& pooling, const Device& dev
     return s.output == 1 && s.before == 0 && s.after >= 0 && s.taps == s.input && s.span() == s.input;
   };
   if (std::ranges::all_of(slides, is_whole) && !pooling.src.has_run_time_dims()) {
-    return implementations(
+    return ranked(
         Reduction{.src = problem.plan.tensor(Role::src).value(),
                   .dst = problem.plan.tensor(Role::dst).value(),
                   .algorithm = algorithm == Algorithm::max ? Reduction::Algorithm::max : Reduction::Algorithm::mean,

@@ -6,6 +6,7 @@
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "kiln/pooling.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/threads.hpp"
@@ -177,7 +178,7 @@ void add_kernel(Plan::State& plan, const Problem& problem, std::vector<Scale> sc
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Resampling& resampling, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Resampling& resampling, const Device& device, const PlanOptions& options) {
   const Tensor& src = resampling.src;
   const Tensor& dst = resampling.dst;
   if (resampling.algorithm > Resampling::Algorithm::linear) {

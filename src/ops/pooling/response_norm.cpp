@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "kiln/tile/math.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/pooling/problem.hpp"
 #include "ops/sequence/backward.hpp"
@@ -130,8 +131,7 @@ void add_response_gradient(Sequence& s, const LocalResponseNorm& norm) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const LocalResponseNorm& norm, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const LocalResponseNorm& norm, const Device& device, const PlanOptions& options) {
   constexpr std::string_view operation = "local response norm";
   check_image(operation, "src", norm.src, 0);
   check_image_dst(operation, norm.dst, norm.src.dims);
@@ -143,10 +143,10 @@ std::vector<Candidate> implementations(const LocalResponseNorm& norm, const Devi
       [norm](Plan::State& plan, const Problem& own, const Target& target) { add_response(plan, own, norm, target); });
 }
 
-std::vector<Candidate> implementations(const Backward<LocalResponseNorm>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<LocalResponseNorm>& backward, const Device& device,
+                              const PlanOptions& options) {
   const LocalResponseNorm& norm = backward.forward;
-  implementations(norm, device, options);
+  ranked(norm, device, options);
   BackwardPass pass("local response norm backward", backward, device);
   if (!norm.post_ops.empty()) pass.refuse("post-ops");
   pass.reads(Role::src, norm.src);

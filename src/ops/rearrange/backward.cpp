@@ -1,5 +1,6 @@
 // A shuffle is undone by the one whose groups are as long as its own are many.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <algorithm>
 
@@ -8,11 +9,10 @@
 
 namespace kiln {
 
-std::vector<Candidate> implementations(const Backward<Shuffle>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Shuffle>& backward, const Device& device, const PlanOptions& options) {
   using namespace ops;
   const Shuffle& shuffle = backward.forward;
-  implementations(shuffle, device, options);
+  ranked(shuffle, device, options);
   BackwardPass pass("shuffle backward", backward, device);
   if (!shuffle.post_ops.empty()) pass.refuse("post-ops");
   pass.differentiates(Role::src_gradient, shuffle.src);

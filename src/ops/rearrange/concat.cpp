@@ -8,6 +8,7 @@
 #include "core/tensor_checks.hpp"
 #include "core/tensor_size.hpp"
 #include "kiln/rearrange.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/elementwise/numbers.hpp"
 #include "ops/families/map_plan.hpp"
 
@@ -147,7 +148,7 @@ std::optional<Space> woven_space(Space space, std::span<const Stretch> stretches
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Concat& concat, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Concat& concat, const Device& device, const PlanOptions& options) {
   const int axis = check_concat(concat);
   Concat chosen = concat;
   choose_layouts(chosen.dst, addresses_of(chosen.sources), axis);

@@ -5,6 +5,7 @@
 #include "core/tensor_checks.hpp"
 #include "core/tensor_size.hpp"
 #include "kiln/rearrange.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/families/map_plan.hpp"
 
 namespace kiln {
@@ -57,7 +58,7 @@ std::vector<Space> as_gathers(Space whole, int axis, int64_t group_size, int64_t
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Shuffle& shuffle, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Shuffle& shuffle, const Device& device, const PlanOptions& options) {
   const int axis = check_shuffle(shuffle);
   Tensor src = shuffle.src;
   Tensor dst = shuffle.dst;

@@ -2,6 +2,7 @@
 // what comes from the layer above is the gradient of its own h, and turns that into those of its own gates. Once a
 // layer has those for every step, all its other gradients are single products and sums.
 #include "ops/sequence/backward.hpp"
+#include "ops/common/candidates.hpp"
 
 #include <utility>
 
@@ -306,8 +307,8 @@ void add_backward(Sequence& s, const Problem& p, bool accumulates) {
 }  // namespace
 }  // namespace kiln::ops::recurrent
 
-std::vector<kiln::Candidate> kiln::implementations(const Backward<Recurrent>& backward, const Device& device,
-                                                   const PlanOptions& options) {
+std::vector<kiln::Candidate> kiln::ranked(const Backward<Recurrent>& backward, const Device& device,
+                                          const PlanOptions& options) {
   using namespace ops::recurrent;
   const Problem problem(backward.forward);
   // Its products add to the gradients themselves, which saves a pass over each.

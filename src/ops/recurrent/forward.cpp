@@ -1,6 +1,7 @@
 // A layer multiplies all its inputs at once, since they do not wait for any step. Each step then adds its state's
 // share.
 #include "kiln/tile/math.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/eltwise.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/recurrent/problem.hpp"
@@ -198,8 +199,7 @@ void add_forward(Sequence& s, const Problem& p) {
 }  // namespace
 }  // namespace kiln::ops::recurrent
 
-std::vector<kiln::Candidate> kiln::implementations(const Recurrent& layers, const Device& device,
-                                                   const PlanOptions& options) {
+std::vector<kiln::Candidate> kiln::ranked(const Recurrent& layers, const Device& device, const PlanOptions& options) {
   using namespace ops::recurrent;
   const Problem problem(layers);
   Plan::State plan{.operation = operation, .device = device};

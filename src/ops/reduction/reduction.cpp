@@ -6,6 +6,7 @@
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "kiln/tile/math.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/threads.hpp"
@@ -174,7 +175,7 @@ void add_kernels(Plan::State& state, const Problem& problem, std::string_view ke
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Reduction& reduction, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Reduction& reduction, const Device& device, const PlanOptions& options) {
   static constexpr std::array<std::string_view, 2> kernels{"rows", "columns"};
   check(reduction);
   const auto problem = std::make_shared<const Problem>(analyse(reduction, device, options));

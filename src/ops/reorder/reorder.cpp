@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/families/map_plan.hpp"
@@ -81,7 +82,7 @@ MapPart move_bits(const Reorder& reorder) {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Reorder& reorder, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Reorder& reorder, const Device& device, const PlanOptions& options) {
   check(reorder);
   MapProblem problem(operation, reorder.dst, reorder.post_ops, device, options);
   Plan::State& state = problem.state;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kiln/post_ops.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/common/placed.hpp"
 #include "ops/common/ranking.hpp"
 
@@ -53,7 +54,7 @@ class Sequence {
   /// Adds a primitive whose buffers have those homes. Returns its own plan, without the launches.
   template <class Description>
   Plan::State add(const Description& description, Space::Homes homes) {
-    return add_best(implementations(description, plan_->device, options_), std::move(homes));
+    return add_best(ranked(description, plan_->device, options_), std::move(homes));
   }
   /// The same for any kernels.
   Plan::State add_kernels(const std::function<void(Plan::State&)>& add, Space::Homes homes = {});

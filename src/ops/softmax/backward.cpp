@@ -5,11 +5,10 @@
 
 namespace kiln {
 
-std::vector<Candidate> implementations(const Backward<Softmax>& backward, const Device& device,
-                                       const PlanOptions& options) {
+std::vector<Candidate> ranked(const Backward<Softmax>& backward, const Device& device, const PlanOptions& options) {
   using namespace ops;
   const Softmax& forward = backward.forward;
-  implementations(forward, device, options);
+  ranked(forward, device, options);
   BackwardPass pass("softmax backward", backward, device);
   if (!forward.post_ops.empty() || forward.src_scales || forward.dst_scales) pass.refuse("post-ops or scales");
   pass.reads(Role::dst, forward.dst);

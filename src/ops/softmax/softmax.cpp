@@ -3,6 +3,7 @@
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "kiln/tile/math.hpp"
+#include "ops/common/candidates.hpp"
 #include "ops/families/normalize.hpp"
 #include "tile/math_internal.hpp"
 
@@ -54,7 +55,7 @@ Recipe log_softmax_recipe() {
 
 }  // namespace
 
-std::vector<Candidate> implementations(const Softmax& softmax, const Device& device, const PlanOptions& options) {
+std::vector<Candidate> ranked(const Softmax& softmax, const Device& device, const PlanOptions& options) {
   if (softmax.algorithm > Algorithm::softmax_or_zero)
     reject("softmax: algorithm is {}; it must be one of Softmax::Algorithm", static_cast<int>(softmax.algorithm));
   Normalize normalize{.operation = operation,

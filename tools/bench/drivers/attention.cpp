@@ -19,7 +19,10 @@ namespace {
 
 constexpr int64_t most_pages = 1 << 26;
 
+bool is_bit_mask(std::string_view text) { return text.find_first_of("0123456789") == 0; }
+
 std::string parse_mask(std::string_view text) {
+  if (is_bit_mask(text)) return std::to_string(parse_integer(text, 0, 15));
   return parse_word(text, "none buffer buffer_1d buffer_2d causal_top_left causal_bottom_right");
 }
 std::string parse_causal(std::string_view text) { return parse_word(text, "none top_left bottom_right"); }
@@ -216,8 +219,11 @@ Attention attention_of(const Case& bench_case, const Cache& cache) {
   attention.causal = enumerator<Attention::Causal>(
       mask.starts_with("causal_") ? without_prefix(mask, "causal_") : bench_case["causal"],
       "none top_left bottom_right");
-  if (mask.starts_with("buffer")) {
-    const uint32_t axes = mask == "buffer" ? 0b1111 : mask == "buffer_2d" ? 0b1100 : 0b1000;
+  if (mask.starts_with("buffer") || is_bit_mask(mask)) {
+    const uint32_t axes = is_bit_mask(mask)     ? parse_integer(mask)
+                          : mask == "buffer"    ? 0b1111
+                          : mask == "buffer_2d" ? 0b1100
+                                                : 0b1000;
     attention.mask =
         make_tensor(bench_case["mdt"], masked_dims({dims[0][0], dims[0][1], dims[0][2], cache.capacity()}, axes),
                     bench_case["mtag"]);

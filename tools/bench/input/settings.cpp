@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kiln/error.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -86,6 +87,20 @@ void refuse_buffer_prefix(Settings& /*settings*/, Text text) {
   if (!text.empty()) throw UsageError("give your own data with --input=TENSOR:FILE.npy instead");
 }
 
+void set_tune(Settings& settings, Text text) {
+  settings.tune = text == "false" ? std::nullopt : std::optional(text == "true" ? tuning_file() : std::string(text));
+  if (settings.tune == "") throw UsageError("there is no file to save in; say --tune=FILE, or set KILN_TUNING_FILE");
+  if (settings.tune && settings.mode == Mode::check) settings.set("mode", "P");
+}
+
+void set_tuning(Settings& settings, Text text) {
+  try {
+    settings.tuning = text.empty() ? std::nullopt : std::optional(parse_tuning(std::string(text)));
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
 template <bool Settings::* member>
 void set_flag(Settings& settings, Text text) {
   settings.*member = parse_bool(text);
@@ -141,6 +156,8 @@ constexpr auto global_options = std::to_array<GlobalOption>({
     {"jsonl", "", [](Settings& s, Text text) { s.jsonl = text; }},
     {"replay", "", [](Settings& s, Text text) { s.replay = text; }},
     {"report", "", [](Settings& s, Text text) { s.report = text; }},
+    {"tune", "false", set_tune, flag},
+    {"tuning", "", set_tuning, reproduced},
     {"input", "", [](Settings& s, Text text) { s.inputs = parse_tensor_files(text); }, reproduced},
     {"output", "", [](Settings& s, Text text) { s.outputs = parse_tensor_files(text); }},
 });
@@ -150,22 +167,22 @@ constexpr auto global_options = std::to_array<GlobalOption>({
 ImplementationFilter ImplementationFilter::parse(std::string_view list, bool skips) {
   std::string text(list);
   std::erase_if(text, [](char letter) { return letter == '"' || letter == '\''; });
-  if (text == "all" && !skips) return {Kind::each};
   std::vector<std::string> parts = split(text, ',');
   std::erase(parts, "");
   if (parts.empty()) return {};
+  if (parts[0] == "all" && !skips) return {Kind::each, {parts.begin() + 1, parts.end()}};
   return {skips ? Kind::skip : Kind::take, parts};
 }
 
 bool ImplementationFilter::accepts(std::string_view name) const {
   if (kind == Kind::exactly) return name == parts[0];
   const bool matches = std::ranges::any_of(parts, [&](Text part) { return name.find(part) != Text::npos; });
-  return matches == (kind == Kind::take);
+  return kind == Kind::each ? matches || parts.empty() : matches == (kind == Kind::take);
 }
 
 std::string ImplementationFilter::text() const {
   if (kind == Kind::none) return "";
-  if (kind == Kind::each) return "--impl=all";
+  if (kind == Kind::each) return fmt::format("--impl=all{}{}", parts.empty() ? "" : ",", join(parts, ","));
   return fmt::format("{}{}", kind == Kind::skip ? "--skip-impl=" : "--impl=", join(parts, ","));
 }
 

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/tuning.hpp"
+
 namespace kiln::bench {
 
 /// The values are the letters of --mode.
@@ -82,6 +84,8 @@ struct Settings {
   std::string jsonl;
   std::string replay;
   std::string report;
+  std::optional<std::string> tune;  ///< The file that --tune saves in.
+  std::optional<Tuning> tuning;
   std::vector<TensorFile> inputs;
   std::vector<TensorFile> outputs;
 

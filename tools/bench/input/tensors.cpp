@@ -180,4 +180,17 @@ Tensor withhold_dims(Tensor tensor, uint32_t mask) {
   return tensor;
 }
 
+Dims strides_of(const Tensor& tensor) {
+  const Layout& layout = tensor.layout;
+  if (!layout.strides().empty()) return layout.strides();
+  Dims strides(tensor.dims.size());
+  uint64_t stride = 1;  // It may wrap: tensors that Kiln refused as too large come here too.
+  for (int place = tensor.rank(); place-- > 0;) {
+    const int axis = layout.order().empty() ? place : layout.order()[place];
+    strides[axis] = static_cast<int64_t>(stride);
+    stride *= std::max<int64_t>(tensor.dims[axis], 1);
+  }
+  return strides;
+}
+
 }  // namespace kiln::bench

@@ -31,4 +31,7 @@ Dims masked_dims(Dims dims, uint32_t mask);
 /// `tensor` with `run_time` wherever the bit of `mask` is set.
 Tensor withhold_dims(Tensor tensor, uint32_t mask);
 
+/// For a layout without blocks. One that is left open counts as row-major.
+Dims strides_of(const Tensor& tensor);
+
 }  // namespace kiln::bench

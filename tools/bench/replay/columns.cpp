@@ -104,7 +104,8 @@ std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_v
     }
     if (name == "attr-scales") value = quantization_option(value, "0.5", "f32");
     if (name == "attr-zero-points") value = quantization_option(value, "1", "s32");
-    if (name == "attr-dropout") value = "0.5";
+    // Kiln's own log has the probability.
+    if (name == "attr-dropout" && value.find('.') != 1) value = "0.5";
   }
   return attributes;
 }

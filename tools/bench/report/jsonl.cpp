@@ -1,27 +1,13 @@
 #include "report/jsonl.hpp"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include "input/tensors.hpp"
 
 namespace kiln::bench {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-/// Null for a blocked layout. One that is left open counts as row-major.
-Json strides_of(const Tensor& tensor) {
-  const Layout& layout = tensor.layout;
-  if (!layout.blocks().empty()) return {};
-  if (!layout.strides().empty()) return layout.strides();
-  Dims strides(tensor.dims.size());
-  uint64_t stride = 1;  // It may wrap: tensors that Kiln refused as too large come here too.
-  for (int place = tensor.rank(); place-- > 0;) {
-    const int axis = layout.order().empty() ? place : layout.order()[place];
-    strides[axis] = static_cast<int64_t>(stride);
-    stride *= std::max<int64_t>(tensor.dims[axis], 1);
-  }
-  return strides;
-}
 
 }  // namespace
 
@@ -43,10 +29,12 @@ std::string json_line(const Outcome& outcome, bool has_peer) {
   }
   object["operations"] = outcome.operations;
   object["bytes"] = outcome.input_bytes + outcome.output_bytes;
+  object["cache_lines"] = outcome.impl.empty() ? Json() : Json(outcome.cache_lines);
   object["tensors"] = Json::object();
   for (const auto& [name, tensor] : outcome.tensors) {
-    object["tensors"][name] = {
-        {"type", std::string(name_of(tensor.type))}, {"dims", tensor.dims}, {"strides", strides_of(tensor)}};
+    object["tensors"][name] = {{"type", std::string(name_of(tensor.type))},
+                               {"dims", tensor.dims},
+                               {"strides", tensor.layout.blocks().empty() ? Json(strides_of(tensor)) : Json()}};
   }
   // A problem's name may be in any encoding.
   return object.dump(-1, ' ', false, Json::error_handler_t::replace);

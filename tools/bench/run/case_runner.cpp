@@ -12,6 +12,7 @@
 #include "oracle/gradients.hpp"
 #include "run/machine.hpp"
 #include "run/operands.hpp"
+#include "run/tuner.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
@@ -69,7 +70,8 @@ Problem describe(const Job& job, const Case& bench_case) {
 PlanOptions options_of(const Job& job) {
   return {.threads = job.bench_case.threads(),
           .deterministic = job.settings.mode == Mode::bitwise || !job.bench_case.is_default("attr-deterministic"),
-          .filter = [&job](std::string_view name) { return job.filter.accepts(name); }};
+          .filter = [&job](std::string_view name) { return job.filter.accepts(name); },
+          .tuning = job.settings.tune ? Tuning() : job.settings.tuning};
 }
 
 std::vector<Candidate> candidates_for(const Problem& problem, const Device& device, const PlanOptions& options) {
@@ -103,6 +105,8 @@ class CaseRunner {
   CaseRunner(const Job& job, Outcome& outcome) : job_(job), settings_(job.settings), outcome_(outcome) {}
 
   void run() {
+    if (settings_.tune && settings_.mode != Mode::perf && settings_.mode != Mode::fast)
+      throw UsageError("--tune needs --mode=P or --mode=F");
     if (const std::string_view why = job_.driver.why_invalid(job_.bench_case, settings_.engine); !why.empty()) {
       skip("Invalid case", why);
       return;
@@ -172,9 +176,13 @@ class CaseRunner {
     plan_ = timed(phases().compile, [&] { return make_plan(candidates, options); });
 
     outcome_.impl = plan_->name();
+    for (const Operand& operand : problem_.operands)
+      outcome_.cache_lines += cache_lines_of(tensor_for(*plan_, operand));
     problem_.is_winograd = may_be_winograd(problem_, outcome_.impl);
     outcome_.threads = options.threads > 0 ? options.threads : current_executor().threads();
     if (settings_.verbosity >= shows_implementation) outcome_.notes.push_back("implementation: " + outcome_.impl);
+    if (settings_.verbosity >= shows_implementation && plan_->tuning() != Tuning())
+      outcome_.notes.push_back("tuning: " + to_string(plan_->tuning()));
     if (!settings_.dump.empty()) {
       outcome_.notes.push_back(plan_->listing(settings_.dump == "ir" ? Listing::ir : Listing::assembly));
     }
@@ -341,6 +349,39 @@ class CaseRunner {
                                 : nullptr;
   }
 
+  /// Replaces the plan by the fastest that takes the same buffers, and saves its tuning.
+  void tune_plan(std::span<const BufferSet> sets, TimingPolicy policy, void* stream) {
+    const Device& device = job_.engine.device;
+    PlanOptions options = options_of(job_);
+    if (options.deterministic) return outcome_.notes.push_back("not tuned: a deterministic plan takes no tuning");
+    Tournament tournament{.threads = job_.engine.is_gpu() ? 0 : outcome_.threads};
+    for (const Candidate& candidate : candidates_for(problem_, device, options)) {
+      if (candidate.applies() && candidate.name().ends_with(outcome_.impl.substr(outcome_.impl.rfind(':'))))
+        tournament.implementations.push_back(candidate.name());
+    }
+    tournament.make_plan = [&](const Tuning& tuning) {
+      options.tuning = tuning;
+      const Plan plan = make_plan(candidates_for(problem_, device, options), options);
+      const auto is_alike = [&](const Operand& own) { return tensor_for(plan, own) == tensor_for(*plan_, own); };
+      return std::ranges::all_of(problem_.operands, is_alike) ? std::optional(plan) : std::nullopt;
+    };
+    policy.budget_ms /= 10;
+    tournament.time_ratio = [&](const Plan& first, const Plan& second) {
+      const std::vector<Timing> timings =
+          time_in_turns(std::array{bind_calls(device, first, problem_, sets, nullptr, stream),
+                                   bind_calls(device, second, problem_, sets, nullptr, stream)},
+                        policy);
+      return timings[0].median / timings[1].median;
+    };
+    const auto [plan, schedules, speedup] = timed(phases().execute, [&] { return tune(tournament); });
+    save_tuning(plan, settings_.tune.value());
+    plan_ = plan;
+    outcome_.impl = plan.name();
+    outcome_.notes.push_back(
+        fmt::format("tuned: {} is the best of {}, at {:.2f} times the default's speed; saved in {}",
+                    to_string(plan.tuning()), schedules, speedup, settings_.tune.value()));
+  }
+
   void measure(const Inputs& inputs) {
     const int64_t set_count = count_sets();
     std::vector<BufferSet> sets(set_count, BufferSet(problem_.operands.size()));
@@ -356,12 +397,13 @@ class CaseRunner {
       outcome_.working_set_bytes +=
           logical_bytes(operand.tensor) * static_cast<double>(is_cold(operand) ? set_count : 1);
     }
+    TimingPolicy policy = timing_policy(set_count);
+    policy.restore = restoring(sets, nullptr);
+    if (settings_.tune) tune_plan(sets, policy, nullptr);
     const HostBuffer scratch(job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls =
         bind_calls(job_.engine.device, *plan_, problem_, sets, scratch.size() > 0 ? scratch.data() : nullptr, nullptr);
 
-    TimingPolicy policy = timing_policy(set_count);
-    policy.restore = restoring(sets, nullptr);
     const auto time = [&](const std::vector<Calls>& rivals) {
       return timed(phases().execute, [&] { return time_in_turns(rivals, policy); });
     };
@@ -401,11 +443,12 @@ class CaseRunner {
       for (size_t set = 0; set < sets.size(); ++set)
         sets[set].push_back(static_cast<std::byte*>(memory[i][set].handle()));
     }
+    policy.restore = restoring(sets, engine.stream.handle());
+    if (settings_.tune) tune_plan(sets, policy, engine.stream.handle());
     const Buffer scratch(engine.device,
                          job_.bench_case.is_default("attr-scratchpad") ? 0 : scratch_bytes(*plan_, problem_));
     const Calls calls =
         bind_calls(job_.engine.device, *plan_, problem_, sets, scratch.handle(), engine.stream.handle());
-    policy.restore = restoring(sets, engine.stream.handle());
 
     const Timing timing = timed(phases().execute, [&] { return time_in_turns({&calls, 1}, policy)[0]; });
     if (settings_.mode == Mode::run) {
@@ -450,7 +493,7 @@ std::vector<std::string> applicable_implementations(const Job& job) {
   try {
     for (const Candidate& candidate :
          candidates_for(describe(job, job.bench_case), job.engine.device, options_of(job))) {
-      if (candidate.applies()) names.push_back(candidate.name());
+      if (candidate.applies() && job.filter.accepts(candidate.name())) names.push_back(candidate.name());
     }
   } catch (const Error&) {
     return {};  // Running the case reports it.

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <map>
 
 #include "data/buffer.hpp"
 #include "kiln/device.hpp"
@@ -189,6 +190,25 @@ double probe_bandwidth(int threads, int64_t bytes) {
     return total;
   });
   return static_cast<double>(buffer.size() * passes) / ms / 1e6;
+}
+
+double cache_lines_of(const Tensor& tensor) {
+  constexpr double line_bits = 512;
+  const Dims& strides = tensor.layout.strides();
+  if (strides.empty() || tensor.bytes() == 0) return std::ceil(8 * static_cast<double>(tensor.bytes()) / line_bits);
+  std::multimap<int64_t, int64_t> sizes;  // By stride.
+  for (int axis = 0; axis < tensor.rank(); ++axis) sizes.emplace(strides[axis], tensor.dims[axis]);
+  double run_bits = size_in_bits(tensor.type);
+  double runs = 1;
+  for (const auto& [stride, size] : sizes) {
+    const double step_bits = static_cast<double>(stride) * size_in_bits(tensor.type);
+    if (step_bits < run_bits + line_bits) {
+      run_bits += step_bits * static_cast<double>(size - 1);
+    } else {
+      runs *= static_cast<double>(size);
+    }
+  }
+  return runs * std::ceil(run_bits / line_bits);
 }
 
 }  // namespace kiln::bench

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "kiln/tensor.hpp"
+
 namespace kiln::bench {
 
 int64_t physical_memory_bytes();
@@ -14,5 +16,8 @@ int64_t uncached_bytes();
 double probe_arithmetic(int threads, double budget_ms);
 /// The best rate of reading `bytes` again and again, in GB/s.
 double probe_bandwidth(int threads, int64_t bytes);
+
+/// About how many cache lines hold any of its elements.
+double cache_lines_of(const Tensor& tensor);
 
 }  // namespace kiln::bench

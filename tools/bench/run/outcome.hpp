@@ -70,6 +70,8 @@ struct Outcome {
   double operations = 0;
   double input_bytes = 0;
   double output_bytes = 0;
+  /// The cache lines that hold any of the operands, in the layouts that the plan takes.
+  double cache_lines = 0;
   /// The memory that the timed calls went round, copies for a cold cache included.
   double working_set_bytes = 0;
 
