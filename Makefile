@@ -85,7 +85,9 @@ CONFIGURE_SANITIZED = $(WITH_CCACHE) cmake -S . -DCMAKE_BUILD_TYPE=Sanitized -DK
 SANITIZED_FLAGS := -Og -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all -Wno-maybe-uninitialized
 SANITIZED_CTEST = OMP_WAIT_POLICY=passive ctest --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
-# The packages' programs are built without the sanitizers, so they could not load this library.
+# The packages' programs are built without the sanitizers, so they could not load this library. Intel's OpenCL driver
+# loads libraries in a way that AddressSanitizer forbids.
+test-asan: export OCL_ICD_VENDORS = pocl.icd
 test-asan:
 	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	$(CONFIGURE_SANITIZED) -B $(BUILD)/asan \
