@@ -54,6 +54,8 @@ foreach(floor IN LISTS kiln_floors)
     target_link_libraries(kiln_internals PRIVATE kiln_${floor})
   endif()
 endforeach()
+# The primitives are half of the library, and only describe kernels: a plan's time goes to the floors below them.
+target_compile_options(kiln_ops PRIVATE $<$<CONFIG:Release>:-Os>)
 # Any host encodes x86-64, and Xbyak would take one of another architecture for a 32-bit x86.
 target_compile_definitions(kiln_codegen PRIVATE XBYAK64)
 target_compile_definitions(kiln_runtime PRIVATE KILN_VERSION="${PROJECT_VERSION}")
