@@ -106,10 +106,11 @@ void Matrices::run(const Node& node, int64_t a, int64_t b) {
       continue;
     }
     auto& words = registers[node.immediate][row];
+    if (node.op != Op::matrix_store) words.fill(0);
+    if (node.op == Op::matrix_zero) continue;  // It has no arguments, so `a` and `b` may be anything.
     void* const memory = std::bit_cast<void*>(a + row * b);
     const MatrixShape shape = MatrixShape::of(shapes_, node.immediate);
     const size_t bytes = row < shape.rows ? shape.words * sizeof(int32_t) : 0;
-    if (node.op != Op::matrix_store) words.fill(0);
     if (node.op == Op::matrix_load) std::memcpy(words.data(), memory, bytes);
     if (node.op == Op::matrix_store) std::memcpy(memory, words.data(), bytes);
   }
