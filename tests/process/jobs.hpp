@@ -43,7 +43,7 @@ struct Job {
 
 /// One for each way in which a plan uses memory, and each just large enough for threads.
 inline std::vector<Job> varied_jobs() {
-  const auto job = [](const char* name, auto description, const Dims& src_dims = {}) {
+  const auto job = [](const char* name, const auto& description, const Dims& src_dims = {}) {
     return Job{name, [=](const Device& device) { return make_plan(description, device, {.threads = 3}); }, src_dims};
   };
   const Tensor rows{f32, {run_time, 256}};
