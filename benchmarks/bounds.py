@@ -31,20 +31,23 @@ class Machine:
     """Milliseconds, as Kiln's best cases take them on one thread."""
 
     call: float
+    sizing_call: float  # One that gives run-time dimensions.
     lane_operation: float
     line: dict[int, float]  # By the most lines that a case may have for that rate to hold.
 
     @staticmethod
     def measure(time: Callable[[Case], float]) -> "Machine":
         call = time(Case("reorder", ("1",)))
+        sizing_call = time(Case("reorder", ("--runtime-dim-mask=1", "1")))
         product = time(Case("matmul", ("192x256:256x256",)))
         lines = {2**power: time(Case("reorder", (str(2 ** (power + 3)),))) / 2**power for power in range(8, 22, 2)}
-        return Machine(call, product / (192 * 256 * 256), lines)
+        return Machine(call, sizing_call, product / (192 * 256 * 256), lines)
 
     def bound(self, case: Case, result: Result) -> float:
         level = min((most for most in self.line if most >= result.cache_lines), default=max(self.line))
         busy = max(result.cache_lines * self.line[level], lane_operations(case, result) * self.lane_operation)
-        return self.call * dependent_steps(case) + busy
+        masks = case.option("runtime-dim-mask") + case.option("runtime_dims_masks")
+        return (self.sizing_call if masks.strip("0:") else self.call) * dependent_steps(case) + busy
 
 
 def key(case: Case, name: str, default: int = 1) -> int:

@@ -69,7 +69,7 @@ class Fuzzer:
     def _time(self, case: Case, budget_ms: int) -> tuple[float, Result]:
         alone = Case(case.driver, ("--ctx-exe=1", *case.words))
         result = self._run(alone, "--mode=P", f"--max-ms-per-prb={budget_ms}")[0]
-        return result.milliseconds or 0, result
+        return result.fastest_milliseconds or 0, result
 
     def _run(self, case: Case, *options: str) -> list[Result]:
         command = [str(self._program), "--jsonl=-", *options, f"--{case.driver}", *case.words]

@@ -40,6 +40,7 @@ class Operand:
 @dataclass(frozen=True)
 class Result:
     milliseconds: float | None = None  # None if the case was not timed, and then `reason` says why.
+    fastest_milliseconds: float | None = None
     reason: str = ""
     implementation: str = ""
     operations: float = 0
@@ -64,6 +65,7 @@ def parse_result(line: str) -> Result:
     record = json.loads(line)
     return Result(
         milliseconds=record["ms"],
+        fastest_milliseconds=record["fastest_ms"],
         reason="" if record["ms"] is not None else f"{record['status']}: {record['reason']}",
         implementation=record["impl"],
         operations=record["operations"],

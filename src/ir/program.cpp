@@ -28,6 +28,7 @@ constexpr std::array table{
     symmetric("add", "tt", "ifsdl"),
     OpInfo{"sub", "tt", "ifsdl"},
     symmetric("mul", "tt", "ifsdl"),
+    symmetric("mul_high", "tt", "s"),
     OpInfo{"div", "tt", "ifd"},
     OpInfo{"rem", "tt", "i"},
     OpInfo{"min", "tt", "ifsdl"},

@@ -28,11 +28,12 @@ enum class Op : uint8_t {
   add,
   sub,
   mul,
-  div,  ///< For indices, a must not be negative and b must be positive.
-  rem,  ///< Likewise.
-  min,  ///< NaN if either is; else a < b ? a : b. A target may put -0 below +0.
-  max,  ///< Likewise, with a > b.
-  fma,  ///< a * b + c, rounded once.
+  mul_high,  ///< The upper half of the product of two s32, taken as unsigned.
+  div,       ///< For indices, a must not be negative and b must be positive.
+  rem,       ///< Likewise.
+  min,       ///< NaN if either is; else a < b ? a : b. A target may put -0 below +0.
+  max,       ///< Likewise, with a > b.
+  fma,       ///< a * b + c, rounded once.
   sqrt,
   round,
   bit_and,

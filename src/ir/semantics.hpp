@@ -80,6 +80,7 @@ bool on_integers(Op op, int64_t shift, const Visit& visit) {
     case Op::add: return wrapping(std::plus());
     case Op::sub: return wrapping(std::minus());
     case Op::mul: return wrapping(std::multiplies());
+    case Op::mul_high: return wrapping([](uint64_t a, uint64_t b) { return a * b >> 32; });
     case Op::div: return wrapping(std::divides());
     case Op::rem: return wrapping(std::modulus());
     case Op::min: return exact([](Integer a, Integer b) { return a < b ? a : b; });

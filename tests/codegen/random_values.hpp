@@ -149,7 +149,9 @@ class Source {
         const int bits = random.between(1, random.one_in(2) ? 4 : type == Type::s32 ? 31 : 63);
         return builder.shift(op, operand(type), bits);
       }
-      default: return on_operands(random.pick({Op::add, Op::add, Op::sub, Op::mul, Op::min, Op::max}), type, 2);
+      default:
+        if (type == Type::s32 && random.one_in(7)) return on_operands(Op::mul_high, type, 2);
+        return on_operands(random.pick({Op::add, Op::add, Op::sub, Op::mul, Op::min, Op::max}), type, 2);
     }
   }
 

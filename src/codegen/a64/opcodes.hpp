@@ -137,6 +137,9 @@
   X(smax, 0x4ea06400, "s", "smax v<d>.<T>, v<n>.<T>, v<m>.<T>") \
   X(z_smax, 0x04880000, "s", "smax z<D>.<T>, p<g>/m, z<D>.<T>, z<n>.<T>") \
   X(umlal, 0x2ea08000, "", "umlal v<D>.2d, v<n>.2s, v<m>.2s") \
+  X(umull, 0x2ea0c000, "", "umull v<d>.2d, v<n>.2s, v<m>.2s") \
+  X(umull2, 0x6ea0c000, "", "umull2 v<d>.2d, v<n>.4s, v<m>.4s") \
+  X(z_umulh, 0x04930000, "s", "umulh z<D>.<T>, p<g>/m, z<D>.<T>, z<n>.<T>") \
   X(uaddlp, 0x6ea02800, "", "uaddlp v<d>.2d, v<n>.4s") \
   X(fmla_by, 0x4f801000, "", "fmla v<D>.4s, v<n>.4s, v<m>.s[<e21:1,11:1>]") \
   X(fmul_by, 0x4f809000, "", "fmul v<d>.4s, v<n>.4s, v<m>.s[<e21:1,11:1>]") \

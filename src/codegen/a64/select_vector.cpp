@@ -23,6 +23,9 @@ class Lanes {
       case Op::add: return floats_ ? binary(fadd) : integer_sum();
       case Op::sub: return binary(floats_ ? fsub : sub);
       case Op::mul: return product();
+      case Op::mul_high:
+        if (s_.is_long()) return binary(z_umulh, true);
+        return s_.vector(uzp2, s32, {s_.vector(umull, u64, {in(0), in(1)}), s_.vector(umull2, u64, {in(0), in(1)})});
       case Op::div: return binary(fdiv);
       case Op::min:
       case Op::max: return extreme();

@@ -147,6 +147,8 @@ Expression compute(Writer& out, const Node& node) {
     case Op::add: return binary(out, node, "+");
     case Op::sub: return binary(out, node, "-");
     case Op::mul: return binary(out, node, "*");
+    case Op::mul_high:
+      return {fmt::format("mul_hi({}, {})", cast("uint", out.value(a)).text, cast("uint", out.value(b)).text)};
     case Op::div: return binary(out, node, "/");
     case Op::rem: return binary(out, node, "%");
     case Op::min:

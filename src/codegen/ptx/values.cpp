@@ -27,6 +27,7 @@ std::string opcode_of(Op op, Type operands) {
     case Op::add: return number(is_float ? "add.rn" : "add");
     case Op::sub: return number(is_float ? "sub.rn" : "sub");
     case Op::mul: return number(is_float ? "mul.rn" : "mul.lo");
+    case Op::mul_high: return "mul.hi.u32";
     case Op::div: return is_float ? "div.rn.f32" : "div.u64";
     case Op::rem: return "rem.u64";
     case Op::min: return number(is_float ? "min.NaN" : "min");

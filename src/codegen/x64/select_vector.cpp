@@ -55,6 +55,19 @@ Operand multiply_add(Selector& s, const Node& node) {
   return s.update(vfmadd132ps, Type::f32, {s.reg(a), s.reg(c), s.reg_or_memory(b)});
 }
 
+// The instruction multiplies the even lanes alone.
+Operand high_product(Selector& s, Id a, Id b) {
+  const auto down = [&](const Operand& x) { return s.compute_as_given(vpsrlq, Type::s32, {x, immediate(32)}); };
+  const auto odd_lanes = [&](Id id) { return s.constant_in(id) ? s.reg(id) : down(s.reg(id)); };
+  const Operand even = down(s.compute_as_given(vpmuludq, Type::s32, {s.reg(a), s.reg(b)}));
+  const Operand odd = s.compute_as_given(vpmuludq, Type::s32, {odd_lanes(a), odd_lanes(b)});
+  if (!s.has_mask_registers()) return s.compute_as_given(vblendps, Type::s32, {even, odd, immediate(0xaa)});
+  const Operand odd_ones = s.constant(Type::mask, 0xaaaa);
+  const Operand result = s.compute_as_given(vblendmps, Type::s32, {even, odd});
+  s.last().operands[Instruction::predicate] = odd_ones;
+  return result;
+}
+
 Operand compare(Selector& s, const Node& node) {
   auto [a, b, unused] = node.arguments;
   const int which = static_cast<int>(node.op) - static_cast<int>(Op::equal);
@@ -118,6 +131,7 @@ Operand select_vector_operation(Selector& s, const Node& node) {
     case Op::add: return binary(s, floats ? vaddps : vpaddd, type, a, b, true);
     case Op::sub: return binary(s, floats ? vsubps : vpsubd, type, a, b, false);
     case Op::mul: return binary(s, floats ? vmulps : vpmulld, type, a, b, true);
+    case Op::mul_high: return high_product(s, a, b);
     case Op::div: return binary(s, vdivps, type, a, b, false);
     case Op::min: return floats ? float_extreme(s, vminps, a, b) : binary(s, vpminsd, type, a, b, true);
     case Op::max: return floats ? float_extreme(s, vmaxps, a, b) : binary(s, vpmaxsd, type, a, b, true);

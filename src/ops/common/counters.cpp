@@ -15,21 +15,23 @@ void Space::add_counter(int slot, std::span<const int> axes) {
   edit(slot).counted = row_major.has_run_time_dims() ? 0x1p63 : static_cast<double>(row_major.elements());
 }
 
+Tile counted(const Index& number, Type type) {
+  if (type == Type::s32) return to_tile(number);
+  return cast(to_tile(number / (int64_t{1} << 32)), s64) << 32 | cast(to_tile(number), u32);
+}
+
+Index Space::first_count(int slot, const Block& at) const {
+  return (view(slot).address_of(at) - buffer(home(slot).slot)) / size_of(type(slot));
+}
+
 Tile Space::count(int slot, const Block& at, Type type) const {
   const View row_major = view(slot);
-  const auto index_of = [&](const Block& element) {
-    return (row_major.address_of(element) - buffer(home(slot).slot)) / size_of(row_major.type());
-  };
-  const auto number = [&](const Index& index) {
-    if (type == Type::s32) return to_tile(index);
-    return cast(to_tile(index / (int64_t{1} << 32)), s64) << 32 | cast(to_tile(index), u32);
-  };
-  const Index first = index_of(at);
-  Tile total = number(first);
+  const Index first = first_count(slot, at);
+  Tile total = counted(first, type);
   for (int axis = 0; axis < at.axes(); ++axis) {
     if (at[axis].size == 1 || !row_major.varies_along(axis)) continue;
     const auto distance = [&](const Index& place) {
-      return number(index_of(at.with(axis, {.origin = at[axis].position(place)})) - first);
+      return counted(first_count(slot, at.with(axis, {.origin = at[axis].position(place)})) - first, type);
     };
     const Tile positions = at.positions(axis);
     if (!target().is_gpu() || course(slot, axis) == nullptr) {

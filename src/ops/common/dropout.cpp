@@ -6,6 +6,8 @@
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
 #include "kiln/tile/cast.hpp"
+#include "tile/convert.hpp"
+#include "tile/shuffles.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -13,13 +15,9 @@ namespace {
 using tile::Tile;
 using Words = std::array<Tile, 4>;
 
-/// The high word of the unsigned product. No sum of the halves' products overflows.
 Tile high_product(const Tile& word, uint32_t factor) {
-  const Tile low = word & 0xffff;
-  const Tile high = shift_right_unsigned(word, 16);
-  const Tile middle = high * (factor & 0xffff) + shift_right_unsigned(low * (factor & 0xffff), 16);
-  const Tile other = low * (factor >> 16) + (middle & 0xffff);
-  return high * (factor >> 16) + shift_right_unsigned(middle, 16) + shift_right_unsigned(other, 16);
+  return tile::for_each_register({.op = ir::Op::mul_high, .type = tile::Type::s32},
+                                 {word, Tile::constant(tile::Type::s32, static_cast<int32_t>(factor))});
 }
 
 /// Philox-4x32-10, of Salmon, Moraes, Dror and Shaw (2011).
@@ -33,6 +31,76 @@ Words philox(Words x, Tile low_key, Tile high_key) {
   }
   return x;
 }
+
+/// The random words of a dropout's elements. Four neighbours share a draw. Where it can tell them, it asks for the very
+/// same draw for each, and the builder makes that once.
+class Draws {
+ public:
+  Draws(const Space& space, int counter) : space_(space), counter_(counter) {}
+
+  Tile words_at(const tile::Block& at) const {
+    const tile::TileLayout layout = at.layout();
+    if (tile::target().is_gpu()) return apart(at);
+    if (layout.registers() == 1) return shared(at).broadcast(layout);
+    const tile::Factor slowest = layout.factors().front();
+    if (slowest.place != tile::Place::reg) return apart(at);
+    std::vector<Tile> pieces;
+    for (int reg = 0; reg < slowest.extent; ++reg) pieces.push_back(words_at(at.slice(slowest.axis, reg)));
+    return concat(slowest.axis, pieces);
+  }
+
+ private:
+  tile::Type index_type() const {
+    return space_.operand(counter_).counted < 0x1p32 ? tile::Type::s32 : tile::Type::s64;
+  }
+
+  Words draw(const Tile& number, const tile::Block& at) const {
+    const auto given = [&](int64_t word) {
+      return tile::View(tile::buffer(space_.home(counter_).slot) + word * size_of(s32), s32, {}).unchanging().load(at);
+    };
+    const Tile high = number.type() == tile::Type::s32 ? Tile::constant(tile::Type::s32, 0) : cast(number >> 32, s32);
+    return philox({cast(number, s32), high, given(2), given(3)}, given(0), given(1));
+  }
+
+  static Tile pick(const Words& words, const Tile& index) {
+    const Tile is_odd = (index & 1) != 0;
+    return select((index & 2) != 0, select(is_odd, words[3], words[2]), select(is_odd, words[1], words[0]));
+  }
+
+  Tile apart(const tile::Block& at) const {
+    const Tile index = space_.count(counter_, at, index_type());
+    return pick(draw(shift_right_unsigned(index, 2), at), cast(index, s32));
+  }
+
+  /// For one register of a CPU.
+  Tile shared(const tile::Block& at) const {
+    using namespace tile;
+    const int axis = at.lane_axis();
+    if (axis == no_axis || space_.course(counter_, axis) != nullptr) return apart(at);
+    const Index first = space_.first_count(counter_, at);
+    const Index step = space_.first_count(counter_, at.with(axis, {.origin = at[axis].position(1)})) - first;
+    const Tile lanes = lane_numbers().as(at.spread());
+    const auto draw_from = [&](const Index& start, const Index& apart) {
+      return draw(
+          counted(start / 4, index_type()) + cast(lanes, storage_type(index_type())) * counted(apart, index_type()),
+          at);
+    };
+    const auto remainder = [&](int64_t divisor) { return (first.form().constant % divisor + divisor) % divisor; };
+    if (!(first - remainder(4)).is_multiple_of(4)) return apart(at);
+    // Each lane has a draw to itself, which serves other registers too.
+    if (step.is_multiple_of(4)) return draw_from(first - remainder(4), step / 4)[remainder(4)];
+    if (!step.is(1) || remainder(4) != 0) return apart(at);
+    // A vector of draws serves four registers in a row.
+    const int64_t skipped = remainder(int64_t{4} * target().lanes) / target().lanes * target().lanes;
+    Words words = draw_from(first - skipped, 1);
+    const Tile source = shift_right_unsigned(lanes + static_cast<double>(skipped), 2);
+    for (Tile& word : words) word = for_each_register({.op = ir::Op::lookup, .type = Type::s32}, {word, source});
+    return pick(words, lanes);
+  }
+
+  const Space& space_;
+  int counter_;
+};
 
 }  // namespace
 
@@ -55,21 +123,8 @@ void check_dropout(std::string_view operation, const Dropout& dropout, const Ten
 }
 
 Tile kept_by(const Dropout& dropout, const Space& space, int counter, const tile::Block& at) {
-  using namespace tile;
-  const auto given = [&](int64_t word) {
-    return View(buffer(space.home(counter).slot) + word * size_of(s32), s32, {}).unchanging().load(at);
-  };
-  const bool is_short = space.operand(counter).counted < 0x1p32;
-  const Tile index = space.count(counter, at, is_short ? Type::s32 : Type::s64);
-  const Tile block = shift_right_unsigned(index, 2);
-  const Words words =
-      philox({cast(block, s32), is_short ? Tile::constant(Type::s32, 0) : cast(block >> 32, s32), given(2), given(3)},
-             given(0), given(1));
-  const Tile is_odd = (cast(index, s32) & 1) != 0;
-  const Tile word =
-      select((cast(index, s32) & 2) != 0, select(is_odd, words[3], words[2]), select(is_odd, words[1], words[0]));
-  if (dropout.probability == 1) return Tile::constant(Type::mask, 0);
-  return (word ^ 0x80000000) >= std::ceil(dropout.probability * 0x1p32) - 0x1p31;
+  if (dropout.probability == 1) return Tile::constant(tile::Type::mask, 0);
+  return (Draws(space, counter).words_at(at) ^ 0x80000000) >= std::ceil(dropout.probability * 0x1p32) - 0x1p31;
 }
 
 }  // namespace kiln::ops

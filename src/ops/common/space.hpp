@@ -133,6 +133,8 @@ class Space {
   tile::View view(int slot) const;
   /// The numbers that a counter gives a block's elements, as s64, or their low bits as s32.
   tile::Tile count(int slot, const tile::Block& at, tile::Type type) const;
+  /// That of its first element.
+  tile::Index first_count(int slot, const tile::Block& at) const;
   /// Every axis whole, with these steps.
   tile::Region region(std::span<const int> steps) const;
 
@@ -149,6 +151,9 @@ class Space {
   std::vector<Axis> axes_;
   std::vector<Operand> operands_;
 };
+
+/// A counter's number in every lane, as s64, or its low bits as s32.
+tile::Tile counted(const tile::Index& number, tile::Type type);
 
 /// 0, 1, ... `count` - 1.
 std::vector<int> first_axes(int count);

@@ -10,6 +10,7 @@
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/convolution/checks.hpp"
+#include "ops/convolution/winograd_schedule.hpp"
 #include "ops/families/padding.hpp"
 
 namespace kiln {
@@ -95,7 +96,8 @@ Problem analyse_depthwise(Plan::State& plan, Problem& first) {
 }
 
 std::string why_not(const Kernel& kernel, const Problem& problem, const Target& target) {
-  if (problem.convolution.algorithm == Convolution::Algorithm::winograd && kernel.name != "winograd")
+  if (problem.convolution.algorithm == Convolution::Algorithm::winograd && kernel.name != "winograd" &&
+      (target.is_gpu() || !is_too_thin_for_winograd(problem)))
     return "the algorithm is winograd, which needs f32, a 3x3 kernel, strides and dilations of 1, and a CPU";
   return kernel.why_not(problem, target);
 }

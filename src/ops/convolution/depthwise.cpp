@@ -24,15 +24,30 @@ constexpr int largest_zero_point = 1 << 14;
 /// have lost their own axis.
 std::optional<Space> with_all_channels(const Problem& problem) {
   Space space = problem.space(no_axis);
+  // A lone group has no stride until it is given one.
+  if (problem.groups == 1 && problem.outputs > 1)
+    space.tie(slot::dst, {axis::output_channel, 1, axis::group, problem.outputs});
   if (space.has_ties()) return std::nullopt;
   if (problem.outputs > 1 && !space.fuse(axis::group, axis::output_channel)) return std::nullopt;
   return space;
 }
 
+/// Whether a contraction would leave so many lanes empty that a row of pixels should have them. Many inputs push the
+/// stage out of L1, and a contraction takes narrow integers several at a time.
+bool has_few_outputs(const Problem& problem, const Target& target) {
+  const Slide& row = problem.slides.back();
+  const bool is_narrow = is_integer(problem.convolution.src.type);
+  const bool has_few_inputs = problem.inputs <= (is_narrow ? 4 : most_channels);
+  const int64_t most_outputs = has_few_inputs ? target.lanes / 4 : is_narrow ? 0 : target.lanes / 8;
+  return !target.is_gpu() && problem.outputs <= most_outputs && problem.taps() > 1 && row.output >= target.lanes &&
+         row.stride <= (problem.convolution.transposed ? 1 : 2);
+}
+
 std::string why_not_depthwise(const Problem& problem, const Target& target) {
   if (problem.inputs == 0 || problem.outputs == 0) return "there are no channels";
-  if (problem.groups == 1 && problem.inputs * problem.outputs > 1) return "there is one group";
-  if (std::max(problem.inputs, problem.outputs) > most_channels)
+  const bool is_thin = has_few_outputs(problem, target);
+  if (!is_thin && problem.groups == 1 && problem.inputs * problem.outputs > 1) return "there is one group";
+  if (!is_thin && std::max(problem.inputs, problem.outputs) > most_channels)
     return fmt::format("a group has more than {} channels", most_channels);
   if (problem.taps() > most_weights / problem.inputs)
     return fmt::format("a result has more than {} weights", most_weights);
@@ -40,7 +55,7 @@ std::string why_not_depthwise(const Problem& problem, const Target& target) {
   plain.convolution.weights.layout = {};
   const std::optional<Space> space = with_all_channels(plain);
   if (!space) return "the groups cut a tensor's blocks";
-  if (target.is_gpu() || problem.inputs == 1) return "";
+  if (target.is_gpu() || problem.inputs == 1 || is_thin) return "";
   // A group's results each stage its inputs again, unless they are lanes of one vector.
   const int most_inputs = space->is_contiguous(slot::src, space->axis_named('k')) ? 4 : 2;
   return problem.inputs > most_inputs || problem.taps() == 1 ? "a contraction is faster for such groups" : "";

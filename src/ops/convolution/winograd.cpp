@@ -448,9 +448,8 @@ std::string why_not_winograd(const Problem& problem, const Target& target) {
   if (c.algorithm == Convolution::Algorithm::direct) return "the algorithm is direct";
   if (c.src.type != f32 || c.weights.type != f32)
     return fmt::format("src is {} and weights is {}; winograd needs f32", name_of(c.src.type), name_of(c.weights.type));
-  const auto fits = [](const Slide& s) { return s.taps == 3 && s.stride == 1 && s.dilation == 1; };
-  if (problem.spatial_axes() != 2 || !std::ranges::all_of(problem.slides, fits))
-    return "winograd needs a 3x3 kernel, with strides and dilations of 1";
+  if (!has_winograd_shape(problem)) return "winograd needs a 3x3 kernel, with strides and dilations of 1";
+  if (is_too_thin_for_winograd(problem)) return "with so few channels, a direct kernel is faster and more exact";
   if (c.algorithm == Convolution::Algorithm::winograd) return "";
   if (!target.matrix_dots.empty() && (c.numerics.math == MathMode::bf16 || c.numerics.math == MathMode::any))
     return "the maths mode lets a direct kernel use the matrix registers";

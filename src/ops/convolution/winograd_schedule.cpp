@@ -165,6 +165,17 @@ WinogradSchedule schedule_winograd(const Problem& problem, const Target& target)
   return Search(problem, target).run();
 }
 
+bool has_winograd_shape(const Problem& problem) {
+  const auto fits = [](const Slide& s) { return s.taps == 3 && s.stride == 1 && s.dilation == 1; };
+  return problem.spatial_axes() == 2 && std::ranges::all_of(problem.slides, fits);
+}
+
+bool is_too_thin_for_winograd(const Problem& problem) {
+  const Convolution& c = problem.convolution;
+  return c.src.type == f32 && c.weights.type == f32 && has_winograd_shape(problem) &&
+         std::min(problem.inputs, problem.outputs) <= 2;
+}
+
 bool winograd_pays(const Problem& problem, const Target& target) {
   double products = real(images(problem)) * real(problem.groups) * real(problem.inputs) * real(problem.outputs);
   for (const Slide& slide : problem.slides) {

@@ -39,6 +39,9 @@ struct WinogradSchedule {
 /// How many output channels are multiplied at once.
 int winograd_panel(const Problem& problem, const Target& target);
 WinogradSchedule schedule_winograd(const Problem& problem, const Target& target);
+bool has_winograd_shape(const Problem& problem);
+/// Whether it could serve, but its transforms alone would cost more than all of a direct kernel.
+bool is_too_thin_for_winograd(const Problem& problem);
 /// Whether it is faster than a direct kernel that reaches 90% of the peak, and skips the padding.
 bool winograd_pays(const Problem& problem, const Target& target);
 

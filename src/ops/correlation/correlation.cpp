@@ -12,14 +12,16 @@ bool is_depthwise(const Correlation& c) {
 }
 
 void add_correlation(Sequence sequence, const Correlation& c) {
-  if (!is_depthwise(c) && !sequence.target().is_gpu()) return correlate_in_stages(sequence, c);
+  const Target& target = sequence.target();
+  const bool by_columns = suits_columns(c, target) && (!is_depthwise(c) || 2 * c.groups() <= target.lanes);
+  if (!by_columns && !is_depthwise(c) && !target.is_gpu()) return correlate_in_stages(sequence, c);
   if (c.bias) {
     Sequence own = sequence;
     const Placed total =
         own.sum({1, c.groups(), c.output_channels(), 1, 1, 1}, {c.outputs}, {[](const Terms& x) { return x(0); }})[0];
     own.copy(total, c.bias->with_axes(0).with_axes(3, 3));
   }
-  (is_depthwise(c) ? correlate_depthwise : correlate_as_matmul)(sequence, c);
+  (by_columns ? correlate_by_columns : is_depthwise(c) ? correlate_depthwise : correlate_as_matmul)(sequence, c);
 }
 
 Placed with_contiguous(Sequence& sequence, const Placed& image, int axis) {

@@ -31,8 +31,9 @@ class DepthwiseCorrelation {
 
     // Each part's sums are written and read again, so it has many more pixels than there are taps.
     const int64_t stretch = std::min(row_.output, longest_stretch);
-    const int64_t bytes = stretch * c.groups() * size_of(f32) *
-                          (c.output_channels() + c.input_channels() * row_.stride * c.slides[1].stride);
+    const int64_t bytes =
+        stretch * c.groups() * size_of(f32) *
+        (c.output_channels() + c.input_channels() * std::min(row_.stride, row_.span()) * c.slides[1].stride);
     const int64_t fitting = target.is_gpu() ? 0 : target.l2_bytes / 2 / bytes;
     const int64_t least = ceil_div(8 * row_.taps * c.slides[1].taps, stretch);
     rows_ = c.batch() * c.slides[0].output * c.slides[1].output;

@@ -18,71 +18,123 @@ using namespace ops;
 using namespace ops::pooling;
 using namespace tile;
 
-struct Gathering {
-  double outputs;  ///< That read one pixel, on average.
-  /// Along a spatial axis, those that may read a position.
-  std::function<Reach(size_t axis, const Index& position)> reach;
-  /// What a pixel gets of the gradient at one of them.
-  std::function<Tile(const Block& pixel, const Block& output, const Tile& gradient)> share;
+/// The factor of a gradient that goes to a pixel, if there is `any`.
+struct Share {
+  Condition any = Index(0) == 0;
+  Tile numerator = Tile::constant(Type::f32, 1), denominator = Tile::constant(Type::f32, 1);
 };
 
-void gather(Sequence& s, const Gathering& gathering) {
-  const Placed to = s[Role::src_gradient];
+/// How one spatial axis of the source gathers from that of the outputs.
+struct Way {
+  double outputs;  ///< That read one position, on average.
+  /// Those that may read a position.
+  std::function<Reach(const Index& position)> reach;
+  /// What it gets of the gradient at one of them, which is along `axis` of the block. It is not used for a maximum.
+  std::function<Share(const Index& position, const Block& output, int axis)> share;
+};
+
+using Sharer = std::function<Tile(const Block& pixel, const Block& output, const Tile& gradient)>;
+
+void gather(Sequence s, const Placed& from, const Placed& to, std::span<const Way> ways, const Sharer& share) {
   const std::vector<int> axes = first_axes(to.tensor.rank());
-  const Layout layout = channels_last(to.tensor.rank());
-  const Placed given = s.copy_unless(has_channels_last(s[Role::dst_gradient]), s[Role::dst_gradient], layout);
-  launch_over_pixels(s, "gather", {to}, 0.25 * (1 + gathering.outputs), [&](const Block& at) {
+  const Placed given = s.copy_unless(has_channels_last(from), from, channels_last(to.tensor.rank()));
+  double outputs = 1;
+  for (const Way& way : ways) outputs *= way.outputs;
+  launch_over_pixels(s, "gather", {to}, 0.25 * (1 + outputs), [&](const Block& at) {
     std::vector<Reach> reaches;
     for (int axis = first_spatial_axis; axis < at.axes(); ++axis)
-      reaches.push_back(gathering.reach(reaches.size(), at[axis].origin));
+      reaches.push_back(ways[reaches.size()].reach(at[axis].origin));
     Var total(Tile::constant(Type::f32, 0).broadcast(at.layout()));
     for_each_within(at, reaches, [&](const Block& output) {
       total = map(total, output, [&](const Tile& sum, const Block& part) {
-        return sum + gathering.share(at, part, view_of(given, axes).load(part));
+        return sum + share(at, part, view_of(given, axes).load(part));
       });
     });
     return std::vector<Tile>{total};
   });
 }
 
-void add_pooling_gradient(Sequence& s, const Pooling& pooling) {
-  choose_alike(s, {Role::src, Role::dst_gradient, Role::src_gradient}, channels_last(pooling.src.rank()));
-  const bool is_max = pooling.algorithm == Pooling::Algorithm::max;
-  Placed winners{is_max ? winners_of(pooling) : Tensor(), {slot::saved}};
+void gather_shares(const Sequence& s, const Placed& from, const Placed& to, std::span<const Way> ways) {
+  gather(s, from, to, ways, [&](const Block& pixel, const Block& output, const Tile& gradient) {
+    Share all;
+    for (int axis = first_spatial_axis; axis < pixel.axes(); ++axis) {
+      const Share own = ways[axis - first_spatial_axis].share(pixel[axis].origin, output, axis);
+      all = {all.any && own.any, all.numerator * own.numerator, all.denominator * own.denominator};
+    }
+    return select(to_tile(all.any), gradient * (all.numerator / all.denominator), 0);
+  });
+}
+
+/// Channels that would leave most lanes empty gather along one axis at a time, and all the others stand in for them.
+void gather_linearly(Sequence& s, std::span<const Way> ways) {
+  Placed from = s[Role::dst_gradient];
+  const Placed to = s[Role::src_gradient];
+  if (2 * to.dims()[channel_axis] > s.target().lanes || from.tensor.elements() == 0 || to.tensor.elements() == 0)
+    return gather_shares(s, from, to, ways);
+  for (int axis = to.tensor.rank() - 1; axis >= first_spatial_axis; --axis) {
+    // In this order, each copy moves rows or transposes long axes, whether the channels are first or last.
+    std::vector<int> order = swapped_axes(to.tensor.rank(), 0, channel_axis);
+    std::ranges::stable_partition(order, [&](int other) { return other == axis; });
+    const Layout layout = Layout::blocked(order);
+    Dims dims = from.dims();
+    dims[axis] = to.dims()[axis];
+    const auto as_line = [&](const Placed& dense) {
+      const int64_t others = dense.tensor.elements() / dense.dims()[axis];
+      return dense.strided({1, others, dense.dims()[axis]}, {0, 1, others});
+    };
+    const Placed next = s.reserve({f32, dims, layout});
+    Sequence own = s;
+    const Placed lines = as_line(own.copy_unless(false, from, layout));
+    gather_shares(own, lines, as_line(next), ways.subspan(axis - first_spatial_axis, 1));
+    from = next;
+  }
+  s.copy(from, to);
+}
+
+void add_maximum_gradient(Sequence& s, const Pooling& pooling, std::span<const Slide> slides,
+                          std::span<const Way> ways) {
+  Placed winners{winners_of(pooling), {slot::saved}};
   if (s.has(Role::src)) {
     winners = s.reserve(winners.tensor);
     find_winners(s, pooling, winners, std::nullopt);
   }
-  std::vector<Slide> slides = slides_of(pooling);
-  std::ranges::transform(slides, slides.begin(), cropped);
-  const std::vector<Window> counted = counted_windows(slides, pooling.algorithm);
-
-  Gathering gathering{1};
-  for (const Slide& slide : slides)
-    gathering.outputs *= static_cast<double>(slide.span()) / static_cast<double>(slide.stride);
-  gathering.reach = [&](size_t axis, const Index& position) -> Reach {
-    const Slide& slide = slides[axis];
-    const Index padded = position + slide.before;
-    const Index end = min(max(padded + slide.stride, 0) / slide.stride, slide.output);
-    return {ceil_div(max(padded - slide.span() + 1, 0), slide.stride),
-            slide.after < 0 ? select(position < slide.input, end, 0) : end};
-  };
-  gathering.share = [&](const Block& pixel, const Block& output, const Tile& gradient) {
+  const auto share = [&](const Block& pixel, const Block& output, const Tile& gradient) {
     Index tap = 0;
     Condition is_tap = Index(0) == 0;
-    Tile count = Tile::constant(Type::f32, 1);
     for (int axis = first_spatial_axis; axis < pixel.axes(); ++axis) {
       const Slide& slide = slides[axis - first_spatial_axis];
       const Index distance = pixel[axis].origin + slide.before - output[axis].origin * slide.stride;
       is_tap = is_tap && distance % slide.dilation == 0;
       tap = tap * slide.taps + distance / slide.dilation;
-      if (!is_max) count = count * to_float(count_taps(counted[axis - first_spatial_axis], output, axis));
     }
-    if (!is_max) return select(to_tile(is_tap), gradient * (1 / count), 0);
     const Tile winner = view_of(winners, first_axes(pixel.axes())).load(output);
     return select(winner == to_tile(select(is_tap, tap, -1)), gradient, 0);
   };
-  gather(s, gathering);
+  const Placed given = read_like_winners(s, s[Role::dst_gradient]);
+  write_like_winners(s, s[Role::src_gradient], [&](const Placed& to) { gather(s, given, to, ways, share); });
+}
+
+void add_pooling_gradient(Sequence& s, const Pooling& pooling) {
+  choose_alike(s, {Role::src, Role::dst_gradient, Role::src_gradient}, channels_last(pooling.src.rank()));
+  std::vector<Slide> slides = slides_of(pooling);
+  std::ranges::transform(slides, slides.begin(), cropped);
+  const std::vector<Window> counted = counted_windows(slides, pooling.algorithm);
+  std::vector<Way> ways;
+  for (const Slide& slide : slides) {
+    const auto reach = [slide](const Index& position) -> Reach {
+      const Index padded = position + slide.before;
+      const Index end = min(max(padded + slide.stride, 0) / slide.stride, slide.output);
+      return {ceil_div(max(padded - slide.span() + 1, 0), slide.stride),
+              slide.after < 0 ? select(position < slide.input, end, 0) : end};
+    };
+    const auto share = [slide, &counted, which = ways.size()](const Index& position, const Block& output, int axis) {
+      return Share{.any = (position + slide.before - output[axis].origin * slide.stride) % slide.dilation == 0,
+                   .denominator = to_float(count_taps(counted[which], output, axis))};
+    };
+    ways.push_back({static_cast<double>(slide.span()) / static_cast<double>(slide.stride), reach, share});
+  }
+  if (pooling.algorithm == Pooling::Algorithm::max) return add_maximum_gradient(s, pooling, slides, ways);
+  gather_linearly(s, ways);
 }
 
 void add_resampling_gradient(Sequence& s, const Resampling& resampling) {
@@ -90,30 +142,24 @@ void add_resampling_gradient(Sequence& s, const Resampling& resampling) {
   choose_alike(s, {Role::dst_gradient, Role::src_gradient}, channels_last(resampling.src.rank()));
   if (std::ranges::count(dst, 0) > 0) return s.clear(s[Role::src_gradient]);
   const bool is_linear = resampling.algorithm == Resampling::Algorithm::linear;
-  std::vector<Scale> scales;
-  Gathering gathering{1};
+  std::vector<Way> ways;
   for (int dim = first_spatial_axis; dim < std::ssize(src); ++dim) {
-    scales.emplace_back(dim, src[dim], dst[dim], is_linear);
-    gathering.outputs *= (is_linear ? 2 : 1) * static_cast<double>(dst[dim]) / static_cast<double>(src[dim]);
+    const Scale scale(dim, src[dim], dst[dim], is_linear);
+    const auto reach = [scale, is_linear, length = dst[dim]](const Index& position) -> Reach {
+      const auto first_at = [&](const Index& place) { return ceil_div(max(place - scale.first, 0), scale.step); };
+      return {first_at(is_linear ? (position - 1) * scale.unit + 1 : position * scale.unit),
+              min(first_at((position + 1) * scale.unit), length)};
+    };
+    const auto share = [scale, is_linear](const Index& position, const Block& output, int axis) {
+      if (!is_linear) return Share();
+      const Index place = min(max(output[axis].origin * scale.step + scale.first, 0), (scale.input - 1) * scale.unit);
+      const Index gap = place - position * scale.unit;
+      return Share{.numerator =
+                       to_float(to_tile(scale.unit - max(gap, 0 - gap))) * (1 / static_cast<double>(scale.unit))};
+    };
+    ways.push_back({(is_linear ? 2 : 1) * static_cast<double>(dst[dim]) / static_cast<double>(src[dim]), reach, share});
   }
-  gathering.reach = [&](size_t axis, const Index& position) -> Reach {
-    const Scale& scale = scales[axis];
-    const auto first_at = [&](const Index& place) { return ceil_div(max(place - scale.first, 0), scale.step); };
-    return {first_at(is_linear ? (position - 1) * scale.unit + 1 : position * scale.unit),
-            min(first_at((position + 1) * scale.unit), dst[scale.axis])};
-  };
-  gathering.share = [&](const Block& pixel, const Block& output, const Tile& gradient) {
-    if (!is_linear) return gradient;
-    Tile weight = Tile::constant(Type::f32, 1);
-    for (const Scale& scale : scales) {
-      const Index place =
-          min(max(output[scale.axis].origin * scale.step + scale.first, 0), (scale.input - 1) * scale.unit);
-      const Index gap = place - pixel[scale.axis].origin * scale.unit;
-      weight = weight * (to_float(to_tile(scale.unit - max(gap, 0 - gap))) * (1 / static_cast<double>(scale.unit)));
-    }
-    return gradient * weight;
-  };
-  gather(s, gathering);
+  gather_linearly(s, ways);
 }
 
 }  // namespace

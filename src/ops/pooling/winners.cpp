@@ -13,12 +13,41 @@ namespace kiln::ops::pooling {
 
 using namespace tile;
 
+namespace {
+
+/// So few channels would leave lanes empty, so those of all the samples count as one sample's. The workspace follows
+/// that, whatever the target.
+bool joins_samples(const Dims& image) { return image[0] > 1 && image[channel_axis] < 16; }
+
+/// The samples and the channels are fastest.
+Layout layout_to_join(int rank) {
+  std::vector<int> order = first_axes(rank);
+  std::rotate(order.begin(), order.begin() + first_spatial_axis, order.end());
+  return Layout::blocked(order);
+}
+
+}  // namespace
+
+Placed read_like_winners(Sequence& sequence, const Placed& image) {
+  const int rank = image.tensor.rank();
+  if (!joins_samples(image.dims())) return sequence.copy_unless(has_channels_last(image), image, channels_last(rank));
+  return sequence.copy_unless(false, image, layout_to_join(rank)).merged(0).with_axes(0);
+}
+
+void write_like_winners(Sequence& sequence, const Placed& image, const std::function<void(const Placed&)>& write) {
+  if (!joins_samples(image.dims())) return write(image);
+  sequence.write_unless(!image.has_blocks() && image.can_merge(0), image, layout_to_join(image.tensor.rank()),
+                        [&](const Placed& joinable) { write(joinable.merged(0).with_axes(0)); });
+}
+
 Tensor winners_of(const Pooling& pooling) {
   const int64_t taps = checked_elements(pooling.kernel).value_or(INT64_MAX);
   if (taps > INT32_MAX)
     fail(Error::Kind::unimplemented, "pooling: the kernel is {}; to train, it must have under 2^31 taps",
          to_string(pooling.kernel));
-  return {taps <= 256 ? u8 : s32, pooling.dst.dims, channels_last(pooling.dst.rank())};
+  Dims dims = pooling.dst.dims;
+  if (joins_samples(dims)) dims[channel_axis] *= std::exchange(dims[0], 1);
+  return {taps <= 256 ? u8 : s32, dims, channels_last(pooling.dst.rank())};
 }
 
 Saved saved_by(const Pooling& pooling, bool is_read) {
@@ -31,7 +60,7 @@ Saved saved_by(const Pooling& pooling, bool is_read) {
 void find_winners(Sequence sequence, const Pooling& pooling, const Placed& winners, const std::optional<Placed>& dst) {
   const Placed given = sequence[Role::src];
   const std::vector<int> axes = first_axes(given.tensor.rank());
-  const Placed src = sequence.copy_unless(has_channels_last(given), given, channels_last(given.tensor.rank()));
+  const Placed src = read_like_winners(sequence, given);
   std::vector<Slide> slides = slides_of(pooling);
   std::ranges::transform(slides, slides.begin(), cropped);
 
@@ -73,10 +102,11 @@ std::vector<Candidate> rank_with_winners(Pooling pooling, Plan::State plan, cons
   plan.saved = saved_by(pooling, false);
   pooling.keeps_workspace = false;
   return rank_sequence(std::move(plan), "winners", options, [pooling](Sequence& s) {
-    const bool is_one_pass = pooling.post_ops.empty();
-    find_winners(s, pooling, {winners_of(pooling), {slot::saved}},
-                 is_one_pass ? std::optional(s[Role::dst]) : std::nullopt);
-    if (!is_one_pass) s.add(pooling, {});
+    const Placed winners{winners_of(pooling), {slot::saved}};
+    if (pooling.post_ops.empty())
+      return write_like_winners(s, s[Role::dst], [&](const Placed& dst) { find_winners(s, pooling, winners, dst); });
+    find_winners(s, pooling, winners, std::nullopt);
+    s.add(pooling, {});
   });
 }
 

@@ -19,6 +19,7 @@ std::string json_line(const Outcome& outcome, bool has_peer) {
   object["reason"] = outcome.reason;
   object["impl"] = outcome.impl;
   object["ms"] = median(outcome.timing);
+  object["fastest_ms"] = outcome.timing ? Json(outcome.timing->fastest) : Json();
   object["create_ms"] = outcome.impl.empty() ? Json() : Json(outcome.phases.create());
   if (has_peer) {
     const PeerOutcome peer = outcome.peer.value_or(PeerOutcome());
