@@ -88,6 +88,8 @@ SANITIZED_CTEST = OMP_WAIT_POLICY=passive ctest --parallel $(JOBS) --output-on-f
 # The packages' programs are built without the sanitizers, so they could not load this library. Intel's OpenCL driver
 # loads libraries in a way that AddressSanitizer forbids.
 test-asan: export OCL_ICD_VENDORS = pocl.icd
+# Otherwise GCC 12's leak check can crash at exit, on the thread-local storage of libraries that were loaded late.
+test-asan: export ASAN_OPTIONS = intercept_tls_get_addr=0
 test-asan:
 	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	$(CONFIGURE_SANITIZED) -B $(BUILD)/asan \
