@@ -291,6 +291,10 @@ bool Space::is_known() const {
   return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.extent.known().has_value(); });
 }
 
+void Space::drop_padding() {
+  for (Axis& axis : axes_) axis.padded = axis.extent;
+}
+
 bool Space::has_padding() const {
   return std::ranges::any_of(axes_, [](const Axis& axis) { return axis.padded != axis.extent; });
 }

@@ -77,6 +77,8 @@ class Space {
   /// Keeps `extent` positions of an axis, from `first`. Each tensor can start anywhere along it.
   void narrow(int axis, const Size& first, const Size& extent);
 
+  /// Leaves the destination's padding to another kernel.
+  void drop_padding();
   /// Keeps `count` positions of a known axis, from `first`, whatever the layouts; and its padding, if they end it.
   void keep(int axis, int64_t first, int64_t count);
   /// Each position of the axis gets the tensor's element that was `count` positions further on.

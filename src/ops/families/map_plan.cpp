@@ -8,6 +8,7 @@
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/padding.hpp"
 
 namespace kiln::ops {
 namespace {
@@ -116,6 +117,18 @@ size_t count_for_launch(std::span<const ScheduledPart> parts, const Target& targ
   return count;
 }
 
+/// One block lies along the lanes, where its padding costs nothing.
+bool clears_first(const MapProblem& problem) {
+  const Tensor& dst = problem.state.tensor(Role::dst).value();
+  if (dst.layout.blocks().size() < 2) return false;
+  std::vector<Tensor> sources = problem.state.sources;
+  for (const Role role : {Role::src, Role::src1, Role::condition, Role::weights}) {
+    if (const std::optional<Tensor>& source = problem.state.tensor(role)) sources.push_back(*source);
+  }
+  // A formula does not say what its sources are.
+  return !sources.empty() && is_best_cleared_first(dst, problem.post_ops, sources);
+}
+
 void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view kernel, const Target& target) {
   double elements = 0;
   for (const MapPart& part : problem.parts) elements += part.space.elements();
@@ -135,6 +148,8 @@ void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view 
     }
     return parts;
   };
+  if (clears_first(problem))
+    clear_whole(plan, {problem.state.tensor(Role::dst).value(), {slot::dst}}, Role::src, target, problem.thread_limit);
   const std::vector<ScheduledPart> aligned = schedule_parts(true);
   const std::vector<ScheduledPart> unaligned = target.is_gpu() ? schedule_parts(false) : aligned;
   for (size_t first = 0, count = 0; first < aligned.size(); first += count) {
@@ -235,7 +250,10 @@ std::vector<Candidate> rank_map(MapProblem problem) {
   if (is_empty) problem.parts.clear();
   // The kernels are added only to a plan that has work to do.
   if (!is_empty || problem.bind_dims) problem.state.workload = {problem.thread_limit};
-  for (MapPart& part : problem.parts) simplify(part.space);
+  for (MapPart& part : problem.parts) {
+    if (clears_first(problem)) part.space.drop_padding();
+    simplify(part.space);
+  }
   const auto shared = std::make_shared<const MapProblem>(std::move(problem));
   return rank(kernels, shared->state.device, [&](const Target& target) -> Offers {
     const auto adder = [&](std::string_view kernel) {

@@ -11,6 +11,7 @@
 #include "ops/common/coefficients.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/run_time_dims.hpp"
+#include "ops/families/padding.hpp"
 
 namespace kiln::ops::matmul {
 namespace {
@@ -177,6 +178,14 @@ Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_of
     if (product.quantization.quantize_src) product = quantize_src_first(product);
     if (stores_results_later(product)) product = store_results_later(product);
     problem = analyse(std::move(product), scratch_.device, target, steps_.thread_limit);
+  }
+  if (const Placed dst = in_slot(slot::dst, problem.matmul.dst);
+      !count_rows_ && is_best_cleared_first(dst.tensor, matmul.post_ops)) {
+    problem.space.drop_padding();
+    problem.space.simplify();
+    before_.emplace_back([dst, steps = steps_](Plan::State& plan) {
+      clear_whole(plan, dst, Role::dst, *steps.target, steps.thread_limit);
+    });
   }
   problem.space.move_tensors(homes_);
   all.plan.shared_bytes = scratch_.shared_bytes;

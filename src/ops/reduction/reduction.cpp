@@ -10,6 +10,7 @@
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/padding.hpp"
 #include "ops/families/reduce.hpp"
 #include "tile/convert.hpp"
 #include "tile/wide_numbers.hpp"
@@ -80,6 +81,7 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
       .device = device,
       .buffers = slot::bit(slot::src) | slot::bit(slot::dst),
       .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? slot::bit(slot::src) : 0}};
+  if (is_best_cleared_first(dst, reduction.post_ops)) space.drop_padding();
   simplify_reduction(space, device.kind() == Device::Kind::cpu);
   return problem;
 }
@@ -169,6 +171,9 @@ void add_kernels(Plan::State& state, const Problem& problem, std::string_view ke
                         return apply_post_ops(problem.reduction.post_ops, space, result(problem, totals), at);
                       }};
 
+  if (const Tensor& dst = problem.state.tensor(Role::dst).value();
+      is_best_cleared_first(dst, problem.reduction.post_ops))
+    clear_whole(state, {dst, {slot::dst}}, Role::src, target, problem.thread_limit);
   add_reduce(state, kernel, reduce, space,
              schedule_reduce(space, lanes, target, problem.thread_limit, problem.deterministic), target);
 }
