@@ -117,7 +117,7 @@ struct Workload {
   slot::Set unread = 0;  ///< A bit for each buffer slot that may be null.
 };
 
-struct [[gnu::visibility("hidden")]] Plan::State {
+struct Plan::State {
   std::string name;
   std::string_view operation;
   std::array<std::optional<Tensor>, slot::roles> tensors;  ///< By role.

@@ -109,7 +109,11 @@ class FolderLock {
   }
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { close(file_); }
+  /// A child of fork may share the descriptor, so closing it would not be enough.
+  ~FolderLock() {
+    flock(file_, LOCK_UN);
+    close(file_);
+  }
 
  private:
   int file_;
@@ -178,7 +182,7 @@ const Target& overrated(const Target& target, const Overrating& overrating) {
 }
 
 std::string tuning_file() {
-  if (const char* const chosen = std::getenv("KILN_TUNING_FILE")) return chosen;  // NOLINT(concurrency-mt-unsafe)
+  if (const char* const chosen = secure_getenv("KILN_TUNING_FILE")) return chosen;
   const std::filesystem::path folder = disk_cache_folder();
   return folder.empty() ? "" : (folder / "tuning.txt").string();
 }

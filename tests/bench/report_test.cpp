@@ -91,7 +91,7 @@ TEST(Report, AMedianFarFromTheFastestTimeIsFlagged) {
 
 TEST(Report, JsonHasOneObjectForEachCase) {
   EXPECT_EQ(json_line(compared("1x1_n\"a\"", 2, 1, true), true),
-            R"({"repro":"1x1_n\"a\"","status":"PASSED","reason":"","impl":"jit:x","ms":2.0,"fastest_ms":0.0,)"
+            R"({"repro":"1x1_n\"a\"","status":"PASSED","reason":"","impl":"jit:x","ms":2.0,"fastest_ms":2.0,)"
             R"("create_ms":0.75,)"
             R"("peer_impl":"theirs","peer_ms":1.0,"peer_create_ms":2.0,"speedup":0.5,)"
             R"("operations":0.0,"bytes":0.0,"cache_lines":0.0,"tensors":{}})");

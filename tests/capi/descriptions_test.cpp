@@ -164,6 +164,28 @@ TEST(CPlans, AWorkspacePassesFromTheForwardCallToTheBackward) {
   EXPECT_THAT(gradient, testing::ElementsAre(0, 5, 7, 0));
 }
 
+TEST(CPlans, RunOnCuda) {
+  const std::vector<Device> all = Device::all();
+  const auto device = std::ranges::find(all, Device::Kind::cuda, &Device::kind);
+  if (device == all.end()) GTEST_SKIP() << "there is no CUDA device";
+  const kiln_reduction sum{{KILN_F32, 2, {2, 2}}, {KILN_F32, 2, {2, 1}}};
+  const kiln_options options{.device = KILN_CUDA};
+  kiln_plan* plan = nullptr;
+  ASSERT_EQ(kiln_plan_reduction(&sum, &options, &plan), KILN_OK) << kiln_last_error();
+  const Stream stream(*device);
+  const Buffer memory(*device, 24);
+  std::array<float, 6> values{1, 2, 3, 4};
+  memory.write(std::as_bytes(std::span(values)), stream);
+  kiln_arguments call{
+      .src = memory.handle(), .dst = static_cast<float*>(memory.handle()) + 3, .stream = stream.handle()};
+  EXPECT_EQ(kiln_run(plan, &call), KILN_INVALID_ARGUMENT);
+  call.dst = static_cast<float*>(memory.handle()) + 4;
+  EXPECT_EQ(kiln_run(plan, &call), KILN_OK) << kiln_last_error();
+  memory.read(std::as_writable_bytes(std::span(values)), stream);
+  EXPECT_THAT(values, testing::ElementsAre(1, 2, 3, 4, 3, 7));
+  kiln_destroy(plan);
+}
+
 TEST(CPlans, TellTheirNamesTensorsAndScratchMemory) {
   const std::array<int64_t, 2> strides{1, 5};
   const Handle plan =
