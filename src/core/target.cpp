@@ -57,7 +57,8 @@ constexpr Target x64(std::string_view name, int lanes, std::span<const DotInstru
                        : is_wide            ? 1024
                                             : 512) *
                       kib,
-          .l3_bytes = (is_wide ? 32768 : 16384) * kib};
+          .l3_bytes = (is_wide ? 32768 : 16384) * kib,
+          .l3_is_far = !matrix_dots.empty()};
 }
 
 constexpr DotInstruction byte_dot(DataType a, DataType b) {

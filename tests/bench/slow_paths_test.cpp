@@ -21,7 +21,8 @@ TEST(SlowPaths, ConvolutionsWithFewOutputsLayLanesAlongRows) {
   EXPECT_THAT(kernels_of("--conv --alg=wino g8mb1ic8ih9oc8kh3"), HasSubstr("jit:depthwise"));
   expect_right_on_each_width(
       "--conv --dt=f32,u8:s8:u8 --stag=abx,axb --attr-post-ops=add:f32:2+sum mb2ic3ih4iw40oc2kh3kw3ph1pw1 "
-      "mb1ic20ih3iw33oc1kh3kw3sw2");
+      "mb1ic20ih3iw33oc1kh3kw3sw2 mb3ic2iw18oc2kw4pw2");
+  expect_right_on_each_width("--deconv --stag=axb --dtag=axb mb3ic2iw19oc2kw4pw2");
 }
 
 TEST(SlowPaths, SoDoTheGradientsOfTheirWeights) {

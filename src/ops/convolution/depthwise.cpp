@@ -102,8 +102,9 @@ void load_whole_groups(Stencil& stencil, const Problem& problem, const Target& t
   const Space& space = stencil.space;
   const int inputs = space.axis_named('k');
   const int64_t count = problem.inputs;
-  if (count == 1 || count != problem.outputs || target.lanes % count != 0 || !space.is_contiguous(slot::src, inputs) ||
-      !problem.convolution.src.layout.blocks().empty() || ir::is_wide(register_type(space.type(slot::src))))
+  if (count == 1 || problem.groups == 1 || count != problem.outputs || target.lanes % count != 0 ||
+      !space.is_contiguous(slot::src, inputs) || !problem.convolution.src.layout.blocks().empty() ||
+      ir::is_wide(register_type(space.type(slot::src))))
     return;
   stencil.load_channels = [&space, inputs, count](const Block& at) {
     std::vector<Digit> digits;

@@ -22,8 +22,6 @@ using namespace tile;
 using Convert = Numbers::Convert;
 
 /// The type that a result becomes next.
-DataType result_type(const Tensor& dst, const PostOps& post_ops) { return post_ops.empty() ? dst.type : f32; }
-
 void check_src_and_dst(std::string_view operation, const Tensor& src, const Tensor& dst) {
   check_tensor(operation, "src", src);
   check_tensor(operation, "dst", dst);
@@ -147,7 +145,8 @@ MapFunction sum_of(const std::vector<Addend>& terms, const Space& space, DataTyp
 Tensor add_running_total(Plan::State& state, const Sum& sum) {
   std::vector<DataType> types;
   for (const Tensor& source : sum.sources) types.push_back(source.type);
-  const Numbers numbers(types, result_type(sum.dst, sum.post_ops), std::ranges::all_of(sum.scales, is_small_integer));
+  const Numbers numbers(types, result_type(sum.dst.type, sum.post_ops),
+                        std::ranges::all_of(sum.scales, is_small_integer));
   if (numbers.are_exact() && std::ranges::count(types, 64, size_in_bits) > 0) {
     fail(Error::Kind::unimplemented,
          "sum: {} sources are too many for 64-bit integers on OpenCL; add them in several sums", types.size());
@@ -174,7 +173,7 @@ std::vector<Candidate> ranked(const UnaryOp& unary, const Device& device, const 
   problem.add_input(Role::src, slot::src, src);
   problem.bind_dims_of(src);
 
-  const Numbers numbers(std::array{src.type}, result_type(dst, post_ops), keeps_integers(function));
+  const Numbers numbers(std::array{src.type}, result_type(dst.type, post_ops), keeps_integers(function));
   const auto element = [numbers, function = function](const Elements& x) {
     return numbers.are_exact() ? evaluate_exactly(function, numbers, x[slot::src])
                                : evaluate(function, numbers.real(x[slot::src]));
@@ -203,7 +202,7 @@ std::vector<Candidate> ranked(const BinaryOp& binary, const Device& device, cons
   const bool is_scaled = binary.src_scales || binary.src1_scales;
   const bool only_moves = binary.condition && !is_scaled && binary.post_ops.empty() &&
                           binary.src.type == binary.dst.type && binary.src1.type == binary.dst.type;
-  const Numbers numbers(std::array{binary.src.type, binary.src1.type}, result_type(binary.dst, binary.post_ops),
+  const Numbers numbers(std::array{binary.src.type, binary.src1.type}, result_type(binary.dst.type, binary.post_ops),
                         !is_scaled);
   const auto element = [=, operation = binary.operation](const Elements& x) {
     const auto scaled = [&](int source, int scales) {
@@ -230,7 +229,7 @@ std::vector<Candidate> ranked(const PreluOp& prelu, const Device& device, const 
   problem.add_input(Role::weights, slot::weights, weights);
   problem.bind_dims_of(src);
 
-  const Numbers numbers(std::array{src.type, weights.type}, result_type(dst, post_ops), true);
+  const Numbers numbers(std::array{src.type, weights.type}, result_type(dst.type, post_ops), true);
   const auto element = [numbers](const Elements& x) { return leaky(numbers, x[slot::src], x[slot::weights]); };
   problem.parts = {{problem.space, problem.finished(element)}};
   return rank_map(std::move(problem));
@@ -268,7 +267,7 @@ std::vector<Candidate> ranked(const Sum& sum, const Device& device, const PlanOp
       terms.push_back({slot::first_source + which, sum.scales.empty() ? 1 : sum.scales[which]});
       space.add_tensor(terms.back().slot, chosen.sources[which], axes);
     }
-    const MapFunction element = sum_of(terms, space, is_last ? result_type(sum.dst, sum.post_ops) : total.type);
+    const MapFunction element = sum_of(terms, space, is_last ? result_type(sum.dst.type, sum.post_ops) : total.type);
     problem.parts.push_back({std::move(space), is_last ? problem.finished(element) : element, {}, first > 0});
   }
   return rank_map(std::move(problem));

@@ -6,12 +6,18 @@
 #include <utility>
 
 #include "kiln/data_type.hpp"
+#include "kiln/post_ops.hpp"
 #include "kiln/tile/tile.hpp"
 
 namespace kiln::ops {
 
 /// Whether a coefficient is an integer, and small enough to keep the others exact.
 bool is_small_integer(float coefficient);
+
+/// What a result becomes next. Post-ops take f32, but an f64 destination still asks for its precision before them.
+inline DataType result_type(DataType dst, const PostOps& post_ops) {
+  return post_ops.empty() || dst == f64 ? dst : f32;
+}
 
 class Numbers {
  public:

@@ -377,7 +377,7 @@ void divide_result(ContractSchedule& s, const Space& space, const Target& target
   // Blocks side by side may share a line in each row, which a far cache takes hundreds of cycles to pass between them.
   const bool shares_lines = target.l3_is_far && s.threads > 1 && space.is_contiguous(slot::dst, s.columns) &&
                             !space.rows_start_on(target.cache_line, slot::dst, s.columns);
-  const double seam_cost = shares_lines ? 500 * real(batches) * real(rows) * real(columns) / cycles : 0;
+  const double seam_cost = shares_lines && cycles > 0 ? 500 * real(batches) * real(rows) * real(columns) / cycles : 0;
   double best = std::numeric_limits<double>::infinity();
   const int64_t fewest_across = ceil_div(columns, widest);
   const bool needs_short_blocks = !counts_on_rows && ceil_div(columns, s.tile_columns) < int64_t{4} * s.threads;

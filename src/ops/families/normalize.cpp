@@ -45,6 +45,7 @@ class Problem {
 
   const Plan::State& state() const { return state_; }
   std::string why_not_whole(const Target& target) const {
+    if (!n_.src.has_run_time_dims() && state_.workload.threads == 0) return "";  // It will have no kernels.
     if (target.is_gpu() && n_.statistics_are_given && why_not_parts().empty()) return "no line is passed over twice";
     return whole_ ? why_not_whole_lines(*whole_, work_, target) : "the groups cut a tensor's blocks";
   }

@@ -92,7 +92,7 @@ MapPart part_for(const MapProblem& problem, Space space, std::span<const Stretch
   const DataType type = some[0].tensor.type;
   const bool is_scaled = std::ranges::any_of(some, [](const Stretch& each) { return each.scale != 1; });
   const bool is_whole = std::ranges::all_of(some, is_small_integer, &Stretch::scale);
-  const Numbers numbers(std::array{type}, problem.post_ops.empty() ? space.type(slot::dst) : f32, is_whole);
+  const Numbers numbers(std::array{type}, result_type(space.type(slot::dst), problem.post_ops), is_whole);
   const auto element = [=, stretches = std::vector(some.begin(), some.end())](const Elements& x) {
     const auto scaled = [&](const Stretch& each) {
       return is_scaled ? numbers.polynomial([&](const Numbers::Convert& as) { return as(x[each.slot]) * each.scale; })
