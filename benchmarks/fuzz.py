@@ -54,7 +54,10 @@ class Fuzzer:
     def _check(self, case: Case, is_small: bool) -> None:
         """Every kernel of one instruction set, which the problem's text draws, and the interpreter if that is quick."""
         level = random.Random(" ".join(case.words)).choice(self._levels)
-        self._run(case, "--mode=C", f"--target={level}", f"--global-impl=all,:{level}" + ",simple" * is_small)
+        results = self._run(case, "--mode=C", f"--target={level}", f"--global-impl=all,:{level}" + ",simple" * is_small)
+        for result in results:
+            if not result.reason.startswith(("PASSED", "MISTRUSTED")):
+                raise RuntimeError(f"on {level} it was {result.reason}")
 
     def _timed(self, case: Case, machine: Machine) -> Finding:
         """With the default schedule, on one thread. A slow case gets a second, longer chance."""
@@ -67,9 +70,11 @@ class Fuzzer:
         return Finding(plain, "slow" if ratio > SLOW else "ok", result.implementation, ratio, 1000 * milliseconds)
 
     def _time(self, case: Case, budget_ms: int) -> tuple[float, Result]:
-        alone = Case(case.driver, ("--ctx-exe=1", *case.words))
+        alone = Case(case.driver, ("--tuning=default", "--ctx-exe=1", *case.words))
         result = self._run(alone, "--mode=P", f"--max-ms-per-prb={budget_ms}")[0]
-        return result.fastest_milliseconds or 0, result
+        if result.fastest_milliseconds is None:
+            raise RuntimeError(f"it was not timed: {result.reason}")
+        return result.fastest_milliseconds, result
 
     def _run(self, case: Case, *options: str) -> list[Result]:
         command = [str(self._program), "--jsonl=-", *options, f"--{case.driver}", *case.words]

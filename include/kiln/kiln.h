@@ -453,7 +453,7 @@ kiln_status kiln_run(const kiln_plan* plan, const kiln_arguments* arguments);
 
 // The strings and the strides that these give last as long as the plan.
 kiln_status kiln_get_name(const kiln_plan* plan, const char** name);
-/// `role` is such as "weights" or "src_gradient". A layout that was "any" is now Kiln's choice.
+/// `role` is such as "weights", "src_gradient" or "post_op_inputs[0]". A layout that was "any" is now Kiln's choice.
 kiln_status kiln_get_tensor(const kiln_plan* plan, const char* role, kiln_tensor* tensor);
 /// `call` may be null, unless the size follows a run-time dimension.
 kiln_status kiln_get_scratch_bytes(const kiln_plan* plan, const kiln_arguments* call, int64_t* bytes);

@@ -24,7 +24,8 @@ struct Gemm {
 
 Tensor matrix_of(char name, DataType type, char transpose, int64_t rows, int64_t columns, int64_t pitch) {
   const int letter = std::toupper(static_cast<unsigned char>(transpose));
-  if (letter != 'N' && letter != 'T') reject("gemm: transpose_{} has the code {}; it must be 'N' or 'T'", name, letter);
+  if (letter != 'N' && letter != 'T')
+    reject("gemm: transpose_{} is '{}'; it must be 'N' or 'T'", name, std::isprint(letter) != 0 ? transpose : '?');
   const int64_t least = letter == 'T' ? rows : columns;
   if (pitch < least) reject("gemm: ld{} is {}, but the stored rows have {} elements", name, pitch, least);
   return {type, {rows, columns}, Layout::strided(letter == 'T' ? Dims{1, pitch} : Dims{pitch, 1})};

@@ -84,13 +84,6 @@ void with_arguments(const kiln_plan& handle, const kiln_arguments& given, const 
     a.workspace->filled_for = workspace.filled_for;
 }
 
-Role role_named(std::string_view name) {
-  for (int number = 0; number < slot::roles; ++number) {
-    if (name_of(static_cast<Role>(number)) == name) return static_cast<Role>(number);
-  }
-  reject("no tensor of a plan is called '{}'", name);
-}
-
 }  // namespace
 }  // namespace kiln::capi
 
@@ -99,10 +92,16 @@ using namespace kiln::capi;
 
 kiln_plan::kiln_plan(Plan made) : plan(std::move(made)) {
   const Plan::State& state = plan.state();
-  for (size_t role = 0; role < tags.size(); ++role) {
-    if (state.tensors[role] && !state.tensors[role]->layout.order().empty())
-      tags[role] = to_string(state.tensors[role]->layout);
+  const auto add = [&](std::string_view name, const Tensor& tensor) {
+    tensors.emplace(name, std::pair(&tensor, tensor.layout.order().empty() ? "" : to_string(tensor.layout)));
+  };
+  for (int role = 0; role < slot::roles; ++role) {
+    if (const std::optional<Tensor>& tensor = state.tensors[role]) add(name_of(static_cast<Role>(role)), *tensor);
   }
+  for (size_t which = 0; which < state.sources.size(); ++which)
+    add(fmt::format("sources[{}]", which), state.sources[which]);
+  for (size_t which = 0; which < state.post_op_inputs.size(); ++which)
+    add(fmt::format("post_op_inputs[{}]", which), state.post_op_inputs[which]);
   if (state.tensor(Role::src)) src_rank = state.tensor(Role::src)->dims.size();
   if (state.tensor(Role::weights)) weights_rank = state.tensor(Role::weights)->dims.size();
 }
@@ -122,9 +121,11 @@ kiln_status kiln_get_name(const kiln_plan* plan, const char** name) {
 
 kiln_status kiln_get_tensor(const kiln_plan* plan, const char* role, kiln_tensor* tensor) {
   return guarded([&] {
-    const Role which = role_named(&required(role, "role"));
-    const Tensor& own = required(plan, "plan").plan.tensor(which);
-    const std::string& tag = plan->tags[static_cast<size_t>(which)];
+    const std::string_view name = &required(role, "role");
+    const auto found = required(plan, "plan").tensors.find(name);
+    if (found == plan->tensors.end()) reject("the plan has no tensor called '{}'", name);
+    const Tensor& own = *found->second.first;
+    const std::string& tag = found->second.second;
     required(tensor, "tensor") = {.type = static_cast<kiln_type>(own.type),
                                   .rank = own.rank(),
                                   .tag = tag.empty() ? nullptr : tag.c_str(),

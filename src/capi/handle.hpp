@@ -1,7 +1,8 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <string>
+#include <utility>
 
 #include "kiln/kiln.h"
 #include "runtime/plan_state.hpp"
@@ -10,8 +11,8 @@ struct kiln_plan {  // NOLINT(readability-identifier-naming)
   explicit kiln_plan(kiln::Plan made);
 
   kiln::Plan plan;
-  /// By role. It is empty for a tensor that is absent, row-major or strided.
-  std::array<std::string, kiln::slot::roles> tags;
+  /// By name, each with its tag. That is empty for a tensor that is row-major or strided.
+  std::map<std::string, std::pair<const kiln::Tensor*, std::string>, std::less<>> tensors;
   /// Those of the tensors whose run-time dimensions a call gives; 0 if they are absent.
   size_t src_rank = 0, weights_rank = 0;
 };

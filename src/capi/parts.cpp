@@ -36,6 +36,8 @@ Binary::Operation from_c(const kiln_operation& operation) {
 
 Tensor from_c(const kiln_tensor& tensor) {
   Tensor own{from_c(tensor.type), first_of(tensor.dims, tensor.rank, "a tensor's rank")};
+  if (tensor.rank == 0 && tensor.dims[0] != 0)
+    reject("a tensor has dims that begin with {}, but its rank is 0", tensor.dims[0]);
   if (tensor.tag != nullptr && tensor.strides != nullptr)
     reject("a tensor has the tag '{}' and strides; give one of them", tensor.tag);
   if (tensor.tag != nullptr)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,11 +48,19 @@ std::string section_of(const Device& device) {
 /// By section, then by problem.
 using Tunings = std::map<std::string, std::map<std::string, Tuning>>;
 
-/// A file that is not there has none.
-Tunings read_tunings(const std::string& path) {
+std::string usual_tuning_file() {
+  const std::filesystem::path folder = disk_cache_folder();
+  return folder.empty() ? "" : (folder / "tuning.txt").string();
+}
+
+Tunings read_tunings(const std::string& path, bool may_be_absent) {
   Tunings tunings;
   std::ifstream file(path);
-  if (!file && errno == ENOENT) return tunings;
+  if (!file && errno == ENOENT && may_be_absent) return tunings;
+  if (file && path == usual_tuning_file()) {
+    const std::string why = OpenFile::folder(disk_cache_folder()).why_untrusted();
+    if (!why.empty()) fail(Error::Kind::system, "the folder of {} is not private: {}", path, why);
+  }
   std::map<std::string, Tuning>* section = nullptr;
   int number = 0;
   for (std::string line; std::getline(file, line);) {
@@ -92,7 +101,7 @@ const LoadedTunings& loaded_tunings() {
   auto loaded = std::make_unique<LoadedTunings>(std::move(path), Tunings(), latest);
   std::string fault;
   try {
-    if (!loaded->path.empty()) loaded->tunings = read_tunings(loaded->path);
+    if (!loaded->path.empty()) loaded->tunings = read_tunings(loaded->path, loaded->path == usual_tuning_file());
   } catch (const Error& error) {
     fault = error.what();
   }
@@ -161,10 +170,10 @@ const Target& overrated(const Target& target, const Overrating& overrating) {
   if (overrating == Overrating()) return target;
   // The range of an overrating bounds the list. It has no lock, which a fork could leave held.
   struct Made {
-    const Target* from;
+    const Target* from = nullptr;
     Overrating overrating;
     Target target;
-    const Made* next;
+    const Made* next = nullptr;
   };
   static constinit std::atomic<const Made*> all = nullptr;
   for (const Made* made = all.load(); made != nullptr; made = made->next) {
@@ -183,8 +192,7 @@ const Target& overrated(const Target& target, const Overrating& overrating) {
 
 std::string tuning_file() {
   if (const char* const chosen = secure_getenv("KILN_TUNING_FILE")) return chosen;
-  const std::filesystem::path folder = disk_cache_folder();
-  return folder.empty() ? "" : (folder / "tuning.txt").string();
+  return usual_tuning_file();
 }
 
 bool has_tunings(const Device& device) {
@@ -214,7 +222,7 @@ void save_tuning(const Plan& plan, const std::string& path) {
   const std::filesystem::path file = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
   make_private_folder(file.parent_path());
   const FolderLock lock(file.parent_path());
-  Tunings tunings = read_tunings(path);
+  Tunings tunings = read_tunings(path, true);
   tunings[section_of(state.device)][state.tuned_problem] = state.tuning;
 
   std::string text = fmt::format("{}\n", tuning_heading);
@@ -223,6 +231,7 @@ void save_tuning(const Plan& plan, const std::string& path) {
     for (const auto& [problem, tuning] : problems) text += fmt::format("{} = {}\n", problem, to_string(tuning));
   }
   replace_file(file, text);
+  if (path != usual_tuning_file()) chmod(file.c_str(), 0644);  // A server may run as another user.
   if (const LoadedTunings* latest = latest_tunings.load()) latest->is_stale = true;
 }
 

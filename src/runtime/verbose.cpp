@@ -1,6 +1,7 @@
 #include "runtime/verbose.hpp"
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -14,9 +15,12 @@ Verbosity verbosity() {
   const char* const variable = std::getenv("KILN_VERBOSE");  // NOLINT(concurrency-mt-unsafe)
   const std::string_view value = variable != nullptr ? variable : "";
   if (value.empty() || value == "0") return Verbosity::none;
-  if (value != "1" && value != "2")
-    reject("KILN_VERBOSE is '{}'; it must be 0, 1 to log executions, or 2 to log creations too", value);
-  return value == "1" ? Verbosity::executions : Verbosity::creations;
+  if (value == "1" || value == "2") return value == "1" ? Verbosity::executions : Verbosity::creations;
+  static constinit std::atomic<bool> has_warned = false;
+  if (!has_warned.exchange(true))
+    warn(
+        fmt::format("KILN_VERBOSE is '{}', so nothing is logged; say 1 for executions, or 2 for creations too", value));
+  return Verbosity::none;
 }
 
 double milliseconds_now() {

@@ -11,7 +11,7 @@
 namespace kiln {
 
 enum class Verbosity : uint8_t { none, executions, creations };
-/// Rejects an unknown value of the variable.
+/// An unknown value of the variable is a warning, once.
 Verbosity verbosity();
 
 /// How the log describes a problem.

@@ -66,6 +66,27 @@ TEST(Tune, WhatIsSavedFromALogIsFoundByTheProblemInIt) {
   unsetenv("KILN_TUNING_FILE");
 }
 
+TEST(Tune, RunTimeDimensionsAreTunedForTheirFirstSize) {
+  const TemporaryFolder folder;
+  const Transcript tuned =
+      run_bench("--mode=F --tune=" + folder.path("tuning") + " --eltwise --runtime-dim-mask=1 64x8 2x8 2x9");
+  EXPECT_THAT(tuned.lines_with("tuned: "),
+              ElementsAre(StartsWith("tuned"), StartsWith("not tuned"), StartsWith("tuned")));
+}
+
+TEST(OwnLog, ReplaysWhatBenchdnnCannotDescribe) {
+  const TemporaryFolder folder;
+  for (const char* command :
+       {"--ip --runtime-dim-mask=1 --stag=ab --dtag=ab mb3ic4oc5", "--eltwise --ddt=bf16 3x4",
+        "--bnorm --dt=f32:bf16 --flags=C --ss_dt=f16 mb2ic3", "--gnorm --flags=CH --ss_dt=bf16 g1mb2ic3iw2"}) {
+    EXPECT_TRUE(run_bench(command).is_right()) << command;
+    const std::string log = own_log_of(command);
+    const std::string again = own_log_of("--replay=" + folder.write("log", log));
+    EXPECT_THAT(calls_in(log), testing::SizeIs(1));
+    EXPECT_EQ(calls_in(again), calls_in(log));
+  }
+}
+
 TEST(Tune, MisuseIsNamed) {
   EXPECT_THAT(run_bench("--tune=unused --mode=C --reorder 4").err, HasSubstr("--tune needs --mode=P"));
   EXPECT_THAT(run_bench("--tuning=l2=9 --reorder 4").err, HasSubstr("l2=9; it must be from -3 to 3"));

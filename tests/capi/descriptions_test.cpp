@@ -202,6 +202,9 @@ TEST(CPlans, TellTheirNamesTensorsAndScratchMemory) {
   EXPECT_EQ(bytes, plan->plan.scratch_bytes());
   EXPECT_EQ(kiln_get_tensor(plan.get(), "source", &src), KILN_INVALID_ARGUMENT);
   EXPECT_THAT(kiln_last_error(), HasSubstr("'source'"));
+  const kiln_tensor without_rank{.type = KILN_F32, .dims = {2, 3}};
+  EXPECT_EQ(kiln_tensor_bytes(&without_rank, &bytes), KILN_INVALID_ARGUMENT);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("its rank is 0"));
   EXPECT_EQ(kiln_run(plan.get(), nullptr), KILN_INVALID_ARGUMENT);
   EXPECT_STREQ(kiln_last_error(), "arguments is null");
 }

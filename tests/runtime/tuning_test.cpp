@@ -13,6 +13,8 @@ namespace {
 
 using testing::HasSubstr;
 
+Tuning saved() { return {.threads = 2, .overrating = {.l1 = -1, .l2 = -2}}; }
+
 class Tunings : public testing::Test {
  protected:
   void SetUp() override {
@@ -51,8 +53,6 @@ class Tunings : public testing::Test {
     return testing::internal::GetCapturedStderr();
   }
 
-  const Tuning tuning_{.threads = 2, .overrating = {.l1 = -1, .l2 = -2}};
-
  private:
   std::filesystem::path folder_ = std::filesystem::temp_directory_path() / ("kiln-tunings-" + std::to_string(getpid()));
   int files_ = 0;
@@ -74,7 +74,7 @@ TEST_F(Tunings, EachPartChangesThePlan) {
   EXPECT_NE(plan_for({.tuning = Tuning{.overrating = {.l1 = -2, .l2 = -2}}}).listing(Listing::ir),
             plan_for({}).listing(Listing::ir));
   EXPECT_EQ(plan_for({.tuning = Tuning{"simple:any"}}).name(), "simple:any");
-  EXPECT_EQ(plan_for({.tuning = Tuning{"jit:absent:avx2"}}).name(), plan_for({}).name());
+  EXPECT_THAT([] { plan_for({.tuning = Tuning{"jit:absent:avx2"}}); }, is_rejected_with("names 'jit:absent:avx2'"));
 
   RecordedParts parts(8);
   const Floats x(100000);
@@ -85,10 +85,10 @@ TEST_F(Tunings, EachPartChangesThePlan) {
 }
 
 TEST_F(Tunings, ASavedOneServesOnlyItsProblemAndThreadLimit) {
-  const Plan tuned = plan_for({.threads = 4, .tuning = tuning_});
+  const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
   EXPECT_EQ(plan_for({.threads = 4}).tuning(), Tuning());
   save_tuning(tuned);
-  EXPECT_EQ(plan_for({.threads = 4}).tuning(), tuning_);
+  EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
   EXPECT_EQ(plan_for({.threads = 4}).listing(Listing::ir), tuned.listing(Listing::ir));
   for (const Plan& other :
        {plan_for({.threads = 4}, 301), plan_for({.threads = 5}), plan_for({.threads = 4, .deterministic = true}),
@@ -97,19 +97,19 @@ TEST_F(Tunings, ASavedOneServesOnlyItsProblemAndThreadLimit) {
   }
   edit("\n", "\r\n");
   edit("^Kiln tunings", "\xEF\xBB\xBFKiln tunings");
-  EXPECT_EQ(plan_for({.threads = 4}).tuning(), tuning_);
+  EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
 }
 
 TEST_F(Tunings, AnotherMachinesOrVersionsAreIgnoredWithOneWarningAndKept) {
   for (const auto& [pattern, replacement] :
        {std::pair("\\[Kiln [0-9.]+", "[Kiln 0.0.1"), {"caches of", "caches of 1"}}) {
     use_another_file();
-    save_tuning(plan_for({.threads = 4, .tuning = tuning_}));
+    save_tuning(plan_for({.threads = 4, .tuning = saved()}));
     edit(pattern, replacement);
     EXPECT_THAT(warnings(), testing::MatchesRegex("kiln: warning: the tuning file is ignored: [^\n]* is for [^\n]*\n"));
     save_tuning(plan_for({.threads = 4, .tuning = Tuning{.threads = 3}}));
     EXPECT_EQ(plan_for({.threads = 4}).tuning().threads, 3);
-    EXPECT_THAT(contents(), HasSubstr(to_string(tuning_)));
+    EXPECT_THAT(contents(), HasSubstr(to_string(saved())));
   }
 }
 
@@ -119,7 +119,7 @@ TEST_F(Tunings, AFileThatCannotBeReadIsIgnoredAndNeverOverwritten) {
         {"l2=-2", "l2=-9", ":4: the tuning has l2=-9"},
         {" = ", " ", ":4: it must be [MACHINE]"}}) {
     use_another_file();
-    const Plan tuned = plan_for({.threads = 4, .tuning = tuning_});
+    const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
     save_tuning(tuned);
     edit(pattern, replacement);
     const std::string before = contents();
@@ -129,6 +129,25 @@ TEST_F(Tunings, AFileThatCannotBeReadIsIgnoredAndNeverOverwritten) {
     EXPECT_THAT([&] { save_tuning(tuned); }, is_rejected_with(cause));
     EXPECT_EQ(contents(), before);
   }
+}
+
+TEST_F(Tunings, ANamedFileIsForOthersToReadAndTheCachesOwnIsPrivate) {
+  using std::filesystem::perms;
+  const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
+  const std::filesystem::path named = tuning_file();
+  EXPECT_THAT(warnings(), HasSubstr("cannot read " + named.string()));
+  save_tuning(tuned);
+  EXPECT_NE(std::filesystem::status(named).permissions() & perms::others_read, perms::none);
+
+  unsetenv("KILN_TUNING_FILE");
+  const std::filesystem::path cache = named.parent_path() / "cache";
+  setenv("KILN_CACHE_DIR", cache.c_str(), 1);
+  save_tuning(tuned);
+  EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
+  save_tuning(tuned);
+  std::filesystem::permissions(cache, perms::all);
+  EXPECT_THAT(warnings(), HasSubstr("lets other users write to it"));
+  setenv("KILN_CACHE_DIR", "", 1);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <regex>
 
-#include "support/errors.hpp"
 #include "support/plans.hpp"
 
 namespace kiln {
@@ -31,19 +30,18 @@ TEST(Verbose, EachCallIsALineWithItsOwnDimensions) {
   const auto line = [](const std::string& event, const std::string& rows) {
     return "kiln_verbose,v1,primitive," + event +
            ",cpu,matmul,_,undef,src:f32::blocked:ab:8x1:f0 wei:f32:a:any:any::f0 bia:f32::blocked:ab::f0_mask2 "
-           "dst:f32::blocked:ab::f0,attr-post-ops:eltwise_relu:0.5:0,runtime_dims_masks:1:0," +
-           rows + "x4:4x3,_\n";
+           "dst:f32::blocked:ab::f0,attr-post-ops:eltwise_relu:0.5:0,runtime_dims_masks:1:0 threads:" +
+           std::to_string(current_executor().threads()) + "," + rows + "x4:4x3,_\n";
   };
   EXPECT_EQ(verbose_log("0"), "");
   EXPECT_EQ(verbose_log("1"), line("exec", "2") + line("exec", "5"));
   EXPECT_EQ(verbose_log("2"), line("create", "*") + line("exec", "2") + line("exec", "5"));
 }
 
-TEST(Verbose, AnUnknownLevelIsRejectedWithTheChoices) {
-  setenv("KILN_VERBOSE", "yes", 1);
-  EXPECT_THAT([] { make_plan(Reorder{{f32, {1}}, {f32, {1}}}, Device::cpu()); },
-              is_rejected_with("KILN_VERBOSE is 'yes'; it must be 0, 1"));
-  unsetenv("KILN_VERBOSE");
+TEST(Verbose, AnUnknownLevelIsOneWarning) {
+  EXPECT_THAT(verbose_log("all"),
+              testing::MatchesRegex("kiln: warning: KILN_VERBOSE is 'all', so nothing is logged; [^\n]*\n"));
+  EXPECT_EQ(verbose_log("all"), "");
 }
 
 }  // namespace

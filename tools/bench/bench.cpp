@@ -114,7 +114,7 @@ class CommandLine {
   void run_case(const Case& bench_case) {
     using Kind = ImplementationFilter::Kind;
     const ImplementationFilter& filter = script_.filter();
-    Job job{driver(), bench_case, settings_, engine(), filter, peer_, environment_.tamper};
+    Job job{driver(), bench_case, settings_, engine(), filter, peer_, environment_.tamper, tuned_};
     const bool runs_each = filter.kind == Kind::each && settings_.mode != Mode::list;
     const std::vector<std::string> names = runs_each ? applicable_implementations(job) : std::vector<std::string>();
     for (const std::string& name : names) {
@@ -173,6 +173,7 @@ class CommandLine {
   int64_t next_number_ = 0;
   int64_t skipped_ = 0;
   std::vector<RankedProblem> ranked_;
+  std::set<std::string> tuned_;
   bool has_executed_ = false;
   bool has_mode_ = false;
   bool has_budget_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/check.hpp"
 #include "ops/common/candidates.hpp"
 #include "ops/common/threads.hpp"
 #include "ops/entry/log_entry.hpp"
@@ -23,27 +24,30 @@ std::vector<Candidate> publish(const Request& request, const Device& device, con
   std::vector<Candidate> candidates = request.candidates(device, options);
 
   // A tuning is for one thread limit, so it would change a deterministic plan's bits with that limit.
+  const int threads = device.driver() == nullptr ? ops::thread_limit("tuning", options) : 0;
   std::string problem;
   Tuning tuning;
   if (options.tuning || (!options.deterministic && has_tunings(device))) {
-    const int threads = device.driver() == nullptr ? ops::thread_limit("tuning", options) : 1;
     const LogEntry entry = request.log_entry({});
     problem = fmt::format("{},{},{}", threads, entry.kind, entry.columns);
     tuning = options.tuning ? *options.tuning : saved_tuning(device, problem);
     check_tuning(tuning);
     if (tuning.threads > 0 || tuning.overrating != Overrating()) {
       PlanOptions limited = options;
-      if (tuning.threads > 0 && device.driver() == nullptr) limited.threads = std::min(threads, tuning.threads);
+      if (tuning.threads > 0) limited.threads = std::min(threads, tuning.threads);
       candidates = request.candidates(device.overrated(tuning.overrating), limited);
     }
-    std::ranges::stable_partition(candidates,
-                                  [&](const Candidate& own) { return own.name() == tuning.implementation; });
+    const auto others = std::ranges::stable_partition(
+        candidates, [&](const Candidate& own) { return own.name() == tuning.implementation; });
+    if (options.tuning && !tuning.implementation.empty() && others.size() == candidates.size())
+      reject("the tuning names '{}', which is none of this primitive's implementations", tuning.implementation);
   }
 
   const auto finish = std::make_shared<const std::function<void(Plan::State&)>>(
       [usage = request.usage(), tuning, problem = options.tuning ? problem : "",
-       entry = verbosity() > Verbosity::none ? std::make_shared<const LogEntry>(request.log_entry(options))
-                                             : nullptr](Plan::State& plan) {
+       entry = verbosity() > Verbosity::none
+                   ? std::make_shared<const LogEntry>(request.log_entry({threads, options.deterministic}))
+                   : nullptr](Plan::State& plan) {
         plan.regions = ops::regions_of(plan, usage);
         plan.tuning = tuning;
         plan.tuned_problem = problem;

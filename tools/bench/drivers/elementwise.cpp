@@ -91,8 +91,8 @@ Problem describe(const Case& bench_case, Purpose purpose) {
   require_direction(bench_case, "BWD_D");
   require_defaults(bench_case, "attr-scales");
   const auto tensor = [&](size_t which) {
-    return make_tensor(bench_case["dt"], source_dims(bench_case), bench_case["tag"],
-                       bench_case.field("strides", which));
+    return make_tensor(bench_case[which == 0 || bench_case.is_default("ddt") ? "dt" : "ddt"], source_dims(bench_case),
+                       bench_case["tag"], bench_case.field("strides", which));
   };
   const Eltwise function = function_of(bench_case);
   const Tensor src = tensor(0);
@@ -284,7 +284,7 @@ Driver eltwise_driver() {
                                           {"alpha", "0", parse_number, true},
                                           {"beta", "0", parse_number, true},
                                           batch_option()},
-                                         {in_place_option(), run_time_option()}),
+                                         {in_place_option(), run_time_option(), {"ddt", "undef", parse_type_name}}),
           .csv_columns = "%dir%,%dt%,%tag%,%alg%",
           .why_invalid = unary::why_invalid,
           .describe = unary::describe,

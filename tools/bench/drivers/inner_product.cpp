@@ -33,8 +33,11 @@ Problem describe_inner_product(const Case& bench_case, Purpose purpose) {
                      .dst = make_tensor(bench_case.field("dt", 2), {src_dims[0], weights_dims[0]}, bench_case["dtag"])};
 
   Problem problem{.operands = {{Slot::src, layer.src}, {Slot::weights, layer.weights}}};
-  layer.post_ops = add_outputs(problem, bench_case, purpose, layer.dst);
-  layer.quantization = add_quantization(problem, bench_case, inner_product_mask);
+  const auto withheld = static_cast<uint32_t>(parse_integer(bench_case["runtime-dim-mask"]));
+  layer.post_ops = add_outputs(problem, bench_case, purpose, layer.dst, withheld);
+  layer.quantization = add_quantization(problem, bench_case, inner_product_mask, {.src = withheld, .dst = withheld});
+  layer.src = withhold_dims(layer.src, withheld);
+  layer.dst = withhold_dims(layer.dst, withheld);
   layer.numerics = add_numerics(problem, bench_case);
   if (const std::string type = is_one_of(bench_case["dir"], "FWD_B BWD_WB") ? "f32" : bench_case["bia-dt"];
       type != "undef") {
@@ -60,7 +63,7 @@ Driver inner_product_driver() {
                                           {"stag", "any", parse_tag},
                                           {"wtag", "any", parse_tag},
                                           {"dtag", "any", parse_tag}},
-                                         {batch_option()}),
+                                         {batch_option(), run_time_option()}),
           .csv_columns = "%dir%,%sdt%,%stag%,%wtag%,%dtag%",
           .why_invalid = never_invalid,
           .describe = describe_inner_product,

@@ -68,6 +68,11 @@ std::string parse_flags(std::string_view text, std::string_view letters) {
 }
 
 /// A source's type or tag, or with `which` 1 the destination's.
+std::string parse_one_or_two_types(std::string_view text) {
+  const std::vector<std::string> types = split(parse_types<2>(text), ':');
+  return types[0] == types[1] ? types[0] : join(types, ":");
+}
+
 std::string part_of(const Case& bench_case, std::string_view option, size_t which) {
   const std::vector<std::string> parts = split(bench_case[option], ':');
   return parts[std::min(which, parts.size() - 1)];
@@ -96,7 +101,7 @@ Case with_plain_post_ops(Case bench_case, Kind kind) {
 }
 
 void add_parameters(Problem& problem, Normalization& norm, const Case& bench_case, const Sets& sets) {
-  const Tensor tensor = make_tensor(bench_case.has("ss_dt") ? bench_case["ss_dt"] : "f32", {sets.channels.length}, "a");
+  const Tensor tensor = make_tensor(bench_case["ss_dt"], {sets.channels.length}, "a");
   const auto add = [&](Slot slot) {
     problem.operands.push_back({slot, tensor, operand_fill(tensor.type)});
     return withhold_dims(tensor, norm.src.dims.back() == run_time ? 1 : 0);
@@ -300,7 +305,7 @@ Driver group_norm_driver() {
            strides_option("tag:tag"),
            {"flags", "", [](std::string_view text) { return parse_flags(text, "GCH"); }},
            batch_option()},
-          {in_place_option()}),
+          {in_place_option(), {"ss_dt", "f32", parse_type_name}}),
       .csv_columns = "%dir%,%dt%,%tag%,%flags%",
       .why_invalid = why_invalid_normalization,
       .describe = [](const Case& bench_case, Purpose purpose) { return describe_as(Kind::group, bench_case, purpose); },
@@ -314,12 +319,12 @@ Driver batch_norm_driver() {
       .name = "bnorm",
       .form = "[mbN]icN[idN][ihN][iwN][epsN]",
       .options = with_common_options({direction_option(),
-                                      {"dt", "f32", parse_type_name},
+                                      {"dt", "f32", parse_one_or_two_types},
                                       {"tag", "abx", parse_tag},
                                       strides_option("tag:tag"),
                                       {"flags", "", [](std::string_view text) { return parse_flags(text, "GCHRA"); }},
                                       batch_option()},
-                                     {in_place_option()}),
+                                     {in_place_option(), {"ss_dt", "f32", parse_type_name}}),
       .csv_columns = "%dir%,%dt%,%tag%,%flags%",
       .why_invalid = why_invalid_normalization,
       .describe = [](const Case& bench_case, Purpose purpose) { return describe_as(Kind::batch, bench_case, purpose); },

@@ -11,7 +11,8 @@ const Peer& load_peer(const std::string& name) {
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "kiln_bench_peer") : nullptr;
   if (entry == nullptr) {
-    throw UsageError(fmt::format("cannot load the peer ({}); run `make peers`, then build again", dlerror()));
+    throw UsageError(fmt::format(
+        "cannot load the peer ({}); in the checkout, run `make peers demo` and use build/kiln-bench", dlerror()));
   }
   return *reinterpret_cast<decltype(&kiln_bench_peer)>(entry)();
 }

@@ -61,6 +61,7 @@ class LogReader {
     ++log.lines;
     // A line has several records where one was cut off and the next began.
     for (size_t start = line.find(record_marker); start != std::string_view::npos;) {
+      log.is_from_kiln |= line.substr(0, start).ends_with("kiln");
       line.remove_prefix(start + record_marker.size());
       start = line.find(record_marker);
       read_record(line.substr(0, start));

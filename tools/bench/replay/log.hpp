@@ -26,6 +26,7 @@ struct Log {
   int64_t incomplete = 0;
   int64_t first_incomplete_line = 0;
   int64_t graph_executions = 0;
+  bool is_from_kiln = false;
 };
 
 /// Throws UsageError if a line is too long.

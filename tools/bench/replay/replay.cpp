@@ -39,7 +39,8 @@ std::vector<std::string> notes_on(const Log& log) {
   if (log.graph_executions > 0) {
     notes.push_back(fmt::format("Executions of graph partitions, which are left out: {}.", log.graph_executions));
   }
-  if (executions == 0) notes.emplace_back("To log executions, run the application with ONEDNN_VERBOSE=1.");
+  if (executions == 0)
+    notes.emplace_back("To log executions, run the application with ONEDNN_VERBOSE=1 or KILN_VERBOSE=1.");
   return notes;
 }
 
@@ -76,8 +77,10 @@ std::vector<MergedCalls> merge_calls(const Log& log) {
 
 Ranking replay_log(const std::string& path, std::istream* standard_input, const RunCase& run_case) {
   const Log log = log_at(path, standard_input);
-  Ranking ranking{
-      .title = "Replay of " + (path == "-" ? "standard input" : path), .notes = notes_on(log), .is_replay = true};
+  Ranking ranking{.title = "Replay of " + (path == "-" ? "standard input" : path),
+                  .notes = notes_on(log),
+                  .is_replay = true,
+                  .is_from_kiln = log.is_from_kiln};
   for (const auto& [logged, first] : merge_calls(log)) {
     RankedProblem& problem = ranking.problems.emplace_back(logged);
     if (!logged.omission.empty()) continue;

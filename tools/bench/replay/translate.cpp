@@ -231,12 +231,22 @@ void draft_one_type(Draft& draft) {
     draft.set_tags("tag", {ends[0]});
     draft.set_strides(ends);
   }
-  if (draft.takes("ddt")) draft.set_types("ddt", {draft.dst()});
+  if (draft.takes("ddt") && draft.dst().type != draft.src().type) draft.set_types("ddt", {draft.dst()});
 }
 
-void draft_pooling(Draft& draft) {
+void draft_two_types(Draft& draft) {
   draft_one_type(draft);
   draft.set_types("dt", {draft.src(), draft.dst()});
+}
+
+void draft_norm_weights(Draft& draft) {
+  if (const Tensors weights = draft.all("wei bia diff_wei diff_bia"); !weights.empty())
+    draft.set("ss_dt", weights[0].type);
+}
+
+void draft_batch_norm(Draft& draft) {
+  draft_two_types(draft);
+  draft_norm_weights(draft);
 }
 
 void draft_norm(Draft& draft) {
@@ -244,8 +254,7 @@ void draft_norm(Draft& draft) {
   draft.set_types("dt", ends);
   draft.set_tags("tag", ends);
   draft.set_strides(ends);
-  if (const Tensors weights = draft.all("wei bia diff_wei diff_bia"); draft.takes("ss_dt") && !weights.empty())
-    draft.set("ss_dt", weights[0].type);
+  draft_norm_weights(draft);
 }
 
 void draft_prelu(Draft& draft) {
@@ -294,11 +303,11 @@ constexpr auto logged_kinds = std::to_array<LoggedKind>({
     {"matmul gemm_api", "matmul", draft_product},
     {"grouped_matmul", "matmul", draft_grouped},
     {"sdpa", "sdpa", draft_attention},
-    {"pooling pooling_v2", "pool", draft_pooling},
+    {"pooling pooling_v2", "pool", draft_two_types},
     {"eltwise", "eltwise", draft_one_type},
     {"shuffle", "shuffle", draft_one_type},
     {"lrn", "lrn", draft_one_type},
-    {"batch_normalization", "bnorm", draft_one_type},
+    {"batch_normalization", "bnorm", draft_batch_norm},
     {"layer_normalization", "lnorm", draft_norm},
     {"group_normalization", "gnorm", draft_norm},
     {"softmax softmax_v2 logsoftmax", "softmax", draft_one_source},
@@ -329,7 +338,7 @@ void draft_auxiliary(Draft& draft, std::string_view column) {
       draft.set("key-lengths", std::to_string(draft.dims(1).back()));  // A log does not say how full the cache was.
     } else if (name == "accumulates") {
       if (draft.takes("gradients")) draft.set("gradients", "::add");
-    } else if (name != "runtime_dims_mask" || draft.takes(respelt(name))) {
+    } else {
       draft.set(respelt(name), respelt(value));
     }
   }

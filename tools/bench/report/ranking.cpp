@@ -114,7 +114,7 @@ std::vector<std::string> Ranking::findings() const {
   } else {
     found.push_back(fmt::format("Cases timed: {} of {}.", ran, problems.size()));
   }
-  add_saving(*this, found);
+  if (!is_from_kiln || has_peer()) add_saving(*this, found);
   return found;
 }
 

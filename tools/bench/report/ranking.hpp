@@ -42,6 +42,7 @@ struct Ranking {
   std::string title;
   std::vector<std::string> notes;
   bool is_replay = false;
+  bool is_from_kiln = false;  ///< Then the log is no rival.
   /// The costliest first.
   std::vector<RankedProblem> problems;
 

@@ -354,7 +354,11 @@ class CaseRunner {
     const Device& device = job_.engine.device;
     PlanOptions options = options_of(job_);
     if (options.deterministic) return outcome_.notes.push_back("not tuned: a deterministic plan takes no tuning");
-    Tournament tournament{.threads = job_.engine.is_gpu() ? 0 : outcome_.threads};
+    // One tuning serves every size, and each call chooses its own threads. A replay brings the costliest size first.
+    const bool has_many_sizes = !problem_.is_backward() && plan_->tensor(Role::dst).has_run_time_dims();
+    if (has_many_sizes && !job_.tuned.insert(plan_->listing(Listing::ir)).second)
+      return outcome_.notes.push_back("not tuned: this run has tuned its run-time dimensions for an earlier size");
+    Tournament tournament{.threads = job_.engine.is_gpu() ? 0 : has_many_sizes ? 1 : outcome_.threads};
     for (const Candidate& candidate : candidates_for(problem_, device, options)) {
       if (candidate.applies() && candidate.name().ends_with(outcome_.impl.substr(outcome_.impl.rfind(':'))))
         tournament.implementations.push_back(candidate.name());

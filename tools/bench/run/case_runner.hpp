@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Job {
   ImplementationFilter filter;
   const Peer* peer = nullptr;
   const Tamper& tamper;
+  /// The kernels of the plans with run-time dimensions that this run has tuned.
+  std::set<std::string>& tuned;
 };
 
 /// Runs the case in the mode of its settings. Only a UsageError escapes.

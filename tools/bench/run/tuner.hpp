@@ -14,7 +14,7 @@ namespace kiln::bench {
 struct Tournament {
   /// The implementations that apply on the best target.
   std::vector<std::string> implementations;
-  /// The plan's limit on a CPU; 0 on a GPU.
+  /// Limits below this are tried. It is 0 on a GPU.
   int threads = 0;
   /// Gives nothing if that plan could not take the default one's buffers.
   std::function<std::optional<Plan>(const Tuning&)> make_plan;
