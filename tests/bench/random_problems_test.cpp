@@ -62,6 +62,7 @@ TEST(RandomProblems, DropoutsAreRight) { check_sample(random_dropout, 40, 1, 500
 
 TEST(RandomProblems, ThoseThatOnceFailedAreRight) {
   expect_right("--sum --sdt=bf16:f32:f32 --ddt=f64 --dtag=a --attr-post-ops=abs+sqrt --scales=0.25:0.3:1 164");
+  expect_right("--bnorm --impl=whole mb480ic32iw1");
   expect_right("--gnorm --dir=FWD_I --tag=axb:cBA8b8a --flags=CH g2mb0ic10iw1");
   expect_right(
       "--target=amx --matmul --runtime_dims_masks=4:6 --stag=abx --wtag=abx --dtag=abx --ctx-exe=2 1x18x72:0x72x20");

@@ -198,12 +198,20 @@ Field Lines::slices_of(const Tile& tile, const Block& whole) const {
 Field Lines::per_line(const Tile& values) const { return slices_of(values, ends_); }
 Field Lines::load(int slot) const { return per_line(read(slot)(ends_)); }
 
-Field Lines::first() const {
+Field Lines::sample() const {
   Index length = 1;
   for (const int axis : s_.reduced) length = length * piece_[axis].extent;
   if (length.is(0)) return per_line(Tile::constant(s_.real, 0));
-  const View src = space_.view(slot::src);
-  const Tile x = convert_to((length.constant() ? src : src.only_where(to_tile(length > 0))).load(ends_), s_.real);
+  const View whole = space_.view(slot::src);
+  const View src = length.constant() ? whole : whole.only_where(to_tile(length > 0));
+  Tile x = convert_to(src.load(ends_), s_.real);
+  if (length.constant().value_or(INT64_MAX) > 32) {
+    const int axis = std::ranges::max(s_.reduced, {}, [&](int own) { return space_.extent(own); });
+    Range next = ends_[axis];
+    next.origin = max(min(next.origin + 1, piece_[axis].extent - 1), 0);
+    const Tile y = convert_to(src.load(ends_.with(axis, next)), s_.real);
+    x = select(abs(y) < abs(x), y, x);
+  }
   return per_line(select(x - x == 0, x, 0));
 }
 

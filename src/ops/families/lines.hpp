@@ -43,8 +43,9 @@ class Lines {
   // For fields that are constant along each line.
   Field per_line(const tile::Tile& values) const;
   Field load(int slot) const;
-  /// The source's first element, or 0 if that is missing or not finite.
-  Field first() const;
+  /// The source's first element, or 0 if that is missing or not finite. In a long line it is the smaller of the first
+  /// two, since one may be an outlier.
+  Field sample() const;
   void store(const tile::View& view, const Field& statistic) const;
   tile::Tile length() const;
   /// Which part of its lines this is.

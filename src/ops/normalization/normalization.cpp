@@ -22,15 +22,15 @@ Field average(Lines& lines, const Field& x) {
   return [sum = lines.fold(Reducer::sum, x), length = lines.length()](const Block& at) { return sum(at) / length; };
 }
 
-/// What is summed is the distance from the first element. So rounding errors follow the line's spread rather than its
+/// What is summed is the distance from one element. So rounding errors follow the line's spread rather than its
 /// level, and the mean of equal elements is exact.
-Field mean_by(const std::function<Field(const Field&)>& average, const Field& x, const Field& first) {
-  const Field rest = average([&](const Block& at) { return x(at) - first(at); });
-  return [=](const Block& at) { return first(at) + rest(at); };
+Field mean_by(const std::function<Field(const Field&)>& average, const Field& x, const Field& sample) {
+  const Field rest = average([&](const Block& at) { return x(at) - sample(at); });
+  return [=](const Block& at) { return sample(at) + rest(at); };
 }
 
 Field mean_of(Lines& lines, const Field& x) {
-  return mean_by([&](const Field& field) { return average(lines, field); }, x, lines.first());
+  return mean_by([&](const Field& field) { return average(lines, field); }, x, lines.sample());
 }
 
 /// From the deviations, since the mean square less the squared mean would cancel.
@@ -45,7 +45,7 @@ Statistics merge(Lines& lines, const Statistics& parts, const Field& lengths, do
     const Field sum = lines.fold(Reducer::sum, [&](const Block& at) { return field(at) * lengths(at); });
     return [=](const Block& at) { return sum(at) / whole_length; };
   };
-  const Field mean = mean_by(weighted, parts.center, lines.first());
+  const Field mean = mean_by(weighted, parts.center, lines.sample());
   return {mean, weighted([&](const Block& at) {
             const Tile gap = parts.center(at) - mean(at);
             return fma(gap, gap, parts.spread(at));
