@@ -167,7 +167,7 @@ void check_tuning(const Tuning& tuning) {
 }
 
 const Target& overrated(const Target& target, const Overrating& overrating) {
-  if (overrating == Overrating()) return target;
+  if (overrating == Overrating()) return target;  // NOLINT(bugprone-return-const-ref-from-parameter): it is static
   // The range of an overrating bounds the list. It has no lock, which a fork could leave held.
   struct Made {
     const Target* from = nullptr;

@@ -84,10 +84,10 @@ class AttentionPlans : public testing::Test {
 
   /// The kernels that one call launches, with its query `offset` bytes past an aligned address.
   static std::vector<std::string> launches(PaperGpu& gpu, const Attention& attention, int offset = 0) {
-    alignas(16) static std::array<std::byte, 32> memory;
+    void* const read = PaperGpu::buffer(0);
     gpu.launched.clear();
     make_plan(attention, Device(gpu))
-        .run({.dst = memory.data(), .query = memory.data() + offset, .key = memory.data(), .value = memory.data()});
+        .run({.dst = PaperGpu::buffer(1), .query = PaperGpu::buffer(0, offset), .key = read, .value = read});
     return gpu.launched;
   }
 

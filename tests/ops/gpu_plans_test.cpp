@@ -34,10 +34,10 @@ class GpuPlans : public testing::Test {
 
   /// The kernels that one call launches, with its buffers `offset` bytes past aligned ones.
   static std::vector<std::string> launches(PaperGpu& gpu, const Plan& plan, const Dims& src_dims = {}, int offset = 0) {
-    alignas(16) static std::array<std::byte, 32> memory;
+    void* const read = PaperGpu::buffer(0);
     gpu.launched.clear();
-    Arguments call{.src = memory.data(), .weights = memory.data(), .dst = memory.data() + offset, .src_dims = src_dims};
-    call.src_scales = call.weights_scales = call.src_zero_points = memory.data();
+    Arguments call{.src = read, .weights = read, .dst = PaperGpu::buffer(1, offset), .src_dims = src_dims};
+    call.src_scales = call.weights_scales = call.src_zero_points = read;
     plan.run(call);
     return gpu.launched;
   }

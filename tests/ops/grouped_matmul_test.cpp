@@ -218,14 +218,14 @@ TEST(GroupedMatmul, AGpuLaunchesOnlyTheRangesThatMCanReach) {
   PaperGpu gpu(typical_gpu("sm_90a"));
   {
     const Plan plan = make_plan(mixture(64, run_time, 256, 256, bf16, bf16), Device(gpu));
-    alignas(16) std::byte memory{};
+    const void* const read = PaperGpu::buffer(0);
     for (const auto& [rows, launches] : {std::pair(1, 1), {8, 2}, {4096, 3}}) {
       gpu.launched.clear();
-      plan.run({.src = &memory,
-                .weights = &memory,
-                .bias = &memory,
-                .dst = &memory,
-                .group_ends = &memory,
+      plan.run({.src = read,
+                .weights = read,
+                .bias = read,
+                .dst = PaperGpu::buffer(1),
+                .group_ends = read,
                 .src_dims = Dims{rows, 256}});
       EXPECT_THAT(gpu.launched, testing::SizeIs(launches));
     }

@@ -261,9 +261,11 @@ TEST(Scratch, HoldsTheOperandsOfHoppersPipeline) {
     matmul.quantization = {
         .dst_scales = {{{e8m0, {run_time, 128}}, {1, 32}}}, .dst_scale_rule = ScaleRule::mx, .quantize_src = f8_e4m3};
     const Plan plan = make_plan(matmul, Device(gpu));
-    alignas(16) std::byte memory{};
-    plan.run(
-        {.src = &memory, .weights = &memory, .dst = &memory, .computed_scales = &memory, .src_dims = Dims{2048, 4096}});
+    plan.run({.src = PaperGpu::buffer(0),
+              .weights = PaperGpu::buffer(1),
+              .dst = PaperGpu::buffer(2),
+              .computed_scales = PaperGpu::buffer(3),
+              .src_dims = Dims{2048, 4096}});
     EXPECT_THAT(gpu.launched, ElementsAre("kiln_quantize_rows", "kiln_pipeline", "kiln_scales", "kiln_store"));
     for (const codegen::Source& source : gpu.compiled) {
       if (!source.maps.empty()) {

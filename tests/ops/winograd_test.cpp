@@ -243,11 +243,12 @@ TEST(Winograd, IsChosenOnlyWhereItIsAllowedAndPays) {
   EXPECT_TRUE(is_chosen(large.describe(Algorithm::automatic), 16));
   EXPECT_FALSE(is_chosen(large.describe(Algorithm::direct)));
   for (const Case& poor : {Case{.inputs = 3, .outputs = 64, .height = 224, .width = 224},
-                           Case{.inputs = 512, .outputs = 512, .height = 3, .width = 3},
-                           Case{.groups = 64, .inputs = 1, .outputs = 1, .height = 56, .width = 56}}) {
+                           Case{.inputs = 512, .outputs = 512, .height = 3, .width = 3}}) {
     EXPECT_FALSE(is_chosen(poor.describe(Algorithm::automatic)));
     EXPECT_TRUE(is_chosen(poor.describe()));
   }
+  // With so few channels in a group, a request for it is served by a direct kernel.
+  EXPECT_FALSE(is_chosen(Case{.groups = 64, .inputs = 1, .outputs = 1, .height = 56, .width = 56}.describe()));
 }
 
 TEST(Winograd, SaysWhatItNeeds) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,11 @@ class PaperGpu : public AbsentGpu {
   }
   void launch(const std::string& entry) override { launched.push_back(entry); }
   std::shared_ptr<void> allocate(int64_t /*bytes*/) override { return nullptr; }
+
+  /// An address that stands for the `index`th of several large buffers. Nothing is there.
+  static void* buffer(uintptr_t index, uintptr_t offset = 0) {
+    return std::bit_cast<void*>(((index + 1) << 40) + offset);
+  }
 
   std::vector<codegen::Source> compiled;
   std::vector<std::string> launched;  ///< The kernels' entries.

@@ -71,6 +71,7 @@ std::vector<Candidate> published(const Description& description, const Device& d
 
 using Candidates = std::vector<Candidate>;
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): a table, with a row for each description.
 Candidates implementations(const Reduction& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
 Candidates implementations(const Reorder& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
 Candidates implementations(const Matmul& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
@@ -128,5 +129,6 @@ Candidates implementations(const Backward<LocalResponseNorm>& x, const Device& d
 Candidates implementations(const Backward<Recurrent>& x, const Device& d, const PlanOptions& o) {
   return published(x, d, o);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace kiln

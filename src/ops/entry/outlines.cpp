@@ -258,22 +258,24 @@ Outline outline_of(const LocalResponseNorm& n) {
   return add_image(add_batch(outline, n.src), 'i', n.src).size("ls", n.size).text(fmt::format("beta{:f}", n.beta));
 }
 
-Outline outline_of(const Recurrent& r) {
-  Outline outline("rnn", r.keeps_workspace ? training : inference);
-  outline.tensor("src_layer", r.src).tensor("src_iter", r.src_state).tensor("src_iter_c", r.src_cell);
-  outline.tensor("wei_layer", r.weights).tensor("wei_iter", r.state_weights);
-  outline.tensor("wei_peephole", r.peephole_weights).tensor("wei_proj", r.projection_weights).tensor("bias", r.bias);
-  outline.tensor("dst_layer", r.dst).tensor("dst_iter", r.dst_state).tensor("dst_iter_c", r.dst_cell);
-  outline.parameter("alg", word_for(r.cell, r.attention ? "- - vanilla_augru lbr_augru"
-                                                        : "vanilla_rnn vanilla_lstm vanilla_gru lbr_gru"));
-  outline.parameter("direction", word_for(r.direction,
+Outline outline_of(const Recurrent& layers) {
+  Outline outline("rnn", layers.keeps_workspace ? training : inference);
+  outline.tensor("src_layer", layers.src).tensor("src_iter", layers.src_state).tensor("src_iter_c", layers.src_cell);
+  outline.tensor("wei_layer", layers.weights).tensor("wei_iter", layers.state_weights);
+  outline.tensor("wei_peephole", layers.peephole_weights)
+      .tensor("wei_proj", layers.projection_weights)
+      .tensor("bias", layers.bias);
+  outline.tensor("dst_layer", layers.dst).tensor("dst_iter", layers.dst_state).tensor("dst_iter_c", layers.dst_cell);
+  outline.parameter("alg", word_for(layers.cell, layers.attention ? "- - vanilla_augru lbr_augru"
+                                                                  : "vanilla_rnn vanilla_lstm vanilla_gru lbr_gru"));
+  outline.parameter("direction", word_for(layers.direction,
                                           "unidirectional_left2right unidirectional_right2left "
                                           "bidirectional_concat bidirectional_sum"));
-  if (r.cell == Recurrent::Cell::plain) outline.parameter("activation", log_name(r.activation.function));
-  const int64_t units = r.weights.dims[4];
-  outline.size("l", r.weights.dims[0]).size("t", r.src.dims[0]).size("mb", r.src.dims[1]);
-  outline.size("sic", r.state_weights.dims[2]).size("slc", r.src.dims[2]).size("dhc", units);
-  return outline.size("dic", r.projection_weights ? r.projection_weights->dims[3] : units);
+  if (layers.cell == Recurrent::Cell::plain) outline.parameter("activation", log_name(layers.activation.function));
+  const int64_t units = layers.weights.dims[4];
+  outline.size("l", layers.weights.dims[0]).size("t", layers.src.dims[0]).size("mb", layers.src.dims[1]);
+  outline.size("sic", layers.state_weights.dims[2]).size("slc", layers.src.dims[2]).size("dhc", units);
+  return outline.size("dic", layers.projection_weights ? layers.projection_weights->dims[3] : units);
 }
 
 }  // namespace kiln::ops
