@@ -124,7 +124,7 @@ TEST(Translation, KeepsStridesAndGroupedScales) {
             "--attr-fpmath=bf16:true 4x128:128x64");
   EXPECT_EQ(translated("binary,ref,undef,src:f32::blocked:ab:8x1:f0 src:f32::blocked:ab::f0 dst:f32:a:blocked:ab::f0,,"
                        "alg:binary_add,2x4:2x1"),
-            "--binary --strides=8x1:: 2x4:2x1");
+            "--binary --strides=8x1:1x1: 2x4:2x1");
 }
 
 TEST(Translation, KnowsTheOtherPrimitives) {
@@ -139,7 +139,7 @@ TEST(Translation, KnowsTheOtherPrimitives) {
       {"resampling,x,forward_training," + ends + "alg:resampling_linear,mb2ic4_iw6ow9",
        "--resampling --tag=acb --dtag=acb --alg=linear mb2ic4iw6ow9"},
       {"lrn,x,forward_training," + ends + "alg:lrn_within_channel,mb2ic4iw6ls3",
-       "--lrn --tag=acb --alg=within mb2ic4iw6ls3"},
+       "--lrn --tag=acb --dtag=acb --alg=within mb2ic4iw6ls3"},
       {"shuffle,x,forward_training," + ends + "axis:1 group:2,2x4x6", "--shuffle --tag=acb --group=2 2x4x6"},
       {"concat,x,undef," + src + ends + "axis:2,2x4x1:2x4x5",
        "--concat --sdt=f32:f32 --stag=acb:acb --dtag=acb --axis=2 2x4x1:2x4x5"},
