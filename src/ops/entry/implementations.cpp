@@ -71,28 +71,27 @@ std::vector<Candidate> published(const Description& description, const Device& d
 
 using Candidates = std::vector<Candidate>;
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): a table, with a row for each description.
-Candidates implementations(const Reduction& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Reorder& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Matmul& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const GroupedMatmul& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const InnerProduct& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const UnaryOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const BinaryOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const PreluOp& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Sum& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Concat& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Shuffle& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Softmax& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Normalization& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Attention& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Convolution& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Pooling& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const Resampling& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
-Candidates implementations(const LocalResponseNorm& x, const Device& d, const PlanOptions& o) {
-  return published(x, d, o);
+Candidates implementations(const Reduction& r, const Device& d, const PlanOptions& o) { return published(r, d, o); }
+Candidates implementations(const Reorder& r, const Device& d, const PlanOptions& o) { return published(r, d, o); }
+Candidates implementations(const Matmul& m, const Device& d, const PlanOptions& o) { return published(m, d, o); }
+Candidates implementations(const GroupedMatmul& m, const Device& d, const PlanOptions& o) { return published(m, d, o); }
+Candidates implementations(const InnerProduct& p, const Device& d, const PlanOptions& o) { return published(p, d, o); }
+Candidates implementations(const UnaryOp& u, const Device& d, const PlanOptions& o) { return published(u, d, o); }
+Candidates implementations(const BinaryOp& b, const Device& d, const PlanOptions& o) { return published(b, d, o); }
+Candidates implementations(const PreluOp& p, const Device& d, const PlanOptions& o) { return published(p, d, o); }
+Candidates implementations(const Sum& s, const Device& d, const PlanOptions& o) { return published(s, d, o); }
+Candidates implementations(const Concat& c, const Device& d, const PlanOptions& o) { return published(c, d, o); }
+Candidates implementations(const Shuffle& s, const Device& d, const PlanOptions& o) { return published(s, d, o); }
+Candidates implementations(const Softmax& s, const Device& d, const PlanOptions& o) { return published(s, d, o); }
+Candidates implementations(const Normalization& n, const Device& d, const PlanOptions& o) { return published(n, d, o); }
+Candidates implementations(const Attention& a, const Device& d, const PlanOptions& o) { return published(a, d, o); }
+Candidates implementations(const Convolution& c, const Device& d, const PlanOptions& o) { return published(c, d, o); }
+Candidates implementations(const Pooling& p, const Device& d, const PlanOptions& o) { return published(p, d, o); }
+Candidates implementations(const Resampling& r, const Device& d, const PlanOptions& o) { return published(r, d, o); }
+Candidates implementations(const LocalResponseNorm& n, const Device& d, const PlanOptions& o) {
+  return published(n, d, o);
 }
-Candidates implementations(const Recurrent& x, const Device& d, const PlanOptions& o) { return published(x, d, o); }
+Candidates implementations(const Recurrent& l, const Device& d, const PlanOptions& o) { return published(l, d, o); }
 Candidates implementations(const Backward<Convolution>& x, const Device& d, const PlanOptions& o) {
   return published(x, d, o);
 }
@@ -129,6 +128,5 @@ Candidates implementations(const Backward<LocalResponseNorm>& x, const Device& d
 Candidates implementations(const Backward<Recurrent>& x, const Device& d, const PlanOptions& o) {
   return published(x, d, o);
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace kiln
