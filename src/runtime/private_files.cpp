@@ -1,5 +1,5 @@
 // A writer fills a temporary file and renames it. It holds a lock on that file throughout, which the kernel drops if
-// the writer dies; so a temporary that can be locked has been abandoned. No process ever waits for another.
+// the writer dies; so a temporary that can be locked has been abandoned. No writer waits for another.
 #include "runtime/private_files.hpp"
 
 #include <dirent.h>
@@ -137,5 +137,13 @@ void OpenFile::remove_abandoned_temporaries() const {
       unlinkat(descriptor_, item->d_name, 0);
   }
 }
+
+FolderLock::FolderLock(const std::filesystem::path& path) : folder_(OpenFile::folder(path)) {
+  if (!folder_.is_open() || TEMP_FAILURE_RETRY(flock(folder_.descriptor_, LOCK_EX)) != 0)
+    fail_on_path("lock", path, errno);
+}
+
+// A child of fork may share the descriptor, so closing it would not be enough.
+FolderLock::~FolderLock() { flock(folder_.descriptor_, LOCK_UN); }
 
 }  // namespace kiln

@@ -41,7 +41,20 @@ class OpenFile {
 
   void remove_abandoned_temporaries() const;
 
+  friend class FolderLock;
   int descriptor_;
+};
+
+/// Lets one process at a time change a folder's files. It waits for the others, or throws `Error::Kind::system`.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& path);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  OpenFile folder_;
 };
 
 }  // namespace kiln

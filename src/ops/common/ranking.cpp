@@ -6,7 +6,7 @@
 #include "runtime/float_environment.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host.hpp"
-#include "runtime/tuning.hpp"
+#include "runtime/overrated_target.hpp"
 #include "tile/trace.hpp"
 
 namespace kiln::ops {

@@ -8,6 +8,7 @@
 #include "ops/entry/log_entry.hpp"
 #include "ops/entry/regions.hpp"
 #include "runtime/tuning.hpp"
+#include "runtime/tuning_file.hpp"
 
 namespace kiln {
 namespace {
@@ -27,10 +28,11 @@ std::vector<Candidate> publish(const Request& request, const Device& device, con
   const int threads = device.driver() == nullptr ? ops::thread_limit("tuning", options) : 0;
   std::string problem;
   Tuning tuning;
-  if (options.tuning || (!options.deterministic && has_tunings(device))) {
+  const TuningsByProblem* const saved = options.tuning || options.deterministic ? nullptr : saved_tunings(device);
+  if (options.tuning || saved != nullptr) {
     const LogEntry entry = request.log_entry({});
     problem = fmt::format("{},{},{}", threads, entry.kind, entry.columns);
-    tuning = options.tuning ? *options.tuning : saved_tuning(device, problem);
+    tuning = options.tuning ? *options.tuning : saved->contains(problem) ? saved->at(problem) : Tuning();
     check_tuning(tuning);
     if (tuning.threads > 0 || tuning.overrating != Overrating()) {
       PlanOptions limited = options;
