@@ -9,6 +9,7 @@
 #include "random_problem.hpp"
 #include "replay/log.hpp"
 #include "run/tuner.hpp"
+#include "text.hpp"
 
 namespace kiln::bench {
 namespace {
@@ -21,10 +22,15 @@ std::string own_log_of(const std::string& command) {
   return testing::internal::GetCapturedStderr() + transcript.out + transcript.err;
 }
 
+/// Without the implementations, which a tuning may change.
 std::set<std::string> calls_in(const std::string& log) {
   std::istringstream stream(log);
   std::set<std::string> calls;
-  for (const LoggedCall& call : read_log(stream).calls) calls.insert(call.columns);
+  for (const LoggedCall& call : read_log(stream).calls) {
+    std::vector<std::string> columns = split(call.columns, ',');
+    columns.erase(columns.begin() + 1);
+    calls.insert(join(columns, ","));
+  }
   return calls;
 }
 
@@ -85,6 +91,13 @@ TEST(OwnLog, ReplaysWhatBenchdnnCannotDescribe) {
     EXPECT_THAT(calls_in(log), testing::SizeIs(1));
     EXPECT_EQ(calls_in(again), calls_in(log));
   }
+}
+
+TEST(OwnLog, ARecurrentBackwardPassKeepsTheTypeOfItsGradients) {
+  const TemporaryFolder folder;
+  const std::string log = own_log_of("--rnn --prop=BWD_DW --cfg=bf16 --diff-dt=f16 l1t2mb2sic4");
+  EXPECT_THAT(own_log_of("--replay=" + folder.write("log", log)),
+              ContainsRegex("EXECUTED.* --prop=BWD_DW --cfg=bf16 .*--diff-dt=f16 "));
 }
 
 TEST(Tune, MisuseIsNamed) {

@@ -265,10 +265,12 @@ void draft_prelu(Draft& draft) {
 }
 
 void draft_recurrent(Draft& draft) {
+  // Kiln's log of a backward pass has gradients in place of the other tensors.
   const std::string type = draft.one("src_layer wei_iter").type;
   if (!is_one_of(type, "f32 bf16 f16")) throw UsageError(fmt::format("Kiln has no recurrent layers in {}", type));
-  const Tensors bias = draft.all("bias diff_bias");
+  const Tensors bias = draft.all("bias");
   draft.set("cfg", !bias.empty() && bias[0].type != type ? type + bias[0].type : type);
+  for (const LoggedTensor& gradient : draft.all("diff_dst_layer")) draft.set("diff-dt", gradient.type);
   Tensors layers{draft.one("src_layer diff_src_layer"), draft.one("wei_layer diff_wei_layer"),
                  draft.one("dst_layer diff_dst_layer")};
   for (LoggedTensor& layer : layers) layer.strides.clear();  // The driver takes none.
