@@ -15,16 +15,19 @@ namespace {
 
 using namespace tile;
 
-/// The last is for the rows, and the one before for their tiers: the fastest that have several outputs. Where an image
-/// has too few of those, the batch stands in.
+/// The last is for the rows, and the one before for their tiers: the fastest that have several outputs, unless rows
+/// would be too short for a tile. Where an image has too few of those, the batch stands in.
 std::vector<BandAxis> band_axes(const Problem& problem) {
   std::vector<BandAxis> axes;
   for (int which = 0; which < problem.spatial_axes(); ++which)
     axes.push_back({problem.slides[which], Problem::output_axis(which), problem.tap_axis(which)});
-  const auto is_single = [&](const BandAxis& a) {
-    return a.slide.output <= (problem.convolution.transposed ? a.slide.stride : 1);
+  const auto length = [&](const BandAxis& a) {
+    return ceil_div(a.slide.output, problem.convolution.transposed ? a.slide.stride : 1);
   };
-  const auto others = std::ranges::stable_partition(axes, is_single);
+  const auto others = std::ranges::stable_partition(axes, [&](const BandAxis& a) { return length(a) <= 1; });
+  const auto longest = std::ranges::max_element(axes, {}, length);
+  if (length(axes.back()) < 6 && length(*longest) >= 2 * length(axes.back()))
+    std::rotate(longest, longest + 1, axes.end());
   if (others.empty() || (others.size() == 1 && axes.back().slide.output < 64))
     axes.insert(others.begin(), {.axis = axis::batch});
   return axes;
@@ -85,7 +88,8 @@ void add_contraction(Plan::State& plan, const Problem& problem, const Target& ta
 
 Layout layout_for_banded(const Problem& problem, const Target& target) {
   const Convolution& c = problem.convolution;
-  return problem.weights_layout(band_weights_blocks(c.src.type, c.weights.type, problem.inputs, target));
+  return problem.weights_layout(
+      band_weights_blocks(c.src.type, c.weights.type, problem.outputs, problem.inputs, target));
 }
 
 /// Where a filter's taps are neighbours, a panel of one tap would be gathered number by number. A reorder of all the

@@ -32,13 +32,14 @@ std::optional<Space> with_all_channels(const Problem& problem) {
   return space;
 }
 
-/// Whether a contraction would leave so many lanes empty that a row of pixels should have them. Many inputs push the
-/// stage out of L1, and a contraction takes narrow integers several at a time.
+/// Whether neither the outputs nor the inputs would fill a contraction's lanes, so that a row of pixels should have
+/// them. A contraction takes narrow integers several at a time.
 bool has_few_outputs(const Problem& problem, const Target& target) {
   const Slide& row = problem.slides.back();
   const bool is_narrow = is_integer(problem.convolution.src.type);
-  const bool has_few_inputs = problem.inputs <= (is_narrow ? 4 : most_channels);
-  const int64_t most_outputs = has_few_inputs ? target.lanes / 4 : is_narrow ? 0 : target.lanes / 8;
+  const int64_t most_inputs = is_narrow ? 4 : target.lanes - 1;
+  const int64_t most_outputs =
+      problem.inputs > most_inputs ? 0 : target.lanes / (problem.inputs <= most_channels ? 4 : 8);
   return !target.is_gpu() && problem.outputs <= most_outputs && problem.taps() > 1 && row.output >= target.lanes &&
          row.stride <= (problem.convolution.transposed ? 1 : 2);
 }

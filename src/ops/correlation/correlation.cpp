@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
 #include "kiln/reduction.hpp"
 
 namespace kiln::ops {
@@ -11,17 +12,49 @@ bool is_depthwise(const Correlation& c) {
   return c.groups() >= 2 * widest && c.input_channels() <= 4 && widest <= 8;
 }
 
-void add_correlation(Sequence sequence, const Correlation& c) {
+namespace {
+
+/// Clears the result if some taps at the kernel's ends never meet the image, and leaves those out.
+Correlation without_idle_taps(Sequence& sequence, const Correlation& given) {
+  Correlation c = given;
+  for (int which = 0; which < 3; ++which) {
+    Slide& slide = c.slides[which];
+    const auto taps_before = [&](int64_t position) {
+      return ceil_div(std::max<int64_t>(position + slide.before, 0), slide.dilation);
+    };
+    const int64_t first = std::min(taps_before((1 - slide.output) * slide.stride), slide.taps - 1);
+    slide.taps = std::clamp(taps_before(slide.input), first + 1, slide.taps) - first;
+    slide.before -= first * slide.dilation;
+    c.result = c.result.narrowed(3 + which, first, slide.taps);
+  }
+  if (c.result.dims() != given.result.dims()) sequence.clear(given.result);
+  return c;
+}
+
+/// Every kernel's inner loops run along the last axis, so one that is short gives way to the longest.
+Correlation with_long_rows(Correlation c) {
+  const auto* const longest = std::ranges::max_element(c.slides, {}, &Slide::output);
+  if (c.slides[2].output >= 8 || longest->output < 2 * c.slides[2].output) return c;
+  const auto which = static_cast<int>(longest - c.slides.data());
+  std::swap(c.slides[which], c.slides[2]);
+  for (Placed* const tensor : {&c.image, &c.outputs, &c.result}) *tensor = tensor->swapped(3 + which, 5);
+  return c;
+}
+
+}  // namespace
+
+void add_correlation(Sequence sequence, const Correlation& given) {
   const Target& target = sequence.target();
-  const bool by_columns = suits_columns(c, target) && (!is_depthwise(c) || 2 * c.groups() <= target.lanes);
-  if (!by_columns && !is_depthwise(c) && !target.is_gpu()) return correlate_in_stages(sequence, c);
+  const Correlation c = target.is_gpu() ? given : with_long_rows(without_idle_taps(sequence, given));
+  const bool by_planes = suits_planes(c, target);
+  if (!by_planes && !is_depthwise(c) && !target.is_gpu()) return correlate_in_stages(sequence, c);
   if (c.bias) {
     Sequence own = sequence;
     const Placed total =
         own.sum({1, c.groups(), c.output_channels(), 1, 1, 1}, {c.outputs}, {[](const Terms& x) { return x(0); }})[0];
     own.copy(total, c.bias->with_axes(0).with_axes(3, 3));
   }
-  (by_columns ? correlate_by_columns : is_depthwise(c) ? correlate_depthwise : correlate_as_matmul)(sequence, c);
+  (by_planes ? correlate_by_planes : is_depthwise(c) ? correlate_depthwise : correlate_as_matmul)(sequence, c);
 }
 
 Placed with_contiguous(Sequence& sequence, const Placed& image, int axis) {

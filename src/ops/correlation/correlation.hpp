@@ -29,14 +29,14 @@ struct Correlation {
 
 /// Whether its groups are so small that lanes are best laid across them.
 bool is_depthwise(const Correlation& correlation);
+/// Whether its channels are so few that lanes are best laid along its pixels.
+bool suits_planes(const Correlation& correlation, const Target& target);
 
-/// Whether its channels are so few that lanes are best laid along its rows.
-bool suits_columns(const Correlation& correlation, const Target& target);
-void add_correlation(Sequence sequence, const Correlation& correlation);
+void add_correlation(Sequence sequence, const Correlation& given);
 
 // Its kernels, each with a file of its own. Only the last writes `bias`.
 void correlate_depthwise(Sequence& sequence, const Correlation& correlation);
-void correlate_by_columns(Sequence& sequence, const Correlation& correlation);
+void correlate_by_planes(Sequence& sequence, const Correlation& correlation);
 void correlate_as_matmul(Sequence& sequence, const Correlation& correlation);
 void correlate_in_stages(Sequence& sequence, const Correlation& given);
 

@@ -8,6 +8,7 @@
 
 #include "core/arithmetic.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/spread.hpp"
 #include "runtime/plan_state.hpp"
 
 namespace kiln::ops {
@@ -58,6 +59,27 @@ double shape_vector_tile(ContractSchedule& s, const Space& space, const Target& 
   return best;
 }
 
+/// The same with the lanes along the depth, so that a tile has all of a few columns and sums its lanes at the end.
+double shape_dot_tile(ContractSchedule& s, const Space& space, const Target& target) {
+  const DotInstruction& instruction = s.arithmetic.instruction;
+  const int64_t rows = extent(space, s.rows);
+  const int64_t columns = extent(space, s.columns);
+  const int64_t steps = steps_of(s, space);
+  const int64_t vectors = ceil_div(steps, target.lanes);
+  const int64_t room = target.vector_registers - 2;
+  const int64_t fitting = std::max({room / columns - 1, std::min(columns - 1, room / (columns + 1)), int64_t{1}});
+  const int64_t height = even_piece(rows, std::min<int64_t>(fitting, target.lanes));
+  s.lane_axis = s.depth;
+  s.result_axis = height > columns ? s.rows : s.columns;
+  s.tile_rows = static_cast<int>(height);
+  s.tile_columns = static_cast<int>(columns);
+  // A small tile needs several sets of sums to hide the latency.
+  s.depth_step = (height * columns <= 2 && vectors >= 4 ? 4 : at_most(2, vectors)) * target.lanes;
+  const double of_vector = std::max(real(height * columns) / instruction.rate, 0.6 * real(height + columns));
+  const double summing = (2 * real(height * columns) + 8) / real(s.band.most_taps());
+  return real(ceil_div(rows, height)) * (real(vectors) * (of_vector + 0.5) + summing) / real(steps);
+}
+
 /// How many rows the tiles count for each tier of a block that is `rows` wide.
 int64_t tier_pitch(const ContractSchedule& s, int64_t rows) {
   if (!s.arithmetic.on_matrices) return round_up(rows, s.tile_rows);
@@ -85,6 +107,8 @@ double shape_matrix_tile(ContractSchedule& s, const Space& space) {
   }
   return cycles / real(tiers) * real(ceil_div(extent(space, s.columns), side)) / s.depth_step / s.band.taps_per_turn;
 }
+
+bool are_columns_few(int64_t columns, const Target& target) { return 2 * columns <= target.lanes; }
 
 double count_slots(const BandAxis& a, int64_t outputs) { return real(a.planes) * real(a.slots(outputs)); }
 
@@ -121,7 +145,14 @@ double shape_band_tile(ContractSchedule& s, const Space& space, const Target& ta
   if (count_slots(parted, rows) < (space.is_contiguous(slot::src, s.rows) ? 0.2 : 0.6) * count_slots(last, rows))
     last = parted;
   s.depth_unit = std::max(s.arithmetic.side(), s.feed(space, s.b_slot).steps_per_word());
-  return s.arithmetic.on_matrices ? shape_matrix_tile(s, space) : shape_vector_tile(s, space, target, most_vectors);
+  if (s.arithmetic.on_matrices) return shape_matrix_tile(s, space);
+  ContractSchedule dot = s;
+  const double cycles = shape_vector_tile(s, space, target, most_vectors);
+  if (!are_columns_few(extent(space, s.columns), target) || s.arithmetic.side() > 1) return cycles;
+  dot.depth_unit = 1;
+  const double of_dot = shape_dot_tile(dot, space, target);
+  if (of_dot < cycles) s = std::move(dot);
+  return std::min(of_dot, cycles);
 }
 
 ContractSchedule band_with_roles(const Space& space, std::vector<BandAxis> axes, const Arithmetic& arithmetic) {
@@ -145,6 +176,7 @@ ContractSchedule band_with_roles(const Space& space, std::vector<BandAxis> axes,
 
 bool band_can_read_in_place(const ContractSchedule& s, const Space& space, const Target& target) {
   const Feed b = s.feed(space, s.b_slot);
+  if (s.lane_axis == s.depth) return b.is_native() && space.is_contiguous(s.b_slot, s.depth);
   if (!b.is_native() || b.panel(target) == 0 || !b.has_even_steps() || !b.suits_side()) return false;
   if (!s.arithmetic.on_matrices) return s.tile_columns % b.panel(target) == 0 || b.panel(target) % s.tile_columns == 0;
   const int tap_axis = s.band.axes.back().tap_axis;
@@ -305,7 +337,7 @@ void order_cuts(ContractSchedule& s, const Space& space, bool weights_stay) {
 double complete(ContractSchedule& s, const Space& space, const Target& target, int thread_limit, int most_vectors) {
   const double cycles_of_row = shape_band_tile(s, space, target, most_vectors);
   s.packs = !band_can_read_in_place(s, space, target);
-  s.reads_panels = !s.packs;
+  s.reads_panels = !s.packs && s.lane_axis == s.columns;
   s.band.copies_by_lanes = !space.is_contiguous(s.a_slot, s.depth) || extent(space, s.depth) <= 3;
 
   // A panel shares L2 with the next, and with the band. A float sum must not be too long either.
@@ -315,7 +347,8 @@ double complete(ContractSchedule& s, const Space& space, const Target& target, i
   const int64_t limit = std::min(deepest / (s.packs ? s.band.all_taps() : s.band.most_taps()),
                                  static_cast<int64_t>(real(target.l2_bytes) / 4 / step_bytes / slots));
   const int64_t steps = steps_of(s, space);
-  s.depth_block = steps <= std::max<int64_t>(limit, side) ? steps : even_piece(steps, limit, side);
+  const int unit = std::max(side, s.depth_step);
+  s.depth_block = steps <= std::max<int64_t>(limit, unit) ? steps : even_piece(steps, limit, unit);
 
   Division division(s, space, target, cycles_of_row);
   const double cycles = division.run(thread_limit);
@@ -364,11 +397,14 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
   return complete(narrower, space, target, thread_limit, vectors - 1) < cycles ? narrower : best;
 }
 
-std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t depth, const Target& target) {
-  // Panels of one vector serve tiles of any width.
-  std::vector<Layout::Block> blocks{{0, target.lanes}};
+std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t columns, int64_t depth,
+                                               const Target& target) {
   const int bits = size_in_bits(weights);
   const bool has_instruction = weights == bf16 || (is_integer(weights) && is_integer(src) && bits == 8);
+  const bool suits_dot = are_columns_few(columns, target) && depth * (has_instruction ? bits : 32) >= 32 * target.lanes;
+  if (suits_dot && (!has_instruction || target.matrix_dots.empty())) return {};
+  // Panels of one vector serve tiles of any width.
+  std::vector<Layout::Block> blocks{{0, target.lanes}};
   if (bits >= 8 && !has_instruction) return blocks;
   blocks.push_back({1, depth > 32 / bits ? run_of_weights(src, weights, target) : 32 / bits});
   if (!target.matrix_dots.empty() && bits >= 8 && ceil_div(depth, 32 / bits) > side)

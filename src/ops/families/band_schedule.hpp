@@ -15,6 +15,7 @@ ContractSchedule schedule_band(const Space& space, std::vector<BandAxis> axes, c
                                const Target& chip, int thread_limit, bool deterministic);
 
 /// For weights whose layout is left to Kiln, over axis 0 for the columns and 1 for the depth. They suit any image.
-std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t depth, const Target& target);
+std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, int64_t columns, int64_t depth,
+                                               const Target& target);
 
 }  // namespace kiln::ops

@@ -69,28 +69,40 @@ void Stage::run() {
   });
 }
 
-void Stage::prepare_columns(const Sweep& columns, const Predicate& is_first) {
-  if (s_.packs && sums_lanes()) {
-    b_.copy = packing().lines(b_.feed, columns, workspace(), s_.depth_block);
-  } else if (s_.packs) {
-    const int64_t width = s_.tile_columns;
-    const int side = arithmetic().side();
-    std::vector<Digit> digits{{s_.columns, width, side}, {s_.depth, 0, width * side}};
-    if (side > 1) digits.insert(digits.begin(), {s_.depth, side, 1});
-    int64_t stride = width * s_.depth_block;
-    for (const BandAxis& a : s_.band.axes | std::views::reverse) {
-      if (a.tap_axis != no_axis) digits.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
-    }
+/// A line for each column where lanes are summed, and otherwise panels; each for every tap.
+View Stage::packed_columns(const Sweep& columns) const {
+  const int64_t width = s_.tile_columns;
+  const int side = arithmetic().side();
+  std::vector<Digit> digits{{s_.columns, width, sums_lanes() ? s_.depth_block : side},
+                            {s_.depth, 0, sums_lanes() ? 1 : width * side}};
+  if (side > 1) digits.insert(digits.begin(), {s_.depth, side, 1});
+  int64_t stride = width * s_.depth_block;
+  for (const BandAxis& a : s_.band.axes | std::views::reverse) {
+    if (a.tap_axis != no_axis) digits.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
+  }
+  if (sums_lanes()) {
+    digits.front().extent = 0;
+  } else {
     digits.push_back({s_.columns, 0, stride});
-    b_.copy = View(workspace(), arithmetic().step_type(), std::move(digits))
-                  .placed_at(s_.columns, columns.begin)
-                  .placed_at(s_.depth, depth_.steps.begin);
-    if_(is_first, [&] {
-      for_each_block(batch_, band_.taps(), [&](const Block& tap) {
-        Packing{space_, arithmetic(), band_.at_taps(tap), depth_}.panels(
-            b_.feed, columns, *b_.copy, [&](const Block& at) { prefetcher().copying(at); });
-      });
-    });
+  }
+  return View(workspace(), arithmetic().step_type(), std::move(digits))
+      .placed_at(s_.columns, columns.begin)
+      .placed_at(s_.depth, depth_.steps.begin);
+}
+
+void Stage::prepare_columns(const Sweep& columns, const Predicate& is_first) {
+  if (s_.packs) {
+    const View& copy = b_.copy.emplace(packed_columns(columns));
+    const auto pack_tap = [&](const Block& tap) {
+      const Block at = band_.at_taps(tap);
+      const Packing packing{space_, arithmetic(), at, depth_};
+      if (!sums_lanes())
+        return packing.panels(b_.feed, columns, copy, [&](const Block& part) { prefetcher().copying(part); });
+      const Block corner =
+          at.with(s_.columns, {.origin = columns.begin}).with(s_.depth, {.origin = depth_.steps.begin});
+      packing.lines(b_.feed, columns, copy.address_of(corner), s_.depth_block);
+    };
+    if_(is_first, [&] { for_each_block(batch_, band_.taps(), pack_tap); });
   }
   if (!needs_correction(a_)) return;
   const View sums =

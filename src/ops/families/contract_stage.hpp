@@ -50,6 +50,7 @@ class Stage {
   }
 
   // Getting the operands ready. Unless `is_first`, the columns have been, and only their views are made.
+  tile::View packed_columns(const tile::Sweep& columns) const;
   void prepare_columns(const tile::Sweep& columns, const tile::Predicate& is_first = true);
   void prepare_rows(const tile::Sweep& rows);
   void sum_lines(const Side& side, const tile::Block& at, tile::Sweep across, int lane_axis,
