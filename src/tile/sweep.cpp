@@ -32,6 +32,10 @@ Index unknown_tail(const Sweep& sweep, const Index& origin, int unit, const Rang
     }
     return sweep.extent;
   }
+  if (sweep.crawls) {
+    loop(rest, [&](const Index& turn) { body({.origin = origin + turn}); });
+    return sweep.extent;
+  }
   loop(ceil_div(rest, unit), [&](const Index& turn) {
     const Index first = origin + turn * unit;
     body({first, unit, min(unit, sweep.extent - first), min(unit, sweep.padded - first)});
@@ -56,6 +60,7 @@ void for_each_range(const Sweep& sweep, int unit, const RangeBody& body) {
     const Index end = max(reached, sweep.padded);
     Sweep padding = Sweep::whole(sweep.axis, end, end, extent ? sweep.step : unit);
     padding.begin = reached;
+    padding.crawls = sweep.crawls;
     for_each_range(padding, unit, [&](Range range) {
       range.count = 0;
       body(range);

@@ -19,6 +19,9 @@ struct Sweep {
   int step = 1;
   int64_t longest = 0;   ///< A bound on end - begin.
   int64_t multiple = 1;  ///< A divisor of it.
+  /// A run-time tail along the lanes goes a position at a time. That is cheaper where they are not neighbours in
+  /// memory.
+  bool crawls = false;
 
   static Sweep whole(int axis, const Index& extent, const Index& padded, int step = 1);
 

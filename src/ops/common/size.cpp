@@ -51,6 +51,22 @@ Size Size::blocks(int64_t block) const {
 
 Size Size::varies() const { return symbols_.empty() ? Size(factor_ == 1 ? 0 : 1) : blocks(0); }
 
+bool Size::may_be_one() const {
+  return factor_ == 1 && !symbols_.empty() && std::ranges::all_of(symbols_, [](Symbol own) { return own.block == 1; });
+}
+
+Size Size::given_ones(const Size& product) const {
+  Size size = factor_;
+  for (const Symbol& symbol : symbols_) {
+    if (std::ranges::count(product.symbols_, symbol.slot, &Symbol::slot) == 0) {
+      size.symbols_.push_back(symbol);
+    } else if (symbol.block == 0) {
+      return 0;
+    }
+  }
+  return size;
+}
+
 Size Size::divided_by(int64_t number) const {
   Size size = *this;
   size.factor_ /= number;

@@ -32,6 +32,11 @@ class Size {
   Size blocks(int64_t block) const;
   Size varies() const;
 
+  /// Whether it is a product of run-time dimensions alone, and so may turn out to be 1.
+  bool may_be_one() const;
+  /// What it is where those of such a product are all 1.
+  Size given_ones(const Size& product) const;
+
   /// Whatever the run-time dimensions turn out to be.
   bool is_multiple_of(int64_t number) const { return factor_ % number == 0; }
   /// For a number that it is a multiple of.

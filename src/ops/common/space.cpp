@@ -71,6 +71,22 @@ void Space::add_tensor(int slot, const Tensor& tensor, std::span<const int> axes
   operands_.push_back(std::move(operand));
 }
 
+/// Blocks that follow each other in memory are no blocks, as in `aBc16b` when c is 1.
+void Space::join_digits(int axis) {
+  for (Operand& operand : operands_) {
+    std::vector<Digit>& digits = operand.digits;
+    for (auto low = fastest_digit(digits, axis); low != digits.end() && low->extent != 0;) {
+      const auto high = std::ranges::find(low + 1, digits.end(), axis, &Digit::axis);
+      if (high == digits.end() || low->stride == 0 || high->stride != low->stride * low->extent) {
+        low = high;
+        continue;
+      }
+      low->extent *= high->extent;
+      digits.erase(high);
+    }
+  }
+}
+
 int64_t Space::even_block(int axis) const {
   int64_t block = 0;
   for (const Operand& operand : operands_) {
@@ -138,6 +154,7 @@ void Space::remove(int axis) {
 void Space::simplify() {
   for (int axis = rank() - 1; axis >= 0; --axis) {
     if (has_course(axis)) continue;
+    if (axes_[axis].name == 0) join_digits(axis);
     while (even_block(axis) > 1) split(axis, even_block(axis));
     if (axes_[axis].padded == 1 && axes_[axis].name == 0) remove(axis);
   }
@@ -174,6 +191,25 @@ void Space::join_into_words() {
 Space Space::assuming(int axis, int64_t length) const {
   Space space = *this;
   space.axes_[axis].assumed = length;
+  return space;
+}
+
+Space Space::bounded(int axis, int64_t most) const {
+  Space space = assuming(axis, most);
+  space.axes_[axis].is_bounded = true;
+  return space;
+}
+
+Space Space::with_one_position(int axis) const {
+  Space space = *this;
+  const auto settle = [&](Size& size) { size = size.given_ones(axes_[axis].extent); };
+  for (Axis& own : space.axes_) {
+    settle(own.extent);
+    settle(own.padded);
+  }
+  for (Operand& operand : space.operands_) {
+    for (Digit& digit : operand.digits) settle(digit.stride);
+  }
   return space;
 }
 
@@ -401,6 +437,7 @@ tile::Region Space::region(std::span<const int> steps) const {
   tile::Region region;
   for (int axis = 0; axis < rank(); ++axis) {
     region.push_back(tile::Sweep::whole(axis, axes_[axis].extent.index(), axes_[axis].padded.index(), steps[axis]));
+    if (axes_[axis].is_bounded) region.back().longest = extent(axis);
   }
   return region;
 }

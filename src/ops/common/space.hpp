@@ -22,6 +22,7 @@ struct Axis {
   /// If not 0, `simplify` keeps the axis whole, though it may fold slower ones into it.
   char name = 0;
   std::optional<int64_t> assumed;  ///< Replaces the nominal extent.
+  bool is_bounded = false;         ///< The extent is no more than that.
   /// If it was fused from several axes: the length of all but the slowest, after which their offsets repeat in shape.
   int64_t period = 1;
 };
@@ -72,6 +73,10 @@ class Space {
   void join_into_words();
   /// The same space, but schedules take a run-time axis to be this long.
   Space assuming(int axis, int64_t length) const;
+  /// The same, for the calls in which it is no longer.
+  Space bounded(int axis, int64_t most) const;
+  /// For the calls in which an axis that `may_be_one` is. Every stride that depends on it is then known better.
+  Space with_one_position(int axis) const;
   /// Whether the tensor can be addressed from any position of the axis: it has one stride there, of whole bytes.
   bool can_start_anywhere(int slot, int axis) const;
   /// Keeps `extent` positions of an axis, from `first`. Each tensor can start anywhere along it.
@@ -146,6 +151,7 @@ class Space {
   tile::Course way_along(int slot, int axis) const;
   /// Whether the tensor has one stride along both axes, were they to be merged.
   bool runs_on(const Operand& operand, int outer, int inner) const;
+  void join_digits(int axis);
   int64_t even_block(int axis) const;
   bool merge(int outer, int inner);
   void remove(int axis);

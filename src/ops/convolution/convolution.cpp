@@ -31,10 +31,8 @@ void add_kernels(Plan::State& plan, Problem problem, Role role, const Kernel& ke
   if (weights.layout.is_any()) weights.layout = kernel.weights_layout(problem, target);
   plan.tensor(role) = weights;
   const Placed dst{problem.convolution.dst, problem.homes.try_emplace(slot::dst, Space::Home{slot::dst}).first->second};
-  const bool clears_first = is_best_cleared_first(dst.tensor, problem.convolution.post_ops);
-  if (clears_first) clear_whole(plan, dst, Role::src, target, problem.thread_limit);
+  clear_padding(plan, dst, Role::src, target, problem.thread_limit, problem.convolution.post_ops);
   kernel.add(plan, problem, target);
-  if (!clears_first) clear_padding(plan, dst, Role::src, target, problem.thread_limit);
 }
 
 void add_buffers(Plan::State& plan, Problem problem) {

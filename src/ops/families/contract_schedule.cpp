@@ -57,7 +57,10 @@ ContractSchedule choose_roles(const Space& space, const Arithmetic& arithmetic, 
   const bool lanes_suit_m = space.is_contiguous(slot::src, m) &&
                             extent(space, m) > std::min<int64_t>(target.lanes, extent(space, n)) &&
                             (space.is_contiguous(slot::dst, m) || extent(space, n) < target.lanes);
-  return with_roles(space, arithmetic, !lanes_suit_m && !weights_suit_rows);
+  // Transposing the source costs less than storing and finishing vectors that are nearly empty.
+  const bool is_narrow = !arithmetic.on_matrices && 4 * extent(space, n) <= target.lanes &&
+                         extent(space, m) >= target.lanes && space.extent(space.axis_named('k')) < 2 * target.lanes;
+  return with_roles(space, arithmetic, !lanes_suit_m && !weights_suit_rows && !is_narrow);
 }
 
 /// The roles, with the fastest arithmetic that the form can feed.

@@ -273,4 +273,21 @@ void add_lines(Plan::State& plan, const Target& target, std::string_view name, c
   if (!target.is_gpu()) plan.workspace_bytes = std::max(plan.workspace_bytes, schedule.room_bytes());
 }
 
+void add_whole_lines(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
+                     const LineWork& work, const std::function<void(Lines&)>& body) {
+  const LineSchedule usual = schedule_whole_lines(space, work, target);
+  const std::optional<Space> bounded = with_short_lanes(space, target);
+  if (!bounded) return add_lines(plan, target, name, space, usual, body);
+  const LineSchedule across = schedule_whole_lines(*bounded, work, target);
+  const auto program = [&] {
+    const int axis = usual.spread.lane_axis();
+    const Index length = space[axis].extent.index();
+    if_(
+        length <= bounded->extent(axis) && length < space[across.spread.lane_axis()].extent.index(),
+        [&] { for_each_line(*bounded, across, body); }, [&] { for_each_line(space, usual, body); });
+  };
+  plan.launches.push_back(make_launch(plan, target, {name, usual.threads, program}));
+  plan.workspace_bytes = std::max({plan.workspace_bytes, usual.room_bytes(), across.room_bytes()});
+}
+
 }  // namespace kiln::ops

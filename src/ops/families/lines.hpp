@@ -77,5 +77,8 @@ void for_each_line(const Space& space, const LineSchedule& schedule, const std::
 /// Adds that kernel, and the scratch memory that it needs, to a plan.
 void add_lines(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
                LineSchedule schedule, const std::function<void(Lines&)>& body);
+/// The same with `schedule_whole_lines`, and with another schedule for the calls that would leave its lanes empty.
+void add_whole_lines(Plan::State& plan, const Target& target, std::string_view name, const Space& space,
+                     const LineWork& work, const std::function<void(Lines&)>& body);
 
 }  // namespace kiln::ops

@@ -59,7 +59,7 @@ void shape_vectors(LineSchedule& s, const Space& space, const Target& target) {
   // A tensor that is contiguous along another axis is moved in squares.
   for (const int slot : {slot::src, slot::dst}) {
     const int fastest = space.has(slot) ? space.axes_by_stride(slot).back() : lanes;
-    if (fastest == lanes || !space.is_contiguous(slot, fastest)) continue;
+    if (fastest == lanes || !space.is_contiguous(slot, fastest) || space[fastest].is_bounded) continue;
     s.steps[fastest] = at_most(target.lanes, space.length(fastest));
     vectors = std::max(1, vectors / s.steps[fastest]);
     break;
@@ -72,15 +72,18 @@ void shape_vectors(LineSchedule& s, const Space& space, const Target& target) {
                 available);
     // Short lines spend much of their time waiting for their statistics, so several go together.
     const int64_t fitting = target.l1_bytes / 5 / real_bytes(s) / std::max<int64_t>(1, space.volume(s.reduced));
-    if (int& rows = s.steps[s.kept.back()]; rows == 1) {
+    if (int& rows = s.steps[s.kept.back()]; rows == 1 && !space[s.kept.back()].is_bounded) {
       rows = std::bit_floor<unsigned>(
           at_most(std::min<int64_t>({vectors, 2 * vectors / least, fitting}), space.length(s.kept.back())));
       vectors = std::max(least, vectors / rows);
     }
   }
+  // A kernel for the calls with a short axis shares its plan with the usual one, so its code is kept short.
+  if (std::ranges::any_of(first_axes(space.rank()), [&](int axis) { return space[axis].is_bounded; }))
+    vectors = std::min(vectors, 2);
   const int width = at_most(vectors, available);
   s.steps[lanes] = width * target.lanes;
-  if (const int last = s.reduced.back(); s.steps[last] == 1)
+  if (const int last = s.reduced.back(); s.steps[last] == 1 && !space[last].is_bounded)
     s.steps[last] = at_most(vectors / width, space.length(last));
 }
 
@@ -117,7 +120,7 @@ LineSchedule shape(const Space& space, const LineWork& work, const Target& targe
 }
 
 bool lines_are_known(const LineSchedule& s, const Space& space) {
-  return std::ranges::all_of(s.reduced, [&](int axis) { return space[axis].extent.known().has_value(); });
+  return std::ranges::all_of(s.reduced, [&](int axis) { return space[axis].extent.known() || space[axis].is_bounded; });
 }
 
 /// Room for a block of lines, as far as the cuts and the share let a group see them.
@@ -252,6 +255,19 @@ LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, cons
     s.keeps_source = s.keeps_results = false;
   }
   return s;
+}
+
+std::optional<Space> with_short_lanes(const Space& space, const Target& target) {
+  if (target.is_gpu()) return std::nullopt;
+  const int lanes = choose_lane_axis(space, target);
+  if (space[lanes].extent.known()) return std::nullopt;
+  // Elements then move one by one. That pays for longer where the lanes of each line would have to be summed.
+  for (const int most : {std::min(12, 2 * target.lanes - 1), std::min(3, target.lanes / 2)}) {
+    Space bounded = space.bounded(lanes, most);
+    const bool may_be_so_long = space[lanes].reduced || most <= 3;
+    if (may_be_so_long && choose_lane_axis(bounded, target) != lanes) return bounded;
+  }
+  return std::nullopt;
 }
 
 std::string why_not_whole_lines(const Space& space, const LineWork& work, const Target& target) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,9 @@ int threads_for_lines(double elements, DataType src, const LineWork& work);
 // The space has a reduced axis and a kept one.
 /// A thread, or a GPU's block, takes whole lines, and reads them from memory once.
 LineSchedule schedule_whole_lines(const Space& space, const LineWork& work, const Target& target);
+/// If a CPU's lanes would lie along a run-time axis: the space for the calls in which that is so short that they are
+/// better laid along another.
+std::optional<Space> with_short_lanes(const Space& space, const Target& target);
 std::string why_not_whole_lines(const Space& space, const LineWork& work, const Target& target);
 /// It takes parts of them, which stay in its caches. The space has no run-time extent.
 LineSchedule schedule_line_parts(const Space& space, const LineWork& work, const Target& target);

@@ -111,7 +111,9 @@ struct Walk {
   }
 
   void write_to(const View& out) const {
-    for_each_piece(space.region(schedule.steps), schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
+    Region all = space.region(schedule.steps);
+    for (Sweep& sweep : all) sweep.crawls = schedule.crawls;
+    for_each_piece(all, schedule.cuts, schedule.shared_cuts, [&](const Region& piece) {
       const std::vector<Sweep> sweeps = pick(piece, schedule.order);
       const auto is_one_block = [](const Sweep& sweep) {
         return sweep.extent.constant().value_or(sweep.step + 1) <= sweep.step && sweep.padded.is(sweep.extent);

@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_checks.hpp"
+#include "kiln/tile/control.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
@@ -80,31 +81,72 @@ std::string why_not_transpose_on(const Space& space, const Target& target) {
   return reason;
 }
 
-struct ScheduledPart {
-  const MapPart* part;
+/// A schedule for some of the calls, or for all that no variant before it takes.
+struct MapVariant {
   Space space;
   MapSchedule schedule;
-
-  /// On a GPU: whether it shapes its kernel's thread blocks.
-  bool runs_alone() const { return schedule.read_spread || schedule.gathers_rows; }
+  std::function<Condition()> applies;
 };
+
+struct ScheduledPart {
+  const MapPart* part;
+  std::vector<MapVariant> variants;
+
+  const MapSchedule& schedule() const { return variants.back().schedule; }
+  /// On a GPU: whether it shapes its kernel's thread blocks.
+  bool runs_alone() const { return schedule().read_spread || schedule().gathers_rows; }
+};
+
+/// A run-time axis that blocks lie along may turn out to be short. If it is 1, the rest is scheduled without it; and
+/// otherwise lanes may do better along another axis. Each variant takes time to compile, so this goes no deeper.
+std::vector<MapVariant> schedule_variants(Space space, const MapPart& part, const Target& target, const MapWork& work,
+                                          bool transposes, bool drops_axes) {
+  const bool turns = transposes && why_not_transpose_on(space, target).empty();
+  if (!turns) space = with_full_vectors(std::move(space), target);
+  if (!turns && part.raw.empty()) space = with_pairs(std::move(space), target);
+  MapSchedule usual = (turns ? schedule_transpose : schedule_copy)(space, target, work);
+
+  std::vector<MapVariant> variants;
+  for (int axis = 0; axis < space.rank() && space.rank() > 1 && !target.is_gpu(); ++axis) {
+    if (!drops_axes || !space[axis].extent.may_be_one() || usual.steps[axis] < target.lanes) continue;
+    Space rest = space.with_one_position(axis);
+    simplify(rest);
+    for (MapVariant& own : schedule_variants(std::move(rest), part, target, work, true, false)) {
+      own.applies = [extent = space[axis].extent, also = own.applies] {
+        return also ? extent.index() == 1 && also() : extent.index() == 1;
+      };
+      variants.push_back(std::move(own));
+    }
+  }
+  if (std::optional<MapSchedule> across = schedule_across(space, usual, target, work)) {
+    const auto applies = [row = space[usual.spread.lane_axis()].padded] { return row.index() <= longest_crossed_row; };
+    variants.push_back({space, std::move(*across), applies});
+  }
+  variants.push_back({std::move(space), std::move(usual)});
+  return variants;
+}
 
 ScheduledPart schedule_part(const MapPart& part, Space space, const Target& target, MapWork work, bool transposes) {
   // Words are fewer than the elements that they hold.
   work.bits *= part.space.elements() / space.elements();
-  const bool turns = transposes && why_not_transpose_on(space, target).empty();
-  if (!turns) space = with_full_vectors(std::move(space), target);
-  if (!turns && part.raw.empty()) space = with_pairs(std::move(space), target);
-  MapSchedule schedule = (turns ? schedule_transpose : schedule_copy)(space, target, work);
-  return {&part, std::move(space), std::move(schedule)};
+  return {&part, schedule_variants(std::move(space), part, target, work, transposes, true)};
+}
+
+void trace_variants(const MapPart& part, std::span<const MapVariant> variants) {
+  const MapVariant& first = variants.front();
+  const auto trace_first = [&] {
+    map_program(first.space, first.schedule, inputs_of(part, first.space), view_of(part, first.space, slot::dst),
+                part.function);
+  };
+  if (variants.size() == 1) return trace_first();
+  if_(first.applies(), trace_first, [&] { trace_variants(part, variants.subspan(1)); });
 }
 
 Program program_of(std::string_view kernel, std::span<const ScheduledPart> parts) {
   int threads = 1;
-  for (const ScheduledPart& each : parts) threads = std::max(threads, each.schedule.threads);
+  for (const ScheduledPart& each : parts) threads = std::max(threads, each.schedule().threads);
   return {kernel, threads, [parts] {
-            for (const auto& [part, space, schedule] : parts)
-              map_program(space, schedule, inputs_of(*part, space), view_of(*part, space, slot::dst), part->function);
+            for (const auto& [part, variants] : parts) trace_variants(*part, variants);
           }};
 }
 
@@ -117,16 +159,18 @@ size_t count_for_launch(std::span<const ScheduledPart> parts, const Target& targ
   return count;
 }
 
-/// One block lies along the lanes, where its padding costs nothing.
+std::vector<Tensor> sources_of(const Plan::State& state) {
+  std::vector<Tensor> sources = state.sources;
+  for (const Role role : {Role::src, Role::src1, Role::condition, Role::weights}) {
+    if (const std::optional<Tensor>& source = state.tensor(role)) sources.push_back(*source);
+  }
+  return sources;
+}
+
+/// One block lies along the lanes, where its padding costs nothing. A formula does not say what its sources are.
 bool clears_first(const MapProblem& problem) {
   const Tensor& dst = problem.state.tensor(Role::dst).value();
-  if (dst.layout.blocks().size() < 2) return false;
-  std::vector<Tensor> sources = problem.state.sources;
-  for (const Role role : {Role::src, Role::src1, Role::condition, Role::weights}) {
-    if (const std::optional<Tensor>& source = problem.state.tensor(role)) sources.push_back(*source);
-  }
-  // A formula does not say what its sources are.
-  return !sources.empty() && is_best_cleared_first(dst, problem.post_ops, sources);
+  return dst.layout.blocks().size() > 1 && has_much_padding(dst) && !sources_of(problem.state).empty();
 }
 
 void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view kernel, const Target& target) {
@@ -148,8 +192,10 @@ void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view 
     }
     return parts;
   };
-  if (clears_first(problem))
-    clear_whole(plan, {problem.state.tensor(Role::dst).value(), {slot::dst}}, Role::src, target, problem.thread_limit);
+  if (clears_first(problem)) {
+    clear_padding(plan, {problem.state.tensor(Role::dst).value(), {slot::dst}}, Role::src, target, problem.thread_limit,
+                  problem.post_ops, sources_of(problem.state));
+  }
   const std::vector<ScheduledPart> aligned = schedule_parts(true);
   const std::vector<ScheduledPart> unaligned = target.is_gpu() ? schedule_parts(false) : aligned;
   for (size_t first = 0, count = 0; first < aligned.size(); first += count) {

@@ -295,8 +295,10 @@ Space with_full_vectors(Space space, const Target& target) {
     const int64_t length = space.length(order.back());
     const int64_t unit = target.is_gpu() ? widest_run(space, slot::dst, order.back()) : target.lanes;
     const bool unrolls = target.is_gpu() || std::lcm(length, unit) <= most_unrolled_registers * unit;
-    if (length % unit == 0 || length >= 16 * target.lanes || !unrolls ||
-        !space.is_contiguous(slot::dst, order.back()) || !space.fuse(order[order.size() - 2], order.back())) {
+    // The tail of a run-time axis is then found lane by lane, and it may be most of the axis.
+    const int64_t longest = target.is_gpu() || space[order[order.size() - 2]].extent.known() ? 16 * target.lanes : unit;
+    if (length % unit == 0 || length >= longest || !unrolls || !space.is_contiguous(slot::dst, order.back()) ||
+        !space.fuse(order[order.size() - 2], order.back())) {
       break;
     }
   }
@@ -334,6 +336,28 @@ MapSchedule schedule_copy(const Space& space, const Target& target, const MapWor
   const bool is_long = follows_on(slot::dst) && follows_on(lead_of(space)) &&
                        space.length(words->across) >= usual_registers * target.lanes;
   return (is_long ? schedule_rows_of_words : schedule_words)(space, target, work, *words);
+}
+
+std::optional<MapSchedule> schedule_across(const Space& space, const MapSchedule& usual, const Target& target,
+                                           const MapWork& work) {
+  const int row = usual.spread.lane_axis();
+  if (target.is_gpu() || space.rank() == 1 || space[row].extent.known() || space.has_courses()) return std::nullopt;
+  MapSchedule schedule = blank_schedule(space, slot::dst);
+  std::vector<int>& order = schedule.order;
+  std::erase(order, row);
+  // A known axis is sure to fill the lanes. Of equals, the fastest is best.
+  const auto filled = [&](int axis) {
+    return space[axis].extent.known() ? std::min<int64_t>(space.extent(axis), target.lanes) : target.lanes * 3 / 4;
+  };
+  const int lanes = *std::ranges::max_element(order | std::views::reverse, {}, filled);
+  std::erase(order, lanes);
+  order.insert(order.end(), {lanes, row});
+  schedule.spread = schedule.spread.with_lanes(lanes, target.lanes);
+  schedule.steps[lanes] = target.lanes;
+  schedule.crawls = true;
+  plan_map_traffic(schedule, space, target, work, false);
+  cut_axes(schedule, space, order, std::vector<int64_t>(schedule.steps.begin(), schedule.steps.end()));
+  return schedule;
 }
 
 std::string why_not_transpose(const Space& space) {

@@ -55,6 +55,7 @@ struct MapSchedule {
   int strip = 0;
   /// A block of up to this many registers is computed all at once, to hide the latency of a long function.
   int breadth = 0;
+  bool crawls = false;  ///< As in `Sweep`, along the lanes.
 };
 
 /// The space, for `schedule_copy`, with its fastest axes fused until they fill vectors.
@@ -66,6 +67,12 @@ bool is_too_small_to_transpose(const Space& space, const Target& target);
 
 /// Lanes and loops follow the destination's memory. It suits any problem.
 MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work);
+
+/// A CPU moves rows of up to this length sooner element by element than as vectors whose lanes wait for run time.
+inline constexpr int64_t longest_crossed_row = 3;
+/// If `usual` has a CPU's lanes along a run-time axis: the schedule with them along another, for such short rows.
+std::optional<MapSchedule> schedule_across(const Space& space, const MapSchedule& usual, const Target& target,
+                                           const MapWork& work);
 
 /// Blocks span the axis that is contiguous in an input and the one that is in the destination.
 std::string why_not_transpose(const Space& space);

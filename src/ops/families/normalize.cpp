@@ -9,6 +9,7 @@
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/padding.hpp"
 #include "tile/convert.hpp"
 
 namespace kiln::ops {
@@ -64,6 +65,7 @@ class Problem {
   int64_t scratch_stride() const { return round_up(scratch_tensor(1).bytes(), scratch_alignment); }
   Space merging_space(int64_t parts) const;
   void bind_run_time_dims();
+  void add_clearing(Plan::State& plan, const Target& target) const;
 
   Field deviations(const Field& x, const Field& center) const;
   std::pair<Statistics, Field> measure(Lines& lines, bool will_write) const;
@@ -147,6 +149,7 @@ Space Problem::start_space(bool keeps_groups_whole) {
   }
   space.add_tensor(slot::src, n_.src, axes);
   space.add_tensor(slot::dst, n_.dst, axes);
+  if (has_much_padding(n_.dst)) space.drop_padding();
   for (const Normalize::Operand& input : n_.inputs) space.add_tensor(input.slot, input.tensor, input.dims);
   if (n_.statistics) add_statistics(space, slot::mean, *n_.statistics, 0);
   state_.buffers |= Quantized::of(slot::src, n_.src_scales, std::nullopt).add_to(space, axes);
@@ -258,9 +261,15 @@ void Problem::write_from(Lines& lines, const Space& space, int first_slot) const
   write(lines, space, deviations(lines.prefetching(lines.read(slot::src), false), center), lines.load(first_slot + 1));
 }
 
+void Problem::add_clearing(Plan::State& plan, const Target& target) const {
+  if (has_much_padding(n_.dst))
+    clear_padding(plan, {n_.dst, {slot::dst}}, Role::src, target, work_.thread_limit, n_.post_ops, {&n_.src, 1});
+}
+
 void Problem::add_whole(Plan::State& plan, const Target& target) const {
   const Space& space = *whole_;
-  add_lines(plan, target, "whole", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
+  add_clearing(plan, target);
+  add_whole_lines(plan, target, "whole", space, work_, [&](Lines& lines) {
     if (n_.statistics_are_given) return write_from(lines, space, slot::mean);
     const auto [statistics, deviation] = measure(lines, true);
     report(lines, space, slot::mean, statistics);
@@ -269,6 +278,7 @@ void Problem::add_whole(Plan::State& plan, const Target& target) const {
 }
 
 void Problem::add_parts(Plan::State& plan, const Target& target) const {
+  add_clearing(plan, target);
   const LineSchedule schedule = schedule_line_parts(parts_, work_, target);
   if (!n_.statistics_are_given) {
     const int64_t parts = schedule.parts(parts_);
@@ -282,7 +292,7 @@ void Problem::add_parts(Plan::State& plan, const Target& target) const {
       lines.store(first.shifted(2 * stride), lines.per_line(lines.length()));
     });
     const Space space = merging_space(parts);
-    add_lines(plan, target, "merge", space, schedule_whole_lines(space, work_, target), [&](Lines& lines) {
+    add_whole_lines(plan, target, "merge", space, work_, [&](Lines& lines) {
       const Statistics all =
           n_.recipe.merge(lines, {lines.read(slot::src), lines.read(part_spreads)}, lines.read(part_lengths));
       report(lines, space, centers, all);

@@ -105,30 +105,6 @@ void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, cons
   });
 }
 
-}  // namespace
-
-void clear_padding(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit) {
-  for (int dim = 0; dim < dst.tensor.rank(); ++dim) {
-    const int64_t block = block_product(dst.tensor.layout, dim);
-    if (block > 1 && (dst.dims()[dim] == run_time || dst.dims()[dim] % block != 0))
-      add_clearing(plan, dst, role, dim, target, thread_limit);
-  }
-}
-
-bool is_best_cleared_first(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources) {
-  double waste = 1;
-  for (int dim = 0; dim < dst.rank(); ++dim) {
-    const int64_t block = block_product(dst.layout, dim);
-    if (dst.dims[dim] > 0)
-      waste *= static_cast<double>(round_up(dst.dims[dim], block)) / static_cast<double>(dst.dims[dim]);
-    if (dst.dims[dim] == run_time && block > 1) waste *= 1.5;
-  }
-  const auto may_be_dst = [&](const Tensor& input) { return input.layout == dst.layout; };
-  return waste >= 2 && std::ranges::none_of(sources, may_be_dst) &&
-         std::ranges::none_of(post_op_inputs(post_ops), [&](const Tensor* input) { return may_be_dst(*input); }) &&
-         std::ranges::none_of(post_ops, [](const PostOp& op) { return std::holds_alternative<Accumulate>(op); });
-}
-
 void clear_whole(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit) {
   Size size = 1;
   for (int dim = 0; const Size& extent : extents_of(dst.tensor, role)) {
@@ -145,6 +121,42 @@ void clear_whole(Plan::State& plan, const Placed& dst, Role role, const Target& 
     for_each_vector(
         [&](const tile::Block& at) { space.view(slot::dst).store(at, tile::Tile::constant(tile::Type::f32, 0)); });
   });
+}
+
+/// By its known dimensions.
+bool is_mostly_padding(const Tensor& dst) {
+  double waste = 1;
+  for (int dim = 0; dim < dst.rank(); ++dim) {
+    if (const int64_t length = dst.dims[dim]; length > 0)
+      waste *= static_cast<double>(round_up(length, block_product(dst.layout, dim))) / static_cast<double>(length);
+  }
+  return waste >= 2;
+}
+
+bool may_be_read(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources) {
+  const auto may_be_dst = [&](const Tensor& input) { return input.layout == dst.layout; };
+  return std::ranges::any_of(sources, may_be_dst) ||
+         std::ranges::any_of(post_op_inputs(post_ops), [&](const Tensor* input) { return may_be_dst(*input); }) ||
+         std::ranges::any_of(post_ops, [](const PostOp& op) { return std::holds_alternative<Accumulate>(op); });
+}
+
+}  // namespace
+
+bool has_much_padding(const Tensor& dst) {
+  return is_mostly_padding(dst) || std::ranges::any_of(dst.layout.blocks(), [&](const Layout::Block& block) {
+           return block.size > 1 && dst.dims[block.axis] == run_time;
+         });
+}
+
+void clear_padding(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit,
+                   const PostOps& post_ops, std::span<const Tensor> sources) {
+  if (is_mostly_padding(dst.tensor) && !may_be_read(dst.tensor, post_ops, sources))
+    return clear_whole(plan, dst, role, target, thread_limit);
+  for (int dim = 0; dim < dst.tensor.rank(); ++dim) {
+    const int64_t block = block_product(dst.tensor.layout, dim);
+    if (block > 1 && (dst.dims()[dim] == run_time || dst.dims()[dim] % block != 0))
+      add_clearing(plan, dst, role, dim, target, thread_limit);
+  }
 }
 
 }  // namespace kiln::ops

@@ -27,22 +27,29 @@ Launch compile(Plan::State& state, const Problem& problem, ContractForm form, co
     contract_program(own_space, own, finish);
   };
 
-  // Few rows are bound by memory, and need schedules of their own. With a run-time M the kernel has them all.
+  // Few rows are bound by memory, and few columns leave lanes empty. Where run time decides, the kernel has schedules
+  // for those too.
   const int m = space.axis_named('m');
-  const auto thin_program = [&](int64_t rows) {
-    const Space thin = space.assuming(m, rows);
+  const int n = space.axis_named('n');
+  const auto thin_program = [&](int axis, int64_t most) {
+    const Space thin = space.assuming(axis, most);
     ContractSchedule own =
         schedule_contract(thin, numerics, best_form(thin, numerics, target), target, schedule.threads, fewer_rows);
     own.threads = schedule.threads;
     trace_product(thin, own);
   };
-  const auto program = [&] {
+  const auto by_rows = [&] {
     if (space[m].extent.known()) return trace_product(space, schedule);
     const Index rows = space[m].extent.index();
-    if_(rows <= 1, [&] { thin_program(1); });
-    else_if(rows <= (schedule.packs && !schedule.arithmetic.on_matrices ? 8 : 4), [&] { thin_program(4); });
-    if (space.type(slot::weights) != f32) else_if(rows <= 32, [&] { thin_program(32); });
+    if_(rows <= 1, [&] { thin_program(m, 1); });
+    else_if(rows <= (schedule.packs && !schedule.arithmetic.on_matrices ? 8 : 4), [&] { thin_program(m, 4); });
+    if (space.type(slot::weights) != f32) else_if(rows <= 32, [&] { thin_program(m, 32); });
     else_([&] { trace_product(space, schedule); });
+  };
+  const auto program = [&] {
+    if (space[n].extent.known()) return by_rows();
+    const int64_t few = std::max(2, target.lanes / 4);
+    if_(space[n].extent.index() <= few, [&] { thin_program(n, few); }, by_rows);
   };
   Launch launch = make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program});
   launch.groups_per_thread = schedule.groups_per_thread;

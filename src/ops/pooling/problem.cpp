@@ -47,8 +47,7 @@ Problem::Problem(std::string_view operation, Tensor src, Tensor dst, PostOps cha
 
 Space Problem::without_padding(Plan::State& state, const Target& target) const {
   const Placed dst{state.tensor(Role::dst).value(), {slot::dst}};
-  (is_best_cleared_first(dst.tensor, post_ops) ? clear_whole : clear_padding)(state, dst, Role::src, target,
-                                                                              thread_limit);
+  clear_padding(state, dst, Role::src, target, thread_limit, post_ops);
   Space bare = space;
   for (int axis = 0; axis < space.rank(); ++axis) bare.narrow(axis, 0, space[axis].extent);
   return bare;

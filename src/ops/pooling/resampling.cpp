@@ -10,6 +10,7 @@
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/threads.hpp"
+#include "ops/families/padding.hpp"
 #include "ops/families/spread.hpp"
 #include "ops/families/stencil_schedule.hpp"
 #include "ops/pooling/problem.hpp"
@@ -113,7 +114,9 @@ Schedule schedule_for_cpu(const Space& space, std::span<const Scale> scales, boo
   Schedule s{.steps = std::vector<int>(space.rank(), 1), .order = loop_order(space), .threads = threads};
   std::vector<int> axes = space.axes_by_stride(slot::dst);
   std::erase_if(axes, [&](int axis) { return space[axis].padded == 1; });
-  int lanes = axes.empty() ? channel_axis : axes.back();
+  const bool has_short_rows =
+      axes.empty() || (4 * space.length(axes.back()) <= target.lanes && space.extent(channel_axis) >= target.lanes);
+  int lanes = has_short_rows ? channel_axis : axes.back();
   const auto scale = std::ranges::find(scales, lanes, &Scale::axis);
   const bool looks_up = scale != scales.end() && by_lookup && scale->suits_lanes(target.lanes);
   if (scale != scales.end() && !looks_up) lanes = channel_axis;
@@ -145,7 +148,8 @@ Schedule schedule_for_gpu(const Space& space, std::span<const Scale> scales, con
 
 void add_kernel(Plan::State& plan, const Problem& problem, std::vector<Scale> scales, bool is_linear, double cycles,
                 const Target& target) {
-  Space space = target.is_gpu() ? problem.without_padding(plan, target) : problem.space;
+  const bool leaves_padding = target.is_gpu() || has_much_padding(plan.tensor(Role::dst).value());
+  Space space = leaves_padding ? problem.without_padding(plan, target) : problem.space;
   const DataType type = space.type(slot::src);
   const bool only_moves = !is_linear && problem.post_ops.empty() && type == space.type(slot::dst);
   // A GPU's words would have to be aligned, and its lanes move whole runs anyway.
