@@ -54,6 +54,21 @@ TEST(Batch, AFileFindsItsSiblingsAndItsStateOutlivesIt) {
               ElementsAre("2x2:1x1", "--alg=max 2x2:1x1", "--alg=max 3x3:1x1"));
 }
 
+TEST(Batch, AFilePrefersItsOwnSiblingToAnyOtherOfThatName) {
+  const TemporaryFolder folder;
+  folder.write("shapes", "1x1");
+  folder.write("bert/shapes", "2x2");
+  folder.write("gpt/shapes", "3x3");
+  folder.write("bert/shared", "4x4");
+  folder.write("bert/all", "--batch=shapes");
+  folder.write("gpt/all", "--batch=shapes --batch=shared");
+  const std::filesystem::path earlier = std::filesystem::current_path();
+  std::filesystem::current_path(folder.path(""));
+  const Transcript result = run_bench("--mode=L --softmax --batch=bert/all --batch=gpt/all --batch=shapes");
+  std::filesystem::current_path(earlier);
+  EXPECT_THAT(result.cases(), ElementsAre("2x2", "3x3", "4x4", "1x1"));
+}
+
 TEST(Batch, AnErrorGivesFileLineAndTokenBeforeAnyCaseRuns) {
   const TemporaryFolder folder;
   const std::string inner = folder.write("inner", "2x2\r\n\r\n--st\\\r\nga=ab\r\n");

@@ -7,13 +7,12 @@
 #include <array>
 #include <climits>
 
-#include "input/tokens.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
 namespace {
 
-std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+std::string folder_of(std::string_view path) { return std::string(path.substr(0, path.rfind('/') + 1)); }
 
 std::optional<FileSystem::Identity> identity_on_disk(const std::string& path) {
   struct stat status{};
@@ -25,13 +24,15 @@ std::optional<FileSystem::Identity> identity_on_disk(const std::string& path) {
 
 FileSystem FileSystem::real() { return {identity_on_disk, read_file}; }
 
-std::shared_ptr<const BatchFile> BatchFiles::open_within(std::vector<Found> chain, const std::string& name,
+std::shared_ptr<const BatchFile> BatchFiles::open_within(std::vector<Found> chain, const Token& token,
                                                          std::string_view driver, BatchSize before) {
-  if (const auto known = files_.find(name); known != files_.end()) {
+  const std::string name = token.text.substr(token.text.find('=') + 1);
+  const std::string home = name.starts_with('/') ? "" : folder_of(token.file);
+  if (const auto known = files_.find({home, name}); known != files_.end()) {
     check_limits(before + known->second->size, chain.size() + known->second->depth);
     return known->second;
   }
-  const Found found = find(name, driver);
+  const Found found = find(home, name, driver);
   if (auto link = std::ranges::find(chain, found.identity, &Found::identity); link != chain.end()) {
     std::string paths;
     for (; link != chain.end(); ++link) paths += link->path + " -> ";
@@ -42,17 +43,17 @@ std::shared_ptr<const BatchFile> BatchFiles::open_within(std::vector<Found> chai
   BatchFile file{found.path, system_.read(found.path, limits_.batch_bytes - before.bytes + 1)};
   file.size = {.bytes = file.text.size(), .files = 1};
   check_limits(before + file.size, chain.size());
-  for_each_token(file.text, file.path, [&](const Token& token) {
-    if (!token.text.starts_with('-')) {
+  for_each_token(file.text, file.path, [&](const Token& inside) {
+    if (!inside.text.starts_with('-')) {
       ++file.size.cases;
       check_limits(before + file.size, chain.size());
-    } else if (token.text.starts_with("--batch=") && token.text != "--batch=-") {
-      const auto inner = open_within(chain, token.text.substr(token.text.find('=') + 1), driver, before + file.size);
+    } else if (inside.text.starts_with("--batch=") && inside.text != "--batch=-") {
+      const auto inner = open_within(chain, inside, driver, before + file.size);
       file.size = file.size + inner->size;
       file.depth = std::max(file.depth, inner->depth + 1);
     }
   });
-  return files_[name] = std::make_shared<const BatchFile>(std::move(file));
+  return files_[{home, name}] = std::make_shared<const BatchFile>(std::move(file));
 }
 
 void BatchFiles::check_limits(BatchSize size, size_t depth) const {
@@ -67,11 +68,14 @@ void BatchFiles::check_limits(BatchSize size, size_t depth) const {
   }
 }
 
-BatchFiles::Found BatchFiles::find(const std::string& name, std::string_view driver) {
+BatchFiles::Found BatchFiles::find(const std::string& home, const std::string& name, std::string_view driver) {
   if (name.empty()) throw UsageError("--batch needs a file name");
-  std::vector<std::string> paths = {name};
+  std::vector<std::string> paths = {home + name};
+  if (!home.empty()) paths.push_back(name);
   if (!name.starts_with('/')) {
-    for (const std::string& folder : folders_) paths.push_back(folder + name);
+    for (const std::string& folder : folders_) {
+      if (folder != home) paths.push_back(folder + name);
+    }
     for (const char* inputs : {"inputs/", "../inputs/"}) {
       paths.push_back(fmt::format("{}{}{}/{}", program_folder(), inputs, driver, name));
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Finds and reads batch files. Each name is read once, so a pipe may be one, and the size of what a file includes is
-// known without going through it, however often that is included.
+// Finds and reads batch files. Each name is read once for each folder that uses it, so a pipe may be one, and the size
+// of what a file includes is known without going through it, however often that is included.
 
 #include <cstdint>
 #include <functional>
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "input/limits.hpp"
+#include "input/tokens.hpp"
 
 namespace kiln::bench {
 
@@ -53,10 +54,10 @@ class BatchFiles {
  public:
   BatchFiles(FileSystem system, RunLimits limits) : system_(std::move(system)), limits_(limits) {}
 
-  /// Reads a file and all that it includes, when the run has had `before`. Throws UsageError if one is missing or
-  /// includes itself, or if they pass the limits.
-  std::shared_ptr<const BatchFile> open(const std::string& name, std::string_view driver, BatchSize before) {
-    return open_within({}, name, driver, before);
+  /// Reads the file that a --batch token names and all that it includes, when the run has had `before`. Throws
+  /// UsageError if one is missing or includes itself, or if they pass the limits.
+  std::shared_ptr<const BatchFile> open(const Token& token, std::string_view driver, BatchSize before) {
+    return open_within({}, token, driver, before);
   }
   /// Files may have changed since they were read.
   void forget() { files_.clear(); }
@@ -67,16 +68,18 @@ class BatchFiles {
     FileSystem::Identity identity;
   };
 
-  std::shared_ptr<const BatchFile> open_within(std::vector<Found> chain, const std::string& name,
-                                               std::string_view driver, BatchSize before);
+  std::shared_ptr<const BatchFile> open_within(std::vector<Found> chain, const Token& token, std::string_view driver,
+                                               BatchSize before);
   void check_limits(BatchSize size, size_t depth) const;
-  /// It remembers the folders of the files that it has seen, so that a file can name its siblings.
-  Found find(const std::string& name, std::string_view driver);
+  /// It tries `home`, the including file's folder, first. As benchdnn does, it also remembers the folders of the files
+  /// that it has seen.
+  Found find(const std::string& home, const std::string& name, std::string_view driver);
 
   FileSystem system_;
   RunLimits limits_;
   std::vector<std::string> folders_;
-  std::map<std::string, std::shared_ptr<const BatchFile>> files_;
+  /// By the including folder and the name.
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<const BatchFile>> files_;
 };
 
 /// The folder of the running program, ending in a slash.

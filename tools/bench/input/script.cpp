@@ -78,7 +78,7 @@ void Script::read(const Token& token) {
   // --report is about the whole run, so it may come last.
   if (!token.text.starts_with("--report=")) ends_with_descriptor_ = !is_option;
   if (is_option) {
-    apply_option(token.text);
+    apply_option(token);
   } else {
     read_descriptor(token.text);
   }
@@ -87,10 +87,10 @@ void Script::read(const Token& token) {
   }
 }
 
-void Script::read_batch(const std::string& name) {
-  const std::shared_ptr<const BatchFile> file = files_->open(name, driver_->name, so_far_);
+void Script::read_batch(const Token& token) {
+  const std::shared_ptr<const BatchFile> file = files_->open(token, driver_->name, so_far_);
   so_far_ = so_far_ + BatchSize{.bytes = file->text.size(), .files = 1};
-  for_each_token(file->text, file->path, [&](const Token& token) { read(token); });
+  for_each_token(file->text, file->path, [&](const Token& inside) { read(inside); });
 }
 
 /// A line runs as soon as it arrives, so that a program can do its own work between cases.
@@ -147,20 +147,25 @@ void Script::read_descriptor(const std::string& text) {
   });
 }
 
-void Script::apply_option(std::string_view token) {
-  if (token.starts_with("-v") && token.size() > 2 && token.find('=') == std::string_view::npos) {
-    settings_.set("verbose", token.substr(2));
+void Script::apply_option(const Token& token) {
+  const std::string_view text = token.text;
+  const size_t equals = text.find('=');
+  if (text.starts_with("-v") && text.size() > 2 && equals == std::string_view::npos) {
+    settings_.set("verbose", text.substr(2));
     return;
   }
-  const size_t equals = token.find('=');
-  const std::string_view name = without_prefix(token.substr(0, equals), "--");
-  const std::optional value = equals == std::string_view::npos ? std::nullopt : std::optional(token.substr(equals + 1));
+  const std::string_view name = without_prefix(text.substr(0, equals), "--");
+  const std::optional value = equals == std::string_view::npos ? std::nullopt : std::optional(text.substr(equals + 1));
   if (settings_.set(name, value)) {
     reject_what_needs_the_cpu();
     if (listener_ != nullptr) listener_->on_setting(name);
   } else if (driver_ == nullptr) {
     choose_driver(name, value.has_value());
-  } else if (token == "--reset") {
+  } else if (text == "--batch=-") {
+    read_standard_input();
+  } else if (text.starts_with("--batch=")) {
+    read_batch(token);
+  } else if (text == "--reset") {
     state_.emplace(DriverState{OptionLists(driver_->options)});
   } else if (!value || !apply_driver_option(name, *value)) {
     reject_option(name, value.has_value());
@@ -168,11 +173,7 @@ void Script::apply_option(std::string_view token) {
 }
 
 bool Script::apply_driver_option(std::string_view name, std::string_view value) {
-  if (name == "batch" && value == "-") {
-    read_standard_input();
-  } else if (name == "batch") {
-    read_batch(std::string(value));
-  } else if (name == "impl" || name == "skip-impl") {
+  if (name == "impl" || name == "skip-impl") {
     state_->filter = ImplementationFilter::parse(value, name == "skip-impl");
   } else if (name == "match") {
     state_->match = value.empty() ? nullptr : std::make_shared<const Pattern>(std::string(value));

@@ -60,10 +60,10 @@ class Script {
 
   void check_then_read(std::span<const Token> tokens);
   void read(const Token& token);
-  void read_batch(const std::string& name);
+  void read_batch(const Token& token);
   void read_standard_input();
   void read_descriptor(const std::string& text);
-  void apply_option(std::string_view token);
+  void apply_option(const Token& token);
   bool apply_driver_option(std::string_view name, std::string_view value);
   void choose_driver(std::string_view name, bool has_value);
   void reject_what_needs_the_cpu() const;
