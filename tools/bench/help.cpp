@@ -65,7 +65,7 @@ Global options:
   --dump=ir|asm                Show the kernels; a GPU's assembly is PTX or OpenCL C
   --input=TENSOR:FILE.npy+...  Use your own data for src, wei, bia, ...
   --output=dst:FILE.npy        Save the result
-  --max-ms-per-prb=3000        The time for each timed case
+  --max-ms-per-prb=3000        The time for each timed case, clamped to between 10 and 60000
   --fix-times-per-prb=N        Time exactly N calls instead
   --cold-cache=none|wei|all    Go round copies of those tensors, so that they miss the caches
   --global-impl=, --global-skip-impl=   Override --impl and --skip-impl
