@@ -57,6 +57,8 @@ TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
   };
   for (const Bad& bad : std::initializer_list<Bad>{
            {"--frobnicate 2x2", 1, "not a driver"},
+           {"--nope=1", 2, "not a global option"},
+           {"--replay=app.log --nope", 2, "not a global option"},
            {"--brgemm 1x1:1x1", 1, "does not implement this driver"},
            {"--conv ic1oc1", 1, "iw is missing"},
            {"--conv ic1oc1ih8iw9kh3", 1, "kw is missing"},

@@ -195,8 +195,10 @@ void Script::choose_driver(std::string_view name, bool has_value) {
   } else if (std::ranges::any_of(drivers(),
                                  [&](const Driver& known) { return is_one_of(name, option_names(known)); })) {
     throw UsageError("not a global option; the others must follow the driver, such as --matmul");
+  } else if (has_value || !settings_.replay.empty()) {
+    throw UsageError("not a global option" + nearest_option(name, driver_names()), UsageError::Kind::unusable);
   } else {
-    throw UsageError((has_value ? "not a global option" : "not a driver") + nearest_option(name, driver_names()));
+    throw UsageError("not a driver" + nearest_option(name, driver_names()));
   }
 }
 
