@@ -69,6 +69,13 @@ TEST(Batch, AFilePrefersItsOwnSiblingToAnyOtherOfThatName) {
   EXPECT_THAT(result.cases(), ElementsAre("2x2", "3x3", "4x4", "1x1"));
 }
 
+TEST(Batch, ReproducersInAFileGiveTheirOwnCases) {
+  const TemporaryFolder folder;
+  const std::string file = folder.write("cases", "--mode=L --matmul --wtag=ba 2x3:3x4\n--mode=L --matmul 5x6:6x7\n");
+  EXPECT_THAT(run_bench("--matmul --batch=" + file).cases(), ElementsAre("--wtag=ba 2x3:3x4", "5x6:6x7"));
+  EXPECT_THAT(refusal_of("--reorder --batch=" + file), HasSubstr("a run has one driver"));
+}
+
 TEST(Batch, AnErrorGivesFileLineAndTokenBeforeAnyCaseRuns) {
   const TemporaryFolder folder;
   const std::string inner = folder.write("inner", "2x2\r\n\r\n--st\\\r\nga=ab\r\n");

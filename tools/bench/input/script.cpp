@@ -165,7 +165,8 @@ void Script::apply_option(const Token& token) {
     read_standard_input();
   } else if (text.starts_with("--batch=")) {
     read_batch(token);
-  } else if (text == "--reset") {
+  } else if (text == "--reset" || text == fmt::format("--{}", driver_->name)) {
+    // A reproducer names its driver and leaves out the defaults, so it must not inherit the last one's options.
     state_.emplace(DriverState{OptionLists(driver_->options)});
   } else if (!value || !apply_driver_option(name, *value)) {
     reject_option(name, value.has_value());
@@ -214,8 +215,8 @@ void Script::reject_option(std::string_view name, bool has_value) const {
   std::string message;
   if (!has_value && (state_->lists.find(name) != nullptr || is_one_of(name, options_of_every_driver))) {
     message = fmt::format("attach the value with '=', as in --{}=VALUE", name);
-  } else if (name == "reset") {
-    message = "--reset takes no value";
+  } else if (name == "reset" || name == driver_->name) {
+    message = fmt::format("--{} takes no value", name);
   } else if (is_one_of(name, "help list-devices")) {
     message = fmt::format("--{} goes on the command line, with no value", name);
   } else if (is_one_of(name, driver_names())) {
