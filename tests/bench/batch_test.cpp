@@ -10,14 +10,6 @@
 namespace kiln::bench {
 namespace {
 
-Transcript run_piped(const std::string& command, const std::string& input) {
-  std::istringstream in(input);
-  std::ostringstream out;
-  std::ostringstream err;
-  const int exit_code = run(split(command, ' '), {out, err, 0, {}, &in});
-  return {exit_code, out.str(), err.str()};
-}
-
 std::string repeated(const std::string& text, size_t count, std::string_view separator = "") {
   return join(std::vector(count, text), separator);
 }

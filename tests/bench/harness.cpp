@@ -55,6 +55,14 @@ Transcript run_bench(const std::string& command, const Tamper& tamper) {
   return {exit_code, out.str(), err.str()};
 }
 
+Transcript run_piped(const std::string& command, const std::string& input) {
+  std::istringstream in(input);
+  std::ostringstream out;
+  std::ostringstream err;
+  const int exit_code = run(split(command, ' '), {out, err, 0, {}, &in});
+  return {exit_code, out.str(), err.str()};
+}
+
 TemporaryFolder::TemporaryFolder() : folder_(testing::TempDir() + "kiln-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot make " + folder_);
 }

@@ -33,6 +33,8 @@ struct Transcript {
 
 /// Runs a command line, whose arguments are separated by single spaces.
 Transcript run_bench(const std::string& command, const Tamper& tamper = {});
+/// The same, with `input` as standard input.
+Transcript run_piped(const std::string& command, const std::string& input);
 
 /// A folder that is removed with its files.
 class TemporaryFolder {

@@ -225,8 +225,6 @@ TEST(Replay, RefusesWhatCannotWork) {
   EXPECT_THAT(run_bench("--replay=" + folder.path("")).err, HasSubstr("cannot read"));
   EXPECT_THAT(run_bench("--replay=" + log + " --matmul 2x3:3x4").err, HasSubstr("none can go with it"));
   EXPECT_THAT(run_bench("--replay=" + log + " --report=" + folder.path("a/b.html")).err, HasSubstr("cannot write"));
-  EXPECT_THAT(run_bench("--report=" + log + " --replay=" + log).err, HasSubstr("would overwrite the log"));
-  EXPECT_EQ(read_file(log), pytorch_log);
 }
 
 TEST(Page, ShowsAReplayWithTheLogsTextEscaped) {

@@ -36,9 +36,9 @@ std::vector<std::string> files_in(std::string_view text) {
 Listed list_cases(std::string_view command, const std::vector<std::string>& files, bool checks_reproducers) {
   const auto identify = [&](const std::string& path) -> std::optional<FileSystem::Identity> {
     const auto number = static_cast<size_t>(path.back() - '0');
-    return number < files.size() ? std::optional(FileSystem::Identity(0, number)) : std::nullopt;
+    return number < files.size() ? std::optional(FileSystem::Identity{.number = number}) : std::nullopt;
   };
-  const auto read = [&](const std::string& path, size_t most) { return files[identify(path)->second].substr(0, most); };
+  const auto read = [&](const std::string& path, size_t most) { return files[identify(path)->number].substr(0, most); };
   std::istringstream standard_input(files[0]);
   Script script({identify, read}, &standard_input, small_limits);
 

@@ -47,7 +47,7 @@ class CommandLine {
 
   void follow_setting(std::string_view name) {
     if (name == "vs") peer_ = settings_.peer.empty() ? nullptr : &load_peer(settings_.peer);
-    if (name == "report" || name == "replay") reporter_.check_page();
+    if (name == "report") reporter_.check_page();
     has_mode_ |= name == "mode";
     has_budget_ |= name == "max-ms-per-prb";
   }

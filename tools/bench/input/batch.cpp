@@ -17,7 +17,7 @@ std::string folder_of(std::string_view path) { return std::string(path.substr(0,
 std::optional<FileSystem::Identity> identity_on_disk(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
-  return FileSystem::Identity(status.st_dev, status.st_ino);
+  return FileSystem::Identity{status.st_dev, status.st_ino, S_ISREG(status.st_mode)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 // Finds and reads batch files. Each name is read once for each folder that uses it, so a pipe may be one, and the size
 // of what a file includes is known without going through it, however often that is included.
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -20,7 +21,13 @@ namespace kiln::bench {
 
 struct FileSystem {
   /// The same for all the paths and links to one file.
-  using Identity = std::pair<uint64_t, uint64_t>;
+  struct Identity {
+    uint64_t device = 0;
+    uint64_t number = 0;
+    bool is_regular = false;
+
+    auto operator<=>(const Identity&) const = default;
+  };
 
   static FileSystem real();
 

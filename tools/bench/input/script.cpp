@@ -37,7 +37,8 @@ std::string nearest_option(std::string_view name, std::string_view others) {
 }  // namespace
 
 Script::Script(FileSystem system, std::istream* standard_input, RunLimits limits)
-    : files_(std::make_shared<BatchFiles>(std::move(system), limits)),
+    : guard_(std::make_shared<OverwriteGuard>(system)),
+      files_(std::make_shared<BatchFiles>(std::move(system), limits)),
       standard_input_(standard_input),
       most_cases_(limits.cases) {}
 
@@ -46,6 +47,7 @@ void Script::run(std::span<const std::string> arguments, const Listener& listene
   for (const std::string& argument : arguments) tokens.push_back({argument});
   listener_ = &listener;
   check_then_read(tokens);
+  if (!settings_.replay.empty()) guard_->add_tensor_files(settings_);
 }
 
 void Script::use_driver(const Driver& driver) {
@@ -89,6 +91,7 @@ void Script::read(const Token& token) {
 
 void Script::read_batch(const Token& token) {
   const std::shared_ptr<const BatchFile> file = files_->open(token, driver_->name, so_far_);
+  guard_->add_input(file->path);
   so_far_ = so_far_ + BatchSize{.bytes = file->text.size(), .files = 1};
   for_each_token(file->text, file->path, [&](const Token& inside) { read(inside); });
 }
@@ -97,6 +100,7 @@ void Script::read_batch(const Token& token) {
 void Script::read_standard_input() {
   if (standard_input_ == nullptr) throw UsageError("there is no standard input");
   if (is_in_standard_input_) throw UsageError("standard input includes itself");
+  guard_->add_standard_input();
   has_stopped_ = listener_ == nullptr;
   if (has_stopped_) return;
 
@@ -140,6 +144,7 @@ void Script::read_descriptor(const std::string& text) {
                     most_cases_, count, so_far_.cases));
   }
   so_far_.cases += static_cast<int64_t>(count);
+  guard_->add_tensor_files(settings_);
   if (listener_ == nullptr) return;
   state_->lists.for_each_case(descriptor, [&](const Case& bench_case) {
     if (state_->match && !state_->match->occurs_in(bench_case.text(settings_.canonical))) return;
@@ -158,6 +163,7 @@ void Script::apply_option(const Token& token) {
   const std::optional value = equals == std::string_view::npos ? std::nullopt : std::optional(text.substr(equals + 1));
   if (settings_.set(name, value)) {
     reject_what_needs_the_cpu();
+    guard_->add_run_files(settings_);
     if (listener_ != nullptr) listener_->on_setting(name);
   } else if (driver_ == nullptr) {
     choose_driver(name, value.has_value());

@@ -14,6 +14,7 @@
 #include "drivers/driver.hpp"
 #include "input/batch.hpp"
 #include "input/limits.hpp"
+#include "input/overwrites.hpp"
 #include "input/pattern.hpp"
 #include "input/settings.hpp"
 #include "input/tokens.hpp"
@@ -70,6 +71,7 @@ class Script {
   [[noreturn]] void reject_option(std::string_view name, bool has_value) const;
 
   // A copy of the script does the checking. It shares the files, and has no listener.
+  std::shared_ptr<OverwriteGuard> guard_;
   std::shared_ptr<BatchFiles> files_;
   const Listener* listener_ = nullptr;
   std::istream* standard_input_;

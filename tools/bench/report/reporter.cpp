@@ -2,7 +2,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <utility>
 
 #include "report/comparison.hpp"
@@ -60,9 +59,6 @@ int Reporter::finish_run(const Peer* peer) {
 
 void Reporter::check_page() const {
   if (settings_.report.empty()) return;
-  if (std::error_code absent; std::filesystem::equivalent(settings_.report, settings_.replay, absent)) {
-    throw UsageError("--report would overwrite the log; name another file");
-  }
   if (!std::ofstream(settings_.report, std::ios::app)) {
     throw UsageError(fmt::format("cannot write '{}': {}", settings_.report, std::strerror(errno)));
   }
