@@ -49,6 +49,27 @@ TEST(CommandLine, AReproducerGivesItsCaseAgain) {
   }
 }
 
+TEST(CommandLine, ANumbersPlusDoesNotEndAMemberOfAChain) {
+  const TemporaryFolder folder;
+  const auto result_of = [&](const std::string& command) {
+    const Transcript result = run_bench("--output=dst:" + folder.path("dst.npy") + " " + command);
+    EXPECT_TRUE(result.is_right()) << command << result.out << result.err;
+    return result.is_right() ? read_file(folder.path("dst.npy")) : command;
+  };
+  for (const std::string command :
+       {"--matmul --attr-post-ops=linear:+1e+01:+.5+relu 2x3:3x4",
+        "--matmul --attr-scales=src:common:1e+01+wei:per_oc --attr-zero-points=src:common:+1 --dt=u8:s8:f32 2x3:3x4",
+        "--reorder --ddt=bf16 --attr-rounding-mode=dst:stochastic:+7 2x3",
+        "--lnorm --attr-post-ops=linear:1e+01+add:f32:per_oc 2x3x4",
+        "--conv --attr-post-ops=linear:1e+1+dw:k3s1p1 --attr-scales=attr_post_op_dw_wei:common:1e+1 ic2ih4oc2kh1"}) {
+    std::string plain = command;
+    for (const char* sign : {"+0", "+1", "+7", "+."}) {
+      for (size_t place = 0; (place = plain.find(sign)) != std::string::npos;) plain.erase(place, 1);
+    }
+    EXPECT_EQ(result_of(command), result_of(plain)) << command;
+  }
+}
+
 TEST(CommandLine, BadInputNamesItsCauseAndEndsTheRun) {
   struct Bad {
     const char* command;

@@ -117,6 +117,12 @@ TEST(Translation, ReadsOlderForms) {
             "--bnorm --dir=FWD_I --tag=acdb --flags=GCH mb1ic8ih2iw2");
 }
 
+TEST(Translation, KeepsExponents) {
+  EXPECT_THAT(
+      translated(logged_product + "attr-oscale:0:1e+06 attr-post-ops:eltwise_clip:0:3.4028235e+38+sum,,2x3:3x4"),
+      HasSubstr(" --attr-scales=wei:common:0.5:f32 --attr-post-ops=eltwise_clip:0:3.4028235e+38+sum 2x3:3x4"));
+}
+
 TEST(Translation, KeepsStridesAndGroupedScales) {
   EXPECT_EQ(translated("matmul,brg,undef,src:bf16::blocked:ab:160x1:f0 wei:s4::blocked:ba::f0 dst:bf16::blocked:ab::f0,"
                        "attr-fpmath:bf16:true attr-scales:wei:3:f32:32x1,,4x128:128x64"),

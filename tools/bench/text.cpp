@@ -42,6 +42,18 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::vector<std::string> split_chain(std::string_view text) {
+  std::vector<std::string> members;
+  for (const std::string& part : split(text, '+')) {
+    if (!members.empty() && part.find_first_of("0123456789.") == 0) {
+      members.back() += "+" + part;
+    } else {
+      members.push_back(part);
+    }
+  }
+  return members;
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
   for (size_t i = 0; i < parts.size(); ++i) text.append(i == 0 ? "" : separator).append(parts[i]);

@@ -31,6 +31,8 @@ class UsageError : public std::runtime_error {
 
 /// Empty parts are kept, so there is always at least one.
 std::vector<std::string> split(std::string_view text, char separator);
+/// Splits at `+`, but not at a number's, as in `linear:1e+06+relu`. No member can begin with a digit.
+std::vector<std::string> split_chain(std::string_view text);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::string lower_case(std::string_view text);
 std::string_view without_prefix(std::string_view text, std::string_view prefix);

@@ -38,14 +38,14 @@ struct Stages {
     const auto fused = std::ranges::find_if(entries, [](const PostOpEntry& entry) { return !entry.op; });
     if (fused == entries.end()) return;
     depthwise = fused->depthwise;
-    const std::vector<std::string> post_ops = split(whole["attr-post-ops"], '+');
+    const std::vector<std::string> post_ops = split_chain(whole["attr-post-ops"]);
     const auto place = post_ops.begin() + (fused - entries.begin());
     first.set("attr-post-ops", join({post_ops.begin(), place}, "+"));
     second.set("attr-post-ops", join({place + 1, post_ops.end()}, "+"));
 
     std::vector<std::string> earlier;
     std::vector<std::string> later;
-    for (const std::string& entry : split(whole["attr-scales"], '+'))
+    for (const std::string& entry : split_chain(whole["attr-scales"]))
       (entry.starts_with(depthwise_prefix) ? later : earlier).emplace_back(without_prefix(entry, depthwise_prefix));
     first.set("attr-scales", join(earlier, "+"));
     second.set("attr-scales", join(later, "+"));

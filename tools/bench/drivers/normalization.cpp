@@ -90,7 +90,7 @@ Case with_plain_post_ops(Case bench_case, Kind kind) {
   if (has_flag(bench_case, 'A'))
     chain.push_back(fmt::format("add:{}:per_tensor:{}", bench_case["dt"], bench_case["tag"]));
   if (has_flag(bench_case, 'A') || has_flag(bench_case, 'R')) chain.emplace_back("relu");
-  for (const std::string& member : split(bench_case["attr-post-ops"], '+')) {
+  for (const std::string& member : split_chain(bench_case["attr-post-ops"])) {
     std::vector<std::string> fields = split(member, ':');
     if (is_over_last_axis(kind) && fields.size() > 2 && lower_case(fields[2]) == "per_oc")
       fields[2] = std::to_string(1 << (bench_case.descriptor().tensors[0].size() - 1));

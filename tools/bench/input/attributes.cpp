@@ -99,7 +99,7 @@ std::vector<std::string> fields_of(std::string_view text, size_t least, size_t m
 }
 
 std::vector<std::string> chain_of(std::string_view text) {
-  return text.empty() ? std::vector<std::string>() : split(text, '+');
+  return text.empty() ? std::vector<std::string>() : split_chain(text);
 }
 
 uint32_t parse_mask(std::string_view text) {

@@ -50,7 +50,7 @@ int64_t parse_size(Text text) {
 
 void set_cold_cache(Settings& settings, Text text) {
   using enum ColdCache::Scope;
-  const std::vector<std::string> parts = split(text, '+');
+  const std::vector<std::string> parts = split_chain(text);
   const std::string scope = parse_word(parts[0], "none wei all");
   settings.cold_cache = {scope == "none" ? none : scope == "wei" ? weights : all};
   if (parts.size() == 1) return;

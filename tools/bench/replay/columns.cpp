@@ -42,7 +42,7 @@ void read_extra(LoggedTensor& tensor, std::string_view field) {
 
 /// From ARG:MASK[:TYPE][:G0xG1][:MODE]. A mask of 0 needs a `value`.
 std::string quantization_option(std::string_view logged, std::string_view value, std::string_view usual_type) {
-  std::vector<std::string> entries = split(logged, '+');
+  std::vector<std::string> entries = split_chain(logged);
   for (std::string& entry : entries) {
     const std::vector<std::string> fields = split(entry, ':');
     std::string mask = fields.size() > 1 ? fields[1] : "0";
