@@ -108,6 +108,33 @@ TEST(Log, ALineCutAnywhereIsNoOtherProblemAndSparesTheNext) {
   EXPECT_THAT(replay_of(line + line.substr(0, 70)).out, HasSubstr("cut off, and left out: 1, the first on line 2."));
 }
 
+TEST(Log, TheOutputAfterACutIsNoTime) {
+  const std::string line = execution_of(logged_relu + "20x30", "0.25");
+  for (const std::string next :
+       {"2026-12-31 07:21:23 INFO step 1", "2026-12-31 07:21:23,456 INFO step 1", "07:21:23,456",
+        "\033[32m07:21:23,456\033[0m step 1", "2026/12/31 step 1", "1798701683.123 step 1", "12 steps", "45%|"}) {
+    for (size_t length = line.find("eltwise"); length <= line.find("0.25"); ++length) {
+      const Log log = log_of(line.substr(0, length) + next + "\n" + line.substr(0, length) + next + " " + line);
+      ASSERT_EQ(log.calls.size(), 1) << line.substr(0, length) << next;
+      EXPECT_EQ(log.calls[0].total_ms, 0.25) << line.substr(0, length) << next;
+      EXPECT_EQ(log.incomplete, 2);
+    }
+  }
+}
+
+TEST(Log, ReadsEachSpellingOfATime) {
+  for (const auto& [text, ms] : {std::pair("0,0213", 0.0213),
+                                 {"12,5\r", 12.5},
+                                 {"9,5e-05", 9.5e-5},
+                                 {"456", 456.0},
+                                 {"1e+06 ", 1e6},
+                                 {"0.5\033[0m", 0.5}}) {
+    const Log log = log_of(execution_of(logged_relu + "2x3", text));
+    ASSERT_EQ(log.calls.size(), 1) << text;
+    EXPECT_EQ(log.calls[0].total_ms, ms);
+  }
+}
+
 TEST(Translation, ReadsOlderForms) {
   EXPECT_EQ(translated("matmul,gemm,undef,src_u8::blocked:ab:f0 wei_s8::blocked:ba:f0 bia_undef::undef::f0 "
                        "dst_f8_e4m3::blocked:ab:f0,attr-oscale:2 ,,2x3:3x4:2x4"),

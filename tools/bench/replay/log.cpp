@@ -48,11 +48,26 @@ bool is_version_or_timestamp(std::string_view column) {
   return !column.empty() && column.find_first_not_of("v0123456789.") == std::string_view::npos;
 }
 
-/// Anything may follow the number: a carriage return, a colour code, a logger's closing quote.
-std::optional<double> leading_time(std::string_view text) {
+/// Whether `columns` and the `rest` after their comma meet within a logger's time of day, as in 07:21:23,456.
+bool meet_in_a_clock(std::string_view columns, std::string_view rest) {
+  constexpr size_t reach = 6;
+  std::string shape =
+      fmt::format("{},{} ", columns.substr(columns.size() - std::min(columns.size(), reach)), rest.substr(0, 4));
+  std::ranges::replace_if(shape, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
+  return shape.starts_with(":00:00,000") && !shape.starts_with(":00:00,0000");
+}
+
+/// A time ends its line, but for a carriage return, a colour code, or the end of a logger's string. A number that
+/// anything else follows is the start of other output, after a cut.
+std::optional<double> logged_time(std::string_view text) {
+  std::string number(text.substr(0, text.find_first_of("\r\033\"'\\")));
+  // Some locales have a decimal comma.
+  if (const size_t comma = number.find(','); comma != std::string::npos && comma > 0) number[comma] = '.';
+  const std::string_view digits = trimmed(number);
   double ms = 0;
-  const std::errc error = std::from_chars(text.data(), text.data() + text.size(), ms).ec;
-  return error == std::errc() && ms >= 0 && ms <= longest_call_ms ? std::optional(ms) : std::nullopt;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), ms);
+  const bool is_whole = error == std::errc() && end == digits.data() + digits.size();
+  return is_whole && ms >= 0 && ms <= longest_call_ms ? std::optional(ms) : std::nullopt;
 }
 
 class LogReader {
@@ -81,13 +96,13 @@ class LogReader {
     take_column(text);  // The engine.
     const std::string_view start = text;
     for (int i = 0; i < columns_of_a_call; ++i) take_column(text);
-    const std::optional<double> ms = leading_time(trimmed(text));
-    if (!ms) {
+    const std::optional<double> ms = logged_time(trimmed(text));
+    const std::string_view columns = start.substr(0, start.size() - text.size() - 1);
+    if (!ms || meet_in_a_clock(columns, text)) {
       if (log.incomplete++ == 0) log.first_incomplete_line = log.lines;
       return;
     }
-    const auto [place, is_new] =
-        places_.try_emplace(std::string(start.substr(0, start.size() - text.size() - 1)), log.calls.size());
+    const auto [place, is_new] = places_.try_emplace(std::string(columns), log.calls.size());
     if (is_new) log.calls.push_back({with_single_spaces(place->first), log.lines});
     ++log.calls[place->second].count;
     log.calls[place->second].total_ms += *ms;
