@@ -144,6 +144,37 @@ TEST(Translation, ReadsOlderForms) {
             "--bnorm --dir=FWD_I --tag=acdb --flags=GCH mb1ic8ih2iw2");
 }
 
+TEST(Translation, ReadsOlderAttributes) {
+  for (const auto& [older, newer] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"scratchpad_mode:user;", "attr-scratchpad:user"},
+           {"post_ops:'eltwise_relu;';", "attr-post-ops:eltwise_relu"},
+           {"post_ops:'eltwise_bounded_relu:6;';", "attr-post-ops:eltwise_clip:0:6"},
+           {"oscale:0:1e+06;zero_points:'src:0:-3_dst:0:*';", "attr-scales:wei:0 attr-zero-points:src:0+dst:0"},
+           {"scratchpad_mode:user;oscale:2;post_ops:'sum:0.5;binary_add:f32:2;';",
+            "attr-scratchpad:user attr-scales:wei:2 attr-post-ops:sum:0.5+binary_add:f32:2"},
+           {"attr-acc:relaxed", "attr-acc-mode:relaxed"},
+       }) {
+    EXPECT_THAT(translated(logged_product + older + ",,2x3:3x4"),
+                testing::AllOf(StartsWith("--matmul "), translated(logged_product + newer + ",,2x3:3x4")));
+  }
+  EXPECT_THAT(translated("binary,ref,undef,src_s8::blocked:a:f0 src_s8::blocked:a:f0 dst_s8::blocked:a:f0,"
+                         "scales:'src:0:2_src:0:3';,alg:binary_add,4:4 4"),
+              HasSubstr(" --attr-scales=src:common:0.5:f32+src1:common:0.5:f32 "));
+  EXPECT_EQ(translated(logged_product + "rnn_data_qparams:1:2;,,2x3:3x4"),
+            "'rnn_data_qparams' is not a known attribute");
+}
+
+TEST(Translation, ALayersOutputScalesFollowItsOutputChannels) {
+  EXPECT_THAT(translated("convolution,jit,forward_inference,src_u8::blocked:acb:f0 wei_s8::blocked:abc:f0 "
+                         "dst_u8::blocked:acb:f0,oscale:2;,alg:convolution_direct,mb1_ic3oc5_iw4ow4kw1sw1dw0pw0"),
+              HasSubstr(" --attr-scales=wei:per_oc:f32 "));
+}
+
+TEST(Translation, ReadsAMatmulsSizesByLetter) {
+  EXPECT_THAT(translated(logged_product + ",,m2n40k3"), testing::EndsWith(" 2x3:3x40"));
+  EXPECT_THAT(translated(logged_product + ",,b15m2n40k3"), testing::EndsWith(" 15x2x3:15x3x40"));
+}
+
 TEST(Translation, KeepsExponents) {
   EXPECT_THAT(
       translated(logged_product + "attr-oscale:0:1e+06 attr-post-ops:eltwise_clip:0:3.4028235e+38+sum,,2x3:3x4"),

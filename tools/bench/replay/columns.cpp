@@ -1,6 +1,7 @@
 #include "replay/columns.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "kiln/tensor.hpp"
 #include "text.hpp"
@@ -63,6 +64,62 @@ std::string quantization_option(std::string_view logged, std::string_view value,
   return join(entries, "+");
 }
 
+/// From `src:0:2_src:0:3`. A binary primitive's two sources have one name there.
+std::string from_older_arguments(std::string_view list) {
+  std::vector<std::string> entries = split(list, '_');
+  if (entries.size() == 2 && entries[0].starts_with("src:") && entries[1].starts_with("src:"))
+    entries[1].insert(3, "1");
+  return join(entries, "+");
+}
+
+/// Older logs end each attribute with a semicolon, and quote the lists: `oscale:2;post_ops:'sum;eltwise_relu;';`.
+std::vector<std::pair<std::string, std::string>> older_pairs(std::string_view column) {
+  std::string words;
+  bool is_quoted = false;
+  for (const char letter : column) {
+    if (letter == '\'') {
+      is_quoted = !is_quoted;
+      if (words.ends_with('+')) words.pop_back();
+    } else {
+      words += letter != ';' ? letter : is_quoted ? '+' : ' ';
+    }
+  }
+  return logged_pairs(words);
+}
+
+/// A bounded relu has become a clip from 0.
+std::string post_ops_option(std::string_view logged) {
+  constexpr std::string_view bounded = "eltwise_bounded_relu:";
+  std::vector<std::string> members = split_chain(logged);
+  for (std::string& member : members) {
+    if (member.starts_with(bounded)) member = "eltwise_clip:0:" + split(member, ':')[1];
+  }
+  return join(members, "+");
+}
+
+/// An output scale's mask is the destination's. Unlike a matmul's weights, a layer's have the outputs on another axis.
+std::string output_scale_entry(const std::string& logged, std::string_view driver) {
+  if (is_one_of(driver, "conv deconv ip")) return logged == "2" ? "wei:per_oc" : "wei:" + logged;
+  return (driver == "matmul" ? "wei:" : "src:") + logged;
+}
+
+std::string attribute_option(const std::string& logged) {
+  constexpr auto older_names = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"scratchpad_mode", "attr-scratchpad"},
+      {"oscale", "attr-scales"},
+      {"attr-oscale", "attr-scales"},
+      {"scales", "attr-scales"},
+      {"zero_points", "attr-zero-points"},
+      {"post_ops", "attr-post-ops"},
+      {"attr-acc", "attr-acc-mode"},
+  });
+  for (const auto& [older, option] : older_names) {
+    if (older == logged) return std::string(option);
+  }
+  if (!logged.starts_with("attr-")) throw UsageError(fmt::format("'{}' is not a known attribute", logged));
+  return logged;
+}
+
 }  // namespace
 
 std::vector<LoggedTensor> logged_tensors(std::string_view column) {
@@ -93,15 +150,13 @@ std::vector<std::pair<std::string, std::string>> logged_pairs(std::string_view c
   return pairs;
 }
 
-std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_view column,
-                                                                   std::string_view scaled_argument) {
-  auto attributes = logged_pairs(column);
+std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_view column, std::string_view driver) {
+  auto attributes = column.ends_with(';') ? older_pairs(column) : logged_pairs(column);
   for (auto& [name, value] : attributes) {
-    if (!name.starts_with("attr-")) throw UsageError(fmt::format("'{}' is not a known attribute", name));
-    if (name == "attr-oscale") {
-      name = "attr-scales";
-      value = fmt::format("{}:{}", scaled_argument, value);
-    }
+    if (is_one_of(name, "oscale attr-oscale")) value = output_scale_entry(value, driver);
+    if (is_one_of(name, "scales zero_points")) value = from_older_arguments(value);
+    name = attribute_option(name);
+    if (name == "attr-post-ops") value = post_ops_option(value);
     if (name == "attr-scales") value = quantization_option(value, "0.5", "f32");
     if (name == "attr-zero-points") value = quantization_option(value, "1", "s32");
     // Kiln's own log has the probability.

@@ -26,8 +26,7 @@ std::vector<LoggedTensor> logged_tensors(std::string_view column);
 std::vector<std::pair<std::string, std::string>> logged_pairs(std::string_view column);
 
 /// The same for attributes, as options whose names all begin with "attr-". Values that a log omits are made up. The
-/// output scale of older logs becomes the scale of `scaled_argument`.
-std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_view column,
-                                                                   std::string_view scaled_argument);
+/// output scale of older logs becomes the scale of one of `driver`'s inputs.
+std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_view column, std::string_view driver);
 
 }  // namespace kiln::bench

@@ -346,9 +346,17 @@ void draft_auxiliary(Draft& draft, std::string_view column) {
   }
 }
 
-/// Older logs add the destination's sizes, after a space or as a third tensor.
+/// Older logs add the destination's sizes, after a space or as a third tensor. The oldest give a matmul as [bB]mMnNkK.
 std::string problem_of(std::string_view column, std::string_view driver) {
   if (column.find('*') != std::string_view::npos) throw UsageError("the log does not give the run-time sizes");
+  const size_t m = column.find('m');
+  const size_t n = column.find('n', m);
+  if (const size_t k = column.find('k', n);
+      driver == "matmul" && k != std::string_view::npos && (m == 0 || column[0] == 'b')) {
+    const std::string batch = m == 0 ? "" : fmt::format("{}x", column.substr(1, m - 1));
+    return fmt::format("{0}{1}x{3}:{0}{3}x{2}", batch, column.substr(m + 1, n - m - 1), column.substr(n + 1, k - n - 1),
+                       column.substr(k + 1));
+  }
   std::vector<std::string> tensors = split(column.substr(0, column.find(' ')), ':');
   if (tensors.size() == 3 && is_one_of(driver, "matmul binary")) tensors.pop_back();
   return join(tensors, ":");
@@ -371,7 +379,7 @@ Translation translate(std::string_view columns) {
   }
   if (column[kind_column] == "logsoftmax") draft.set("alg", "logsoftmax");
   draft_auxiliary(draft, column[auxiliary_column]);
-  for (const auto& [name, value] : logged_attributes(column[attribute_column], draft.takes("wtag") ? "wei" : "src")) {
+  for (const auto& [name, value] : logged_attributes(column[attribute_column], driver->name)) {
     draft.set(name, value);
   }
   return {driver, draft.finish()};
