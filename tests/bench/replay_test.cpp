@@ -175,6 +175,17 @@ TEST(Translation, ReadsAMatmulsSizesByLetter) {
   EXPECT_THAT(translated(logged_product + ",,b15m2n40k3"), testing::EndsWith(" 15x2x3:15x3x40"));
 }
 
+TEST(Translation, LeadingDimensionsAreStrides) {
+  const auto call = [](const std::string& src, const std::string& weights, const std::string& attributes) {
+    return translated("gemm_api,,undef,src_f32::blocked:" + src + ":f0 wei_f32::blocked:" + weights +
+                      ":f0 dst_f32::blocked:ab:f0," + attributes + ",,2x3:3x4");
+  };
+  EXPECT_EQ(call("ab", "ab", "lda:80"), "--matmul --wtag=ab --dtag=ab --strides=80x1:: 2x3:3x4");
+  EXPECT_EQ(call("ab", "ba", "ldb:9"), "--matmul --stag=ab --dtag=ab --strides=:1x9: 2x3:3x4");
+  EXPECT_EQ(call("ba", "ab", "lda:8 ldb:9 attr-post-ops:sum:1"),
+            "--matmul --dtag=ab --strides=1x8:9x1: --attr-post-ops=sum:1 2x3:3x4");
+}
+
 TEST(Translation, KeepsExponents) {
   EXPECT_THAT(
       translated(logged_product + "attr-oscale:0:1e+06 attr-post-ops:eltwise_clip:0:3.4028235e+38+sum,,2x3:3x4"),

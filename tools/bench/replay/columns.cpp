@@ -41,6 +41,8 @@ void read_extra(LoggedTensor& tensor, std::string_view field) {
   }
 }
 
+bool is_leading_dimension(std::string_view name) { return is_one_of(name, "lda ldb"); }
+
 /// From ARG:MASK[:TYPE][:G0xG1][:MODE]. A mask of 0 needs a `value`.
 std::string quantization_option(std::string_view logged, std::string_view value, std::string_view usual_type) {
   std::vector<std::string> entries = split_chain(logged);
@@ -122,7 +124,7 @@ std::string attribute_option(const std::string& logged) {
 
 }  // namespace
 
-std::vector<LoggedTensor> logged_tensors(std::string_view column) {
+std::vector<LoggedTensor> logged_tensors(std::string_view column, std::string_view attributes) {
   std::vector<LoggedTensor> tensors;
   for (const std::string& word : words_of_column(column)) {
     std::vector<std::string> fields = split(word, ':');
@@ -138,6 +140,11 @@ std::vector<LoggedTensor> logged_tensors(std::string_view column) {
     for (size_t i = 5; i < fields.size(); ++i) read_extra(tensor, fields[i]);
     tensors.push_back(tensor);
   }
+  for (const auto& [name, value] : logged_pairs(attributes)) {
+    if (!is_leading_dimension(name) || tensors.size() < 2) continue;
+    LoggedTensor& operand = tensors[name == "lda" ? 0 : 1];
+    operand.strides = operand.tag == "ba" ? "1x" + value : value + "x1";
+  }
   return tensors;
 }
 
@@ -152,6 +159,7 @@ std::vector<std::pair<std::string, std::string>> logged_pairs(std::string_view c
 
 std::vector<std::pair<std::string, std::string>> logged_attributes(std::string_view column, std::string_view driver) {
   auto attributes = column.ends_with(';') ? older_pairs(column) : logged_pairs(column);
+  std::erase_if(attributes, [](const auto& pair) { return is_leading_dimension(pair.first); });
   for (auto& [name, value] : attributes) {
     if (is_one_of(name, "oscale attr-oscale")) value = output_scale_entry(value, driver);
     if (is_one_of(name, "scales zero_points")) value = from_older_arguments(value);

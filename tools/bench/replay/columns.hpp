@@ -19,8 +19,8 @@ struct LoggedTensor {
   std::string compensation;  ///< As --oflag takes it.
 };
 
-/// Absent tensors are left out.
-std::vector<LoggedTensor> logged_tensors(std::string_view column);
+/// Absent tensors are left out. A BLAS-style call has its operands' strides among the `attributes`.
+std::vector<LoggedTensor> logged_tensors(std::string_view column, std::string_view attributes);
 
 /// The NAME:VALUE words of a column.
 std::vector<std::pair<std::string, std::string>> logged_pairs(std::string_view column);

@@ -45,10 +45,10 @@ std::string respelt(std::string_view word) {
 /// A call's tensors, and the options that have been found for it so far.
 class Draft {
  public:
-  Draft(const Driver& driver, std::string_view tensors, std::string_view problem)
+  Draft(const Driver& driver, Tensors tensors, std::string_view problem)
       : driver_(driver),
         lists_(driver.options),
-        tensors_(logged_tensors(tensors)),
+        tensors_(std::move(tensors)),
         descriptor_(driver.parse_descriptor(problem, driver.form)) {
     // A name is free text, which a reproducer would carry to a shell.
     if (!descriptor_.name.empty()) throw UsageError(fmt::format("a problem has the form {}", driver.form));
@@ -372,7 +372,8 @@ Translation translate(std::string_view columns) {
   if (kind == logged_kinds.end()) throw UsageError(fmt::format("no driver replays '{}'", column[kind_column]));
 
   const Driver* driver = find_driver(kind->driver);
-  Draft draft(*driver, column.at(tensor_column), problem_of(column.at(problem_column), driver->name));
+  Draft draft(*driver, logged_tensors(column.at(tensor_column), column.at(attribute_column)),
+              problem_of(column.at(problem_column), driver->name));
   kind->draft_tensors(draft);
   for (const char* option : {"dir", "prop"}) {
     if (draft.takes(option)) draft.set(option, respelt(column[prop_column]));
