@@ -257,6 +257,20 @@ TEST(Replay, SetsKilnAgainstThePeerOnlyWhereBothWereTimed) {
 #endif
 }
 
+TEST(Replay, DoesNotSetKilnAgainstItself) {
+  const TemporaryFolder folder;
+  const std::string own = "kiln_verbose,v1,primitive,exec,cpu," + logged_relu + "4x5,7\n";
+  const Transcript alone = replay_of(own, "--mode=S --report=" + folder.path("page.html"));
+  for (const std::string& report : {alone.out, read_file(folder.path("page.html"))})
+    EXPECT_THAT(report, testing::AllOf(HasSubstr("Kiln ms"), Not(ContainsRegex("saved ms|speed-up|Kiln would"))));
+
+  const std::string creation = "kiln_verbose,v1,primitive,create,cpu," + logged_relu + "2x3,1\n";
+  for (const std::string& line : {creation, own}) {
+    EXPECT_THAT(replay_of(line + execution_of(logged_relu + "2x3", "3")).out,
+                ContainsRegex("saved ms.*where the log has 3.000 ms. Problems compared: 1."));
+  }
+}
+
 TEST(Replay, SaysWhatItLeavesOutAndGoesOn) {
   const Transcript run =
       replay_of(execution_of("zero_pad,x,undef,,,,2x3") + execution_of(logged_product + ",,*x3:3x4") +

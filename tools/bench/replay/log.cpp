@@ -76,17 +76,17 @@ class LogReader {
     ++log.lines;
     // A line has several records where one was cut off and the next began.
     for (size_t start = line.find(record_marker); start != std::string_view::npos;) {
-      log.is_from_kiln |= line.substr(0, start).ends_with("kiln");
+      const bool is_from_kiln = line.substr(0, start).ends_with("kiln");
       line.remove_prefix(start + record_marker.size());
       start = line.find(record_marker);
-      read_record(line.substr(0, start));
+      read_record(line.substr(0, start), is_from_kiln);
     }
   }
 
   Log log;
 
  private:
-  void read_record(std::string_view text) {
+  void read_record(std::string_view text, bool is_from_kiln) {
     std::string_view column = take_column(text);
     while (is_version_or_timestamp(column)) column = take_column(text);
     if (column == "graph" && take_column(text) == "exec") ++log.graph_executions;
@@ -104,8 +104,10 @@ class LogReader {
     }
     const auto [place, is_new] = places_.try_emplace(std::string(columns), log.calls.size());
     if (is_new) log.calls.push_back({with_single_spaces(place->first), log.lines});
-    ++log.calls[place->second].count;
-    log.calls[place->second].total_ms += *ms;
+    LoggedCall& call = log.calls[place->second];
+    ++call.count;
+    call.total_ms += *ms;
+    call.is_from_kiln |= is_from_kiln;
   }
 
   std::unordered_map<std::string, size_t> places_;

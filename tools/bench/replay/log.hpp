@@ -16,6 +16,7 @@ struct LoggedCall {
   int64_t first_line = 0;
   int64_t count = 0;
   double total_ms = 0;
+  bool is_from_kiln = false;
 };
 
 struct Log {
@@ -26,7 +27,6 @@ struct Log {
   int64_t incomplete = 0;
   int64_t first_incomplete_line = 0;
   int64_t graph_executions = 0;
-  bool is_from_kiln = false;
 };
 
 /// Throws UsageError if a line is too long.

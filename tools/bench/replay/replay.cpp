@@ -68,6 +68,7 @@ std::vector<MergedCalls> merge_calls(const Log& log) {
     if (is_new) merged.push_back({problem, &call});
     merged[place->second].problem.calls += call.count;
     merged[place->second].problem.logged_ms += call.total_ms;
+    merged[place->second].problem.is_from_kiln |= call.is_from_kiln;
   }
   std::ranges::stable_sort(merged, std::greater(), [](const MergedCalls& calls) { return calls.problem.logged_ms; });
   return merged;
@@ -77,10 +78,8 @@ std::vector<MergedCalls> merge_calls(const Log& log) {
 
 Ranking replay_log(const std::string& path, std::istream* standard_input, const RunCase& run_case) {
   const Log log = log_at(path, standard_input);
-  Ranking ranking{.title = "Replay of " + (path == "-" ? "standard input" : path),
-                  .notes = notes_on(log),
-                  .is_replay = true,
-                  .is_from_kiln = log.is_from_kiln};
+  Ranking ranking{
+      .title = "Replay of " + (path == "-" ? "standard input" : path), .notes = notes_on(log), .is_replay = true};
   for (const auto& [logged, first] : merge_calls(log)) {
     RankedProblem& problem = ranking.problems.emplace_back(logged);
     if (!logged.omission.empty()) continue;
@@ -89,6 +88,7 @@ Ranking replay_log(const std::string& path, std::istream* standard_input, const 
     problem = run_case(*translation.driver, translation.bench_case);
     problem.calls = logged.calls;
     problem.logged_ms = logged.logged_ms;
+    problem.is_from_kiln = logged.is_from_kiln;
   }
   return ranking;
 }

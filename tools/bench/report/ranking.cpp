@@ -26,7 +26,7 @@ double logged_total(const Ranking& ranking) {
 /// What Kiln's time is set against: the peer's if it was timed at all, or else the log's.
 std::optional<double> rival_total(const RankedProblem& problem, bool has_peer, bool is_replay) {
   if (has_peer) return problem.total(problem.peer_ms);
-  return is_replay ? std::optional(problem.logged_ms) : std::nullopt;
+  return is_replay && !problem.is_from_kiln ? std::optional(problem.logged_ms) : std::nullopt;
 }
 
 void add_saving(const Ranking& ranking, std::vector<std::string>& findings) {
@@ -114,18 +114,21 @@ std::vector<std::string> Ranking::findings() const {
   } else {
     found.push_back(fmt::format("Cases timed: {} of {}.", ran, problems.size()));
   }
-  if (!is_from_kiln || has_peer()) add_saving(*this, found);
+  add_saving(*this, found);
   return found;
 }
 
 Table Ranking::table() const {
   const bool peer = has_peer();
+  const bool has_rival = std::ranges::any_of(problems, [&](const RankedProblem& problem) {
+    return problem.omission.empty() && rival_total(problem, peer, is_replay);
+  });
   const double total = logged_total(*this);
   Table rows{{"rank"}};
   if (is_replay) rows[0].insert(rows[0].end(), {"calls", "log ms", "share"});
   if (peer) rows[0].emplace_back("oneDNN ms");
   rows[0].emplace_back("Kiln ms");
-  if (peer || is_replay) rows[0].insert(rows[0].end(), {"saved ms", "speed-up"});
+  if (has_rival) rows[0].insert(rows[0].end(), {"saved ms", "speed-up"});
   rows[0].insert(rows[0].end(), {"implementation", "problem"});
 
   for (const RankedProblem& problem : problems) {
@@ -141,7 +144,7 @@ Table Ranking::table() const {
     row.push_back(time_cell(ours));
     if (ours && theirs) {
       row.insert(row.end(), {time_cell(*theirs - *ours), fmt::format("{:.2f}", *theirs / *ours)});
-    } else if (peer || is_replay) {
+    } else if (has_rival) {
       row.insert(row.end(), {"-", "-"});
     }
     row.insert(row.end(), {problem.impl, printable(problem.text)});

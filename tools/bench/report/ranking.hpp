@@ -20,6 +20,7 @@ struct RankedProblem {
   int64_t calls = 1;
   /// All the calls together.
   double logged_ms = 0;
+  bool is_from_kiln = false;  ///< Kiln made some of those calls, so their time is no rival.
   std::string impl;
   /// The medians of one call.
   std::optional<double> ms;
@@ -42,7 +43,6 @@ struct Ranking {
   std::string title;
   std::vector<std::string> notes;
   bool is_replay = false;
-  bool is_from_kiln = false;  ///< Then the log is no rival.
   /// The costliest first.
   std::vector<RankedProblem> problems;
 
