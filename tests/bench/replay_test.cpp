@@ -327,6 +327,15 @@ TEST(Page, ShowsAReplayWithTheLogsTextEscaped) {
   EXPECT_THAT(page, Not(ContainsRegex("<i>|<u>|<script|href=|src=")));
 }
 
+TEST(Page, NamesEachCaseWithTheSettingsThatItRanUnder) {
+  const TemporaryFolder folder;
+  run_bench("--softmax --mode=S --report=" + folder.path("page.html") + " 8x8 --mem-check=false --impl=simple 8x8");
+  const std::string page = read_file(folder.path("page.html"));
+  EXPECT_THAT(page, HasSubstr("<h1>kiln-bench --softmax</h1>"));
+  EXPECT_THAT(page, HasSubstr("<td>--mode=S --softmax 8x8</td>"));
+  EXPECT_THAT(page, HasSubstr("<td>--mode=S --mem-check=false --softmax --impl=simple 8x8</td>"));
+}
+
 TEST(Page, ShowsAnyTimedRunWithItsNamesEscaped) {
   const TemporaryFolder folder;
   const Transcript run = run_bench("--eltwise --mode=S 2x3n<i>first 4x5 --report=" + folder.path("page.html"));

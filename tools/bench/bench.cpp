@@ -70,8 +70,7 @@ class CommandLine {
     if (!has_executed_) warn("nothing was executed: " + why_nothing_ran());
     const int exit_code = reporter_.finish_run(peer_);
     std::ranges::stable_sort(ranked_, std::greater(), &RankedProblem::ms);
-    reporter_.write_page(
-        {.title = fmt::format("kiln-bench {}--{}", settings_.text(), driver().name), .problems = ranked_});
+    reporter_.write_page({.title = fmt::format("kiln-bench --{}", driver().name), .problems = ranked_});
     return exit_code;
   }
 
@@ -159,8 +158,12 @@ class CommandLine {
         outcome.impl.empty() ? repro : repro_of(job.bench_case, {ImplementationFilter::Kind::take, {outcome.impl}});
     if (outcome.status == Status::skipped) ++skipped_;
     has_executed_ |= outcome.phases.execute > 0;
-    if (settings_.is_timed() || !settings_.replay.empty())
-      ranked_.push_back(ranked_problem(driver(), job.bench_case, outcome));
+    // A replay's problems share their settings, but a command line may change them between cases.
+    if (!settings_.replay.empty()) {
+      ranked_.push_back(ranked_problem(problem_text(driver(), job.bench_case), outcome));
+    } else if (settings_.is_timed()) {
+      ranked_.push_back(ranked_problem(repro, outcome));
+    }
     reporter_.finish_case(job.bench_case, std::move(outcome), script_.perf_template());
   }
 

@@ -76,8 +76,8 @@ std::string problem_text(const Driver& driver, const Case& bench_case) {
   return fmt::format("--{} {}", driver.name, bench_case.text(false));
 }
 
-RankedProblem ranked_problem(const Driver& driver, const Case& bench_case, const Outcome& outcome) {
-  RankedProblem problem{.text = problem_text(driver, bench_case), .impl = outcome.impl};
+RankedProblem ranked_problem(const std::string& text, const Outcome& outcome) {
+  RankedProblem problem{.text = text, .impl = outcome.impl};
   if (is_failure(outcome.status) || outcome.status == Status::skipped) {
     problem.omission =
         fmt::format("{}{}{}", name_of(outcome.status), outcome.reason.empty() ? "" : ": ", outcome.reason);

@@ -34,7 +34,7 @@ struct RankedProblem {
 
 /// "--matmul --wtag=ba 2x3:3x4"
 std::string problem_text(const Driver& driver, const Case& bench_case);
-RankedProblem ranked_problem(const Driver& driver, const Case& bench_case, const Outcome& outcome);
+RankedProblem ranked_problem(const std::string& text, const Outcome& outcome);
 
 /// The first row has the headings. The last two columns are text, and the others numbers.
 using Table = std::vector<std::vector<std::string>>;
