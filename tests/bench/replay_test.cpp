@@ -271,6 +271,17 @@ TEST(Replay, DoesNotSetKilnAgainstItself) {
   }
 }
 
+TEST(Replay, ShowsALongReproducerWholeButNotALongLine) {
+  const std::string tensors = "src:f32:a:any:any::f0 wei:f32:a:any:any::f0 dst:f32:a:any:any::f0";
+  const std::string columns = "grouped_matmul,x,undef," + tensors + ",,,3840x8:384x8x8";
+  const std::string log = execution_of(columns) + execution_of("zero_pad,x,undef,,,," + std::string(5000, '7'));
+  for (const char* options : {"--mode=L", "--mode=S --start=1"}) {
+    const std::string out = replay_of(log, options).out;
+    EXPECT_THAT(out.substr(out.find("Replay of")), HasSubstr(translated(columns) + "\n")) << options;
+    EXPECT_THAT(out, HasSubstr("777...777"));
+  }
+}
+
 TEST(Replay, SaysWhatItLeavesOutAndGoesOn) {
   const Transcript run =
       replay_of(execution_of("zero_pad,x,undef,,,,2x3") + execution_of(logged_product + ",,*x3:3x4") +

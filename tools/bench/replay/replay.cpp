@@ -61,7 +61,7 @@ std::vector<MergedCalls> merge_calls(const Log& log) {
       const Translation translation = translate(call.columns);
       problem.text = problem_text(*translation.driver, translation.bench_case);
     } catch (const UsageError& error) {
-      problem.text = fmt::format("line {}: {}", call.first_line, call.columns);
+      problem.text = fmt::format("line {}: {}", call.first_line, printable(call.columns));
       problem.omission = error.what();
     }
     const auto [place, is_new] = places.try_emplace(problem.text, merged.size());

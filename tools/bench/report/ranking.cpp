@@ -147,7 +147,7 @@ Table Ranking::table() const {
     } else if (has_rival) {
       row.insert(row.end(), {"-", "-"});
     }
-    row.insert(row.end(), {problem.impl, printable(problem.text)});
+    row.insert(row.end(), {problem.impl, printable(problem.text, SIZE_MAX)});
     rows.push_back(row);
   }
   return rows;
@@ -158,7 +158,7 @@ Table Ranking::omissions() const {
   if (is_replay) rows[0].insert(rows[0].begin(), {"calls", "log ms"});
   for (const RankedProblem& problem : problems) {
     if (problem.omission.empty()) continue;
-    std::vector<std::string> row{printable(problem.omission), printable(problem.text)};
+    std::vector<std::string> row{printable(problem.omission), printable(problem.text, SIZE_MAX)};
     if (is_replay) row.insert(row.begin(), {std::to_string(problem.calls), time_cell(problem.logged_ms)});
     rows.push_back(row);
   }

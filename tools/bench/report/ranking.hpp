@@ -14,6 +14,7 @@
 namespace kiln::bench {
 
 struct RankedProblem {
+  /// The tables show it whole, since it may be a reproducer.
   std::string text;
   /// Why it did not run, or nothing.
   std::string omission;
