@@ -10,14 +10,6 @@
 namespace kiln::bench {
 namespace {
 
-Transcript run_piped(const std::string& command, const std::string& input) {
-  std::istringstream in(input);
-  std::ostringstream out;
-  std::ostringstream err;
-  const int exit_code = run(split(command, ' '), {out, err, 0, {}, &in});
-  return {exit_code, out.str(), err.str()};
-}
-
 std::string repeated(const std::string& text, size_t count, std::string_view separator = "") {
   return join(std::vector(count, text), separator);
 }
@@ -52,6 +44,28 @@ TEST(Batch, AFileFindsItsSiblingsAndItsStateOutlivesIt) {
   const std::string test = folder.write("suite/test", "--batch=shapes --alg=max --batch=shapes");
   EXPECT_THAT(run_bench("--mode=L --reduction --batch=" + test + " 3x3:1").cases(),
               ElementsAre("2x2:1x1", "--alg=max 2x2:1x1", "--alg=max 3x3:1x1"));
+}
+
+TEST(Batch, AFilePrefersItsOwnSiblingToAnyOtherOfThatName) {
+  const TemporaryFolder folder;
+  folder.write("shapes", "1x1");
+  folder.write("bert/shapes", "2x2");
+  folder.write("gpt/shapes", "3x3");
+  folder.write("bert/shared", "4x4");
+  folder.write("bert/all", "--batch=shapes");
+  folder.write("gpt/all", "--batch=shapes --batch=shared");
+  const std::filesystem::path earlier = std::filesystem::current_path();
+  std::filesystem::current_path(folder.path(""));
+  const Transcript result = run_bench("--mode=L --softmax --batch=bert/all --batch=gpt/all --batch=shapes");
+  std::filesystem::current_path(earlier);
+  EXPECT_THAT(result.cases(), ElementsAre("2x2", "3x3", "4x4", "1x1"));
+}
+
+TEST(Batch, ReproducersInAFileGiveTheirOwnCases) {
+  const TemporaryFolder folder;
+  const std::string file = folder.write("cases", "--mode=L --matmul --wtag=ba 2x3:3x4\n--mode=L --matmul 5x6:6x7\n");
+  EXPECT_THAT(run_bench("--matmul --batch=" + file).cases(), ElementsAre("--wtag=ba 2x3:3x4", "5x6:6x7"));
+  EXPECT_THAT(refusal_of("--reorder --batch=" + file), HasSubstr("a run has one driver"));
 }
 
 TEST(Batch, AnErrorGivesFileLineAndTokenBeforeAnyCaseRuns) {

@@ -108,6 +108,33 @@ TEST(Log, ALineCutAnywhereIsNoOtherProblemAndSparesTheNext) {
   EXPECT_THAT(replay_of(line + line.substr(0, 70)).out, HasSubstr("cut off, and left out: 1, the first on line 2."));
 }
 
+TEST(Log, TheOutputAfterACutIsNoTime) {
+  const std::string line = execution_of(logged_relu + "20x30", "0.25");
+  for (const std::string next :
+       {"2026-12-31 07:21:23 INFO step 1", "2026-12-31 07:21:23,456 INFO step 1", "07:21:23,456",
+        "\033[32m07:21:23,456\033[0m step 1", "2026/12/31 step 1", "1798701683.123 step 1", "12 steps", "45%|"}) {
+    for (size_t length = line.find("eltwise"); length <= line.find("0.25"); ++length) {
+      const Log log = log_of(line.substr(0, length) + next + "\n" + line.substr(0, length) + next + " " + line);
+      ASSERT_EQ(log.calls.size(), 1) << line.substr(0, length) << next;
+      EXPECT_EQ(log.calls[0].total_ms, 0.25) << line.substr(0, length) << next;
+      EXPECT_EQ(log.incomplete, 2);
+    }
+  }
+}
+
+TEST(Log, ReadsEachSpellingOfATime) {
+  for (const auto& [text, ms] : {std::pair("0,0213", 0.0213),
+                                 {"12,5\r", 12.5},
+                                 {"9,5e-05", 9.5e-5},
+                                 {"456", 456.0},
+                                 {"1e+06 ", 1e6},
+                                 {"0.5\033[0m", 0.5}}) {
+    const Log log = log_of(execution_of(logged_relu + "2x3", text));
+    ASSERT_EQ(log.calls.size(), 1) << text;
+    EXPECT_EQ(log.calls[0].total_ms, ms);
+  }
+}
+
 TEST(Translation, ReadsOlderForms) {
   EXPECT_EQ(translated("matmul,gemm,undef,src_u8::blocked:ab:f0 wei_s8::blocked:ba:f0 bia_undef::undef::f0 "
                        "dst_f8_e4m3::blocked:ab:f0,attr-oscale:2 ,,2x3:3x4:2x4"),
@@ -115,6 +142,54 @@ TEST(Translation, ReadsOlderForms) {
   EXPECT_EQ(translated("batch_normalization,jit,forward_inference,data_f32::blocked:acdb:f0 diff_undef::undef::f0,,"
                        "flags:GS,mb1ic8ih2iw2"),
             "--bnorm --dir=FWD_I --tag=acdb --flags=GCH mb1ic8ih2iw2");
+}
+
+TEST(Translation, ReadsOlderAttributes) {
+  for (const auto& [older, newer] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"scratchpad_mode:user;", "attr-scratchpad:user"},
+           {"post_ops:'eltwise_relu;';", "attr-post-ops:eltwise_relu"},
+           {"post_ops:'eltwise_bounded_relu:6;';", "attr-post-ops:eltwise_clip:0:6"},
+           {"oscale:0:1e+06;zero_points:'src:0:-3_dst:0:*';", "attr-scales:wei:0 attr-zero-points:src:0+dst:0"},
+           {"scratchpad_mode:user;oscale:2;post_ops:'sum:0.5;binary_add:f32:2;';",
+            "attr-scratchpad:user attr-scales:wei:2 attr-post-ops:sum:0.5+binary_add:f32:2"},
+           {"attr-acc:relaxed", "attr-acc-mode:relaxed"},
+       }) {
+    EXPECT_THAT(translated(logged_product + older + ",,2x3:3x4"),
+                testing::AllOf(StartsWith("--matmul "), translated(logged_product + newer + ",,2x3:3x4")));
+  }
+  EXPECT_THAT(translated("binary,ref,undef,src_s8::blocked:a:f0 src_s8::blocked:a:f0 dst_s8::blocked:a:f0,"
+                         "scales:'src:0:2_src:0:3';,alg:binary_add,4:4 4"),
+              HasSubstr(" --attr-scales=src:common:0.5:f32+src1:common:0.5:f32 "));
+  EXPECT_EQ(translated(logged_product + "rnn_data_qparams:1:2;,,2x3:3x4"),
+            "'rnn_data_qparams' is not a known attribute");
+}
+
+TEST(Translation, ALayersOutputScalesFollowItsOutputChannels) {
+  EXPECT_THAT(translated("convolution,jit,forward_inference,src_u8::blocked:acb:f0 wei_s8::blocked:abc:f0 "
+                         "dst_u8::blocked:acb:f0,oscale:2;,alg:convolution_direct,mb1_ic3oc5_iw4ow4kw1sw1dw0pw0"),
+              HasSubstr(" --attr-scales=wei:per_oc:f32 "));
+}
+
+TEST(Translation, ReadsAMatmulsSizesByLetter) {
+  EXPECT_THAT(translated(logged_product + ",,m2n40k3"), testing::EndsWith(" 2x3:3x40"));
+  EXPECT_THAT(translated(logged_product + ",,b15m2n40k3"), testing::EndsWith(" 15x2x3:15x3x40"));
+}
+
+TEST(Translation, LeadingDimensionsAreStrides) {
+  const auto call = [](const std::string& src, const std::string& weights, const std::string& attributes) {
+    return translated("gemm_api,,undef,src_f32::blocked:" + src + ":f0 wei_f32::blocked:" + weights +
+                      ":f0 dst_f32::blocked:ab:f0," + attributes + ",,2x3:3x4");
+  };
+  EXPECT_EQ(call("ab", "ab", "lda:80"), "--matmul --wtag=ab --dtag=ab --strides=80x1:: 2x3:3x4");
+  EXPECT_EQ(call("ab", "ba", "ldb:9"), "--matmul --stag=ab --dtag=ab --strides=:1x9: 2x3:3x4");
+  EXPECT_EQ(call("ba", "ab", "lda:8 ldb:9 attr-post-ops:sum:1"),
+            "--matmul --dtag=ab --strides=1x8:9x1: --attr-post-ops=sum:1 2x3:3x4");
+}
+
+TEST(Translation, KeepsExponents) {
+  EXPECT_THAT(
+      translated(logged_product + "attr-oscale:0:1e+06 attr-post-ops:eltwise_clip:0:3.4028235e+38+sum,,2x3:3x4"),
+      HasSubstr(" --attr-scales=wei:common:0.5:f32 --attr-post-ops=eltwise_clip:0:3.4028235e+38+sum 2x3:3x4"));
 }
 
 TEST(Translation, KeepsStridesAndGroupedScales) {
@@ -182,6 +257,31 @@ TEST(Replay, SetsKilnAgainstThePeerOnlyWhereBothWereTimed) {
 #endif
 }
 
+TEST(Replay, DoesNotSetKilnAgainstItself) {
+  const TemporaryFolder folder;
+  const std::string own = "kiln_verbose,v1,primitive,exec,cpu," + logged_relu + "4x5,7\n";
+  const Transcript alone = replay_of(own, "--mode=S --report=" + folder.path("page.html"));
+  for (const std::string& report : {alone.out, read_file(folder.path("page.html"))})
+    EXPECT_THAT(report, testing::AllOf(HasSubstr("Kiln ms"), Not(ContainsRegex("saved ms|speed-up|Kiln would"))));
+
+  const std::string creation = "kiln_verbose,v1,primitive,create,cpu," + logged_relu + "2x3,1\n";
+  for (const std::string& line : {creation, own}) {
+    EXPECT_THAT(replay_of(line + execution_of(logged_relu + "2x3", "3")).out,
+                ContainsRegex("saved ms.*where the log has 3.000 ms. Problems compared: 1."));
+  }
+}
+
+TEST(Replay, ShowsALongReproducerWholeButNotALongLine) {
+  const std::string tensors = "src:f32:a:any:any::f0 wei:f32:a:any:any::f0 dst:f32:a:any:any::f0";
+  const std::string columns = "grouped_matmul,x,undef," + tensors + ",,,3840x8:384x8x8";
+  const std::string log = execution_of(columns) + execution_of("zero_pad,x,undef,,,," + std::string(5000, '7'));
+  for (const char* options : {"--mode=L", "--mode=S --start=1"}) {
+    const std::string out = replay_of(log, options).out;
+    EXPECT_THAT(out.substr(out.find("Replay of")), HasSubstr(translated(columns) + "\n")) << options;
+    EXPECT_THAT(out, HasSubstr("777...777"));
+  }
+}
+
 TEST(Replay, SaysWhatItLeavesOutAndGoesOn) {
   const Transcript run =
       replay_of(execution_of("zero_pad,x,undef,,,,2x3") + execution_of(logged_product + ",,*x3:3x4") +
@@ -225,8 +325,6 @@ TEST(Replay, RefusesWhatCannotWork) {
   EXPECT_THAT(run_bench("--replay=" + folder.path("")).err, HasSubstr("cannot read"));
   EXPECT_THAT(run_bench("--replay=" + log + " --matmul 2x3:3x4").err, HasSubstr("none can go with it"));
   EXPECT_THAT(run_bench("--replay=" + log + " --report=" + folder.path("a/b.html")).err, HasSubstr("cannot write"));
-  EXPECT_THAT(run_bench("--report=" + log + " --replay=" + log).err, HasSubstr("would overwrite the log"));
-  EXPECT_EQ(read_file(log), pytorch_log);
 }
 
 TEST(Page, ShowsAReplayWithTheLogsTextEscaped) {
@@ -238,6 +336,15 @@ TEST(Page, ShowsAReplayWithTheLogsTextEscaped) {
   EXPECT_THAT(page, HasSubstr(R"(<span class="Kiln")"));
   EXPECT_THAT(page, HasSubstr("<td>no driver replays '&lt;u&gt;&amp;'</td>"));
   EXPECT_THAT(page, Not(ContainsRegex("<i>|<u>|<script|href=|src=")));
+}
+
+TEST(Page, NamesEachCaseWithTheSettingsThatItRanUnder) {
+  const TemporaryFolder folder;
+  run_bench("--softmax --mode=S --report=" + folder.path("page.html") + " 8x8 --mem-check=false --impl=simple 8x8");
+  const std::string page = read_file(folder.path("page.html"));
+  EXPECT_THAT(page, HasSubstr("<h1>kiln-bench --softmax</h1>"));
+  EXPECT_THAT(page, HasSubstr("<td>--mode=S --softmax 8x8</td>"));
+  EXPECT_THAT(page, HasSubstr("<td>--mode=S --mem-check=false --softmax --impl=simple 8x8</td>"));
 }
 
 TEST(Page, ShowsAnyTimedRunWithItsNamesEscaped) {

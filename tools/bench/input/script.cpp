@@ -37,7 +37,8 @@ std::string nearest_option(std::string_view name, std::string_view others) {
 }  // namespace
 
 Script::Script(FileSystem system, std::istream* standard_input, RunLimits limits)
-    : files_(std::make_shared<BatchFiles>(std::move(system), limits)),
+    : guard_(std::make_shared<OverwriteGuard>(system)),
+      files_(std::make_shared<BatchFiles>(std::move(system), limits)),
       standard_input_(standard_input),
       most_cases_(limits.cases) {}
 
@@ -46,6 +47,7 @@ void Script::run(std::span<const std::string> arguments, const Listener& listene
   for (const std::string& argument : arguments) tokens.push_back({argument});
   listener_ = &listener;
   check_then_read(tokens);
+  if (!settings_.replay.empty()) guard_->add_tensor_files(settings_);
 }
 
 void Script::use_driver(const Driver& driver) {
@@ -78,7 +80,7 @@ void Script::read(const Token& token) {
   // --report is about the whole run, so it may come last.
   if (!token.text.starts_with("--report=")) ends_with_descriptor_ = !is_option;
   if (is_option) {
-    apply_option(token.text);
+    apply_option(token);
   } else {
     read_descriptor(token.text);
   }
@@ -87,16 +89,18 @@ void Script::read(const Token& token) {
   }
 }
 
-void Script::read_batch(const std::string& name) {
-  const std::shared_ptr<const BatchFile> file = files_->open(name, driver_->name, so_far_);
+void Script::read_batch(const Token& token) {
+  const std::shared_ptr<const BatchFile> file = files_->open(token, driver_->name, so_far_);
+  guard_->add_input(file->path);
   so_far_ = so_far_ + BatchSize{.bytes = file->text.size(), .files = 1};
-  for_each_token(file->text, file->path, [&](const Token& token) { read(token); });
+  for_each_token(file->text, file->path, [&](const Token& inside) { read(inside); });
 }
 
 /// A line runs as soon as it arrives, so that a program can do its own work between cases.
 void Script::read_standard_input() {
   if (standard_input_ == nullptr) throw UsageError("there is no standard input");
   if (is_in_standard_input_) throw UsageError("standard input includes itself");
+  guard_->add_standard_input();
   has_stopped_ = listener_ == nullptr;
   if (has_stopped_) return;
 
@@ -140,6 +144,7 @@ void Script::read_descriptor(const std::string& text) {
                     most_cases_, count, so_far_.cases));
   }
   so_far_.cases += static_cast<int64_t>(count);
+  guard_->add_tensor_files(settings_);
   if (listener_ == nullptr) return;
   state_->lists.for_each_case(descriptor, [&](const Case& bench_case) {
     if (state_->match && !state_->match->occurs_in(bench_case.text(settings_.canonical))) return;
@@ -147,20 +152,27 @@ void Script::read_descriptor(const std::string& text) {
   });
 }
 
-void Script::apply_option(std::string_view token) {
-  if (token.starts_with("-v") && token.size() > 2 && token.find('=') == std::string_view::npos) {
-    settings_.set("verbose", token.substr(2));
+void Script::apply_option(const Token& token) {
+  const std::string_view text = token.text;
+  const size_t equals = text.find('=');
+  if (text.starts_with("-v") && text.size() > 2 && equals == std::string_view::npos) {
+    settings_.set("verbose", text.substr(2));
     return;
   }
-  const size_t equals = token.find('=');
-  const std::string_view name = without_prefix(token.substr(0, equals), "--");
-  const std::optional value = equals == std::string_view::npos ? std::nullopt : std::optional(token.substr(equals + 1));
+  const std::string_view name = without_prefix(text.substr(0, equals), "--");
+  const std::optional value = equals == std::string_view::npos ? std::nullopt : std::optional(text.substr(equals + 1));
   if (settings_.set(name, value)) {
     reject_what_needs_the_cpu();
+    guard_->add_run_files(settings_);
     if (listener_ != nullptr) listener_->on_setting(name);
   } else if (driver_ == nullptr) {
     choose_driver(name, value.has_value());
-  } else if (token == "--reset") {
+  } else if (text == "--batch=-") {
+    read_standard_input();
+  } else if (text.starts_with("--batch=")) {
+    read_batch(token);
+  } else if (text == "--reset" || text == fmt::format("--{}", driver_->name)) {
+    // A reproducer names its driver and leaves out the defaults, so it must not inherit the last one's options.
     state_.emplace(DriverState{OptionLists(driver_->options)});
   } else if (!value || !apply_driver_option(name, *value)) {
     reject_option(name, value.has_value());
@@ -168,11 +180,7 @@ void Script::apply_option(std::string_view token) {
 }
 
 bool Script::apply_driver_option(std::string_view name, std::string_view value) {
-  if (name == "batch" && value == "-") {
-    read_standard_input();
-  } else if (name == "batch") {
-    read_batch(std::string(value));
-  } else if (name == "impl" || name == "skip-impl") {
+  if (name == "impl" || name == "skip-impl") {
     state_->filter = ImplementationFilter::parse(value, name == "skip-impl");
   } else if (name == "match") {
     state_->match = value.empty() ? nullptr : std::make_shared<const Pattern>(std::string(value));
@@ -194,8 +202,10 @@ void Script::choose_driver(std::string_view name, bool has_value) {
   } else if (std::ranges::any_of(drivers(),
                                  [&](const Driver& known) { return is_one_of(name, option_names(known)); })) {
     throw UsageError("not a global option; the others must follow the driver, such as --matmul");
+  } else if (has_value || !settings_.replay.empty()) {
+    throw UsageError("not a global option" + nearest_option(name, driver_names()), UsageError::Kind::unusable);
   } else {
-    throw UsageError((has_value ? "not a global option" : "not a driver") + nearest_option(name, driver_names()));
+    throw UsageError("not a driver" + nearest_option(name, driver_names()));
   }
 }
 
@@ -211,8 +221,8 @@ void Script::reject_option(std::string_view name, bool has_value) const {
   std::string message;
   if (!has_value && (state_->lists.find(name) != nullptr || is_one_of(name, options_of_every_driver))) {
     message = fmt::format("attach the value with '=', as in --{}=VALUE", name);
-  } else if (name == "reset") {
-    message = "--reset takes no value";
+  } else if (name == "reset" || name == driver_->name) {
+    message = fmt::format("--{} takes no value", name);
   } else if (is_one_of(name, "help list-devices")) {
     message = fmt::format("--{} goes on the command line, with no value", name);
   } else if (is_one_of(name, driver_names())) {

@@ -14,6 +14,7 @@
 #include "drivers/driver.hpp"
 #include "input/batch.hpp"
 #include "input/limits.hpp"
+#include "input/overwrites.hpp"
 #include "input/pattern.hpp"
 #include "input/settings.hpp"
 #include "input/tokens.hpp"
@@ -60,16 +61,17 @@ class Script {
 
   void check_then_read(std::span<const Token> tokens);
   void read(const Token& token);
-  void read_batch(const std::string& name);
+  void read_batch(const Token& token);
   void read_standard_input();
   void read_descriptor(const std::string& text);
-  void apply_option(std::string_view token);
+  void apply_option(const Token& token);
   bool apply_driver_option(std::string_view name, std::string_view value);
   void choose_driver(std::string_view name, bool has_value);
   void reject_what_needs_the_cpu() const;
   [[noreturn]] void reject_option(std::string_view name, bool has_value) const;
 
   // A copy of the script does the checking. It shares the files, and has no listener.
+  std::shared_ptr<OverwriteGuard> guard_;
   std::shared_ptr<BatchFiles> files_;
   const Listener* listener_ = nullptr;
   std::istream* standard_input_;

@@ -45,10 +45,10 @@ std::string respelt(std::string_view word) {
 /// A call's tensors, and the options that have been found for it so far.
 class Draft {
  public:
-  Draft(const Driver& driver, std::string_view tensors, std::string_view problem)
+  Draft(const Driver& driver, Tensors tensors, std::string_view problem)
       : driver_(driver),
         lists_(driver.options),
-        tensors_(logged_tensors(tensors)),
+        tensors_(std::move(tensors)),
         descriptor_(driver.parse_descriptor(problem, driver.form)) {
     // A name is free text, which a reproducer would carry to a shell.
     if (!descriptor_.name.empty()) throw UsageError(fmt::format("a problem has the form {}", driver.form));
@@ -346,9 +346,17 @@ void draft_auxiliary(Draft& draft, std::string_view column) {
   }
 }
 
-/// Older logs add the destination's sizes, after a space or as a third tensor.
+/// Older logs add the destination's sizes, after a space or as a third tensor. The oldest give a matmul as [bB]mMnNkK.
 std::string problem_of(std::string_view column, std::string_view driver) {
   if (column.find('*') != std::string_view::npos) throw UsageError("the log does not give the run-time sizes");
+  const size_t m = column.find('m');
+  const size_t n = column.find('n', m);
+  if (const size_t k = column.find('k', n);
+      driver == "matmul" && k != std::string_view::npos && (m == 0 || column[0] == 'b')) {
+    const std::string batch = m == 0 ? "" : fmt::format("{}x", column.substr(1, m - 1));
+    return fmt::format("{0}{1}x{3}:{0}{3}x{2}", batch, column.substr(m + 1, n - m - 1), column.substr(n + 1, k - n - 1),
+                       column.substr(k + 1));
+  }
   std::vector<std::string> tensors = split(column.substr(0, column.find(' ')), ':');
   if (tensors.size() == 3 && is_one_of(driver, "matmul binary")) tensors.pop_back();
   return join(tensors, ":");
@@ -364,14 +372,15 @@ Translation translate(std::string_view columns) {
   if (kind == logged_kinds.end()) throw UsageError(fmt::format("no driver replays '{}'", column[kind_column]));
 
   const Driver* driver = find_driver(kind->driver);
-  Draft draft(*driver, column.at(tensor_column), problem_of(column.at(problem_column), driver->name));
+  Draft draft(*driver, logged_tensors(column.at(tensor_column), column.at(attribute_column)),
+              problem_of(column.at(problem_column), driver->name));
   kind->draft_tensors(draft);
   for (const char* option : {"dir", "prop"}) {
     if (draft.takes(option)) draft.set(option, respelt(column[prop_column]));
   }
   if (column[kind_column] == "logsoftmax") draft.set("alg", "logsoftmax");
   draft_auxiliary(draft, column[auxiliary_column]);
-  for (const auto& [name, value] : logged_attributes(column[attribute_column], draft.takes("wtag") ? "wei" : "src")) {
+  for (const auto& [name, value] : logged_attributes(column[attribute_column], driver->name)) {
     draft.set(name, value);
   }
   return {driver, draft.finish()};

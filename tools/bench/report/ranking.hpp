@@ -14,12 +14,14 @@
 namespace kiln::bench {
 
 struct RankedProblem {
+  /// The tables show it whole, since it may be a reproducer.
   std::string text;
   /// Why it did not run, or nothing.
   std::string omission;
   int64_t calls = 1;
   /// All the calls together.
   double logged_ms = 0;
+  bool is_from_kiln = false;  ///< Kiln made some of those calls, so their time is no rival.
   std::string impl;
   /// The medians of one call.
   std::optional<double> ms;
@@ -33,7 +35,7 @@ struct RankedProblem {
 
 /// "--matmul --wtag=ba 2x3:3x4"
 std::string problem_text(const Driver& driver, const Case& bench_case);
-RankedProblem ranked_problem(const Driver& driver, const Case& bench_case, const Outcome& outcome);
+RankedProblem ranked_problem(const std::string& text, const Outcome& outcome);
 
 /// The first row has the headings. The last two columns are text, and the others numbers.
 using Table = std::vector<std::vector<std::string>>;
@@ -42,7 +44,6 @@ struct Ranking {
   std::string title;
   std::vector<std::string> notes;
   bool is_replay = false;
-  bool is_from_kiln = false;  ///< Then the log is no rival.
   /// The costliest first.
   std::vector<RankedProblem> problems;
 
