@@ -118,10 +118,8 @@ std::vector<MapVariant> schedule_variants(Space space, const MapPart& part, cons
       variants.push_back(std::move(own));
     }
   }
-  if (std::optional<MapSchedule> across = schedule_across(space, usual, target, work)) {
-    const auto applies = [row = space[usual.spread.lane_axis()].padded] { return row.index() <= longest_crossed_row; };
-    variants.push_back({space, std::move(*across), applies});
-  }
+  if (std::optional<MapSchedule> across = schedule_across(space, usual, target, work))
+    variants.push_back({space, std::move(*across), [space, usual] { return has_short_rows(space, usual); }});
   variants.push_back({std::move(space), std::move(usual)});
   return variants;
 }

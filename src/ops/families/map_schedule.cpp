@@ -360,6 +360,15 @@ std::optional<MapSchedule> schedule_across(const Space& space, const MapSchedule
   return schedule;
 }
 
+tile::Condition has_short_rows(const Space& space, const MapSchedule& usual) {
+  constexpr int few = 3;
+  const tile::Index row = space[usual.spread.lane_axis()].padded.index();
+  const std::optional<int> read = axis_across(space, usual.lead);
+  if (!read) return row <= few;
+  // With few columns to transpose, part of a vector is gathered lane by lane.
+  return row <= few || (row < tile::target().lanes && space[*read].extent.index() <= few);
+}
+
 std::string why_not_transpose(const Space& space) {
   const int lead = lead_of(space);
   if (axis_across(space, lead)) return "";
@@ -386,7 +395,8 @@ MapSchedule schedule_transpose(const Space& space, const Target& target, const M
   // An input that is contiguous along a third axis gets a few positions of that, at the price of some spills.
   for (const Space::Operand& operand : space.operands()) {
     const int third = axis_across(space, operand.slot).value_or(read);
-    if (third == read) continue;
+    // Each of three run-time tails would multiply the code.
+    if (third == read || !space[third].extent.known()) continue;
     schedule.steps[third] = target.lane_group;
     break;
   }

@@ -68,11 +68,11 @@ bool is_too_small_to_transpose(const Space& space, const Target& target);
 /// Lanes and loops follow the destination's memory. It suits any problem.
 MapSchedule schedule_copy(const Space& space, const Target& target, const MapWork& work);
 
-/// A CPU moves rows of up to this length sooner element by element than as vectors whose lanes wait for run time.
-inline constexpr int64_t longest_crossed_row = 3;
-/// If `usual` has a CPU's lanes along a run-time axis: the schedule with them along another, for such short rows.
+/// If `usual` has a CPU's lanes along a run-time axis: the schedule with them along another.
 std::optional<MapSchedule> schedule_across(const Space& space, const MapSchedule& usual, const Target& target,
                                            const MapWork& work);
+/// Inside a kernel: whether this call's rows are so short that that one is faster.
+tile::Condition has_short_rows(const Space& space, const MapSchedule& usual);
 
 /// Blocks span the axis that is contiguous in an input and the one that is in the destination.
 std::string why_not_transpose(const Space& space);
