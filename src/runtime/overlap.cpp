@@ -14,8 +14,12 @@ namespace {
 class Footprint {
  public:
   Footprint(const BufferRegion& region, const int64_t* parameters) : tensor_(region.tensor) {
-    for (int axis = 0; axis < tensor_.rank(); ++axis)
-      dims_[axis] = tensor_.dims[axis] == run_time ? parameters[region.dims_slot + axis] : tensor_.dims[axis];
+    for (int axis = 0; axis < tensor_.rank(); ++axis) {
+      const bool is_known = tensor_.dims[axis] != run_time;
+      dims_[axis] = is_known ? tensor_.dims[axis] : parameters[region.dims_slot + axis];
+      const int from_end = tensor_.rank() - axis;
+      if (!is_known && from_end <= std::ssize(region.groups)) dims_[axis] /= region.groups.end()[-from_end];
+    }
   }
 
   int64_t bytes() const { return checked_bytes(tensor_.type, dims(), tensor_.layout).value_or(INT64_MAX); }

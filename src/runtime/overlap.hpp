@@ -17,6 +17,8 @@ struct BufferRegion {
   Tensor tensor;
   /// The slot of its first dimension, where it has run-time ones.
   int dims_slot = 0;
+  /// For its last few axes: the dimension in the slot is this many times its own.
+  Dims groups;
   bool is_written = false;
   /// The slot of a written region that may be this very buffer, if their elements coincide. Negative if none may.
   int replaced_by = -1;

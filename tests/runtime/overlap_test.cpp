@@ -136,6 +136,59 @@ TEST(Overlap, RunTimeDimensionsDecideEachCall) {
   EXPECT_THAT([&] { run(3, 5); }, is_rejected_with("dst overlaps src"));
 }
 
+TEST(Overlap, ANormsParametersAreAsLongAsItsLastAxis) {
+  const Tensor rows{f32, {run_time, run_time}}, line{f32, {run_time}};
+  const Plan plan = make_plan(
+      Normalization{.src = rows, .dst = rows, .weights = line, .bias = line, .statistics = line}, Device::cpu());
+  const Floats apart(4096 * 64);
+  Floats m(4096 * 66), mean(4096), variance(4096);
+  for (const Dims& dims : {Dims{4096, 64}, Dims{2, 4096}}) {
+    for (const auto& [name, buffer] : {std::pair("weights", &Arguments::weights), {"bias", &Arguments::bias}}) {
+      Arguments call{.src = apart.data(),
+                     .weights = apart.data(),
+                     .bias = apart.data(),
+                     .dst = &m[dims[1]],
+                     .mean = mean.data(),
+                     .variance = variance.data(),
+                     .src_dims = dims};
+      call.*buffer = m.data();
+      EXPECT_NO_THROW(plan.run(call)) << name;
+      call.dst = &m[dims[1] - 1];
+      EXPECT_THAT([&] { plan.run(call); }, is_rejected_with(std::string("dst overlaps ") + name));
+    }
+  }
+}
+
+TEST(Overlap, ScalesFollowTheRunTimeDimensionsOfWhatTheyScale) {
+  Matmul matmul{
+      .src = {f32, {run_time, run_time}}, .weights = {s8, {run_time, run_time}}, .dst = {f32, {run_time, run_time}}};
+  matmul.quantization = {.src_scales = {{{f32, {run_time, 1}}}},
+                         .weights_scales = {{{f32, {run_time, run_time}}, {32, 1}}},
+                         .dst_scales = {{{f32, {1, run_time}}}}};
+  const Plan plan = make_plan(matmul, Device::cpu());
+  const Floats apart(1024, 1);
+  Floats m(64, 1);
+  const auto run = [&](const void* Arguments::* scales, int64_t depth, int64_t room) {
+    const Dims left{3, depth}, right{depth, 5};
+    Arguments call{.src = apart.data(),
+                   .weights = apart.data(),
+                   .dst = &m[room],
+                   .src_scales = apart.data(),
+                   .weights_scales = apart.data(),
+                   .dst_scales = apart.data(),
+                   .src_dims = left,
+                   .weights_dims = right};
+    call.*scales = m.data();
+    plan.run(call);
+  };
+  for (const auto& [scales, count] :
+       {std::pair(&Arguments::src_scales, 3), {&Arguments::weights_scales, 10}, {&Arguments::dst_scales, 5}}) {
+    EXPECT_NO_THROW(run(scales, 64, count)) << count;
+    EXPECT_THAT(std::bind_front(run, scales, 64, count - 1), is_rejected_with("_scales, which would change")) << count;
+  }
+  EXPECT_NO_THROW(run(&Arguments::weights_scales, 0, 0));
+}
+
 TEST(Overlap, SlicesOfOneArrayAreRejectedExactlyIfTheyShareAByte) {
   Random random(5);
   std::vector<uint8_t> memory(4096);

@@ -32,16 +32,29 @@ int replacement_of(int buffer, const Usage& usage, bool is_backward) {
 }
 static_assert(slot::of(Role::src_gradient) == slot::of(Role::dst_gradient) + 1);
 
+/// The slot of the call's dimension that a buffer's first axis follows. Its others follow the next.
+int dims_slot_of(int buffer, const Usage& usage) {
+  if (!usage.is_matmul)
+    return slot::dim(Role::src, buffer == slot::weights || buffer == slot::bias ? usage.parameters_axis : 0);
+  switch (buffer) {
+    case slot::src:
+    case slot::src_scales:
+    case slot::src_zero_points: return slot::dim(Role::src, 0);
+    case slot::weights:
+    case slot::weights_scales:
+    case slot::weights_zero_points: return slot::dim(Role::weights, 0);
+    default: return slot::dim(Role::dst, 0);
+  }
+}
+
 }  // namespace
 
 void Usage::add(int slot, const std::optional<Tensor>& tensor) {
-  if (!tensor) return;
-  // A run-time dimension may count groups, so only its first index is sure to be there.
-  std::ranges::replace(tensors.emplace_back(slot, *tensor).second.dims, run_time, 1);
+  if (tensor) tensors.emplace_back(slot, Coefficients{*tensor});
 }
 
 void Usage::add(int slot, const std::optional<Coefficients>& coefficients) {
-  if (coefficients) add(slot, coefficients->tensor);
+  if (coefficients) tensors.emplace_back(slot, *coefficients);
 }
 
 void Usage::add(const PostOps& post_ops) {
@@ -86,24 +99,21 @@ void Usage::add(const Depthwise& depthwise) {
 BufferRegions regions_of(const Plan::State& plan, const Usage& usage) {
   BufferRegions regions;
   const bool is_backward = plan.tensor(Role::dst_gradient).has_value();
-  const auto add = [&](std::string name, int buffer, Tensor tensor, bool is_written) {
+  const auto add = [&](std::string name, int buffer, Tensor tensor, bool is_written, const Dims& groups = {}) {
     if (tensor.layout.is_any()) tensor.layout = {};
-    const Role sizes = !usage.is_matmul || buffer == slot::src ? Role::src
-                       : buffer == slot::weights               ? Role::weights
-                                                               : Role::dst;
-    regions.add({std::move(name), buffer, std::move(tensor), slot::dim(sizes, 0), is_written,
+    regions.add({std::move(name), buffer, std::move(tensor), dims_slot_of(buffer, usage), groups, is_written,
                  is_written ? -1 : replacement_of(buffer, usage, is_backward)});
   };
   const slot::Set written = (is_backward ? backward_results : forward_results) |
                             (usage.writes_statistics ? slot::bit(slot::mean) | slot::bit(slot::variance) : 0);
-  const auto add_if_used = [&](int buffer, const std::optional<Tensor>& tensor) {
+  const auto add_if_used = [&](int buffer, const std::optional<Tensor>& tensor, const Dims& groups = {}) {
     if (tensor && (plan.buffers & slot::bit(buffer)) != 0)
-      add(std::string(name_of_buffer(buffer)), buffer, *tensor, (written & slot::bit(buffer)) != 0);
+      add(std::string(name_of_buffer(buffer)), buffer, *tensor, (written & slot::bit(buffer)) != 0, groups);
   };
   for (int role = 0; role < slot::roles; ++role) add_if_used(slot::of(static_cast<Role>(role)), plan.tensors[role]);
   add_if_used(slot::mean, plan.tensor(Role::statistics));
   add_if_used(slot::rounding_seed, Tensor{s32});
-  for (const auto& [buffer, tensor] : usage.tensors) add_if_used(buffer, tensor);
+  for (const auto& [buffer, own] : usage.tensors) add_if_used(buffer, own.tensor, own.groups);
   for (int which = 0; which < std::ssize(plan.sources); ++which)
     add(fmt::format("sources[{}]", which), slot::first_source + which, plan.sources[which], false);
   for (int which = 0; which < std::ssize(plan.post_op_inputs); ++which) {
