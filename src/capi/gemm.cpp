@@ -5,6 +5,7 @@
 #include <map>
 
 #include "capi/status.hpp"
+#include "kiln/executor.hpp"
 #include "kiln/matmul.hpp"
 
 namespace kiln::capi {
@@ -18,6 +19,7 @@ struct Gemm {
   DataType a = f32;
   bool has_scale = false, has_a_zero = false, has_b_zero = false, has_bias = false;
   uint32_t beta_bits = 0;
+  int threads = 0;  ///< The executor's count, which a plan keeps.
 
   auto operator<=>(const Gemm&) const = default;
 };
@@ -53,9 +55,10 @@ struct KeptPlans {
 };
 
 /// A copy, because an executor may make other calls on this thread while it waits, and those may drop the kept one.
-Plan plan_for(const Gemm& gemm) {
+Plan plan_for(Gemm gemm) {
   if (kept_plans_are_gone) return make_plan(matmul_of(gemm), Device::cpu());
   thread_local KeptPlans kept;
+  gemm.threads = current_executor().threads();
   if (const auto found = kept.plans.find(gemm); found != kept.plans.end()) return found->second;
   if (kept.plans.size() == most_kept_plans) kept.plans.clear();
   return kept.plans.emplace(gemm, make_plan(matmul_of(gemm), Device::cpu())).first->second;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kiln/kiln.h"
+#include "support/plans.hpp"
 
 namespace kiln {
 namespace {
@@ -74,6 +75,17 @@ TEST(Gemm, BytesAreExactBeyondTheRangeOfFloats) {
             KILN_OK)
       << kiln_last_error();
   EXPECT_TRUE(c == by_definition("TN", b, -3, b, 0, old, [](int32_t sum, int32_t, int64_t) { return sum; }));
+}
+
+TEST(Gemm, EachCallHasTheThreadsThatTheExecutorHasThen) {
+  constexpr int64_t size = 192;
+  const Floats a(size * size);
+  Floats c(size * size);
+  for (const int threads : {2, 4, 3, 2}) {
+    RecordedParts parts(threads);
+    ASSERT_EQ(kiln_sgemm('N', 'N', size, size, size, 1, a.data(), size, a.data(), size, 0, c.data(), size), KILN_OK);
+    EXPECT_THAT(parts.take(), testing::Contains(threads));
+  }
 }
 
 TEST(Gemm, ABadCallIsNamedAndWritesNothing) {
