@@ -3,88 +3,37 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
+#include <type_traits>
 
 #include "capi/parts.hpp"
 
 namespace kiln::capi {
-namespace {
 
-static_assert(offsetof(kiln_arguments, workspace) == offsetof(Arguments, workspace),
-              "each has all the other's buffers");
+// The buffers come first, in the same order in both. A test holds that, name by name.
+constexpr size_t bytes_of_buffers = offsetof(Arguments, workspace);
+static_assert(offsetof(kiln_arguments, workspace) == bytes_of_buffers && std::is_trivially_copyable_v<Arguments>);
 
-/// Runs `use` on the same arguments as Kiln's own.
-template <class Use>
-void with_arguments(const kiln_plan& handle, const kiln_arguments& given, const Use& use) {
-  const kiln_arguments& a = given;
-  Workspace workspace;
-  if (a.workspace != nullptr) workspace = {a.workspace->data, a.workspace->bytes, a.workspace->filled_for};
-  use(Arguments{.src = a.src,
-                .weights = a.weights,
-                .bias = a.bias,
-                .dst = a.dst,
-                .src_scales = a.src_scales,
-                .weights_scales = a.weights_scales,
-                .dst_scales = a.dst_scales,
-                .src_zero_points = a.src_zero_points,
-                .weights_zero_points = a.weights_zero_points,
-                .dst_zero_points = a.dst_zero_points,
-                .computed_scales = a.computed_scales,
-                .rounding_seed = a.rounding_seed,
-                .group_ends = a.group_ends,
-                .s8s8_compensation = a.s8s8_compensation,
-                .zero_point_compensation = a.zero_point_compensation,
-                .src1 = a.src1,
-                .src1_scales = a.src1_scales,
-                .condition = a.condition,
-                .mean = a.mean,
-                .variance = a.variance,
-                .query = a.query,
-                .key = a.key,
-                .value = a.value,
-                .mask = a.mask,
-                .key_lengths = a.key_lengths,
-                .block_table = a.block_table,
-                .depthwise_weights = a.depthwise_weights,
-                .depthwise_bias = a.depthwise_bias,
-                .depthwise_weights_scales = a.depthwise_weights_scales,
-                .depthwise_dst_scales = a.depthwise_dst_scales,
-                .src_state = a.src_state,
-                .src_cell = a.src_cell,
-                .dst_state = a.dst_state,
-                .dst_cell = a.dst_cell,
-                .state_weights = a.state_weights,
-                .peephole_weights = a.peephole_weights,
-                .projection_weights = a.projection_weights,
-                .attention = a.attention,
-                .dst_gradient = a.dst_gradient,
-                .src_gradient = a.src_gradient,
-                .weights_gradient = a.weights_gradient,
-                .bias_gradient = a.bias_gradient,
-                .addend_gradient = a.addend_gradient,
-                .query_gradient = a.query_gradient,
-                .key_gradient = a.key_gradient,
-                .value_gradient = a.value_gradient,
-                .src_state_gradient = a.src_state_gradient,
-                .src_cell_gradient = a.src_cell_gradient,
-                .dst_state_gradient = a.dst_state_gradient,
-                .dst_cell_gradient = a.dst_cell_gradient,
-                .state_weights_gradient = a.state_weights_gradient,
-                .peephole_weights_gradient = a.peephole_weights_gradient,
-                .projection_weights_gradient = a.projection_weights_gradient,
-                .attention_gradient = a.attention_gradient,
-                .workspace = a.workspace != nullptr ? &workspace : nullptr,
-                .sources = list_of(a.sources, a.source_count, "sources"),
-                .post_op_inputs = list_of(a.post_op_inputs, a.post_op_input_count, "post_op_inputs"),
-                .src_dims = {a.src_dims, a.src_dims != nullptr ? handle.src_rank : 0},
-                .weights_dims = {a.weights_dims, a.weights_dims != nullptr ? handle.weights_rank : 0},
-                .scratch = a.scratch,
-                .stream = a.stream});
-  // Backward calls may share one, so it is written only if it has changed.
-  if (a.workspace != nullptr && a.workspace->filled_for != workspace.filled_for)
-    a.workspace->filled_for = workspace.filled_for;
+Call::Call(const kiln_plan& handle, const kiln_arguments& given)
+    : given_workspace_(given.workspace),
+      arguments_{.workspace = given.workspace != nullptr ? &workspace_ : nullptr,
+                 .sources = list_of(given.sources, given.source_count, "sources"),
+                 .post_op_inputs = list_of(given.post_op_inputs, given.post_op_input_count, "post_op_inputs"),
+                 .src_dims = {given.src_dims, given.src_dims != nullptr ? handle.src_rank : 0},
+                 .weights_dims = {given.weights_dims, given.weights_dims != nullptr ? handle.weights_rank : 0},
+                 .scratch = given.scratch,
+                 .stream = given.stream} {
+  std::memcpy(static_cast<void*>(&arguments_), &given, bytes_of_buffers);
+  if (given.workspace != nullptr)
+    workspace_ = {given.workspace->data, given.workspace->bytes, given.workspace->filled_for};
 }
 
-}  // namespace
+// Backward calls may share a workspace, so it is written only if it has changed.
+Call::~Call() {
+  if (given_workspace_ != nullptr && given_workspace_->filled_for != workspace_.filled_for)
+    given_workspace_->filled_for = workspace_.filled_for;
+}
+
 }  // namespace kiln::capi
 
 using namespace kiln;
@@ -110,8 +59,8 @@ void kiln_destroy(kiln_plan* plan) { delete plan; }
 
 kiln_status kiln_run(const kiln_plan* plan, const kiln_arguments* arguments) {
   return guarded([&] {
-    with_arguments(required(plan, "plan"), required(arguments, "arguments"),
-                   [&](const Arguments& own) { plan->plan.run(own); });
+    const kiln_plan& handle = required(plan, "plan");
+    handle.plan.run(Call(handle, required(arguments, "arguments")).arguments());
   });
 }
 
@@ -138,10 +87,7 @@ kiln_status kiln_get_scratch_bytes(const kiln_plan* plan, const kiln_arguments* 
   return guarded([&] {
     const Plan& own = required(plan, "plan").plan;
     int64_t& result = required(bytes, "bytes");
-    if (call == nullptr)
-      result = own.scratch_bytes();
-    else
-      with_arguments(*plan, *call, [&](const Arguments& arguments) { result = own.scratch_bytes(arguments); });
+    result = call == nullptr ? own.scratch_bytes() : own.scratch_bytes(Call(*plan, *call).arguments());
   });
 }
 

@@ -17,16 +17,23 @@ using Maker = kiln_status (*)(const Given*, const kiln_options*, kiln_plan**);
 using Handle = std::unique_ptr<kiln_plan, decltype(&kiln_destroy)>;
 
 template <class Given>
-Handle made(Maker<Given> make, const Given& given) {
+Handle made(Maker<Given> make, const Given& given, const kiln_options* options = nullptr) {
   kiln_plan* plan = nullptr;
-  if (make(&given, nullptr, &plan) != KILN_OK) throw std::runtime_error(kiln_last_error());
+  if (make(&given, options, &plan) != KILN_OK) throw std::runtime_error(kiln_last_error());
   return {plan, kiln_destroy};
 }
 
+/// The log's line has what does not change a small problem's kernels.
 template <class Given, class Description>
-void expect_same(Maker<Given> make, const Given& given, const Description& description) {
-  const Plan own = make_plan(description, Device::cpu());
-  EXPECT_TRUE(made(make, given)->plan.listing(Listing::ir) == own.listing(Listing::ir)) << own.state().operation;
+void expect_same(Maker<Given> make, const Given& given, const Description& description,
+                 const kiln_options* given_options = nullptr, const PlanOptions& options = {}) {
+  setenv("KILN_VERBOSE", "1", 1);
+  const Plan own = make_plan(description, Device::cpu(), options);
+  const Plan of_c = made(make, given, given_options)->plan;
+  unsetenv("KILN_VERBOSE");
+  EXPECT_TRUE(of_c.listing(Listing::ir) == own.listing(Listing::ir)) << own.state().operation;
+  EXPECT_TRUE(of_c.state().tensors == own.state().tensors) << own.state().operation;
+  EXPECT_EQ(of_c.state().log_entry->columns, own.state().log_entry->columns);
 }
 
 /// One tensor, in both languages.
@@ -136,6 +143,126 @@ TEST(CDescriptions, ImagesAndSequences) {
                         {},
                         {},
                         state});
+}
+
+TEST(CDescriptions, OptionsReachForwardAndBackwardPlans) {
+  const Twin x({2, 3});
+  const kiln_gradients gradients{x.c, &x.c};
+  for (const kiln_options& given : {kiln_options{.threads = 97}, kiln_options{.deterministic = true}}) {
+    const PlanOptions options{.threads = given.threads, .deterministic = given.deterministic};
+    expect_same(kiln_plan_softmax, {x.c, x.c, 1}, Softmax{x, x, 1}, &given, options);
+    expect_same(kiln_plan_softmax, {.src = x.c, .dst = x.c, .axis = 1, .gradients = &gradients},
+                Backward<Softmax>{{x, x, 1}, {x, x}}, &given, options);
+  }
+}
+
+/// Optional fields, each unlike its neighbours.
+class COptionalFields : public testing::Test {
+ protected:
+  const kiln_post_op c_relu{.eltwise = {KILN_RELU, 0.5}};
+  const kiln_post_ops c_ops{1, &c_relu};
+  const PostOps ops{relu(0.5)};
+  const kiln_coefficients c_wide{{KILN_F32}}, c_narrow{{KILN_BF16}}, c_word{{KILN_S32}}, c_byte{{KILN_S8}};
+  const Coefficients wide{{f32}}, narrow{{bf16}}, word{{s32}}, byte{{s8}};
+  const int64_t one = 1, two = 2, three = 3;
+};
+
+TEST_F(COptionalFields, OfMapsAndLines) {
+  const Twin x({2, 4}), y(s8, KILN_S8, {2, 4}), column({2, 1}), joined({2, 8}), gains({4}), shifts(f16, KILN_F16, {4}),
+      by_row(s32, KILN_S32, {2, 1}), by_column(s32, KILN_S32, {1, 4});
+  const std::array sources{x.c, x.c};
+  const std::array scales{2.0F, 3.0F};
+  expect_same(kiln_plan_reduction, {x.c, column.c, KILN_REDUCE_SUM, 2, 0, c_ops},
+              Reduction{.src = x, .dst = column, .post_ops = ops});
+  expect_same(kiln_plan_reorder,
+              {x.c, y.c, &c_wide, &c_narrow, &c_word, &c_byte, c_ops, KILN_NEAREST_EVEN, &by_row.c, &by_column.c},
+              Reorder{x, y, wide, narrow, word, byte, ops, Rounding::nearest_even, by_row, by_column});
+  expect_same(kiln_plan_reorder, {.src = x.c, .dst = {KILN_BF16, 2, {2, 4}}, .rounding = KILN_STOCHASTIC},
+              Reorder{.src = x, .dst = {bf16, x.dims}, .rounding = Rounding::stochastic});
+  expect_same(kiln_plan_unary, {x.c, y.c, {KILN_EXP}, c_ops}, UnaryOp{x, y, {Eltwise::Function::exp}, ops});
+  expect_same(kiln_plan_binary, {x.c, column.c, x.c, KILN_ADD, &y.c, &c_wide, &c_narrow, c_ops},
+              BinaryOp{x, column, x, Binary::Operation::add, y, wide, narrow, ops});
+  expect_same(kiln_plan_prelu, {x.c, column.c, y.c, c_ops}, PreluOp{x, column, y, ops});
+  expect_same(kiln_plan_concat, {2, sources.data(), joined.c, 1, scales.data(), c_ops},
+              Concat{{x, x}, joined, 1, {2, 3}, ops});
+  expect_same(kiln_plan_shuffle, {x.c, y.c, 1, 2, c_ops}, Shuffle{x, y, 1, 2, ops});
+  expect_same(kiln_plan_softmax, {x.c, y.c, 1, KILN_SOFTMAX, &c_wide, &c_narrow, c_ops},
+              Softmax{x, y, 1, Softmax::Algorithm::softmax, wide, narrow, ops});
+  expect_same(kiln_plan_normalization,
+              {KILN_LAYER_NORM, x.c, y.c, &gains.c, &shifts.c, 0.25, 0, nullptr, false, &c_wide, &c_narrow, c_ops},
+              Normalization{Normalization::Kind::layer, x, y, gains, shifts, 0.25, 1, {}, false, wide, narrow, ops});
+}
+
+TEST_F(COptionalFields, OfImages) {
+  const Twin x({1, 2, 4}), y({1, 2, 2}), z(f16, KILN_F16, {1, 2, 2}), w({2, 2, 3}), taps({2, 1, 1, 3}), bias({2}),
+      half_bias(f16, KILN_F16, {2});
+  const kiln_depthwise second{taps.c, &half_bias.c, z.c, {.padding = &one}, c_ops, &c_wide, &c_narrow};
+  expect_same(kiln_plan_convolution, {.src = x.c, .weights = w.c, .bias = &bias.c, .dst = y.c, .depthwise = &second},
+              Convolution{.src = x,
+                          .weights = w,
+                          .bias = bias,
+                          .dst = y,
+                          .depthwise = {{taps, half_bias, z, {.padding = {1}}, ops, wide, narrow}}});
+  expect_same(
+      kiln_plan_convolution,
+      {y.c, w.c, nullptr, x.c, {}, true, KILN_DIRECT_OR_WINOGRAD, c_ops, {&c_wide}, {KILN_MATH_BF16, KILN_SUMS_ANY}},
+      Convolution{
+          y, w, {}, x, {}, true, Convolution::Algorithm::automatic, ops, {wide}, {MathMode::bf16, Accumulation::any}});
+  const Twin strided({1, 2, 1});
+  expect_same(kiln_plan_convolution, {.src = x.c, .weights = w.c, .dst = strided.c, .geometry = {&three, &one}},
+              Convolution{.src = x, .weights = w, .dst = strided, .geometry = {{3}, {1}}});
+  expect_same(kiln_plan_pooling, {x.c, y.c, KILN_POOL_MAX, &three, {&two}, true, c_ops},
+              Pooling{x, y, Pooling::Algorithm::max, {3}, {{2}}, true, ops});
+  expect_same(kiln_plan_resampling, {x.c, y.c, KILN_RESAMPLE_NEAREST, c_ops},
+              Resampling{x, y, Resampling::Algorithm::nearest, ops});
+  expect_same(kiln_plan_local_response_norm, {y.c, z.c, KILN_ACROSS_CHANNELS, 3, 0.5, 2, 4, c_ops},
+              LocalResponseNorm{y, z, LocalResponseNorm::Region::across_channels, 3, 0.5, 2, 4, ops});
+}
+
+TEST_F(COptionalFields, OfSequences) {
+  const Twin queries({1, 1, 3, 8}), pages({4, 1, 4, 8}), results(f16, KILN_F16, {1, 1, 3, 8}), mask({1, 1, 3, 8}),
+      table(s32, KILN_S32, {1, 2});
+  expect_same(kiln_plan_attention,
+              {queries.c, pages.c, pages.c, results.c, nullptr, &mask.c, KILN_NOT_CAUSAL, 0, true, &table.c, c_ops},
+              Attention{queries, pages, pages, results, {}, mask, Attention::Causal::none, 0, true, table, ops});
+
+  using Cell = Recurrent::Cell;
+  constexpr auto direction = Recurrent::Direction::left_to_right;
+  const Twin x({3, 2, 6}), y({3, 2, 5}), w({1, 1, 6, 4, 4}), u({1, 1, 5, 4, 4}), bias({1, 1, 4, 4}), h({1, 1, 2, 5}),
+      last_h(f16, KILN_F16, h.dims), c({1, 1, 2, 4}), last_c(f16, KILN_F16, c.dims), peepholes({1, 1, 3, 4}),
+      projection({1, 1, 4, 5});
+  expect_same(kiln_plan_recurrent,
+              {KILN_LSTM, KILN_LEFT_TO_RIGHT, x.c, w.c, u.c, &bias.c, y.c, &h.c, &last_h.c, &c.c, &last_c.c,
+               &peepholes.c, &projection.c},
+              Recurrent{Cell::lstm, direction, x, w, u, bias, y, h, last_h, c, last_c, peepholes, projection});
+  const Twin three_gates({1, 1, 5, 3, 5}), one_gate({1, 1, 5, 1, 5}), scores({3, 2, 1});
+  expect_same(kiln_plan_recurrent,
+              {.cell = KILN_GRU,
+               .src = y.c,
+               .weights = three_gates.c,
+               .state_weights = three_gates.c,
+               .dst = y.c,
+               .attention = &scores.c},
+              Recurrent{.cell = Cell::gru,
+                        .src = y,
+                        .weights = three_gates,
+                        .state_weights = three_gates,
+                        .dst = y,
+                        .attention = scores});
+  expect_same(kiln_plan_recurrent,
+              {.src = y.c,
+               .weights = one_gate.c,
+               .state_weights = one_gate.c,
+               .dst = y.c,
+               .activation = &c_relu.eltwise,
+               .keeps_workspace = true},
+              Recurrent{.cell = Cell::plain,
+                        .src = y,
+                        .weights = one_gate,
+                        .state_weights = one_gate,
+                        .dst = y,
+                        .activation = {Eltwise::Function::relu, 0.5},
+                        .keeps_workspace = true});
 }
 
 TEST(CPlans, AWorkspacePassesFromTheForwardCallToTheBackward) {
