@@ -294,11 +294,12 @@ void for_each_launch(const Plan::State& plan, Parameters& parameters, const auto
   const DefaultFloatEnvironment environment;
   Gpu* const gpu = plan.device.driver();
   if (gpu != nullptr && gpu->is_capturing(call.stream)) return run_on_gpu(plan, call, parameters);
+  LogLine line("exec", plan, parameters.data());
   if (gpu != nullptr) gpu->wait(call.stream);
   const double start = milliseconds_now();
   execute(plan, call, threads, parameters);
   if (gpu != nullptr) gpu->wait(call.stream);
-  write_log("exec", plan, parameters.data(), milliseconds_now() - start);
+  line.write(milliseconds_now() - start);
 }
 
 }  // namespace
@@ -374,7 +375,7 @@ Plan Candidate::compile() const {
   fill(*state);
   if (std::ranges::any_of(state->launches, &CompiledKernel::was_refused, &Launch::kernel)) state->name = "simple:any";
   if (state->log_entry && verbosity() == Verbosity::creations)
-    write_log("create", *state, nullptr, milliseconds_now() - start);
+    LogLine("create", *state, nullptr).write(milliseconds_now() - start);
   return Plan(std::move(state));
 }
 

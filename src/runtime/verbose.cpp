@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <iterator>
 
 #include "core/check.hpp"
 #include "runtime/plan_state.hpp"
@@ -27,21 +28,26 @@ double milliseconds_now() {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void write_log(std::string_view event, const Plan::State& plan, const int64_t* parameters, double milliseconds) {
+LogLine::LogLine(std::string_view event, const Plan::State& plan, const int64_t* parameters) {
   constexpr std::array engines{"cpu", "cuda", "opencl"};
   const auto& [kind, columns, slots] = *plan.log_entry;
-  std::string line = fmt::format("kiln_verbose,v1,primitive,{},{},{},{},", event,
-                                 engines[static_cast<size_t>(plan.device.kind())], kind, plan.name);
+  text_ = fmt::format("kiln_verbose,v1,primitive,{},{},{},{},", event, engines[static_cast<size_t>(plan.device.kind())],
+                      kind, plan.name);
   auto slot = slots.begin();
   for (const char letter : columns) {
     if (letter == '*' && parameters != nullptr) {
-      line += std::to_string(parameters[*slot++]);
+      text_ += std::to_string(parameters[*slot++]);
     } else {
-      line += letter;
+      text_ += letter;
     }
   }
-  // In one piece, so that threads do not mix their lines.
-  std::fputs(fmt::format("{},{:.6f}\n", line, milliseconds).c_str(), stderr);
+  constexpr size_t room_for_time = 32;
+  text_.reserve(text_.size() + room_for_time);
+}
+
+void LogLine::write(double milliseconds) {
+  fmt::format_to(std::back_inserter(text_), ",{:.6f}\n", milliseconds);
+  std::fputs(text_.c_str(), stderr);  // In one piece, so that threads do not mix their lines.
 }
 
 }  // namespace kiln

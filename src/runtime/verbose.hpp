@@ -23,7 +23,17 @@ struct LogEntry {
 };
 
 double milliseconds_now();
-/// Writes a line about a plan that has an entry. Without a call's `parameters`, run-time dimensions stay as `*`.
-void write_log(std::string_view event, const Plan::State& plan, const int64_t* parameters, double milliseconds);
+
+/// A line about a plan that has an entry. It is made before the call, so that one that has run cannot then fail.
+class LogLine {
+ public:
+  /// Without a call's `parameters`, run-time dimensions stay as `*`.
+  LogLine(std::string_view event, const Plan::State& plan, const int64_t* parameters);
+  /// Allocates nothing.
+  void write(double milliseconds);
+
+ private:
+  std::string text_;
+};
 
 }  // namespace kiln
