@@ -98,7 +98,7 @@ void bind_list(const Plan::State& plan, std::string_view name, std::span<const T
   }
 }
 
-[[gnu::noinline]] void bind_workspace(const Plan::State& plan, Workspace* given, Parameters& parameters) {
+[[gnu::noinline]] void bind_workspace(const Plan::State& plan, const Workspace* given, Parameters& parameters) {
   const auto& [bytes, mark, is_read] = plan.saved;
   if (given == nullptr || (given->data == nullptr && bytes > 0)) {
     reject("{}: the workspace is null; give {}", plan.operation,
@@ -113,7 +113,6 @@ void bind_list(const Plan::State& plan, std::string_view name, std::span<const T
   if (given->bytes < bytes)
     reject("{}: the workspace has {} bytes, but the plan needs {}", plan.operation, given->bytes, bytes);
   parameters[slot::saved] = address_of(given->data);
-  if (!is_read) given->filled_for = mark;
 }
 
 void bind_buffers(const Plan::State& plan, const Arguments& call, slot::Set unread, Parameters& parameters) {
@@ -315,8 +314,15 @@ void Plan::run(const Arguments& arguments) const {
   bind_buffers(plan, arguments, workload.unread, parameters);
   plan.regions.check(plan.operation, parameters.data(),
                      plan.device.driver() != nullptr && plan.device.kind() == Device::Kind::opencl);
-  if (plan.log_entry) return execute_and_log(plan, arguments, workload.threads, parameters);
-  execute(plan, arguments, workload.threads, parameters);
+  // A call that fails from here on may have overwritten some of the workspace.
+  const bool fills_workspace = plan.saved.mark != 0 && !plan.saved.is_read;
+  if (fills_workspace) arguments.workspace->filled_for = 0;
+  if (plan.log_entry) {
+    execute_and_log(plan, arguments, workload.threads, parameters);
+  } else {
+    execute(plan, arguments, workload.threads, parameters);
+  }
+  if (fills_workspace) arguments.workspace->filled_for = plan.saved.mark;
 }
 
 const std::string& Plan::name() const { return state_->name; }

@@ -9,6 +9,7 @@
 
 #include "allocations.hpp"
 #include "jobs.hpp"
+#include "tuning_folder.hpp"
 
 namespace kiln {
 namespace {
@@ -148,6 +149,43 @@ TEST(Allocation, AFailedOneOnFirstUseLeavesNoWrongIdeaOfTheHost) {
     EXPECT_EQ(doomed, fail_allocation(-1, [] { Device::cpu(); })) << "a failure was swallowed";
     EXPECT_GT(doomed, 10);
   });
+}
+
+TEST(Allocation, ALoggedCallThatFailsHasWrittenNothing) {
+  expect_in_a_new_process(
+      [] {
+        setenv("KILN_VERBOSE", "1", 1);
+        const float three = 3;
+        float sum = 0;
+        const auto add_nine = [&] {
+          throw_unless_ok(kiln_sgemm('N', 'N', 1, 1, 1, 1, &three, 1, &three, 1, 1, &sum, 1));
+        };
+        add_nine();
+        int64_t doomed = 0;
+        for (; fail_allocation(doomed, add_nine) < 0; ++doomed) ASSERT_EQ(sum, 9);
+        EXPECT_EQ(sum, 18);
+        EXPECT_GT(doomed, 0);
+      },
+      testing::MatchesRegex("(kiln_verbose,[^\n]*,1x1:1x1,[0-9.]+\n){2}"));
+}
+
+TEST(Allocation, AForwardCallThatFailsLeavesItsWorkspaceUnfilled) {
+  const kiln_tensor steps{KILN_F32, 3, {2, 3, 4}}, gates{KILN_F32, 5, {1, 1, 4, 4, 4}};
+  const kiln_recurrent layer{
+      .cell = KILN_LSTM, .src = steps, .weights = gates, .state_weights = gates, .dst = steps, .keeps_workspace = true};
+  kiln_plan* plan = nullptr;
+  throw_unless_ok(kiln_plan_recurrent(&layer, nullptr, &plan));
+  const Floats x = noise(64);
+  Floats y(24), memory(4096);
+  kiln_workspace workspace{memory.data(), std::ssize(memory) * 4};
+  const kiln_arguments call{
+      .src = x.data(), .weights = x.data(), .dst = y.data(), .state_weights = x.data(), .workspace = &workspace};
+  const auto run = [&] { throw_unless_ok(kiln_run(plan, &call)); };
+  run();
+  EXPECT_NE(workspace.filled_for, 0);
+  std::thread([&] { EXPECT_LT(fail_allocation(0, run), 0); }).join();  // A new thread has no scratch memory.
+  EXPECT_EQ(workspace.filled_for, 0);
+  kiln_destroy(plan);
 }
 
 auto lacks_memory_for(const std::string& purpose) {

@@ -189,6 +189,19 @@ TEST(Overlap, ScalesFollowTheRunTimeDimensionsOfWhatTheyScale) {
   EXPECT_NO_THROW(run(&Arguments::weights_scales, 0, 0));
 }
 
+TEST(Overlap, ARejectedForwardCallDoesNotFillTheWorkspace) {
+  const Pooling pooling{
+      .src = {f32, {1, 1, 4}}, .dst = {f32, {1, 1, 2}}, .kernel = {2}, .geometry = {{2}}, .keeps_workspace = true};
+  const Plan forward = make_plan(pooling, Device::cpu());
+  const Plan backward = make_plan(Backward<Pooling>{pooling, {pooling.dst, pooling.src}}, Device::cpu());
+  Floats m(16);
+  Workspace workspace{&m[8], forward.workspace_bytes()};
+  const Arguments call{
+      .src = m.data(), .dst = m.data(), .dst_gradient = m.data(), .src_gradient = &m[4], .workspace = &workspace};
+  EXPECT_THAT([&] { forward.run(call); }, is_rejected_with("dst overlaps src"));
+  EXPECT_THAT([&] { backward.run(call); }, is_rejected_with("no forward call has filled the workspace"));
+}
+
 TEST(Overlap, SlicesOfOneArrayAreRejectedExactlyIfTheyShareAByte) {
   Random random(5);
   std::vector<uint8_t> memory(4096);
