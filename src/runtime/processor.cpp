@@ -4,10 +4,12 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 
 #include "core/check.hpp"
 #include "core/lazy.hpp"
@@ -68,6 +70,19 @@ void tune_for_intel(Target& target) {
   });
 }
 
+/// What /proc/cpuinfo calls the model name. Asking the chip needs no file, so no passing shortage can change it.
+std::string brand_string() {
+  std::array<unsigned, 13> words{};  // The last ends the text.
+  for (unsigned part = 0; part < 3; ++part) {
+    unsigned* const own = &words[4 * part];
+    __get_cpuid(0x80000002 + part, own, own + 1, own + 2, own + 3);
+  }
+  std::string name(reinterpret_cast<const char*>(words.data()));
+  name.erase(name.find_last_not_of(' ') + 1);
+  name.erase(0, name.find_first_not_of(' '));
+  return name.empty() ? "x86-64" : name;
+}
+
 }  // namespace
 
 std::vector<Target> processor_targets() {
@@ -78,12 +93,8 @@ std::vector<Target> processor_targets() {
 }
 
 std::string processor_name() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    const size_t separator = line.find(": ");
-    if (line.starts_with("model name") && separator != std::string::npos) return line.substr(separator + 2);
-  }
-  return "x86-64";
+  static constinit Lazy<std::string> name;
+  return name.get(brand_string);
 }
 
 bool request_matrix_registers() {
