@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <sstream>
+#include <ranges>
 
 #include "core/check.hpp"
 
@@ -33,11 +33,11 @@ std::string to_string(const Tuning& tuning) {
 Tuning parse_tuning(const std::string& text) {
   Tuning tuning;
   const auto numbers = numbers_of(tuning);
-  std::istringstream words(text);
-  for (std::string word; std::getline(words, word, '+');) {
+  for (const auto part : std::views::split(text, '+')) {
+    const std::string_view word(part.begin(), part.end());
     const auto* number = std::ranges::find_if(numbers, [&](const auto& own) { return word.starts_with(own.first); });
     const char* const end = word.data() + word.size();
-    if (word.starts_with("jit:")) {
+    if (word.starts_with("jit:") || word == "simple:any") {
       tuning.implementation = word;
     } else if (number != numbers.end()) {
       const auto [stop, error] = std::from_chars(word.data() + number->first.size(), end, *number->second);

@@ -151,6 +151,17 @@ TEST(Allocation, AFailedOneOnFirstUseLeavesNoWrongIdeaOfTheHost) {
   });
 }
 
+TEST(Allocation, AFailedOneDoesNotCutATuningsTextShort) {
+  const Tuning tuning{"jit:transpose:avx512_bf16", 4};
+  const std::string text = to_string(tuning);
+  int64_t doomed = 0;
+  for (Tuning found; found != tuning; ++doomed) {
+    if (fail_allocation(doomed, [&] { found = parse_tuning(text); }) < 0) continue;
+    ASSERT_EQ(found, tuning);
+  }
+  EXPECT_GT(doomed, 1);
+}
+
 TEST(Allocation, ALoggedCallThatFailsHasWrittenNothing) {
   expect_in_a_new_process(
       [] {
