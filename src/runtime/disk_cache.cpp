@@ -52,7 +52,7 @@ std::optional<std::string> read_entry(const OpenFile& folder, const std::filesys
 
 OpenFile open_cache_folder(const std::filesystem::path& path) {
   try {
-    make_private_folder(path);
+    make_folder(path, Readers::owner);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then it does not open, and there is no cache.
   }
   return OpenFile::folder(path);
@@ -84,7 +84,7 @@ std::unique_ptr<GpuKernel> load_or_compile(Gpu& gpu, const codegen::Source& sour
   }
   std::unique_ptr<GpuKernel> kernel = gpu.compile(source);
   const std::string body = key + kernel->binary();
-  folder.replace(path.filename(), digest(body) + body, /*durable=*/false);
+  folder.replace(path.filename(), digest(body) + body, Readers::owner, /*durable=*/false);
   return kernel;
 }
 

@@ -20,6 +20,8 @@ namespace kiln {
 namespace {
 
 constexpr std::string_view temporary_prefix = ".kiln-partial-";
+/// Without O_NONBLOCK, opening a named pipe would wait for its writer.
+constexpr int for_reading = O_RDONLY | O_NONBLOCK | O_CLOEXEC;
 
 /// Containers that share a folder may share thread numbers too.
 std::string temporary_name() {
@@ -46,30 +48,33 @@ struct CloseListing {
 
 }  // namespace
 
-void make_private_folder(const std::filesystem::path& folder) {
+void make_folder(const std::filesystem::path& folder, Readers readers) {
+  const mode_t mode = readers == Readers::all ? 0755 : 0700;
   std::filesystem::path so_far;
   for (const std::filesystem::path& part : folder) {
     so_far /= part;
     std::error_code ignored;
     if (std::filesystem::is_directory(so_far, ignored)) continue;
-    if (mkdir(so_far.c_str(), 0700) == 0) {
-      chmod(so_far.c_str(), 0700);  // The umask may have taken the owner's rights. Some file systems have no modes.
+    if (mkdir(so_far.c_str(), mode) == 0) {
+      chmod(so_far.c_str(), mode);  // The umask may have taken some rights. Some file systems have no modes.
     } else if (const int error = errno; !std::filesystem::is_directory(so_far, ignored)) {
       fail_on_path("make the folder", so_far, error);
     }
   }
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view contents) {
+void replace_file(const std::filesystem::path& path, std::string_view contents, Readers readers) {
   const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
   const OpenFile folder = OpenFile::folder(parent);
-  const int error = folder.is_open() ? folder.replace(path.filename(), contents, true) : errno;
+  const int error = folder.is_open() ? folder.replace(path.filename(), contents, readers, true) : errno;
   if (error != 0) fail_on_path("write", path, error);
 }
 
 OpenFile OpenFile::folder(const std::filesystem::path& path) {
   return OpenFile(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
+
+OpenFile OpenFile::at(const std::filesystem::path& path) { return OpenFile(open(path.c_str(), for_reading)); }
 
 OpenFile::~OpenFile() {
   if (is_open()) close(descriptor_);
@@ -96,12 +101,11 @@ std::optional<std::string> OpenFile::contents() const {
   return bytes;
 }
 
-// Without O_NONBLOCK, opening a named pipe would wait for its writer.
 OpenFile OpenFile::file(const std::string& name) const {
-  return OpenFile(openat(descriptor_, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  return OpenFile(openat(descriptor_, name.c_str(), for_reading | O_NOFOLLOW));
 }
 
-int OpenFile::replace(const std::string& name, std::string_view contents, bool durable) const {
+int OpenFile::replace(const std::string& name, std::string_view contents, Readers readers, bool durable) const {
   remove_abandoned_temporaries();
   // Until it is locked, another writer may take the temporary for abandoned. Then the rename fails, and this retries.
   constexpr int most_attempts = 8;
@@ -110,7 +114,7 @@ int OpenFile::replace(const std::string& name, std::string_view contents, bool d
     const OpenFile own(openat(descriptor_, temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!own.is_open()) return errno;
     flock(own.descriptor_, LOCK_EX | LOCK_NB);
-    fchmod(own.descriptor_, 0600);
+    fchmod(own.descriptor_, readers == Readers::all ? 0644 : 0600);
     if (write_all(own.descriptor_, contents) && (!durable || fsync(own.descriptor_) == 0) &&
         renameat(descriptor_, temporary.c_str(), descriptor_, name.c_str()) == 0) {
       return 0;

@@ -1,6 +1,7 @@
-// Files that only their user can read or change, and that no reader ever sees half written.
+// Files that only their user can change, and that no reader ever sees half written.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,16 +9,21 @@
 
 namespace kiln {
 
+/// Who may read what is made, whatever the umask: folders have mode 0700 or 0755, and files 0600 or 0644.
+enum class Readers : uint8_t { owner, all };
+
 // Both throw `Error::Kind::system`, with the path and the cause.
-/// Makes it and any missing parents, with mode 0700 whatever the umask. One that exists is left as it is.
-void make_private_folder(const std::filesystem::path& folder);
-/// Readers find the old contents or the new, even after a crash. The file gets mode 0600. Its folder must exist.
-void replace_file(const std::filesystem::path& path, std::string_view contents);
+/// Makes it and any missing parents. One that exists is left as it is.
+void make_folder(const std::filesystem::path& folder, Readers readers);
+/// Readers find the old contents or the new, even after a crash. Its folder must exist.
+void replace_file(const std::filesystem::path& path, std::string_view contents, Readers readers);
 
 /// An open file or folder. What is checked through it stays true of it, whatever becomes of its path.
 class OpenFile {
  public:
   static OpenFile folder(const std::filesystem::path& path);
+  /// Opens it for reading, through any links.
+  static OpenFile at(const std::filesystem::path& path);
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
   ~OpenFile();
@@ -34,7 +40,7 @@ class OpenFile {
   OpenFile file(const std::string& name) const;
   /// As `replace_file`, but gives 0 or an `errno`. Unless it is `durable`, a loss of power may leave the file damaged.
   /// It also removes what writers that died have left in the folder.
-  int replace(const std::string& name, std::string_view contents, bool durable) const;
+  int replace(const std::string& name, std::string_view contents, Readers readers, bool durable) const;
 
  private:
   explicit OpenFile(int descriptor) : descriptor_(descriptor) {}

@@ -1,14 +1,17 @@
 #include "runtime/tuning_file.hpp"
 
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
+#include <mutex>
+#include <ranges>
 #include <system_error>
 
 #include "core/check.hpp"
+#include "core/lazy.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/host.hpp"
 #include "runtime/plan_state.hpp"
@@ -18,6 +21,7 @@ namespace kiln {
 namespace {
 
 constexpr std::string_view tuning_heading = "Kiln tunings, format 1";
+constexpr const char* usual_name = "tuning.txt";
 
 /// All that a tuning's worth depends on, but for the problem.
 std::string section_of(const Device& device) {
@@ -33,20 +37,57 @@ using Tunings = std::map<std::string, TuningsByProblem>;
 
 std::string usual_tuning_file() {
   const std::filesystem::path folder = disk_cache_folder();
-  return folder.empty() ? "" : (folder / "tuning.txt").string();
+  return folder.empty() ? "" : (folder / usual_name).string();
+}
+
+/// Without links or dots. If that cannot be found, whatever uses the path will give the cause.
+std::filesystem::path real_path(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::path real = weakly_canonical(absolute(path, ignored), ignored);
+  return real.empty() ? path : real;
+}
+
+bool is_in_cache(const std::filesystem::path& real) {
+  const std::filesystem::path cache = disk_cache_folder();
+  return !cache.empty() && real.native().starts_with((real_path(cache) / "").native());
+}
+
+/// A file in a folder that cannot be entered counts as absent.
+bool is_absent(const std::string& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) != 0 && (errno == ENOENT || errno == ENOTDIR || errno == EACCES);
+}
+
+void check_open(const OpenFile& file, const std::string& path, bool must_be_private) {
+  if (!file.is_open()) fail(Error::Kind::system, "cannot read {}: {}", path, std::system_category().message(errno));
+  const std::string why = must_be_private ? file.why_untrusted() : "";
+  if (!why.empty()) fail(Error::Kind::system, "{} is not private: {}", path, why);
+}
+
+/// Nobody has asked for the file in the cache's folder, so it is trusted no more than the kernels beside it.
+std::string text_of(const std::string& path) {
+  const bool is_usual = path == usual_tuning_file();
+  const auto read = [&](const OpenFile& file) {
+    check_open(file, path, is_usual);
+    std::optional<std::string> text = file.contents();
+    if (!text) fail(Error::Kind::system, "cannot read {}: it is not a regular file, or reading it failed", path);
+    return std::move(*text);
+  };
+  if (!is_usual) return read(OpenFile::at(path));
+  const std::string cache = disk_cache_folder();
+  const OpenFile folder = OpenFile::folder(cache);
+  check_open(folder, cache, true);
+  return read(folder.file(usual_name));
 }
 
 Tunings read_tunings(const std::string& path, bool may_be_absent) {
   Tunings tunings;
-  std::ifstream file(path);
-  if (!file && errno == ENOENT && may_be_absent) return tunings;
-  if (file && path == usual_tuning_file()) {
-    const std::string why = OpenFile::folder(disk_cache_folder()).why_untrusted();
-    if (!why.empty()) fail(Error::Kind::system, "the folder of {} is not private: {}", path, why);
-  }
+  if (may_be_absent && is_absent(path)) return tunings;
+  const std::string text = text_of(path);
   TuningsByProblem* section = nullptr;
   int number = 0;
-  for (std::string line; std::getline(file, line);) {
+  for (const auto part : std::views::split(text, '\n')) {
+    std::string line(part.begin(), part.end());
     line.erase(line.find_last_not_of(" \t\r") + 1);
     const size_t equals = line.find(" = ");
     try {
@@ -63,34 +104,55 @@ Tunings read_tunings(const std::string& path, bool may_be_absent) {
       reject("{}:{}: {}", path, number, error.what());
     }
   }
-  if (!file.eof()) fail(Error::Kind::system, "cannot read {}: {}", path, std::system_category().message(errno));
   return tunings;
 }
 
-/// The file as it was read. None is ever freed, and no lock guards them, which a fork could leave held.
+/// The file as it was read.
 struct LoadedTunings {
   std::string path;
+  int64_t earlier_saves = 0;
   Tunings tunings;
-  const LoadedTunings* earlier = nullptr;
   mutable std::atomic<bool> has_warned = false;
-  mutable std::atomic<bool> is_stale = false;
 };
-constinit std::atomic<const LoadedTunings*> latest_tunings = nullptr;
+using SharedTunings = std::shared_ptr<const LoadedTunings>;
 
-const LoadedTunings& loaded_tunings() {
-  std::string path = tuning_file();
-  const LoadedTunings* latest = latest_tunings.load();
-  if (latest != nullptr && latest->path == path && !latest->is_stale) return *latest;
-  auto loaded = std::make_unique<LoadedTunings>(std::move(path), Tunings(), latest);
-  std::string fault;
+/// By this process, to the file that it reads.
+constinit std::atomic<int64_t> saves_so_far = 0;
+/// It is held only to copy or swap a pointer.
+constinit std::mutex tunings_mutex;
+
+// A child of `fork` must not inherit the lock from a thread that it does not have.
+[[gnu::constructor(101)]] void hold_tunings_during_fork() {
+  pthread_atfork([] { tunings_mutex.lock(); }, [] { tunings_mutex.unlock(); }, [] { tunings_mutex.unlock(); });
+}
+
+SharedTunings loaded_tunings() {
+  // Never destroyed, so that threads may still make plans while the process exits.
+  static constinit Lazy<std::unique_ptr<SharedTunings>> holder;
+  SharedTunings& latest = *holder.get([] { return std::make_unique<SharedTunings>(); });
+  const std::string path = tuning_file();
+  // Counted before the file is read, so that a save meanwhile is not missed.
+  const int64_t saves = saves_so_far;
+  const auto is_fresh = [&] { return latest != nullptr && latest->path == path && latest->earlier_saves >= saves; };
+  if (const std::scoped_lock lock(tunings_mutex); is_fresh()) return latest;
+
+  const auto loaded = std::make_shared<LoadedTunings>();
+  loaded->path = path;
+  loaded->earlier_saves = saves;
+  std::string warning;
   try {
-    if (!loaded->path.empty()) loaded->tunings = read_tunings(loaded->path, loaded->path == usual_tuning_file());
+    if (!path.empty()) loaded->tunings = read_tunings(path, path == usual_tuning_file());
   } catch (const Error& error) {
-    fault = error.what();
+    warning = fmt::format("the tuning file is ignored: {}", error.what());
   }
-  if (!latest_tunings.compare_exchange_strong(latest, loaded.get())) return *latest;
-  if (!fault.empty()) warn("the tuning file is ignored: " + fault);
-  return *loaded.release();
+  SharedTunings stale;
+  {
+    const std::scoped_lock lock(tunings_mutex);
+    if (is_fresh()) return latest;
+    stale = std::exchange(latest, loaded);
+  }
+  if (!warning.empty()) warn(warning);
+  return loaded;
 }
 
 }  // namespace
@@ -100,14 +162,15 @@ std::string tuning_file() {
   return usual_tuning_file();
 }
 
-const TuningsByProblem* saved_tunings(const Device& device) {
-  const LoadedTunings& loaded = loaded_tunings();
-  if (loaded.tunings.empty() || !device.is_present()) return nullptr;
+std::shared_ptr<const TuningsByProblem> saved_tunings(const Device& device) {
+  const SharedTunings loaded = loaded_tunings();
+  const Tunings& tunings = loaded->tunings;
+  if (tunings.empty() || !device.is_present()) return nullptr;
   const std::string section = section_of(device);
-  if (const auto found = loaded.tunings.find(section); found != loaded.tunings.end()) return &found->second;
-  if (!loaded.has_warned.exchange(true)) {
+  if (const auto found = tunings.find(section); found != tunings.end()) return {loaded, &found->second};
+  if (!loaded->has_warned.exchange(true)) {
     warn(fmt::format("the tuning file is ignored: {} is for {}, but this is {}; run kiln-bench --tune again",
-                     loaded.path, loaded.tunings.rbegin()->first, section));
+                     loaded->path, tunings.rbegin()->first, section));
   }
   return nullptr;
 }
@@ -116,8 +179,10 @@ void save_tuning(const Plan& plan, const std::string& path) {
   const Plan::State& state = plan.state();
   if (state.tuned_problem.empty()) reject("save_tuning: the plan was not made with PlanOptions::tuning");
   if (path.empty()) reject("save_tuning: there is no file to save in; name one, or set KILN_TUNING_FILE");
-  const std::filesystem::path file = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-  make_private_folder(file.parent_path());
+  const std::filesystem::path file = real_path(path);
+  const bool is_in_use = file == real_path(tuning_file());
+  const Readers readers = is_in_cache(file) ? Readers::owner : Readers::all;  // A server may run as another user.
+  make_folder(file.parent_path(), readers);
   const FolderLock lock(file.parent_path());
   Tunings tunings = read_tunings(path, true);
   tunings[section_of(state.device)][state.tuned_problem] = state.tuning;
@@ -127,9 +192,8 @@ void save_tuning(const Plan& plan, const std::string& path) {
     text += fmt::format("\n{}\n", section);
     for (const auto& [problem, tuning] : problems) text += fmt::format("{} = {}\n", problem, to_string(tuning));
   }
-  replace_file(file, text);
-  if (path != usual_tuning_file()) chmod(file.c_str(), 0644);  // A server may run as another user.
-  if (const LoadedTunings* latest = latest_tunings.load()) latest->is_stale = true;
+  replace_file(file, text, readers);
+  if (is_in_use) ++saves_so_far;
 }
 
 }  // namespace kiln

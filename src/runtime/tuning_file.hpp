@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 
 #include "kiln/device.hpp"
@@ -11,8 +12,8 @@ namespace kiln {
 
 using TuningsByProblem = std::map<std::string, Tuning>;
 
-/// What the file has for this device, which lives until the process ends; or null. If the file has only the tunings of
-/// other machines or versions, this warns, once.
-const TuningsByProblem* saved_tunings(const Device& device);
+/// What the file has for this device, or null. If the file has only the tunings of other machines or versions, this
+/// warns, once.
+std::shared_ptr<const TuningsByProblem> saved_tunings(const Device& device);
 
 }  // namespace kiln

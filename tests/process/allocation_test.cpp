@@ -151,6 +151,29 @@ TEST(Allocation, AFailedOneOnFirstUseLeavesNoWrongIdeaOfTheHost) {
   });
 }
 
+TEST(Allocation, AFailedOneLosesNoTuning) {
+  expect_in_a_new_process([] {
+    const TuningFolder folder;
+    const Tensor line{f32, {8}};
+    const Softmax softmax{line, line};
+    const Tuning tuning{.threads = 1, .overrating = {.l2 = 1}};
+    ASSERT_EQ(Child([&] { save_tuning(make_plan(softmax, Device::cpu(), {.tuning = tuning})); }).finish(), "");
+    const Device device = Device::cpu();
+    const auto list = [&] { implementations(softmax, device); };
+    // Each child is the first to read the file, and to ask for the processor's name.
+    const auto attempt = [&](int64_t doomed) {
+      return Child([&] {
+               const int64_t count = fail_allocation(doomed, list);
+               EXPECT_EQ(make_plan(softmax, device).tuning(), tuning);
+               if (doomed < 0) std::fprintf(stderr, "%ld", count);
+             })
+          .finish();
+    };
+    const int64_t count = std::stol(attempt(-1));
+    for (int64_t doomed = 0; doomed < count; ++doomed) ASSERT_EQ(attempt(doomed), "") << "at allocation " << doomed;
+  });
+}
+
 TEST(Allocation, AFailedOneDoesNotCutATuningsTextShort) {
   const Tuning tuning{"jit:transpose:avx512_bf16", 4};
   const std::string text = to_string(tuning);

@@ -1,10 +1,13 @@
 // What a long-lived process holds after very many shapes, as Linux counts it.
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
 #include <iterator>
 
 #include "jobs.hpp"
+#include "tuning_folder.hpp"
 
 namespace kiln {
 namespace {
@@ -84,6 +87,28 @@ TEST_F(Footprint, OfPlansLevelsOffAtTheCachesBudget) {
 
 TEST_F(Footprint, OfGemmCallsLevelsOffAtTheBudgetAndTheThreadsPlans) {
   expect_in_a_new_process([] { expect_to_level_off(expect_right_sgemm, 256); });
+}
+
+TEST_F(Footprint, OfTheTuningFileIsOneCopyHoweverOftenItIsSaved) {
+  expect_in_a_new_process([] {
+    const TuningFolder folder;
+    const Tensor line{f32, {8}};
+    const Plan tuned = make_plan(Softmax{line, line}, Device::cpu(), {.tuning = Tuning{.threads = 1}});
+    const auto heap_after = [&](int saves) {
+      for (int save = 0; save < saves; ++save) {
+        save_tuning(tuned);
+        EXPECT_EQ(make_plan(Softmax{line, line}, Device::cpu()).tuning(), tuned.tuning());
+      }
+      return static_cast<int64_t>(mallinfo2().uordblks);
+    };
+    const int64_t with_none = heap_after(1);
+    {
+      std::ofstream file(tuning_file(), std::ios::app);
+      for (int problem = 0; problem < 5000; ++problem) file << problem << " = l2=1\n";
+    }
+    const int64_t with_one = heap_after(1);
+    EXPECT_LT(heap_after(10) - with_one, (with_one - with_none) / 2);
+  });
 }
 
 }  // namespace

@@ -242,17 +242,18 @@ TEST_F(DiskCache, ProcessesThatWriteTheSameEntriesAtOnceLoseNone) {
 
 TEST_F(DiskCache, OtherFilesAreReplacedWholeOrTheCauseIsNamed) {
   const fs::path path = folder / "notes";
-  EXPECT_THAT([&] { replace_file(path, "old"); }, fails_with(Error::Kind::system, path.string() + ": No such file"));
-  make_private_folder(folder);
-  replace_file(path, "old");
+  EXPECT_THAT([&] { replace_file(path, "old", Readers::owner); },
+              fails_with(Error::Kind::system, path.string() + ": No such file"));
+  make_folder(folder, Readers::owner);
+  replace_file(path, "old", Readers::owner);
   Child([&] {
     interrupt_next_write<SIGKILL>();
-    replace_file(path, std::string(100, 'x'));
+    replace_file(path, std::string(100, 'x'), Readers::owner);
   }).finish();
   EXPECT_EQ(OpenFile::folder(folder).file("notes").contents(), "old");
-  replace_file(path, "new");
+  replace_file(path, "new", Readers::owner);
   EXPECT_EQ(OpenFile::folder(folder).file(entry().filename()).contents(), "new");
-  EXPECT_THAT([&] { make_private_folder(path / "below"); }, fails_with(Error::Kind::system, path.string()));
+  EXPECT_THAT([&] { make_folder(path / "below", Readers::owner); }, fails_with(Error::Kind::system, path.string()));
 }
 
 TEST_F(DiskCache, TheEnvironmentChoosesTheFolder) {

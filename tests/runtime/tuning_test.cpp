@@ -1,10 +1,15 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 #include <regex>
+#include <thread>
 
+#include "runtime/tuning_file.hpp"
+#include "support/child.hpp"
 #include "support/errors.hpp"
 #include "support/plans.hpp"
 
@@ -23,11 +28,24 @@ class Tunings : public testing::Test {
   }
   void TearDown() override {
     unsetenv("KILN_TUNING_FILE");
+    setenv("KILN_CACHE_DIR", "", 1);
     std::filesystem::remove_all(folder_);
   }
 
   /// A process reads a file once, so an edit needs a new name.
-  void use_another_file() { setenv("KILN_TUNING_FILE", (folder_ / std::to_string(++files_)).c_str(), 1); }
+  void use_another_file() { setenv("KILN_TUNING_FILE", new_path().c_str(), 1); }
+
+  /// The same for the file in the cache's folder, which this gives but does not make.
+  std::filesystem::path use_another_cache() {
+    unsetenv("KILN_TUNING_FILE");
+    std::filesystem::path cache = new_path();
+    setenv("KILN_CACHE_DIR", cache.c_str(), 1);
+    return cache;
+  }
+
+  static int mode_of(const std::filesystem::path& path) {
+    return static_cast<int>(std::filesystem::status(path).permissions());
+  }
 
   static std::string contents() {
     std::ostringstream text;
@@ -54,8 +72,12 @@ class Tunings : public testing::Test {
   }
 
  private:
+  std::filesystem::path new_path() const {
+    static int paths = 0;
+    return folder_ / std::to_string(++paths);
+  }
+
   std::filesystem::path folder_ = std::filesystem::temp_directory_path() / ("kiln-tunings-" + std::to_string(getpid()));
-  int files_ = 0;
 };
 
 TEST_F(Tunings, TextGoesBothWaysAndBadNumbersAreNamed) {
@@ -68,6 +90,14 @@ TEST_F(Tunings, TextGoesBothWaysAndBadNumbersAreNamed) {
   EXPECT_THAT([] { plan_for({.tuning = Tuning{.overrating = {.l3 = 4}}}); },
               is_rejected_with("l3=4; it must be from -3"));
   EXPECT_THAT([] { save_tuning(plan_for({})); }, is_rejected_with("not made with PlanOptions::tuning"));
+}
+
+TEST_F(Tunings, EveryImplementationsNameIsReadBack) {
+  const Tensor square{f32, {4, 4}};
+  for (const Candidate& own : implementations(Matmul{.src = square, .weights = square, .dst = square}, Device::cpu()))
+    EXPECT_EQ(parse_tuning(to_string(Tuning{own.name(), 2})), (Tuning{own.name(), 2}));
+  save_tuning(plan_for({.tuning = Tuning{"simple:any"}}));
+  EXPECT_EQ(plan_for({}).name(), "simple:any");
 }
 
 TEST_F(Tunings, EachPartChangesThePlan) {
@@ -131,23 +161,103 @@ TEST_F(Tunings, AFileThatCannotBeReadIsIgnoredAndNeverOverwritten) {
   }
 }
 
-TEST_F(Tunings, ANamedFileIsForOthersToReadAndTheCachesOwnIsPrivate) {
-  using std::filesystem::perms;
-  const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
-  const std::filesystem::path named = tuning_file();
-  EXPECT_THAT(warnings(), HasSubstr("cannot read " + named.string()));
-  save_tuning(tuned);
-  EXPECT_NE(std::filesystem::status(named).permissions() & perms::others_read, perms::none);
+TEST_F(Tunings, OnceTheFileIsReadPlansOpenNoOther) {
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer needs descriptors of its own";
+  save_tuning(plan_for({.threads = 4, .tuning = saved()}));
+  plan_for({.threads = 4});
+  Child child([] {
+    const rlimit none{};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+    EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
+  });
+  EXPECT_EQ(child.finish(), "");
+}
 
-  unsetenv("KILN_TUNING_FILE");
-  const std::filesystem::path cache = named.parent_path() / "cache";
-  setenv("KILN_CACHE_DIR", cache.c_str(), 1);
-  save_tuning(tuned);
+TEST_F(Tunings, AMissingFileIsOneWarningWhateverIsSavedElsewhere) {
+  EXPECT_THAT(warnings(), is_one_warning("cannot read " + tuning_file()));
+  save_tuning(plan_for({.threads = 4, .tuning = saved()}), tuning_file() + ".other");
+  EXPECT_EQ(warnings(), "");
+}
+
+TEST_F(Tunings, ANamedFileMayBeALinkThatOthersCanWrite) {
+  const std::string file = tuning_file();
+  save_tuning(plan_for({.threads = 4, .tuning = saved()}));
+  std::filesystem::permissions(file, std::filesystem::perms::all);
+  use_another_file();
+  std::filesystem::create_symlink(file, tuning_file());
   EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
-  save_tuning(tuned);
-  std::filesystem::permissions(cache, perms::all);
-  EXPECT_THAT(warnings(), HasSubstr("lets other users write to it"));
-  setenv("KILN_CACHE_DIR", "", 1);
+  save_tuning(plan_for({.threads = 4, .tuning = Tuning{.threads = 3}}), file);
+  EXPECT_EQ(plan_for({.threads = 4}).tuning().threads, 3);
+}
+
+TEST_F(Tunings, AFileIsForAllToReadUnlessItIsInTheCache) {
+  const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
+  const std::filesystem::path outside = tuning_file();
+  const std::filesystem::path cache = use_another_cache();
+  const mode_t usual = umask(0077);
+  save_tuning(tuned, outside / "new" / "file");
+  umask(0);
+  save_tuning(tuned, cache / "." / "tuning.txt");
+  umask(usual);
+  EXPECT_EQ(mode_of(outside), 0755);
+  EXPECT_EQ(mode_of(outside / "new"), 0755);
+  EXPECT_EQ(mode_of(outside / "new" / "file"), 0644);
+  EXPECT_EQ(mode_of(cache), 0700);
+  EXPECT_EQ(mode_of(tuning_file()), 0600);
+  EXPECT_EQ(plan_for({.threads = 4}).tuning(), saved());
+}
+
+TEST_F(Tunings, ACacheThatCannotBeEnteredIsNoCauseForAWarning) {
+  std::ofstream(use_another_cache()) << "a file, where a folder should be";
+  EXPECT_EQ(warnings(), "");
+  ASSERT_EQ(mkdir(use_another_cache().c_str(), 0600), 0);
+  Child child([] {
+    if (geteuid() == 0) std::ignore = seteuid(1234);  // Root can enter any folder.
+    plan_for({});
+  });
+  EXPECT_EQ(child.finish(), "");
+}
+
+TEST_F(Tunings, TheCachesFileIsTrustedNoMoreThanItsKernels) {
+  namespace fs = std::filesystem;
+  const Plan tuned = plan_for({.threads = 4, .tuning = saved()});
+  const auto expect_refusal = [&](const std::string& cause, void (*spoil)(const fs::path& file)) {
+    use_another_cache();
+    save_tuning(tuned);
+    spoil(tuning_file());
+    // In a child, whose alarm ends a wait for the pipe's writer.
+    EXPECT_THAT(Child([] { EXPECT_EQ(plan_for({.threads = 4}).tuning(), Tuning()); }).finish(), is_one_warning(cause));
+    EXPECT_EQ(Child([&] { EXPECT_THAT([&] { save_tuning(tuned); }, fails_with(Error::Kind::system, cause)); }).finish(),
+              "");
+  };
+  expect_refusal("its mode, 0777", [](const fs::path& file) { fs::permissions(file.parent_path(), fs::perms::all); });
+  expect_refusal("its mode, 0666", [](const fs::path& file) { chmod(file.c_str(), 0666); });
+  expect_refusal("symbolic link", [](const fs::path& file) {
+    fs::rename(file, file.parent_path() / "other");
+    fs::create_symlink("other", file);
+  });
+  expect_refusal("not a regular file", [](const fs::path& file) {
+    fs::remove(file);
+    mkfifo(file.c_str(), 0600);
+  });
+}
+
+TEST_F(Tunings, ASaveIsSeenAtOnceAndAForkIsSafeWhileOtherThreadsRead) {
+  const Device device = Device::cpu();
+  const auto save_and_find = [&](int threads) {
+    const Tensor line{f32, {8}};
+    save_tuning(make_plan(Softmax{line, line}, device, {.tuning = Tuning{.threads = threads}}));
+    EXPECT_EQ(make_plan(Softmax{line, line}, device).tuning().threads, threads);
+  };
+  save_and_find(1);
+  const std::jthread reader([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) EXPECT_NE(saved_tunings(device), nullptr);
+  });
+  for (int turn = 2; turn < 200 && !HasFailure(); ++turn) {
+    save_and_find(turn);
+    if (is_sanitized) continue;  // Its own locks do not survive a fork among busy threads.
+    EXPECT_EQ(Child([&] { EXPECT_NE(saved_tunings(device), nullptr); }).finish(), "");
+  }
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ std::vector<Candidate> publish(const Request& request, const Device& device, con
   const int threads = device.driver() == nullptr ? ops::thread_limit("tuning", options) : 0;
   std::string problem;
   Tuning tuning;
-  const TuningsByProblem* const saved = options.tuning || options.deterministic ? nullptr : saved_tunings(device);
+  const auto saved = options.tuning || options.deterministic ? nullptr : saved_tunings(device);
   if (options.tuning || saved != nullptr) {
     const LogEntry entry = request.log_entry({});
     problem = fmt::format("{},{},{}", threads, entry.kind, entry.columns);
