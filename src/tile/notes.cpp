@@ -23,6 +23,7 @@ Index named(std::string_view name, const Index& index, Where where) {
 
 void comment(std::string_view text) {
   std::istringstream lines{std::string(text)};
+  lines.exceptions(std::ios::badbit);  // Or a failed allocation would pass for the end.
   for (std::string line; std::getline(lines, line);) perform(ir::Op::comment, builder().add_text(line));
 }
 

@@ -9,7 +9,7 @@ std::vector<Candidate> ranked(const Attention& attention, const Device& device, 
   const bool is_cpu = device.kind() == Device::Kind::cpu;
   return ops::rank(is_cpu ? cpu_kernels() : gpu_kernels(), device, [&](const Target& target) {
     ops::Offers offers{problem->state, (is_cpu ? cpu_offers : gpu_offers)(problem, target)};
-    if (!ops::has_much_padding(problem->attention.dst)) return offers;
+    if (!ops::is_best_cleared_first(problem->attention.dst, problem->attention.post_ops)) return offers;
     for (ops::Offer& offer : offers.kernels) {
       offer.add_kernels = [problem, &target, add = std::move(offer.add_kernels)](Plan::State& plan) {
         const Attention& own = problem->attention;

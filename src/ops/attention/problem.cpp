@@ -61,7 +61,7 @@ Problem analyse(const Attention& attention, const Device& device, const PlanOpti
   add(slot::key, a.key, {axis::page, axis::key_head, axis::key, axis::depth});
   add(slot::value, a.value, {axis::page, axis::key_head, axis::key, axis::width});
   add(slot::dst, a.dst, dst_axes);
-  if (has_much_padding(a.dst)) space.drop_padding();
+  if (is_best_cleared_first(a.dst, a.post_ops)) space.drop_padding();
   if (a.mask) add(slot::mask, *a.mask, {axis::batch, axis::head, axis::query, axis::key});
   if (a.block_table) add(slot::block_table, *a.block_table, {axis::batch, axis::page});
   if (a.has_key_lengths) state.buffers |= slot::bit(slot::key_lengths);

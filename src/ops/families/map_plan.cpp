@@ -168,7 +168,8 @@ std::vector<Tensor> sources_of(const Plan::State& state) {
 /// One block lies along the lanes, where its padding costs nothing. A formula does not say what its sources are.
 bool clears_first(const MapProblem& problem) {
   const Tensor& dst = problem.state.tensor(Role::dst).value();
-  return dst.layout.blocks().size() > 1 && has_much_padding(dst) && !sources_of(problem.state).empty();
+  const std::vector<Tensor> sources = sources_of(problem.state);
+  return dst.layout.blocks().size() > 1 && !sources.empty() && is_best_cleared_first(dst, problem.post_ops, sources);
 }
 
 void add_kernels(Plan::State& plan, const MapProblem& problem, std::string_view kernel, const Target& target) {

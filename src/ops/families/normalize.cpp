@@ -65,6 +65,7 @@ class Problem {
   int64_t scratch_stride() const { return round_up(scratch_tensor(1).bytes(), scratch_alignment); }
   Space merging_space(int64_t parts) const;
   void bind_run_time_dims();
+  bool clears_first() const { return is_best_cleared_first(n_.dst, n_.post_ops, {&n_.src, 1}); }
   void add_clearing(Plan::State& plan, const Target& target) const;
 
   Field deviations(const Field& x, const Field& center) const;
@@ -149,7 +150,7 @@ Space Problem::start_space(bool keeps_groups_whole) {
   }
   space.add_tensor(slot::src, n_.src, axes);
   space.add_tensor(slot::dst, n_.dst, axes);
-  if (has_much_padding(n_.dst)) space.drop_padding();
+  if (clears_first()) space.drop_padding();
   for (const Normalize::Operand& input : n_.inputs) space.add_tensor(input.slot, input.tensor, input.dims);
   if (n_.statistics) add_statistics(space, slot::mean, *n_.statistics, 0);
   state_.buffers |= Quantized::of(slot::src, n_.src_scales, std::nullopt).add_to(space, axes);
@@ -262,7 +263,7 @@ void Problem::write_from(Lines& lines, const Space& space, int first_slot) const
 }
 
 void Problem::add_clearing(Plan::State& plan, const Target& target) const {
-  if (has_much_padding(n_.dst))
+  if (clears_first())
     clear_padding(plan, {n_.dst, {slot::dst}}, Role::src, target, work_.thread_limit, n_.post_ops, {&n_.src, 1});
 }
 

@@ -52,6 +52,7 @@ tile::Tile place_in_block(const Layout& layout, int dim, const tile::Block& at) 
   return place;
 }
 
+using Test = std::function<tile::Condition()>;
 using VectorBody = std::function<void(const tile::Block&)>;
 
 /// `program` is given a loop over the vectors of all the stretches.
@@ -71,7 +72,8 @@ void launch_over_stretches(Plan::State& plan, const Space& space, const Target& 
 }
 
 /// Zeroes what the destination's blocks have beyond the end of one dimension.
-void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, const Target& target, int thread_limit) {
+void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, const Target& target, int thread_limit,
+                  const Test& is_wanted) {
   using namespace tile;
   const Layout& layout = dst.tensor.layout;
   const std::vector<Size> extents = extents_of(dst.tensor, role);
@@ -97,7 +99,7 @@ void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, cons
   launch_over_stretches(plan, space, target, thread_limit, [&](const auto& for_each_vector) {
     const Index used = extents[dim].index() % block;
     const View memory = space.view(slot::dst).from(blocks_of_axis, extents[dim].index() / block).bits();
-    if_(used != 0, [&] {
+    if_(used != 0 && is_wanted(), [&] {
       for_each_vector([&](const Block& at) {
         memory.store(at, select(place_in_block(layout, dim, at) < to_tile(used), memory.load(at), 0));
       });
@@ -105,12 +107,18 @@ void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, cons
   });
 }
 
-void clear_whole(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit) {
+Size padded_size(const Tensor& tensor, Role role) {
   Size size = 1;
-  for (int dim = 0; const Size& extent : extents_of(dst.tensor, role)) {
-    const int64_t block = block_product(dst.tensor.layout, dim++);
+  for (int dim = 0; const Size& extent : extents_of(tensor, role)) {
+    const int64_t block = block_product(tensor.layout, dim++);
     size = size * extent.blocks(block) * block;
   }
+  return size;
+}
+
+void clear_whole(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit,
+                 const Test& is_wanted) {
+  const Size size = padded_size(dst.tensor, role);
   // Words are the fastest to store.
   const int per_word = 32 / size_in_bits(dst.tensor.type);
   const bool has_words = !target.is_gpu() && per_word > 1 && size.is_multiple_of(per_word);
@@ -118,12 +126,14 @@ void clear_whole(Plan::State& plan, const Placed& dst, Role role, const Target& 
   for (const Size& own : {Size(1), Size(1), has_words ? size.divided_by(per_word) : size}) space.add_axis(own);
   space.add({slot::dst, has_words ? s32 : dst.tensor.type, {{stretch, 0, 1}}, dst.home});
   launch_over_stretches(plan, space, target, thread_limit, [&](const auto& for_each_vector) {
-    for_each_vector(
-        [&](const tile::Block& at) { space.view(slot::dst).store(at, tile::Tile::constant(tile::Type::f32, 0)); });
+    tile::if_(is_wanted(), [&] {
+      for_each_vector(
+          [&](const tile::Block& at) { space.view(slot::dst).store(at, tile::Tile::constant(tile::Type::f32, 0)); });
+    });
   });
 }
 
-/// By its known dimensions.
+/// Only by its known dimensions.
 bool is_mostly_padding(const Tensor& dst) {
   double waste = 1;
   for (int dim = 0; dim < dst.rank(); ++dim) {
@@ -142,20 +152,30 @@ bool may_be_read(const Tensor& dst, const PostOps& post_ops, std::span<const Ten
 
 }  // namespace
 
-bool has_much_padding(const Tensor& dst) {
-  return is_mostly_padding(dst) || std::ranges::any_of(dst.layout.blocks(), [&](const Layout::Block& block) {
-           return block.size > 1 && dst.dims[block.axis] == run_time;
-         });
+bool is_best_cleared_first(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources) {
+  const auto waits_for_run_time = [&](const Layout::Block& block) {
+    return block.size > 1 && dst.dims[block.axis] == run_time;
+  };
+  return (is_mostly_padding(dst) || std::ranges::any_of(dst.layout.blocks(), waits_for_run_time)) &&
+         !may_be_read(dst, post_ops, sources);
 }
 
 void clear_padding(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit,
                    const PostOps& post_ops, std::span<const Tensor> sources) {
-  if (is_mostly_padding(dst.tensor) && !may_be_read(dst.tensor, post_ops, sources))
-    return clear_whole(plan, dst, role, target, thread_limit);
+  const bool may_clear_whole = is_best_cleared_first(dst.tensor, post_ops, sources);
+  const bool must = may_clear_whole && is_mostly_padding(dst.tensor);
+  const auto clears_whole = [&] {
+    if (must || !may_clear_whole) return tile::Index(must ? 1 : 0) != 0;
+    tile::Index elements = 1;
+    for (const Size& extent : extents_of(dst.tensor, role)) elements = elements * extent.index();
+    return padded_size(dst.tensor, role).index() / 2 >= elements;
+  };
+  if (may_clear_whole) clear_whole(plan, dst, role, target, thread_limit, clears_whole);
+  if (must) return;
   for (int dim = 0; dim < dst.tensor.rank(); ++dim) {
     const int64_t block = block_product(dst.tensor.layout, dim);
     if (block > 1 && (dst.dims()[dim] == run_time || dst.dims()[dim] % block != 0))
-      add_clearing(plan, dst, role, dim, target, thread_limit);
+      add_clearing(plan, dst, role, dim, target, thread_limit, [&] { return !clears_whole(); });
   }
 }
 

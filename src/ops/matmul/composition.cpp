@@ -179,7 +179,8 @@ Offers Composition::offers(const Matmul& matmul, const ProductOffers& product_of
     if (stores_results_later(product)) product = store_results_later(product);
     problem = analyse(std::move(product), scratch_.device, target, steps_.thread_limit);
   }
-  if (const Placed dst = in_slot(slot::dst, problem.matmul.dst); !count_rows_ && has_much_padding(dst.tensor)) {
+  if (const Placed dst = in_slot(slot::dst, problem.matmul.dst);
+      !count_rows_ && is_best_cleared_first(dst.tensor, problem.matmul.post_ops)) {
     problem.space.drop_padding();
     problem.space.simplify();
     before_.emplace_back([dst, steps = steps_, post_ops = problem.matmul.post_ops](Plan::State& plan) {

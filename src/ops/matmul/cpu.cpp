@@ -31,12 +31,15 @@ Launch compile(Plan::State& state, const Problem& problem, ContractForm form, co
   // for those too.
   const int m = space.axis_named('m');
   const int n = space.axis_named('n');
-  const auto thin_program = [&](int axis, int64_t most) {
-    const Space thin = space.assuming(axis, most);
+  const auto schedule_thin = [&](const Space& thin) {
     ContractSchedule own =
         schedule_contract(thin, numerics, best_form(thin, numerics, target), target, schedule.threads, fewer_rows);
     own.threads = schedule.threads;
-    trace_product(thin, own);
+    return own;
+  };
+  const auto thin_program = [&](int axis, int64_t most) {
+    const Space thin = space.assuming(axis, most);
+    trace_product(thin, schedule_thin(thin));
   };
   const auto by_rows = [&] {
     if (space[m].extent.known()) return trace_product(space, schedule);
@@ -47,8 +50,8 @@ Launch compile(Plan::State& state, const Problem& problem, ContractForm form, co
     else_([&] { trace_product(space, schedule); });
   };
   const auto program = [&] {
-    if (space[n].extent.known()) return by_rows();
     const int64_t few = std::max(2, target.lanes / 4);
+    if (space[n].extent.known() || schedule_thin(space.assuming(n, few)).lane_axis == n) return by_rows();
     if_(space[n].extent.index() <= few, [&] { thin_program(n, few); }, by_rows);
   };
   Launch launch = make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program});

@@ -148,7 +148,8 @@ Schedule schedule_for_gpu(const Space& space, std::span<const Scale> scales, con
 
 void add_kernel(Plan::State& plan, const Problem& problem, std::vector<Scale> scales, bool is_linear, double cycles,
                 const Target& target) {
-  const bool leaves_padding = target.is_gpu() || has_much_padding(plan.tensor(Role::dst).value());
+  const bool leaves_padding =
+      target.is_gpu() || is_best_cleared_first(plan.tensor(Role::dst).value(), problem.post_ops);
   Space space = leaves_padding ? problem.without_padding(plan, target) : problem.space;
   const DataType type = space.type(slot::src);
   const bool only_moves = !is_linear && problem.post_ops.empty() && type == space.type(slot::dst);

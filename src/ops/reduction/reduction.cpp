@@ -81,7 +81,7 @@ Problem analyse(const Reduction& reduction, const Device& device, const PlanOpti
       .device = device,
       .buffers = slot::bit(slot::src) | slot::bit(slot::dst),
       .workload = {dst.elements() > 0 ? problem.thread_limit : 0, problem.count == 0 ? slot::bit(slot::src) : 0}};
-  if (has_much_padding(dst)) space.drop_padding();
+  if (is_best_cleared_first(dst, reduction.post_ops)) space.drop_padding();
   simplify_reduction(space, device.kind() == Device::Kind::cpu);
   return problem;
 }
@@ -171,7 +171,8 @@ void add_kernels(Plan::State& state, const Problem& problem, std::string_view ke
                         return apply_post_ops(problem.reduction.post_ops, space, result(problem, totals), at);
                       }};
 
-  if (const Tensor& dst = problem.state.tensor(Role::dst).value(); has_much_padding(dst))
+  if (const Tensor& dst = problem.state.tensor(Role::dst).value();
+      is_best_cleared_first(dst, problem.reduction.post_ops))
     clear_padding(state, {dst, {slot::dst}}, Role::src, target, problem.thread_limit, problem.reduction.post_ops);
   add_reduce(state, kernel, reduce, space,
              schedule_reduce(space, lanes, target, problem.thread_limit, problem.deterministic), target);
