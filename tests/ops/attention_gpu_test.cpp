@@ -242,7 +242,7 @@ TEST_P(AttentionOnCuda, TheKernelsForUnalignedBuffersAgreeWithTheDefinition) {
     const AttentionCase problem(aligned_attention(random, random.pick({1, 72})), seed);
     const auto analysed =
         std::make_shared<const ops::attention::Problem>(ops::attention::analyse(problem.attention(), GetParam(), {}));
-    const std::vector<ops::Offer> offers = gpu_offers(analysed, target());
+    const std::vector<ops::Offer> offers = offers_for(analysed, target());
     const auto state = std::make_shared<Plan::State>(analysed->state);
     std::ranges::find(offers, "", &ops::Offer::why_not)->add_kernels(*state);
     for (Launch& launch : state->launches) launch = {launch.unaligned, launch.unaligned_threads};

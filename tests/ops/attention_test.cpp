@@ -116,13 +116,15 @@ class AttentionOnTarget : public testing::TestWithParam<int> {
     if (has_small_caches) target.l2_bytes = 32768;
     const auto analysed =
         std::make_shared<const Problem>(analyse(problem.attention(), Device::cpu(), {.threads = threads}));
-    const std::vector<ops::Offer> offers = cpu_offers(analysed, target);
+    const std::vector<ops::Offer> offers = offers_for(analysed, target);
     for (size_t which = 0; which < offers.size(); ++which) {
       if (!offers[which].why_not.empty()) continue;
       const auto state = std::make_shared<Plan::State>(analysed->state);
       state->name = cpu_kernels()[which];
       offers[which].add_kernels(*state);
-      if (real.back_end != target.back_end) codegen::compile(state->launches[0].kernel->program(), real);
+      for (const Launch& launch : state->launches) {
+        if (real.back_end != target.back_end) codegen::compile(launch.kernel->program(), real);
+      }
       EXPECT_TRUE(problem.passes(Plan(state)));
     }
   }

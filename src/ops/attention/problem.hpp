@@ -61,5 +61,7 @@ std::span<const std::string_view> cpu_kernels();
 std::vector<Offer> cpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
 std::span<const std::string_view> gpu_kernels();
 std::vector<Offer> gpu_offers(const std::shared_ptr<const Problem>& problem, const Target& target);
+/// The target's, each with the clearing of any padding that the space leaves out.
+std::vector<Offer> offers_for(const std::shared_ptr<const Problem>& problem, const Target& target);
 
 }  // namespace kiln::ops::attention

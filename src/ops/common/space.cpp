@@ -94,7 +94,8 @@ int64_t Space::even_block(int axis) const {
     if (digit != operand.digits.end()) block = std::gcd(block, digit->extent);
   }
   const std::optional<int64_t> extent = axes_[axis].extent.known();
-  return extent && axes_[axis].name == 0 && block > 1 && *extent % block == 0 ? block : 1;
+  const bool divides = block > 1 && extent && *extent % block == 0 && axes_[axis].padded.is_multiple_of(block);
+  return divides && axes_[axis].name == 0 ? block : 1;
 }
 
 void Space::split(int axis, int64_t block) {
