@@ -480,7 +480,8 @@ std::string why_not_contract(const Space& space, const Numerics& numerics, Contr
       return "the larger operand is reused enough to be worth converting once";
     // Summing the lanes is paid for by full lanes, or by not transposing the weights.
     const bool fills_lanes = s.b_slot == slot::weights && 2 * extent(space, s.columns) > target.lanes;
-    if (fills_lanes && (space.is_contiguous(s.b_slot, s.columns) || other.feed(space, s.b_slot).panel(target) > 0))
+    const bool lies_along_columns = space.is_contiguous(s.b_slot, s.columns) && !space.is_contiguous(s.b_slot, s.depth);
+    if (fills_lanes && (lies_along_columns || other.feed(space, s.b_slot).panel(target) > 0))
       return "N fills the lanes";
     return steps_of(s, space) < target.lanes ? "K does not fill a vector" : "";
   }
