@@ -1,6 +1,9 @@
 // The problems that fuzzing found slow have paths of their own, which random draws seldom reach at these sizes.
 
+#include <algorithm>
+
 #include "harness.hpp"
+#include "text.hpp"
 
 namespace kiln::bench {
 namespace {
@@ -13,7 +16,9 @@ void expect_right_on_each_width(const std::string& command) {
 }
 
 std::string kernels_of(const std::string& command) {
-  return run_bench("--mode=I --target=avx2 --dump=ir " + command).out;
+  std::string dump = run_bench("--mode=I --target=avx2 --dump=ir " + command).out;
+  EXPECT_THAT(dump, HasSubstr("INITIALIZED")) << command;
+  return dump;
 }
 
 TEST(SlowPaths, ConvolutionsWithFewOutputsLayLanesAlongRows) {
@@ -46,9 +51,30 @@ TEST(SlowPaths, GradientsOfFewWeightsAreDotProductsOfPlanes) {
 }
 
 TEST(SlowPaths, TapsThatNeverMeetTheImageHaveNoGradient) {
+  EXPECT_THAT(kernels_of("--conv --dir=BWD_W mb2ic24ih1oh1oc24kh7ph3"), HasSubstr("kernel copy"));  // It clears them.
   expect_right_on_each_width(
       "--conv --dir=BWD_W --gradients=,::add mb2ic20ih1oh2iw4ow4oc20kh7kw7sh2sw2ph0pw0 mb2ic1ih2oh1iw30oc1kh5kw3ph3pw1 "
       "g16mb1ic16iw2ow1oc16kw7pw9");
+}
+
+TEST(SlowPaths, RunTimeAxesHaveSchedulesForWhenTheyAreShort) {
+  // The usual schedules gather nothing, and a product's sums no lanes.
+  EXPECT_THAT(kernels_of("--reorder --strides=5x1:7x1 --runtime-dim-mask=3 19x3"), HasSubstr("load_splat"));
+  EXPECT_THAT(kernels_of("--softmax --axis=1 --runtime-dim-mask=3 19x3"), HasSubstr("load_splat"));
+  EXPECT_THAT(kernels_of("--matmul --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=0:2 19x40:40x2"),
+              HasSubstr("shuffle"));
+  EXPECT_THAT(kernels_of("--reorder --dtag=ba --runtime-dim-mask=1 1x64"),
+              HasSubstr("constant 1\n  %2:flag = equal %0 %1"));
+}
+
+TEST(SlowPaths, ShortRowsOfATallImageGiveWayToItsColumns) {
+  const auto products = [](const std::string& command) {
+    return std::ranges::count_if(split(kernels_of(command), '\n'),
+                                 [](const std::string& line) { return line.find("fma") != std::string::npos; });
+  };
+  EXPECT_EQ(products("--conv mb1ic32ih96iw4oc8kh1kw1sh2sw2"), products("--conv mb1ic32ih4iw96oc8kh1kw1sh2sw2"));
+  EXPECT_EQ(products("--conv --dir=BWD_W g16mb1ic16ih96iw2oc16kh3kw1"),
+            products("--conv --dir=BWD_W g16mb1ic16ih2iw96oc16kh1kw3"));
 }
 
 TEST(SlowPaths, RunTimeAxesThatTurnOutShortAreRight) {
@@ -65,6 +91,7 @@ TEST(SlowPaths, RunTimeAxesThatTurnOutShortAreRight) {
 
 TEST(SlowPaths, BlocksThatFollowEachOtherAreCopiedAsPlainMemory) {
   EXPECT_THAT(kernels_of("--reorder --stag=A24a4a --dtag=A3a 2000"), Not(HasSubstr("load_splat")));
+  expect_right_on_each_width("--reorder --stag=A24a4a --dtag=A3a 2000");
   // The source's blocks divide the axis, but not its padding.
   expect_right_on_each_width("--reorder --stag=BA16b2a --dtag=aB3b 4x16");
 }

@@ -15,6 +15,9 @@ namespace {
 
 using namespace tile;
 
+/// Fewer leave a tile too few sums to hide the latency of its products.
+constexpr int64_t usual_tile_rows = 6;
+
 /// The last is for the rows, and the one before for their tiers: the fastest that have several outputs, unless rows
 /// would be too short for a tile. Where an image has too few of those, the batch stands in.
 std::vector<BandAxis> band_axes(const Problem& problem) {
@@ -26,7 +29,7 @@ std::vector<BandAxis> band_axes(const Problem& problem) {
   };
   const auto others = std::ranges::stable_partition(axes, [&](const BandAxis& a) { return length(a) <= 1; });
   const auto longest = std::ranges::max_element(axes, {}, length);
-  if (length(axes.back()) < 6 && length(*longest) >= 2 * length(axes.back()))
+  if (length(axes.back()) < usual_tile_rows && length(*longest) >= 2 * length(axes.back()))
     std::rotate(longest, longest + 1, axes.end());
   if (others.empty() || (others.size() == 1 && axes.back().slide.output < 64))
     axes.insert(others.begin(), {.axis = axis::batch});

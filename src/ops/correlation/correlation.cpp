@@ -34,7 +34,8 @@ Correlation without_idle_taps(Sequence& sequence, const Correlation& given) {
 /// Every kernel's inner loops run along the last axis, so one that is short gives way to the longest.
 Correlation with_long_rows(Correlation c) {
   const auto* const longest = std::ranges::max_element(c.slides, {}, &Slide::output);
-  if (c.slides[2].output >= 8 || longest->output < 2 * c.slides[2].output) return c;
+  constexpr int64_t enough_to_hide_a_loop = 8;
+  if (c.slides[2].output >= enough_to_hide_a_loop || longest->output < 2 * c.slides[2].output) return c;
   const auto which = static_cast<int>(longest - c.slides.data());
   std::swap(c.slides[which], c.slides[2]);
   for (Placed* const tensor : {&c.image, &c.outputs, &c.result}) *tensor = tensor->swapped(3 + which, 5);

@@ -13,6 +13,8 @@ namespace {
 constexpr double most_planes = 16;
 /// So much of each line stays in the caches for all the taps.
 constexpr int64_t longest_part = 2048;
+/// About what the last cache holds.
+constexpr int64_t most_near_bytes = int64_t{32} << 20;
 
 /// Along one axis, tap t reads plane t % `planes`, after t / `planes` shifts.
 struct Phases {
@@ -79,15 +81,18 @@ bool suits_planes(const Correlation& c, const Target& target) {
   if (is_depthwise(c)) return is_dense && 2 * c.groups() <= target.lanes;
   const int64_t outputs = c.output_channels();
   if (outputs <= target.lanes && c.input_channels() * outputs <= 2 * target.lanes) return true;
-  // Many inputs fill the other kernel's lanes, but it copies them for each tap.
-  return is_dense && c.slides[2].taps > 1 && 4 * outputs <= target.lanes && waste < 2;
+  // Many inputs fill the other kernel's lanes, but it copies them for each tap. That costs less than a trip to memory.
+  const bool stays_near = c.image.tensor.elements() <= most_near_bytes / size_of(f32);
+  return is_dense && c.slides[2].taps > 1 && 4 * outputs <= target.lanes && waste < 2 && stays_near;
 }
 
 void correlate_by_planes(Sequence& s, const Correlation& c) {
   const AllPhases phases = phases_of(c);
   const auto& [deep, high, wide] = phases;
   const int64_t used = c.batch() * product_of(phases, &Phases::slots);
-  const int64_t part = even_piece(used, longest_part, s.target().lanes);
+  // Each part has a sum for every tap, which must not take more room than the lines do.
+  const int64_t taps = c.slides[0].taps * c.slides[1].taps * c.slides[2].taps;
+  const int64_t part = even_piece(used, std::max(longest_part, taps), s.target().lanes);
   const int64_t parts = ceil_div(used, part);
   const std::array shifts{deep.shift * high.slots * wide.slots, high.shift * wide.slots, wide.shift};
   int64_t length = parts * part;

@@ -401,6 +401,7 @@ std::vector<Layout::Block> band_weights_blocks(DataType src, DataType weights, i
                                                const Target& target) {
   const int bits = size_in_bits(weights);
   const bool has_instruction = weights == bf16 || (is_integer(weights) && is_integer(src) && bits == 8);
+  // With no image to go by, this guesses whether lanes will be summed. A wrong guess only has few weights copied.
   const bool suits_dot = are_columns_few(columns, target) && depth * (has_instruction ? bits : 32) >= 32 * target.lanes;
   if (suits_dot && (!has_instruction || target.matrix_dots.empty())) return {};
   // Panels of one vector serve tiles of any width.

@@ -73,18 +73,17 @@ void Stage::run() {
 View Stage::packed_columns(const Sweep& columns) const {
   const int64_t width = s_.tile_columns;
   const int side = arithmetic().side();
-  std::vector<Digit> digits{{s_.columns, width, sums_lanes() ? s_.depth_block : side},
-                            {s_.depth, 0, sums_lanes() ? 1 : width * side}};
-  if (side > 1) digits.insert(digits.begin(), {s_.depth, side, 1});
+  std::vector<Digit> taps;
   int64_t stride = width * s_.depth_block;
   for (const BandAxis& a : s_.band.axes | std::views::reverse) {
-    if (a.tap_axis != no_axis) digits.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
+    if (a.tap_axis != no_axis) taps.push_back({a.tap_axis, 0, std::exchange(stride, stride * a.slide.taps)});
   }
-  if (sums_lanes()) {
-    digits.front().extent = 0;
-  } else {
-    digits.push_back({s_.columns, 0, stride});
+  std::vector<Digit> digits{{s_.depth, 0, 1}, {s_.columns, 0, s_.depth_block}};
+  if (!sums_lanes()) {
+    digits = {{s_.columns, width, side}, {s_.depth, 0, width * side}, {s_.columns, 0, stride}};
+    if (side > 1) digits.insert(digits.begin(), {s_.depth, side, 1});
   }
+  digits.insert(digits.end(), taps.begin(), taps.end());
   return View(workspace(), arithmetic().step_type(), std::move(digits))
       .placed_at(s_.columns, columns.begin)
       .placed_at(s_.depth, depth_.steps.begin);

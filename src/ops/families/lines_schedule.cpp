@@ -261,13 +261,15 @@ std::optional<Space> with_short_lanes(const Space& space, const Target& target) 
   if (target.is_gpu()) return std::nullopt;
   const int lanes = choose_lane_axis(space, target);
   if (space[lanes].extent.known()) return std::nullopt;
-  // Elements then move one by one. That pays for longer where the lanes of each line would have to be summed.
-  for (const int most : {std::min(12, 2 * target.lanes - 1), std::min(3, target.lanes / 2)}) {
+  const auto bounded_by = [&](int most) {
     Space bounded = space.bounded(lanes, most);
-    const bool may_be_so_long = space[lanes].reduced || most <= 3;
-    if (may_be_so_long && choose_lane_axis(bounded, target) != lanes) return bounded;
-  }
-  return std::nullopt;
+    return choose_lane_axis(bounded, target) != lanes ? std::optional(std::move(bounded)) : std::nullopt;
+  };
+  // Moving a line one element at a time pays for longer where its lanes would have to be summed.
+  constexpr int longest_gathered_line = 12;
+  std::optional<Space> of_lines =
+      space[lanes].reduced ? bounded_by(std::min(longest_gathered_line, 2 * target.lanes - 1)) : std::nullopt;
+  return of_lines ? of_lines : bounded_by(std::min(longest_gathered_row, target.lanes / 2));
 }
 
 std::string why_not_whole_lines(const Space& space, const LineWork& work, const Target& target) {

@@ -361,12 +361,12 @@ std::optional<MapSchedule> schedule_across(const Space& space, const MapSchedule
 }
 
 tile::Condition has_short_rows(const Space& space, const MapSchedule& usual) {
-  constexpr int few = 3;
   const tile::Index row = space[usual.spread.lane_axis()].padded.index();
   const std::optional<int> read = axis_across(space, usual.lead);
-  if (!read) return row <= few;
+  if (!read) return row <= longest_gathered_row;
   // With few columns to transpose, part of a vector is gathered lane by lane.
-  return row <= few || (row < tile::target().lanes && space[*read].extent.index() <= few);
+  return row <= longest_gathered_row ||
+         (row < tile::target().lanes && space[*read].extent.index() <= longest_gathered_row);
 }
 
 std::string why_not_transpose(const Space& space) {

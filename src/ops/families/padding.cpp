@@ -72,8 +72,8 @@ void launch_over_stretches(Plan::State& plan, const Space& space, const Target& 
 }
 
 /// Zeroes what the destination's blocks have beyond the end of one dimension.
-void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, const Target& target, int thread_limit,
-                  const Test& is_wanted) {
+void clear_end(Plan::State& plan, const Placed& dst, Role role, int dim, const Target& target, int thread_limit,
+               const Test& is_wanted) {
   using namespace tile;
   const Layout& layout = dst.tensor.layout;
   const std::vector<Size> extents = extents_of(dst.tensor, role);
@@ -105,6 +105,15 @@ void add_clearing(Plan::State& plan, const Placed& dst, Role role, int dim, cons
       });
     });
   });
+}
+
+void clear_ends(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit,
+                const Test& is_wanted) {
+  for (int dim = 0; dim < dst.tensor.rank(); ++dim) {
+    const int64_t block = block_product(dst.tensor.layout, dim);
+    if (block > 1 && (dst.dims()[dim] == run_time || dst.dims()[dim] % block != 0))
+      clear_end(plan, dst, role, dim, target, thread_limit, is_wanted);
+  }
 }
 
 Size padded_size(const Tensor& tensor, Role role) {
@@ -143,6 +152,12 @@ bool is_mostly_padding(const Tensor& dst) {
   return waste >= 2;
 }
 
+bool has_run_time_blocks(const Tensor& dst) {
+  return std::ranges::any_of(dst.layout.blocks(), [&](const Layout::Block& block) {
+    return block.size > 1 && dst.dims[block.axis] == run_time;
+  });
+}
+
 bool may_be_read(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources) {
   const auto may_be_dst = [&](const Tensor& input) { return input.layout == dst.layout; };
   return std::ranges::any_of(sources, may_be_dst) ||
@@ -153,30 +168,23 @@ bool may_be_read(const Tensor& dst, const PostOps& post_ops, std::span<const Ten
 }  // namespace
 
 bool is_best_cleared_first(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources) {
-  const auto waits_for_run_time = [&](const Layout::Block& block) {
-    return block.size > 1 && dst.dims[block.axis] == run_time;
-  };
-  return (is_mostly_padding(dst) || std::ranges::any_of(dst.layout.blocks(), waits_for_run_time)) &&
-         !may_be_read(dst, post_ops, sources);
+  return has_run_time_blocks(dst) || (is_mostly_padding(dst) && !may_be_read(dst, post_ops, sources));
 }
 
 void clear_padding(Plan::State& plan, const Placed& dst, Role role, const Target& target, int thread_limit,
                    const PostOps& post_ops, std::span<const Tensor> sources) {
-  const bool may_clear_whole = is_best_cleared_first(dst.tensor, post_ops, sources);
-  const bool must = may_clear_whole && is_mostly_padding(dst.tensor);
-  const auto clears_whole = [&] {
-    if (must || !may_clear_whole) return tile::Index(must ? 1 : 0) != 0;
+  const Test always = [] { return tile::Index(0) == 0; };
+  const bool is_unread = !may_be_read(dst.tensor, post_ops, sources);
+  if (is_unread && is_mostly_padding(dst.tensor)) return clear_whole(plan, dst, role, target, thread_limit, always);
+  if (!is_unread || !has_run_time_blocks(dst.tensor)) return clear_ends(plan, dst, role, target, thread_limit, always);
+
+  const Test is_mostly_padding_now = [&] {
     tile::Index elements = 1;
     for (const Size& extent : extents_of(dst.tensor, role)) elements = elements * extent.index();
     return padded_size(dst.tensor, role).index() / 2 >= elements;
   };
-  if (may_clear_whole) clear_whole(plan, dst, role, target, thread_limit, clears_whole);
-  if (must) return;
-  for (int dim = 0; dim < dst.tensor.rank(); ++dim) {
-    const int64_t block = block_product(dst.tensor.layout, dim);
-    if (block > 1 && (dst.dims()[dim] == run_time || dst.dims()[dim] % block != 0))
-      add_clearing(plan, dst, role, dim, target, thread_limit, [&] { return !clears_whole(); });
-  }
+  clear_whole(plan, dst, role, target, thread_limit, is_mostly_padding_now);
+  clear_ends(plan, dst, role, target, thread_limit, [&] { return !is_mostly_padding_now(); });
 }
 
 }  // namespace kiln::ops

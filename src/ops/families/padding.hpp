@@ -6,8 +6,9 @@
 
 namespace kiln::ops {
 
-/// Whether even a kernel that could write the padding had better leave it to `clear_padding`: most of `dst` is padding,
-/// or may turn out to be, and nothing could read what it held, as a call in place on one of `sources` would.
+/// Whether even a kernel that could write the padding had better leave it to `clear_padding`: run time decides how much
+/// there is; or it is most of `dst`, and nothing could read what that held, as a call in place on one of `sources`
+/// would.
 bool is_best_cleared_first(const Tensor& dst, const PostOps& post_ops, std::span<const Tensor> sources = {});
 
 /// Comes before kernels that write only the elements of `dst`, and zeroes the padding of its blocks, if it has any. Its

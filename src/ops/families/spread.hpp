@@ -34,6 +34,9 @@ int widest_run(const Space& space, int slot, int axis);
 /// The same, but no longer than the axis and the other strides allow an aligned access to be.
 int widest_aligned_run(const Space& space, int slot, int axis);
 
+/// A CPU moves up to this many elements sooner one by one than as a vector whose count waits for run time.
+inline constexpr int longest_gathered_row = 3;
+
 /// At least 1, whatever the two are.
 inline int at_most(int64_t limit, int64_t length) {
   return static_cast<int>(std::max<int64_t>(1, std::min(length, limit)));

@@ -37,22 +37,24 @@ Launch compile(Plan::State& state, const Problem& problem, ContractForm form, co
     own.threads = schedule.threads;
     return own;
   };
-  const auto thin_program = [&](int axis, int64_t most) {
-    const Space thin = space.assuming(axis, most);
+  const auto thin_program = [&](int64_t rows) {
+    const Space thin = space.assuming(m, rows);
     trace_product(thin, schedule_thin(thin));
   };
   const auto by_rows = [&] {
     if (space[m].extent.known()) return trace_product(space, schedule);
     const Index rows = space[m].extent.index();
-    if_(rows <= 1, [&] { thin_program(m, 1); });
-    else_if(rows <= (schedule.packs && !schedule.arithmetic.on_matrices ? 8 : 4), [&] { thin_program(m, 4); });
-    if (space.type(slot::weights) != f32) else_if(rows <= 32, [&] { thin_program(m, 32); });
+    if_(rows <= 1, [&] { thin_program(1); });
+    else_if(rows <= (schedule.packs && !schedule.arithmetic.on_matrices ? 8 : 4), [&] { thin_program(4); });
+    if (space.type(slot::weights) != f32) else_if(rows <= 32, [&] { thin_program(32); });
     else_([&] { trace_product(space, schedule); });
   };
   const auto program = [&] {
-    const int64_t few = std::max(2, target.lanes / 4);
-    if (space[n].extent.known() || schedule_thin(space.assuming(n, few)).lane_axis == n) return by_rows();
-    if_(space[n].extent.index() <= few, [&] { thin_program(n, few); }, by_rows);
+    if (space[n].extent.known()) return by_rows();
+    const Space narrow = space.assuming(n, std::max(2, target.lanes / 4));
+    const ContractSchedule own = schedule_thin(narrow);
+    if (own.lane_axis == n) return by_rows();
+    if_(space[n].extent.index() <= narrow.extent(n), [&] { trace_product(narrow, own); }, by_rows);
   };
   Launch launch = make_launch(state, target, {cpu_kernels[static_cast<int>(form)], schedule.threads, program});
   launch.groups_per_thread = schedule.groups_per_thread;
