@@ -66,6 +66,10 @@ TEST(RandomProblems, ThoseThatOnceFailedAreRight) {
   expect_right("--gnorm --dir=FWD_I --tag=axb:cBA8b8a --flags=CH g2mb0ic10iw1");
   expect_right(
       "--target=amx --matmul --runtime_dims_masks=4:6 --stag=abx --wtag=abx --dtag=abx --ctx-exe=2 1x18x72:0x72x20");
+  expect_right(
+      "--matmul --runtime_dims_masks=48:48 --dt=f32:s4:f32 --attr-scales=wei:36:e8m0 --attr-fpmath=bf16:true "
+      "--stag=efcdab --wtag=abx --dtag=abCdef64c --bia-dt=f32 --bia_mask=50 --attr-post-ops=prelu:40,sum "
+      "--global-impl=all 1x4x1x0x8x2:1x4x1x0x2x6");
 }
 
 }  // namespace

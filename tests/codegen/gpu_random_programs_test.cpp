@@ -46,7 +46,7 @@ class GpuRandomPrograms : public GpuTest {
     } catch (const std::exception& error) {
       fault = error.what();
     }
-    return testing::AssertionFailure() << to_string(program) << text << "seed " << seed << ": " << fault;
+    return testing::AssertionFailure() << "seed " << seed << ": " << fault << '\n' << to_string(program) << text;
   }
 
  private:

@@ -204,7 +204,7 @@ MapSchedule schedule_rows(const Space& space, const Target& target, const MapWor
     // The loop over the blocks goes where they lie in memory.
     step = digits.front().extent;
     const auto is_inside = [&](int other) { return space.stride(slot::dst, other) < digits[1].stride.nominal(); };
-    std::rotate(std::ranges::find_if(order, is_inside), order.end() - 1, order.end());
+    std::rotate(std::find_if(order.begin(), order.end() - 1, is_inside), order.end() - 1, order.end());
   } else if (space.has_course(axis)) {
     // Offsets are constants in a block that is whole periods long, or is the whole axis.
     const int64_t unit = std::lcm(space[axis].period, target.lanes);
