@@ -3,6 +3,8 @@
 
 if(PROJECT_IS_TOP_LEVEL)
   option(CMAKE_UNITY_BUILD "Compile the files of each folder as one unit" ON)
+elseif(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
 endif()
 # A target has units only once it is given to kiln_group_sources.
 set(kiln_unity_build ${CMAKE_UNITY_BUILD})

@@ -3,9 +3,12 @@
 #include "ops/families/padding.hpp"
 
 #include <bit>
+#include <ranges>
 
+#include "core/arithmetic.hpp"
 #include "core/check.hpp"
 #include "core/tensor_size.hpp"
+#include "kiln/tile/control.hpp"
 #include "ops/common/post_ops.hpp"
 #include "ops/common/ranking.hpp"
 #include "ops/common/run_time_dims.hpp"

@@ -6,6 +6,7 @@
 #include "ops/common/threads.hpp"
 #include "ops/families/spread.hpp"
 #include "ops/pooling/problem.hpp"
+#include "ops/sequence/backward.hpp"
 
 namespace kiln::ops::pooling {
 

@@ -8,6 +8,7 @@
 #include "data/indexing.hpp"
 #include "data/numbers.hpp"
 #include "input/tensors.hpp"
+#include "oracle/bounds.hpp"
 #include "text.hpp"
 
 namespace kiln::bench {
