@@ -88,14 +88,14 @@ void cut_axes(MapSchedule& schedule, const Space& space, std::span<const int> or
 }
 
 /// How many bytes of the tensor the loops pass through in a row.
-int64_t bytes_in_a_row(const Space& space, int slot, std::span<const int> order) {
-  int64_t elements = 1;
+double bytes_in_a_row(const Space& space, int slot, std::span<const int> order) {
+  double elements = 1;  // Nominal lengths may multiply to more than 64 bits.
   for (const int axis : order | std::views::reverse) {
     const bool is_plain = space.digits(slot, axis).size() == 1 && space.course(slot, axis) == nullptr;
-    if (!is_plain || space.stride(slot, axis) != elements) break;
-    elements *= space.length(axis);
+    if (!is_plain || static_cast<double>(space.stride(slot, axis)) != elements) break;
+    elements *= static_cast<double>(space.length(axis));
   }
-  return elements / 8 * bits_of(space, slot);
+  return elements * bits_of(space, slot) / 8;
 }
 
 /// Finishes a schedule that walks the destination in the order of its memory.
